@@ -1,0 +1,1 @@
+"""The IR: an `onnx_ir.Model` with proven shapes, origins, and weights held by reference."""

@@ -1,0 +1,73 @@
+"""Local edits to a graph, for passes and the opset step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from converter.ir import shapes
+from converter.ir.nodes import all_nodes, bodies, detach, dims_of, use_count
+from converter.ir.origins import SOURCE_TENSORS, origins_of, set_origins, set_source_tensors, source_tensors
+
+
+def replace_value(old: ir.Value, new: ir.Value) -> None:
+    """Make all readers of `old`, a node's output, read the equal value `new`, which is defined no later.
+
+    `new` inherits what was known of `old`. A graph's output keeps its name, through an Identity where it must.
+    """
+    if old is new:
+        return
+    if new.producer() is not None:
+        new.type = new.type or old.type
+        shapes.refine(new, dims_of(old))
+        if SOURCE_TENSORS in old.metadata_props:
+            set_source_tensors(new, [*source_tensors(new), *source_tensors(old)])
+    for user, index in old.uses():
+        user.replace_input_with(index, new)
+    if not old.is_graph_output():
+        return
+    graph, producer, maker = old.graph, old.producer(), new.producer()
+    assert graph is not None and producer is not None
+    if maker is None or maker.graph is not graph or new.is_graph_output():
+        copy = ir.Node("", "Identity", [new], version=producer.version)
+        set_origins(copy, origins_of(producer))
+        graph.insert_before(producer, copy)
+        new = copy.outputs[0]
+        set_source_tensors(new, source_tensors(old))
+        new.type, new.shape = old.type, old.shape
+    new.name, new.doc_string = old.name, old.doc_string
+    new.metadata_props.update(old.metadata_props | new.metadata_props)
+    if not isinstance(old.type, ir.TensorType):
+        new.type, new.shape = old.type, old.shape
+    for index, output in enumerate(graph.outputs):
+        if output is old:
+            graph.outputs[index] = new
+
+
+def replace_node(node: ir.Node, results: Sequence[ir.Value | None]) -> None:
+    """Replace a node's outputs by equal values (`None` for an unused one), and remove what that leaves unused."""
+    for old, new in zip(node.outputs, results, strict=False):
+        if new is not None:
+            replace_value(old, new)
+    remove_if_unused(node)
+
+
+def remove_if_unused(node: ir.Node) -> bool:
+    """Remove a node that nothing reads, and so on up through what it read. Says whether it did."""
+    pending = [node]
+    while pending:
+        current = pending.pop()
+        if current.graph is None or any(map(use_count, current.outputs)):
+            continue
+        readers = [current, *(inner for body in bodies(current) for inner in all_nodes(body))]
+        feeding = (value.producer() for reader in readers for value in reader.inputs if value is not None)
+        pending += [producer for producer in feeding if producer is not None]
+        detach(current)
+        current.graph.remove(current)
+    return node.graph is None
+
+
+def remove_unused(graph: ir.Graph) -> bool:
+    """Remove every node that no output needs."""
+    return any([remove_if_unused(node) for node in reversed(list(all_nodes(graph))) if node.graph])  # noqa: C419

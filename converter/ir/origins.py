@@ -1,0 +1,60 @@
+"""Where nodes and values came from, in the source model's own terms. Kept in `metadata_props`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+ORIGINS = "convert.origins"
+SOURCE_TENSORS = "convert.source_tensors"
+
+
+class Origin(NamedTuple):
+    operator: str
+    name: str  # of the source node or layer, or its module path
+
+
+class SourceTensor(NamedTuple):
+    """Says that a value equals `tensor.transpose(permutation)` for a tensor of the source model."""
+
+    name: str
+    write: int  # which write of that name this is, from 0
+    permutation: tuple[int, ...] | None
+    layer: Origin  # what computed it
+
+    @property
+    def key(self) -> str:
+        """Its name among a reference's inner values."""
+        return f"{self.name}#{self.write}" if self.write else self.name
+
+
+def origins_of(*nodes: ir.Node) -> list[Origin]:
+    """The origins of these nodes, joined, each once."""
+    found = (Origin(*entry) for node in nodes for entry in json.loads(node.metadata_props.get(ORIGINS, "[]")))
+    return list(dict.fromkeys(found))
+
+
+def set_origins(node: ir.Node, origins: Iterable[Origin]) -> None:
+    entries = list(origins)
+    # A long fused chain keeps its two ends, so that joining stays linear.
+    if entries:
+        node.metadata_props[ORIGINS] = json.dumps(entries if len(entries) <= 32 else entries[:16] + entries[-16:])
+
+
+def source_tensors(value: ir.Value) -> list[SourceTensor]:
+    return [
+        SourceTensor(name, write, permutation and tuple(permutation), Origin(*layer))
+        for name, write, permutation, layer in json.loads(value.metadata_props.get(SOURCE_TENSORS, "[]"))
+    ]
+
+
+def set_source_tensors(value: ir.Value, tensors: Iterable[SourceTensor]) -> None:
+    """With none, drops the records: for a pass that changes what the value holds."""
+    entries = list(dict.fromkeys(tensors))[:8]
+    if entries:
+        value.metadata_props[SOURCE_TENSORS] = json.dumps(entries)
+    else:
+        value.metadata_props.pop(SOURCE_TENSORS, None)

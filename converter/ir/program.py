@@ -1,0 +1,58 @@
+"""What a frontend hands over: the lowered models, and a way to ask the source for its answers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+Arrays = dict[str, NDArray[Any]]
+MAIN = "model"
+
+
+@dataclass
+class Answers:
+    """One run of the source model, in its own names, types and layout."""
+
+    outputs: Arrays
+    inner: Arrays = field(default_factory=dict)  # by `SourceTensor.key`
+
+
+class NoReference(Exception):
+    """The source cannot be run here. The message says why, and verification is skipped."""
+
+
+# Takes a model's name, the inputs of each run, and the keys of the inner values wanted; may leave keys out.
+LiveReference = Callable[[str, Sequence[Arrays], Sequence[str]], list[Answers]]
+
+
+@dataclass(frozen=True)
+class ScriptReference:
+    """A stand-alone `reference.py`, run as `python reference.py JOB.json`, perhaps under `--reference-python`.
+
+    The job holds `request`, and also `inner` (the keys wanted) and `runs`, a list of `{"inputs", "answers"}` paths.
+    The script reads each `inputs` (an .npz by input name), and writes `out:NAME` and `inner:KEY` arrays to `answers`.
+    It exits with status 6 where its framework does not import. Paths in `request` must be absolute.
+    """
+
+    script: Path
+    package: str  # what must be installed, as it is imported
+    request: Mapping[str, Any]
+
+
+@dataclass
+class Program:
+    framework: str
+    format: str
+    models: dict[str, ir.Model]  # a lone model is named MAIN
+    constraints: list[str] = field(default_factory=list)  # on dynamic sizes, such as `height % 32 == 0`
+    notes: list[str] = field(default_factory=list)  # for the user's summary
+    side_files: dict[str, bytes] = field(default_factory=dict)  # by relative path, for an output folder
+    # A string says why there is none.
+    reference: LiveReference | ScriptReference | str = "this format has no framework to compare with"
+    # Inputs to verify a model on, by its name. Called only to verify; without it, inputs are generated.
+    samples: Callable[[str], list[Arrays]] | None = None

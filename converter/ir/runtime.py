@@ -1,0 +1,36 @@
+"""The one place that imports onnxruntime, so that its telemetry is off before it loads."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+# The newest opset that the oldest onnxruntime we support loads.
+NEWEST_OPSET = 28
+_IR_VERSIONS = ((28, 14), (25, 13), (24, 12), (23, 11), (21, 10), (19, 9), (15, 8), (0, 7))
+
+
+def ir_version_for(opset: int) -> int:
+    return next(version for lowest, version in _IR_VERSIONS if opset >= lowest)
+
+
+def onnxruntime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    return onnxruntime
+
+
+def plain_session(model: Path | bytes, *, threads: int = 0, data_folder: Path | None = None) -> Any:
+    """A CPU session with the runtime's rewrites off: it hides nothing, and opening it reads no weights."""
+    runtime = onnxruntime()
+    options = runtime.SessionOptions()
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if data_folder:
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(data_folder))
+    return runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)

@@ -1,0 +1,86 @@
+"""An integer that the graph computes, such as a dynamic size, with Python's arithmetic."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+
+from converter.errors import Refusal
+from converter.ir.size_tracking import contents
+from converter.ir.symbols import Dim
+
+if TYPE_CHECKING:
+    from converter.ir.builder import Builder
+
+
+class Size:
+    """Stands wherever the builder takes an integer, alone or in a list. Results that are known become `int`."""
+
+    def __init__(self, b: Builder, vector: ir.Value) -> None:
+        self._b = b
+        self.vector = vector  # int64, of shape [1]
+
+    @property
+    def symbol(self) -> Dim | None:
+        """The dimension that this is proven to equal."""
+        return (contents(self.vector) or (None,))[0]
+
+    def scalar(self) -> ir.Value:
+        return self._b.Squeeze(self.vector, [0])
+
+    def __eq__(self, other: object) -> bool:
+        """Whether the two are proven equal; unequal ones may still agree at run time."""
+        return isinstance(other, Size) and (self.symbol or self.vector) == (other.symbol or other.vector)
+
+    def __hash__(self) -> int:
+        return hash(self.symbol or self.vector)
+
+    def __bool__(self) -> bool:
+        return bool(self.__index__())
+
+    def __index__(self) -> int:
+        raise Refusal("it needs a size that is not known until the model runs", "fix that size with --input-shape")
+
+    def __add__(self, other: Int) -> Int:
+        return self if other == 0 else self._apply("Add", self, other)
+
+    def __sub__(self, other: Int) -> Int:
+        return self if other == 0 else self._apply("Sub", self, other)
+
+    def __rsub__(self, other: Int) -> Int:
+        return self._apply("Sub", other, self)
+
+    def __mul__(self, other: Int) -> Int:
+        return self if other == 1 else self._apply("Mul", self, other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Int:
+        return 0 - self
+
+    def __mod__(self, other: Int) -> Int:
+        return 0 if other == 1 else self._apply("Mod", self, other)
+
+    def __rmod__(self, other: Int) -> Int:
+        return self._apply("Mod", other, self)
+
+    def __floordiv__(self, other: Int) -> Int:
+        return self if other == 1 else self._floor_divide(self, other)
+
+    def __rfloordiv__(self, other: Int) -> Int:
+        return self._floor_divide(other, self)
+
+    def _floor_divide(self, left: Int, right: Int) -> Int:
+        # Div truncates, which differs only below zero.
+        never_negative = all(x.symbol is not None if isinstance(x, Size) else x >= 0 for x in (left, right))
+        return self._apply("Div", left if never_negative else left - left % right, right)
+
+    def _apply(self, op_type: str, left: Int, right: Int) -> Int:
+        if not all(isinstance(x, int | Size) or hasattr(x, "__index__") for x in (left, right)):
+            raise TypeError(f"a size takes integers, not {left!r} and {right!r}")
+        return self._b.size(self._b.node(op_type, [[left], [right]])[0])
+
+
+Int = int | Size

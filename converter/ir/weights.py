@@ -1,0 +1,278 @@
+"""Weights by reference: a file range, an array, or a recipe over other weights.
+
+Nothing is read until it is written, so memory follows the largest tensor that must be rewritten.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from numpy.typing import ArrayLike, NDArray
+
+from converter import limits
+from converter.errors import UnreadableModelError
+from converter.ir import dtypes
+
+Array = NDArray[Any]
+CHUNK_BYTES = 4 << 20
+# From this size on, a weight is kept out of the graph.
+LARGE_BYTES = 1024
+
+
+class Weight:
+    """A `TensorProtocol` whose bytes can be streamed. A subclass gives `numpy`, and `chunks` if it can do better."""
+
+    def __init__(self, dtype: ir.DataType, dims: Sequence[int]) -> None:
+        self.dtype = dtype
+        self.dims = tuple(int(size) for size in dims)
+        if any(size < 0 for size in self.dims):
+            raise UnreadableModelError(f"a tensor has the shape {list(self.dims)}", "save the model again")
+        limits.check("a tensor's rank", len(self.dims), limits.RANK)
+        limits.check("a tensor's size in bytes", self.nbytes, limits.TENSOR_BYTES)
+        self.shape: ir.ShapeProtocol = ir.Shape(self.dims, frozen=True)  # type: ignore[assignment]
+        self.name: str | None = None
+        self.doc_string: str | None = None
+        self.raw: Any = None
+        self.metadata_props: MutableMapping[str, str] = {}
+        self.meta: MutableMapping[str, Any] = {}
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({dtypes.name_of(self.dtype)}{list(self.dims)})"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.dims)
+
+    @property
+    def nbytes(self) -> int:
+        """Strings count as one byte each."""
+        return self.size if self.dtype == ir.DataType.STRING else (self.size * self.dtype.bitwidth + 7) // 8
+
+    def numpy(self) -> Array:
+        raise NotImplementedError
+
+    def chunks(self) -> Iterator[memoryview]:
+        """The bytes as ONNX lays them out, in whole elements. Each chunk is valid only until the next."""
+        array = self.numpy()
+        if self.dtype.bitwidth < 8:
+            yield memoryview(onnx.numpy_helper.from_array(array).raw_data)
+        elif array.flags.c_contiguous:
+            yield array.reshape(-1).view(np.uint8).data
+        else:
+            rows = max(1, CHUNK_BYTES * len(array) // max(array.nbytes, 1))
+            for start in range(0, len(array), rows):
+                yield np.ascontiguousarray(array[start : start + rows]).reshape(-1).view(np.uint8).data
+
+    def head(self, size: int = 4096) -> bytes:
+        """The first bytes, by which to tell most weights apart."""
+        start = b""
+        for chunk in self.chunks():
+            start += chunk[: size - len(start)]
+            if len(start) == size:
+                break
+        return start
+
+    def tofile(self, file: BinaryIO) -> None:
+        for chunk in self.chunks():
+            file.write(chunk)
+
+    def tobytes(self) -> bytes:
+        return b"".join(map(bytes, self.chunks()))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def __dlpack__(self, *, stream: Any = None) -> Any:
+        return self.numpy().__dlpack__(stream=stream)
+
+    def __dlpack_device__(self) -> Any:
+        return self.numpy().__dlpack_device__()
+
+    def reshaped(self, dims: Sequence[int]) -> Weight:
+        """One of `dims` may be -1."""
+        known = math.prod(size for size in dims if size != -1)
+        dims = [self.size // max(known, 1) if size == -1 else size for size in dims]
+        if math.prod(dims) != self.size:
+            raise ValueError(f"a weight of shape {list(self.dims)} does not fit the shape {dims}")
+        return self if tuple(dims) == self.dims else _Reshaped(self, dims)
+
+    def cast(self, dtype: ir.DataType) -> Weight:
+        return self if dtype == self.dtype else self.mapped(lambda part: part.astype(dtype.numpy()), dtype)
+
+    def mapped(self, function: Callable[[Array], Array], dtype: ir.DataType | None = None) -> Weight:
+        """An elementwise function of this weight, applied a chunk at a time."""
+        return _Mapped(self, function, dtype or self.dtype)
+
+    def transposed(self, permutation: Sequence[int]) -> Weight:
+        if list(permutation) == list(range(len(self.dims))):
+            return self
+        dims = [self.dims[axis] for axis in permutation]
+        return computed(self.dtype, dims, lambda array: array.transpose(permutation), self)
+
+    def sliced(self, axis: int, start: int, stop: int, step: int = 1) -> Weight:
+        axis %= len(self.dims)
+        dims = list(self.dims)
+        dims[axis] = len(range(self.dims[axis])[start:stop:step])
+        index = (slice(None),) * axis + (slice(start, stop, step),)
+        return computed(self.dtype, dims, lambda array: array[index], self)
+
+    def scaled(self, factor: ArrayLike) -> Weight:
+        """Times a small array that broadcasts to this weight's shape, computed in float32 or better."""
+        wide = np.asarray(factor, np.float64 if self.dtype == ir.DataType.DOUBLE else np.float32)
+        return computed(self.dtype, self.dims, lambda array: array * wide, self)
+
+
+class ArrayWeight(Weight):
+    """An array in memory, which is not copied. Strings are held as `bytes` objects."""
+
+    def __init__(self, array: ArrayLike) -> None:
+        array = np.asarray(array)
+        super().__init__(dtypes.from_numpy(array.dtype), array.shape)
+        if self.dtype == ir.DataType.STRING:
+            encoded = [text.encode() if isinstance(text, str) else bytes(text) for text in array.flat]
+            array = np.array(encoded, object).reshape(array.shape)
+        self._array: Array = array.astype(self.dtype.numpy(), copy=False)
+
+    def numpy(self) -> Array:
+        return self._array
+
+
+class FileWeight(Weight):
+    """Little-endian, row-major elements at an offset in a file."""
+
+    def __init__(self, path: Path, offset: int, dtype: ir.DataType, dims: Sequence[int]) -> None:
+        super().__init__(dtype, dims)
+        self.path = path.absolute()
+        self.offset = offset
+        if dtype == ir.DataType.STRING or offset < 0 or offset + self.nbytes > path.stat().st_size:
+            raise self._cut_short()
+
+    def numpy(self) -> Array:
+        data = np.empty(self.nbytes, np.uint8)
+        with self.path.open("rb") as file:
+            file.seek(self.offset)
+            if file.readinto(data.data) != self.nbytes:
+                raise self._cut_short()
+        if self.dtype.bitwidth < 8:
+            packed = onnx.TensorProto(data_type=self.dtype.value, dims=self.dims, raw_data=data.tobytes())
+            return onnx.numpy_helper.to_array(packed)
+        return data.view(self.dtype.numpy()).reshape(self.dims)
+
+    def chunks(self) -> Iterator[memoryview]:
+        return self._read(self.nbytes)
+
+    def head(self, size: int = 4096) -> bytes:
+        return b"".join(map(bytes, self._read(min(size, self.nbytes))))
+
+    def reshaped(self, dims: Sequence[int]) -> Weight:
+        return FileWeight(self.path, self.offset, self.dtype, super().reshaped(dims).dims)
+
+    def sliced(self, axis: int, start: int, stop: int, step: int = 1) -> Weight:
+        part = super().sliced(axis, start, stop, step)
+        if axis % len(self.dims) or step != 1 or self.dtype.bitwidth < 8 or not part.size:
+            return part
+        skipped = range(self.dims[0])[start:stop][0] * (self.nbytes // self.dims[0])
+        return FileWeight(self.path, self.offset + skipped, self.dtype, part.dims)
+
+    def _read(self, length: int) -> Iterator[memoryview]:
+        buffer = np.empty(min(length, CHUNK_BYTES), np.uint8).data
+        with self.path.open("rb") as file:
+            file.seek(self.offset)
+            for done in range(0, length, CHUNK_BYTES):
+                chunk = buffer[: length - done]
+                if file.readinto(chunk) != len(chunk):
+                    raise self._cut_short()
+                yield chunk
+
+    def _cut_short(self) -> UnreadableModelError:
+        return UnreadableModelError(
+            f"{self.path} is cut short: a tensor's {self.nbytes:,} bytes at offset {self.offset:,} lie past its end",
+            "download or save it again",
+        )
+
+
+class _Reshaped(Weight):
+    def __init__(self, base: Weight, dims: Sequence[int]) -> None:
+        super().__init__(base.dtype, dims)
+        self._base: Weight = base._base if isinstance(base, _Reshaped) else base
+
+    def numpy(self) -> Array:
+        return self._base.numpy().reshape(self.dims)
+
+    def chunks(self) -> Iterator[memoryview]:
+        return self._base.chunks()
+
+
+class _Mapped(Weight):
+    def __init__(self, base: Weight, function: Callable[[Array], Array], dtype: ir.DataType) -> None:
+        super().__init__(dtype, base.dims)
+        self._base = base
+        self._function = function
+
+    def numpy(self) -> Array:
+        return self._apply(self._base.numpy())
+
+    def chunks(self) -> Iterator[memoryview]:
+        if min(self.dtype.bitwidth, self._base.dtype.bitwidth) < 8:
+            yield from super().chunks()
+            return
+        for chunk in self._base.chunks():
+            for start in range(0, len(chunk), CHUNK_BYTES):
+                part = np.frombuffer(chunk[start : start + CHUNK_BYTES], self._base.dtype.numpy())
+                yield self._apply(part).view(np.uint8).data
+
+    def _apply(self, array: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(self._function(array), self.dtype.numpy())
+
+
+class _Computed(Weight):
+    def __init__(
+        self, dtype: ir.DataType, dims: Sequence[int], function: Callable[..., ArrayLike], operands: Sequence[Weight]
+    ) -> None:
+        super().__init__(dtype, dims)
+        self._function = function
+        self._operands = operands
+
+    def numpy(self) -> Array:
+        with np.errstate(all="ignore"):
+            result = self._function(*(operand.numpy() for operand in self._operands))
+            return np.asarray(result, self.dtype.numpy()).reshape(self.dims)
+
+
+def computed(dtype: ir.DataType, dims: Sequence[int], function: Callable[..., ArrayLike], *operands: Weight) -> Weight:
+    """A recipe: `function` of the operands' arrays, run each time the weight is read."""
+    return _Computed(dtype, dims, function, operands)
+
+
+def concatenated(parts: Sequence[Weight], axis: int) -> Weight:
+    dims = list(parts[0].dims)
+    dims[axis] = sum(part.dims[axis] for part in parts)
+    return computed(parts[0].dtype, dims, lambda *arrays: np.concatenate(arrays, axis), *parts)
+
+
+def weight_of(value: ir.Value | None) -> Weight | None:
+    """The value's weight where it is a constant. An initializer that an input can override is none."""
+    if value is None or value.is_graph_input():
+        return None
+    weight = value.const_value
+    assert weight is None or isinstance(weight, Weight), "constants of the IR hold a Weight"
+    return weight
+
+
+def array_of(value: ir.Value | None) -> Array | None:
+    """The value's numbers where it is a constant. This reads them, so ask `weight_of` about one that may be large."""
+    weight = weight_of(value)
+    return None if weight is None else weight.numpy()
+
+
+def constant(data: Weight | ArrayLike, name: str | None = None) -> ir.Value:
+    """A constant that belongs to no graph yet; it becomes an initializer when the model is written."""
+    weight = data if isinstance(data, Weight) else ArrayWeight(data)
+    return ir.Value(name=name, type=ir.TensorType(weight.dtype), shape=ir.Shape(weight.dims), const_value=weight)

@@ -1,0 +1,1 @@
+"""One package for each source framework. `converter` finds them through entry points."""

@@ -1,0 +1,3 @@
+from converter.frontend import Frontend
+
+frontend = Frontend("caffe", lambda source: None, None)

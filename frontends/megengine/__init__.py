@@ -1,0 +1,3 @@
+from converter.frontend import Frontend
+
+frontend = Frontend("megengine", lambda source: None, None)

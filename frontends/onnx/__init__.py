@@ -1,0 +1,3 @@
+from converter.frontend import Frontend
+
+frontend = Frontend("onnx", lambda source: None, None)

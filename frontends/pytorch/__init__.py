@@ -1,0 +1,3 @@
+from converter.frontend import Frontend
+
+frontend = Frontend("pytorch", lambda source: None, None)
