@@ -1,0 +1,11 @@
+"""ATen operators as ONNX, one module a family. Importing this package fills the table."""
+
+import importlib
+import pkgutil
+
+from frontends.pytorch.rules.table import rule
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
+
+__all__ = ["rule"]

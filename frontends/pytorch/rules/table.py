@@ -1,0 +1,13 @@
+"""The table of ATen rules.
+
+`@rule("aten.add")` serves every overload; `@rule("aten.max.dim")` serves one, and wins. A rule takes the builder, then
+the operator's arguments in the order, under the names and with the defaults of its ATen schema.
+
+Tensors arrive as `Value` or `Complex`, symbolic integers as `Size`, symbolic floats and booleans as 0-d values, and
+element types as `DataType`. Keywords that only say where a tensor lives (`device`, `layout`, ...) are dropped.
+An in-place form (`add_`) is derived from the plain rule, and each result is cast to the type that the graph declares.
+"""
+
+from converter.frontend import RuleTable
+
+rule = RuleTable("pytorch")
