@@ -1,0 +1,50 @@
+"""Keras models: `.keras` and `.h5` files of Keras 2 and Keras 3, read without Keras, and live models."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from converter.errors import ConversionError
+from converter.source import Archive, Source
+
+if TYPE_CHECKING:
+    from converter.frontend import RuleTable
+    from converter.ir.program import Program
+    from converter.options import Options
+
+_HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+_KERAS_PACKAGES = ("keras", "tf_keras")
+
+
+def recognise(source: Source) -> str | None:
+    if source.text is None:
+        bases = type(source.model).__mro__
+        is_model = any(base.__name__ == "Model" and base.__module__.split(".")[0] in _KERAS_PACKAGES for base in bases)
+        return "keras model" if is_model else None
+    if source.path is None:
+        return None
+    if source.path.is_dir():
+        return "keras" if (source.path / "model.weights.h5").is_file() else None
+    head = source.head()
+    if head.startswith(_HDF5_MAGIC):
+        from frontends.tensorflow.keras.hdf5 import is_from_keras
+
+        return "h5" if is_from_keras(source.path) else None
+    if not head.startswith(b"PK"):
+        return None
+    try:
+        return "keras" if {"config.json", "metadata.json"} <= Archive(source.path).entries.keys() else None
+    except ConversionError:  # cut short: the first entry still tells whose it is
+        return "keras" if b'metadata.json{"keras_version"' in head else None
+
+
+def load(source: Source, options: Options) -> Program:
+    from frontends.tensorflow.keras.loading import load_model
+
+    return load_model(source, options, recognise(source))
+
+
+def rule_tables() -> list[RuleTable]:
+    from frontends.tensorflow.keras.rules import rule
+
+    return [rule]
