@@ -1,0 +1,208 @@
+"""Reads a pickle as data. Nothing is imported or called: a global stays a name, and a call becomes a record of it.
+
+Python's own unpickler would copy every array into memory, and allocate whatever size the file declares.
+"""
+
+from __future__ import annotations
+
+import io
+import mmap
+import pickletools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from converter.errors import UnreadableModelError, UnsupportedModelError, first_line
+
+Stream = mmap.mmap | io.BytesIO
+
+
+@dataclass(frozen=True)
+class Global:
+    """A class or a function that the pickle names."""
+
+    module: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.module}.{self.name}"
+
+
+@dataclass(frozen=True)
+class Span:
+    """Stands for a `bytes` object: where it lies in the stream."""
+
+    offset: int
+    length: int
+
+
+@dataclass(eq=False, repr=False)
+class Record:
+    """What calling `kind` would have made. Records may form cycles, and hash by identity."""
+
+    kind: Global
+    args: tuple[Any, ...]
+    state: Any = None
+    entries: dict[Any, Any] = field(default_factory=dict)  # of a mapping, such as an OrderedDict
+    elements: list[Any] = field(default_factory=list)  # of a subclass of list
+
+    def __repr__(self) -> str:
+        return f"<{self.kind}>"
+
+
+# The kind of a record whose one argument is a persistent id, such as a storage of PyTorch's.
+PERSISTENT = Global("pickle", "persistent_id")
+
+
+def unpickle(stream: Stream, allowed: Callable[[Global], bool], what: str) -> Any:
+    """The pickle at the stream's position, which is left just after it. `what` names the file in errors.
+
+    The result is made of `Record`, `Global`, `Span`, dict, list (also for a set), tuple, str, numbers and `None`.
+    """
+    try:
+        return _Machine(stream, allowed, what).run()
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise UnreadableModelError(
+            f"{what} is truncated or corrupt: its pickle breaks off at byte {stream.tell():,} ({first_line(error)})",
+            "download or save it again",
+        ) from error
+
+
+_OPCODES = {opcode.code.encode("latin-1"): opcode for opcode in pickletools.opcodes}
+_LENGTH_BYTES = {
+    pickletools.TAKEN_FROM_ARGUMENT1: 1,
+    pickletools.TAKEN_FROM_ARGUMENT4: 4,
+    pickletools.TAKEN_FROM_ARGUMENT4U: 4,
+    pickletools.TAKEN_FROM_ARGUMENT8U: 8,
+}
+_BYTES = {"SHORT_BINBYTES", "BINBYTES", "BINBYTES8", "BYTEARRAY8"}
+_LITERALS = _BYTES | {
+    "INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "LONG4", "FLOAT", "BINFLOAT", "BINSTRING",
+    "SHORT_BINSTRING", "UNICODE", "SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8", "NONE",
+}  # fmt: skip
+_LARGEST_KEY = 64
+
+
+class _Machine:
+    def __init__(self, stream: Stream, allowed: Callable[[Global], bool], what: str) -> None:
+        self.stream, self.allowed, self.what = stream, allowed, what
+        self.size = len(stream.getbuffer() if isinstance(stream, io.BytesIO) else stream)
+        self.stack: list[Any] = []
+        self.below_marks: list[list[Any]] = []
+        self.memo: dict[int, Any] = {}
+
+    def run(self) -> Any:
+        while True:
+            opcode = _OPCODES.get(self.stream.read(1))
+            if opcode is None:
+                raise ValueError("no instruction follows")
+            if opcode.name == "STOP":
+                return self.stack.pop()
+            self._step(opcode.name, self._argument(opcode))
+
+    def _argument(self, opcode: pickletools.OpcodeInfo) -> Any:
+        if opcode.arg is None:
+            return None
+        if width := _LENGTH_BYTES.get(opcode.arg.n):
+            start = self.stream.tell()
+            span = Span(start + width, int.from_bytes(self.stream.read(width), "little"))
+            if span.offset + span.length > self.size:
+                raise ValueError(f"{span.length:,} more bytes are declared")
+            if opcode.name in _BYTES:
+                self.stream.seek(span.offset + span.length)
+                return span
+            self.stream.seek(start)
+        return opcode.arg.reader(self.stream)  # type: ignore[arg-type]
+
+    def _step(self, name: str, argument: Any) -> None:
+        match name:
+            case "PROTO" | "FRAME":
+                pass
+            case "MARK":
+                self.below_marks.append(self.stack)
+                self.stack = []
+            case "POP":
+                self.stack.pop()
+            case "POP_MARK":
+                self._marked()
+            case "MEMOIZE" | "PUT" | "BINPUT" | "LONG_BINPUT":
+                self.memo[len(self.memo) if argument is None else argument] = self.stack[-1]
+            case "APPEND" | "APPENDS" | "ADDITEMS":
+                items = self._top(1) if name == "APPEND" else self._marked()
+                target = self.stack[-1]
+                (target.elements if isinstance(target, Record) else target).extend(items)
+            case "SETITEM" | "SETITEMS":
+                items = self._top(2) if name == "SETITEM" else self._marked()
+                target = self.stack[-1]
+                (target.entries if isinstance(target, Record) else target).update(_pairs(items))
+            case "BUILD":
+                state = self.stack.pop()
+                if not isinstance(self.stack[-1], Record):
+                    raise TypeError("state is given to what is no object")
+                self.stack[-1].state = state
+            case _:
+                made = self._made(name, argument)
+                self.stack.append(made)
+
+    def _made(self, name: str, argument: Any) -> Any:
+        if name in _LITERALS:
+            return argument
+        match name:
+            case "NEWTRUE" | "NEWFALSE":
+                return name == "NEWTRUE"
+            case "GET" | "BINGET" | "LONG_BINGET":
+                return self.memo[argument]
+            case "EMPTY_LIST" | "EMPTY_SET":
+                return []
+            case "EMPTY_DICT":
+                return {}
+            case "EMPTY_TUPLE":
+                return ()
+            case "LIST" | "FROZENSET":
+                return self._marked()
+            case "DICT":
+                return _pairs(self._marked())
+            case "TUPLE":
+                return tuple(self._marked())
+            case "TUPLE1" | "TUPLE2" | "TUPLE3":
+                return tuple(self._top(int(name[-1])))
+            case "GLOBAL":
+                return self._global(*argument.split(" ", 1))
+            case "STACK_GLOBAL":
+                return self._global(*self._top(2))
+            case "BINPERSID":
+                return Record(PERSISTENT, (self.stack.pop(),))
+            case "REDUCE" | "NEWOBJ":
+                kind, args = self._top(2)
+                if not isinstance(kind, Global) or not isinstance(args, tuple):
+                    raise TypeError("a call is not of a global")
+                return Record(kind, args)
+        raise ValueError(f"the instruction {name} is not read")
+
+    def _global(self, module: object, name: object) -> Global:
+        if not isinstance(module, str) or not isinstance(name, str):
+            raise TypeError("a global has no name")
+        if not self.allowed(found := Global(module, name)):
+            raise UnsupportedModelError(
+                f"{self.what} is a pickle that names {str(found)[:200]!r}, which is not allowed: it could run code",
+                "save the model again, with nothing in it but the framework's own classes and plain data",
+            )
+        return found
+
+    def _top(self, count: int) -> list[Any]:
+        return [self.stack.pop() for _ in range(count)][::-1]
+
+    def _marked(self) -> list[Any]:
+        items, self.stack = self.stack, self.below_marks.pop()
+        return items
+
+
+def _pairs(items: list[Any]) -> dict[Any, Any]:
+    for key in items[::2]:
+        # Hashing tuples that nest deeply, or that share their parts, would overflow the stack or never end.
+        parts = [key]
+        for part in parts:
+            parts.extend(part if isinstance(part, tuple) else ())
+            if len(parts) > _LARGEST_KEY:
+                raise ValueError("a dictionary's key is too large")
+    return dict(zip(items[::2], items[1::2], strict=True))
