@@ -1,0 +1,80 @@
+"""Pooling to a given size, whose windows may differ in length and overlap."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx_ir import Value
+
+from converter.ir.builder import Builder
+from converter.ir.sizes import Int
+from frontends.pytorch.rules.numeric import along, arange, count, in_floats, per_axis, reduce
+from frontends.pytorch.rules.table import rule
+
+
+def _windows(b: Builder, size: Int, wanted: Int) -> tuple[Value, Value]:
+    """The indices of each window, in rows as long as the longest, and each window's end."""
+    steps = b.Unsqueeze(arange(b, wanted), [1])
+    starts = b.Div(b.Mul(steps, size), wanted)
+    ends = b.Div(b.Add(b.Mul(steps, size), size + wanted - 1), wanted)
+    return b.Add(starts, arange(b, (size + 2 * wanted - 2) // wanted)), ends
+
+
+def _even_kernel(b: Builder, x: Value, output_size: Sequence[Int]) -> list[int] | None:
+    """The window, where `x` has a batch and channels, and all windows are alike."""
+    pairs = zip(b.dims(x)[-len(output_size) :], output_size, strict=True)
+    kernel = [size // n for size, n in pairs if isinstance(size, int) and isinstance(n, int) and size % n == 0]
+    return kernel if len(kernel) == len(output_size) == b.rank(x) - 2 else None
+
+
+@in_floats()
+def _average_along(b: Builder, x: Value, axis: int, wanted: Int) -> Value:
+    indices, ends = _windows(b, b.dim(x, axis), wanted)
+    inside = b.Less(indices, ends)
+    windows = b.Gather(x, b.Min(indices, b.Sub(ends, 1)), axis=axis)
+    total = reduce(b, "ReduceSum", b.Where(along(b, inside, axis, b.rank(windows)), windows, 0), axis + 1)
+    return b.Div(total, along(b, reduce(b, "ReduceSum", b.cast(inside, b.dtype(x)), 1), axis, b.rank(x)))
+
+
+def adaptive_average(b: Builder, x: Value, output_size: Sequence[Int]) -> Value:
+    first = b.rank(x) - len(output_size)
+    if all(size == 1 for size in output_size):
+        return b.GlobalAveragePool(x) if first == 2 else reduce(b, "ReduceMean", x, range(first, b.rank(x)), True)
+    if (kernel := _even_kernel(b, x, output_size)) and max(kernel) > 1:
+        return b.AveragePool(x, kernel_shape=kernel, strides=kernel)
+    for axis, wanted in enumerate(output_size, first):
+        if b.dim(x, axis) != wanted:
+            x = _average_along(b, x, axis, wanted)
+    return x
+
+
+def adaptive_max(b: Builder, x: Value, output_size: Sequence[Int]) -> tuple[Value, Value]:
+    spatial = range(b.rank(x) - len(output_size), b.rank(x))
+    places = b.Expand(b.Reshape(arange(b, count(b, x, spatial)), b.shape(x)[spatial[0] :]), b.shape(x))
+    maxima = x
+    # From the last axis on, so that the first of equal maxima wins.
+    for axis, wanted in zip(reversed(spatial), reversed(output_size), strict=True):
+        indices, ends = _windows(b, b.dim(x, axis), wanted)
+        windows, candidates = (b.Gather(y, b.Min(indices, b.Sub(ends, 1)), axis=axis) for y in (maxima, places))
+        best = b.ArgMax(windows, axis=axis + 1)
+        maxima = reduce(b, "ReduceMax", windows, axis + 1)
+        places = b.Squeeze(b.GatherElements(candidates, best, axis=axis + 1), [axis + 1])
+    if all(size == 1 for size in output_size):
+        maxima = reduce(b, "ReduceMax", x, spatial, True)
+    elif kernel := _even_kernel(b, x, output_size):
+        maxima = b.MaxPool(x, kernel_shape=kernel, strides=kernel)
+    return maxima, places
+
+
+def _register(rank: int) -> None:
+    @rule(f"aten.adaptive_avg_pool{rank}d", f"aten._adaptive_avg_pool{rank}d")
+    def average(b: Builder, x: Value, output_size: Sequence[Int] | Int) -> Value:
+        return adaptive_average(b, x, per_axis(output_size, rank))
+
+    @rule(f"aten.adaptive_max_pool{rank}d")
+    def maximum(b: Builder, x: Value, output_size: Sequence[Int] | Int) -> tuple[Value, Value]:
+        return adaptive_max(b, x, per_axis(output_size, rank))
+
+
+for _rank in (1, 2, 3):
+    _register(_rank)

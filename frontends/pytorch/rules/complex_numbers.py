@@ -1,0 +1,148 @@
+"""Making complex tensors, taking them apart, and the arithmetic that the other families hand over."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from onnx_ir import DataType, Value
+
+from converter.ir.builder import Builder
+from converter.ir.sizes import Size
+from frontends.common import arithmetic, fourier
+from frontends.common.promotion import Operand, float_type, floating
+from frontends.pytorch.rules.numeric import filled, scaled
+from frontends.pytorch.rules.table import rule
+from frontends.pytorch.values import Complex, Tensor
+
+AnyOperand = Operand | Complex | complex
+
+
+def _parts(x: AnyOperand) -> tuple[Operand, ...]:
+    if isinstance(x, Complex | complex):
+        return x.real, x.imag
+    return (x,)
+
+
+def as_complex(b: Builder, *operands: AnyOperand) -> list[Complex]:
+    """The operands as complex tensors of one type."""
+    dtype = float_type(b, *(_parts(x)[0] for x in operands))
+    promoted = [[b.const(part, dtype) for part in _parts(x)] for x in operands]
+    return [Complex(real, imag[0] if imag else filled(b, b.shape(real), 0, dtype)) for real, *imag in promoted]
+
+
+@rule("aten.complex")
+def complex_(b: Builder, real: Value, imag: Value) -> Complex:
+    if b.dims(real) == b.dims(imag):
+        return Complex(real, imag)
+    return Complex(b.Expand(real, b.shape(imag)), b.Expand(imag, b.shape(real)))
+
+
+@rule("aten.polar")
+def polar(b: Builder, magnitude: Value, angle: Value) -> Complex:
+    return Complex(b.Mul(magnitude, b.Cos(angle)), b.Mul(magnitude, b.Sin(angle)))
+
+
+@rule("aten.view_as_complex", "aten.view_as_complex_copy")
+def view_as_complex(b: Builder, x: Value) -> Complex:
+    return Complex(*fourier.unpack(b, x))
+
+
+@rule("aten.view_as_real", "aten.view_as_real_copy")
+def view_as_real(b: Builder, x: Complex) -> Value:
+    return fourier.pack(b, x.real, x.imag)
+
+
+@rule("aten.real", "prims.real")
+def real(b: Builder, x: Tensor) -> Value:
+    return x.real if isinstance(x, Complex) else x
+
+
+@rule("aten.imag", "prims.imag")
+def imag(b: Builder, x: Complex) -> Value:
+    return x.imag
+
+
+@rule("aten.conj", "aten._conj", "aten.conj_physical", "aten._conj_physical", "prims.conj", "prims.conj_physical")
+def conjugate(b: Builder, x: Tensor) -> Tensor:
+    return Complex(x.real, b.Neg(x.imag)) if isinstance(x, Complex) else x
+
+
+@rule("aten.isreal")
+def is_real(b: Builder, x: Tensor) -> Value:
+    return b.Equal(x.imag, 0) if isinstance(x, Complex) else filled(b, b.shape(x), True, DataType.BOOL)
+
+
+@rule("aten.angle")
+def angle(b: Builder, x: Tensor) -> Value:
+    if isinstance(x, Complex):
+        return arithmetic.atan2(b, x.imag, x.real)
+    x = floating(b, x)
+    return b.Where(b.IsNaN(x), x, b.Mul(b.cast(b.Less(x, 0), b.dtype(x)), math.pi))
+
+
+def magnitude(b: Builder, x: Complex) -> Value:
+    return arithmetic.hypot(b, x.real, x.imag)
+
+
+def add(b: Builder, x: AnyOperand, other: AnyOperand, alpha: Any = 1) -> Complex:
+    left, right = as_complex(b, x, other if alpha == 1 else multiply(b, other, alpha))
+    return Complex(b.Add(left.real, right.real), b.Add(left.imag, right.imag))
+
+
+def subtract(b: Builder, x: AnyOperand, other: AnyOperand, alpha: Any = 1) -> Complex:
+    left, right = as_complex(b, x, other if alpha == 1 else multiply(b, other, alpha))
+    return Complex(b.Sub(left.real, right.real), b.Sub(left.imag, right.imag))
+
+
+def product(b: Builder, x: AnyOperand, other: AnyOperand, times: Callable[[Value, Value], Value]) -> Complex:
+    """Any bilinear product, of operands of which one at least is complex."""
+    dtype = float_type(b, _parts(x)[0], _parts(other)[0])
+    left, right = ([b.const(part, dtype) for part in _parts(operand)] for operand in (x, other))
+    terms = [times(first, second) for first in left for second in right]
+    return Complex(*terms) if len(terms) == 2 else Complex(b.Sub(terms[0], terms[3]), b.Add(terms[1], terms[2]))
+
+
+def multiply(b: Builder, x: AnyOperand, other: AnyOperand) -> Complex:
+    return product(b, as_complex(b, x)[0] if len(_parts(x) + _parts(other)) == 2 else x, other, b.Mul)
+
+
+def divide(b: Builder, x: AnyOperand, other: AnyOperand) -> Complex:
+    top, bottom = as_complex(b, x, other)
+    if not isinstance(other, Complex | complex):
+        return Complex(b.Div(top.real, bottom.real), b.Div(top.imag, bottom.real))
+    size = magnitude(b, bottom)  # dividing by it twice avoids its square, which may overflow
+    return divide(b, multiply(b, top, conjugate(b, divide(b, bottom, size))), size)
+
+
+def sign(b: Builder, x: Complex) -> Complex:
+    size = magnitude(b, x)
+    return divide(b, x, b.Where(b.Equal(size, 0), 1, size))
+
+
+def exp(b: Builder, x: Complex) -> Complex:
+    return polar(b, b.Exp(x.real), x.imag)
+
+
+def log(b: Builder, x: Complex) -> Complex:
+    return Complex(b.Log(magnitude(b, x)), angle(b, x))
+
+
+def power(b: Builder, x: AnyOperand, exponent: AnyOperand) -> Complex:
+    base, raised = as_complex(b, x, exponent)
+    if isinstance(exponent, int | float | Size):
+        return polar(b, b.Pow(magnitude(b, base), raised.real), scaled(b, angle(b, base), exponent))
+    result = exp(b, multiply(b, log(b, base), raised))
+    vanishes = b.And(b.Equal(magnitude(b, base), 0), b.Greater(raised.real, 0))
+    return where(b, vanishes, 0, result)
+
+
+def equal(b: Builder, x: AnyOperand, other: AnyOperand) -> Value:
+    left, right = as_complex(b, x, other)
+    return b.And(b.Equal(left.real, right.real), b.Equal(left.imag, right.imag))
+
+
+def where(b: Builder, condition: Value, x: AnyOperand, other: AnyOperand) -> Complex:
+    left, right = as_complex(b, x, other)
+    return Complex(b.Where(condition, left.real, right.real), b.Where(condition, left.imag, right.imag))

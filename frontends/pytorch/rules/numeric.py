@@ -1,0 +1,146 @@
+"""What the numeric families of rules share."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from onnx_ir import DataType, Value
+
+from converter.ir.builder import Builder
+from converter.ir.sizes import Int
+from frontends.common.promotion import float_type, working_type
+from frontends.pytorch.values import Complex
+
+Axes = int | Sequence[int] | None
+Formula = Callable[..., Value]
+
+
+def in_floats(operands: int = 1) -> Callable[[Formula], Formula]:
+    """The rule's first operands reach it as floats of one type, float32 at least. Its result gets PyTorch's type."""
+
+    def decorate(formula: Formula) -> Formula:
+        @functools.wraps(formula)
+        def promoted(b: Builder, *arguments: Any, **settings: Any) -> Value:
+            dtype = float_type(b, *arguments[:operands])
+            widened = [b.const(x, working_type(dtype)) for x in arguments[:operands]]
+            return b.cast(formula(b, *widened, *arguments[operands:], **settings), dtype)
+
+        return promoted
+
+    return decorate
+
+
+def or_complex(alternative: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`alternative` takes the rule's place where an operand is complex."""
+
+    def decorate(real: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(real)
+        def either(b: Builder, *arguments: Any, **settings: Any) -> Any:
+            chosen = alternative if any(isinstance(x, Complex | complex) for x in arguments) else real
+            return chosen(b, *arguments, **settings)
+
+        return either
+
+    return decorate
+
+
+def by_parts(linear: Callable[..., Any]) -> Callable[..., Any]:
+    """A rule that is linear in its first operand serves a complex one too."""
+
+    def both(b: Builder, x: Complex, *arguments: Any, **settings: Any) -> Complex:
+        return Complex(linear(b, x.real, *arguments, **settings), linear(b, x.imag, *arguments, **settings))
+
+    return or_complex(both)(linear)
+
+
+def is_bool(b: Builder, x: Value) -> bool:
+    return b.dtype(x) == DataType.BOOL
+
+
+def as_bool(b: Builder, x: Value) -> Value:
+    return b.cast(x, DataType.BOOL)
+
+
+def countable(b: Builder, x: Value) -> Value:
+    """Booleans as integers, for the operators that take only numbers."""
+    return b.cast(x, DataType.INT32) if is_bool(b, x) else x
+
+
+def scaled(b: Builder, x: Value, factor: Any) -> Value:
+    return x if factor == 1 else b.Mul(x, b.const(factor, b.dtype(x)))
+
+
+def choose(b: Builder, *cases: tuple[Value, Value | float], otherwise: Value) -> Value:
+    """The value of the first case whose condition holds."""
+    for condition, value in reversed(cases):
+        otherwise = b.Where(condition, value, otherwise)
+    return otherwise
+
+
+def filled(b: Builder, shape: Sequence[Int], value: Any, dtype: DataType) -> Value:
+    return b.Expand(b.const(value, dtype), list(shape))
+
+
+def reshape(b: Builder, x: Value, shape: Sequence[Int]) -> Value:
+    return b.Reshape(x, list(shape))
+
+
+def flat(b: Builder, x: Value) -> Value:
+    return x if b.rank(x) == 1 else b.Reshape(x, [-1])
+
+
+def arange(b: Builder, length: Int, dtype: DataType = DataType.INT64) -> Value:
+    return b.cast(b.Range(0, b.const(length), 1), dtype)
+
+
+def along(b: Builder, x: Value, axis: int, rank: int) -> Value:
+    """`x`, shaped so that it broadcasts with its first axis at `axis` of a tensor of this rank."""
+    added = list(range(b.rank(x), rank - axis % rank))
+    return b.Unsqueeze(x, added) if added else x
+
+
+def positions(b: Builder, x: Value, axis: int) -> Value:
+    """Each element's index along an axis, ready to broadcast with `x`."""
+    return along(b, arange(b, b.dim(x, axis)), axis, b.rank(x))
+
+
+def part(b: Builder, x: Value, axis: int, start: Int, end: Int = 2**63 - 1) -> Value:
+    return b.Slice(x, [start], [end], [axis])
+
+
+def moved(b: Builder, x: Value, source: int, target: int) -> Value:
+    order = list(range(b.rank(x)))
+    order.insert(target % len(order), order.pop(source))
+    return x if order == sorted(order) else b.Transpose(x, perm=order)
+
+
+def axes_of(b: Builder, x: Value, dim: Axes) -> list[int]:
+    """ATen reads no axes as all of them, and lets a 0-d tensor have an axis 0."""
+    rank = b.rank(x)
+    listed = [dim] if isinstance(dim, int) else dim or range(rank)
+    return [range(rank)[axis] for axis in listed] if rank else []
+
+
+def reduce(b: Builder, op_type: str, x: Value, dim: Axes = None, keepdim: bool = False) -> Value:
+    axes = axes_of(b, x, dim)
+    return b.node(op_type, [x], {"axes": axes, "keepdims": keepdim})[0] if axes else x
+
+
+def count(b: Builder, x: Value, dim: Axes = None) -> Int:
+    """How many elements a reduction joins into one."""
+    return math.prod(b.dim(x, axis) for axis in axes_of(b, x, dim))  # type: ignore[arg-type]
+
+
+def extreme(dtype: DataType, *, highest: bool) -> float:
+    if dtype.is_floating_point():
+        return math.inf if highest else -math.inf
+    return dtype.max if highest else dtype.min
+
+
+def per_axis(setting: Any, rank: int) -> list[Any]:
+    """A window's setting for each spatial axis, where ATen lets one number stand for all."""
+    listed = list(setting) if isinstance(setting, Sequence) else [setting]
+    return listed * rank if len(listed) == 1 else listed

@@ -1,0 +1,179 @@
+"""Interpolating to another size.
+
+ONNX's Resize serves where it provably reads the same pixels as PyTorch. It rounds coordinates and output sizes in its
+own way, so elsewhere each axis is gathered at coordinates that are computed as PyTorch computes them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from onnx_ir import DataType, Value
+
+from converter.errors import Refusal
+from converter.ir.builder import Builder
+from converter.ir.sizes import Int
+from frontends.common.arithmetic import is_float, polynomial
+from frontends.common.promotion import working_type
+from frontends.pytorch.rules.numeric import along, arange, choose, per_axis, reduce
+from frontends.pytorch.rules.table import rule
+
+
+@dataclass(frozen=True)
+class _Axis:
+    index: int
+    size: Int
+    wanted: Int
+    scale: float | None  # where given, it places the pixels, though the size was rounded down
+
+    def whole_factor(self) -> int | None:
+        factors = [1, 2, 4, 8] if self.scale is None else [int(self.scale)] * (self.scale % 1 == 0)
+        return next((factor for factor in factors if self.size * factor == self.wanted), None)
+
+    def follows_sizes(self) -> bool:
+        fixed = isinstance(self.size, int) and self.size * (self.scale or 0) == self.wanted
+        return self.scale is None or fixed or self.whole_factor() is not None
+
+    def step(self, b: Builder, dtype: DataType, align_corners: bool = False) -> Value:
+        """How far apart the new pixels lie, in old ones."""
+        if align_corners:
+            gaps = b.const(self.wanted - 1, dtype)
+            return b.Where(b.Greater(gaps, 0), b.Div(b.const(self.size - 1, dtype), b.Max(gaps, 1)), 0)
+        if self.scale is not None:
+            return b.const(1 / self.scale, dtype)
+        return b.Div(b.const(self.size, dtype), b.const(self.wanted, dtype))
+
+
+def _axes(
+    b: Builder, x: Value, output_size: Sequence[Int] | None, scales: Sequence[float | None] | None
+) -> list[_Axis]:
+    sizes = b.shape(x)[2:]
+    factors = per_axis(scales, len(sizes))
+    if any(isinstance(factor, Value) for factor in factors):
+        raise Refusal("its scale is computed at run time", "pass size, or recompute_scale_factor=True")
+    wanted = (
+        per_axis(output_size, len(sizes)) if output_size else [*map(_scaled_size, [b] * len(sizes), sizes, factors)]
+    )
+    return [_Axis(index, *fields) for index, fields in enumerate(zip(sizes, wanted, factors, strict=True), 2)]
+
+
+def _scaled_size(b: Builder, size: Int, scale: float) -> Int:
+    if isinstance(size, int):
+        return math.floor(size * scale)
+    return size * int(scale) if scale % 1 == 0 else b.size(b.Floor(b.Mul(b.const(size, DataType.DOUBLE), scale)))
+
+
+def _resize(b: Builder, x: Value, axes: Sequence[_Axis], **settings: Any) -> Value:
+    factors = [axis.whole_factor() for axis in axes]
+    if all(factors):
+        return b.Resize(x, None, [1.0, 1.0, *map(float, filter(None, factors))], **settings)
+    return b.Resize(x, None, None, [*b.shape(x)[:2], *(axis.wanted for axis in axes)], **settings)
+
+
+def _nearest(b: Builder, x: Value, axes: Sequence[_Axis], offset: float) -> Value:
+    if all((axis.whole_factor() or math.inf) <= 32 for axis in axes):  # past that, PyTorch's rounding may slip a pixel
+        return _resize(b, x, axes, mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+    for axis in axes:
+        centres = b.Add(arange(b, axis.wanted, DataType.FLOAT), offset)
+        sources = b.cast(b.Floor(b.Mul(centres, axis.step(b, DataType.FLOAT))), DataType.INT64)
+        x = b.Gather(x, b.Min(sources, axis.size - 1), axis=axis.index)
+    return x
+
+
+def _triangle(b: Builder, distance: Value) -> Value:
+    return b.Relu(b.Sub(1, distance))
+
+
+def _cubic(a: float) -> Callable[[Builder, Value], Value]:
+    def weight(b: Builder, distance: Value) -> Value:
+        near, far = (polynomial(b, distance, terms) for terms in ([1, 0, -a - 3, a + 2], [-4 * a, 8 * a, -5 * a, a]))
+        return choose(b, (b.GreaterOrEqual(distance, 2), 0), (b.Less(distance, 1), near), otherwise=far)
+
+    return weight
+
+
+def _lanczos(b: Builder, distance: Value) -> Value:
+    angle = b.Mul(distance, math.pi)
+    wave = b.Div(b.Mul(b.Mul(b.Sin(angle), b.Sin(b.Div(angle, 3))), 3), b.Mul(angle, angle))
+    return choose(b, (b.GreaterOrEqual(distance, 3), 0), (b.Less(distance, 1e-6), 1), otherwise=wave)
+
+
+@dataclass(frozen=True)
+class _Filter:
+    radius: int
+    weight: Callable[[Builder, Value], Value]
+    mode: str | None  # Resize's name for it; `None` for the antialiased filters, which widen when shrinking
+
+
+def _taps(b: Builder, axis: _Axis, kernel: _Filter, dtype: DataType, align_corners: bool) -> tuple[Value, Value]:
+    """For each new pixel, a row of the old pixels that it reads, and one of their weights."""
+    step, antialias = axis.step(b, dtype, align_corners), kernel.mode is None
+    if kernel.mode != "cubic":  # PyTorch copies an axis that keeps its size, whatever the scale
+        step = b.Where(b.Equal(b.const(axis.size), axis.wanted), 1, step)
+    pixels = b.Unsqueeze(arange(b, axis.wanted, dtype), [1])
+    centres = b.Mul(pixels, step) if align_corners and not antialias else b.Sub(b.Mul(b.Add(pixels, 0.5), step), 0.5)
+    width = b.Max(step, 1) if antialias else b.const(1, dtype)
+    reach = b.Ceil(b.Mul(width, kernel.radius))
+    sources = b.Add(b.Sub(b.Floor(centres), b.Sub(reach, 1)), arange(b, 2 * b.size(reach), dtype))
+    weights = kernel.weight(b, b.Div(b.Abs(b.Sub(sources, centres)), width))
+    inside = b.Min(b.Max(sources, 0), b.const(axis.size - 1, dtype))
+    if antialias:
+        weights = b.Where(b.Equal(inside, sources), weights, 0)
+        weights = b.Div(weights, reduce(b, "ReduceSum", weights, 1, True))
+    return b.cast(inside, DataType.INT64), weights
+
+
+def _interpolate(b: Builder, x: Value, axes: Sequence[_Axis], kernel: _Filter, align_corners: bool) -> Value:
+    dtype = b.dtype(x)
+    if not is_float(b, x):
+        raise Refusal("PyTorch interpolates integers in a fixed point of its own", "convert the image to float first")
+    if kernel.mode and dtype != DataType.DOUBLE and (align_corners or all(axis.follows_sizes() for axis in axes)):
+        coordinates = "align_corners" if align_corners else "half_pixel"
+        return _resize(b, x, axes, mode=kernel.mode, coordinate_transformation_mode=coordinates)
+    x = b.cast(x, working_type(dtype))
+    for axis in reversed(axes):
+        sources, weights = _taps(b, axis, kernel, b.dtype(x), align_corners)
+        read = b.Gather(x, sources, axis=axis.index)
+        x = reduce(b, "ReduceSum", b.Mul(read, along(b, weights, axis.index, b.rank(read))), axis.index + 1)
+    return b.cast(x, dtype)
+
+
+def _listed_scales(b: Builder, x: Value, given: Sequence[float | None], named: dict[str, float]) -> list[float | None]:
+    """The plain overloads take a scale for each axis, by position or by name."""
+    names = ["scales"] if b.rank(x) == 3 else ["scales_d", "scales_h", "scales_w"][5 - b.rank(x) :]
+    return [*given, *(named.get(name) for name in names[len(given) :])]
+
+
+def _register_nearest(name: str, offset: float) -> None:
+    @rule(f"aten.{name}.vec")
+    def by_size_or_scale(b: Builder, x: Value, output_size: Any, scale_factors: Any) -> Value:
+        return _nearest(b, x, _axes(b, x, output_size, scale_factors), offset)
+
+    @rule(f"aten.{name}.default")
+    def by_size(b: Builder, x: Value, output_size: Any, *scales: float | None, **named: float) -> Value:
+        return by_size_or_scale(b, x, output_size, _listed_scales(b, x, scales, named))
+
+
+def _register_filter(name: str, kernel: _Filter) -> None:
+    @rule(f"aten.{name}.vec")
+    def by_size_or_scale(b: Builder, x: Value, output_size: Any, align_corners: bool, scale_factors: Any) -> Value:
+        return _interpolate(b, x, _axes(b, x, output_size, scale_factors), kernel, align_corners)
+
+    @rule(f"aten.{name}.default")
+    def by_size(
+        b: Builder, x: Value, output_size: Any, align_corners: bool, *scales: float | None, **named: float
+    ) -> Value:
+        return by_size_or_scale(b, x, output_size, align_corners, _listed_scales(b, x, scales, named))
+
+
+for _rank, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
+    _register_nearest(f"upsample_nearest{_rank}d", 0)
+    _register_nearest(f"_upsample_nearest_exact{_rank}d", 0.5)
+    _register_filter(f"upsample_{_linear}{_rank}d", _Filter(1, _triangle, "linear"))
+_register_filter("upsample_bicubic2d", _Filter(2, _cubic(-0.75), "cubic"))
+_register_filter("_upsample_bilinear2d_aa", _Filter(1, _triangle, None))
+_register_filter("_upsample_bicubic2d_aa", _Filter(2, _cubic(-0.5), None))
+_register_filter("_upsample_lanczos2d_aa", _Filter(3, _lanczos, None))
