@@ -1,4 +1,4 @@
-"""The optimiser: one rewrite a file, and the list that orders them."""
+"""The optimiser: one kind of rewrite a file, and the list that orders them."""
 
 from __future__ import annotations
 
@@ -7,15 +7,79 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 
 from converter.ir.editing import remove_unused
+from converter.passes import activations, attention, gemms, no_ops, reshapes, scales, slices, transposes
+from converter.passes.branches import inline_branch
+from converter.passes.casts import shorten_casts
+from converter.passes.constants import fold_constants
+from converter.passes.equal_weights import merge_equal_weights, merge_small_constants
+from converter.passes.layout import sink_transposes
+from converter.passes.normalizations import normalization
+from converter.passes.pads import absorb_padding
+from converter.passes.reductions import choose_keepdims, mean_as_pooling
+from converter.passes.rotary import rotary_embedding
+from converter.passes.sizes import compare_sizes, measure_before_transpose, share_sizes
+from converter.passes.sweep import sweep
+from converter.passes.twins import merge_twins
 
 # A pass takes the main graph, also rewrites its subgraphs, and says whether it changed anything.
 Pass = Callable[[ir.Graph], bool]
 
-PASSES: Sequence[Pass] = (remove_unused,)
+
+def simplify(graph: ir.Graph) -> bool:
+    """Rewrites that do the same arithmetic with fewer nodes. They share a sweep, as each makes work for the others."""
+    return sweep(
+        graph,
+        *no_ops.RULES,
+        fold_constants(graph),
+        merge_twins(graph),
+        share_sizes(graph),
+        compare_sizes,
+        measure_before_transpose,
+        inline_branch,
+        shorten_casts,
+        choose_keepdims,
+        *reshapes.RULES,
+        *transposes.RULES,
+        *slices.RULES,
+        gemms.keep_leading_axes,
+    )
+
+
+def fuse_operators(graph: ir.Graph) -> bool:
+    return sweep(graph, *activations.RULES, normalization, rotary_embedding, attention.attention)
+
+
+def absorb_into_layers(graph: ir.Graph) -> bool:
+    return sweep(graph, absorb_padding, *gemms.RULES, *scales.RULES)
+
+
+def choose_cheaper_operators(graph: ir.Graph) -> bool:
+    return sweep(graph, transposes.transpose_as_reshape, mean_as_pooling, slices.split_instead())
+
+
+PASSES: Sequence[Pass] = (
+    remove_unused,
+    merge_equal_weights,  # while most weights are still ranges of a file, and cheap to compare
+    simplify,
+    simplify,  # once twins are merged, a weight that they shared can fold
+    fuse_operators,  # before a change of layout hides the patterns
+    sink_transposes,
+    simplify,
+    absorb_into_layers,
+    choose_cheaper_operators,  # late, since other rewrites look for the plain forms
+    simplify,
+    simplify,
+    merge_small_constants,
+)
 
 
 def optimize(model: ir.Model, after_pass: Callable[[str], None] | None = None) -> None:
     """Run the passes. `after_pass` is told the name of each one that changed the model, which is valid then."""
+    idle: set[Pass] = set()  # these found nothing to do in the model as it is now
     for rewrite in PASSES:
-        if rewrite(model.graph) and after_pass:
+        if rewrite in idle or not rewrite(model.graph):
+            idle.add(rewrite)
+            continue
+        idle.clear()
+        if after_pass:
             after_pass(rewrite.__name__)

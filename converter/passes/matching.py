@@ -1,0 +1,99 @@
+"""Questions that rewrites ask about the nodes around them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from converter.ir.nodes import dims_of, is_op, schema_for, setting, use_count
+from converter.ir.weights import LARGE_BYTES, Array, weight_of
+
+# onnxruntime has kernels for fused operators in these types, and often not in float64.
+FUSED_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
+FLOAT_TYPES = (*FUSED_TYPES, ir.DataType.DOUBLE)
+REDUCTIONS = ("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin",
+              "ReduceProd", "ReduceSum", "ReduceSumSquare")  # fmt: skip
+BROADCASTING = ("Add", "Sub", "Mul", "Div", "Pow", "Mod", "And", "Or", "Xor", "Equal", "Less", "Greater", "LessOrEqual",
+                "GreaterOrEqual", "Where", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor")  # fmt: skip
+# Enough for a number per channel. Larger weights are not read to match a pattern.
+_READABLE_ELEMENTS = 1 << 16
+
+
+def operand(node: ir.Node, index: int = 0) -> ir.Value:
+    """An input that the operator requires."""
+    value = node.inputs[index]
+    assert value is not None
+    return value
+
+
+def either_order(node: ir.Node) -> tuple[tuple[ir.Value, ir.Value], ...]:
+    left, right = operand(node, 0), operand(node, 1)
+    return (left, right), (right, left)
+
+
+def maker(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    """The value's producer, where it is one of these operators."""
+    node = None if value is None else value.producer()
+    return node if is_op(node, *op_types) else None
+
+
+def private_maker(node: ir.Node, value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    """`maker`, where only `node` reads the value. It lies in the same graph, so that no work moves into a loop."""
+    found = maker(value, *op_types)
+    if found is None or found.graph is not node.graph or found.outputs[0] is not value:
+        return None
+    return found if sum(map(use_count, found.outputs)) == 1 else None
+
+
+def available(op_type: str, node: ir.Node) -> bool:
+    return schema_for(op_type, node.version or 0) is not None
+
+
+def rank_of(value: ir.Value | None) -> int | None:
+    return (
+        None if value is None or value.shape is None or not isinstance(value.type, ir.TensorType) else len(value.shape)
+    )
+
+
+def same_shape(first: ir.Value, second: ir.Value) -> bool:
+    dims = dims_of(first)
+    return dims is not None and dims == dims_of(second)
+
+
+def axes_of(node: ir.Node) -> list[int] | None:
+    """A reduction's axes, sorted and from 0, where it names them."""
+    axes, rank = setting(node, "axes"), rank_of(node.inputs[0])
+    return sorted({axis % rank for axis in axes}) if isinstance(axes, list) and axes and rank else None
+
+
+def settings_of(node: ir.Node, **changes: Any) -> dict[str, Any]:
+    """A node's attributes, for the builder, with these changed."""
+    return {**node.attributes, **changes}
+
+
+def numbers_of(value: ir.Value | None) -> Array | None:
+    """A constant's numbers, where it is of a modest size."""
+    weight = weight_of(value)
+    if weight is None or not 0 < weight.size <= _READABLE_ELEMENTS or weight.dtype == ir.DataType.STRING:
+        return None
+    return weight.numpy()
+
+
+def scalar_of(value: ir.Value | None) -> float | None:
+    """The number in a constant of one element, whatever its rank."""
+    weight = weight_of(value)
+    numbers = numbers_of(value) if weight is not None and weight.size == 1 else None
+    return None if numbers is None else float(numbers.item())
+
+
+def is_all(value: ir.Value | None, number: float) -> bool:
+    numbers = numbers_of(value)
+    return numbers is not None and numbers.item(0) == number and bool(np.all(numbers == number))
+
+
+def is_rewritable(value: ir.Value | None) -> bool:
+    """Whether this is a constant that its reader can replace without a large weight being stored twice."""
+    weight = weight_of(value)
+    return value is not None and weight is not None and (weight.nbytes < LARGE_BYTES or use_count(value) == 1)

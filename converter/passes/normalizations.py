@@ -1,0 +1,110 @@
+"""LayerNormalization and RMSNormalization from their parts. A scale or bias that follows is absorbed later."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from converter.ir.builder import Builder
+from converter.ir.nodes import dims_of, setting, static_dims
+from converter.passes.formulas import Polynomial, Term, expanded, feeding, term, times
+from converter.passes.matching import (
+    FUSED_TYPES,
+    available,
+    axes_of,
+    either_order,
+    maker,
+    operand,
+    rank_of,
+    same_shape,
+    scalar_of,
+)
+from converter.passes.sweep import Replacement, rewrites
+
+
+class _Spread(NamedTuple):
+    """`sqrt(mean(x * x) + epsilon)` over the last axes of `x`."""
+
+    x: ir.Value
+    mean: ir.Node
+    sizes: tuple[int, ...]
+    epsilon: float
+    reciprocal: Term
+
+
+@rewrites("Div", "Mul", "Add", "Sub")
+def normalization(node: ir.Node) -> Replacement:
+    y = node.outputs[0]
+    if y.dtype not in FUSED_TYPES or not available("LayerNormalization", node):
+        return None
+    for root in feeding(node, ("Sqrt", "Pow"), 3):
+        if (spread := _spread(root)) is None or not same_shape(spread.x, y):
+            continue
+        for op_type, x, mean in _candidates(spread):
+            deviation = {term(x): 1.0} if mean is None else {term(x): 1.0, term(mean): -1.0}
+            parameters = _scale_and_bias(expanded(y, {x}.__contains__), deviation, spread)
+            if parameters is None or not available(op_type, node) or (mean is None and parameters[1] is not None):
+                continue
+            b = Builder.before(node, spread.mean, root)
+            scale = parameters[0] or b.const(np.ones(spread.sizes), y.dtype)
+            return b.node(op_type, [x, scale, parameters[1]], {"axis": -len(spread.sizes), "epsilon": spread.epsilon})[
+                0
+            ]
+    return None
+
+
+def _spread(root: ir.Node) -> _Spread | None:
+    power = 0.5 if root.op_type == "Sqrt" else scalar_of(root.inputs[1])
+    add = maker(root.inputs[0], "Add")
+    if add is None or power not in (0.5, -0.5):
+        return None
+    for variance, small in either_order(add):
+        mean, epsilon = maker(variance, "ReduceMean"), scalar_of(small)
+        if mean is None or epsilon is None or epsilon < 0 or (x := _squared(operand(mean))) is None:
+            continue
+        if (sizes := _last_sizes(mean)) and rank_of(x) == rank_of(variance):
+            return _Spread(x, mean, sizes, epsilon, frozenset({(root.outputs[0], -1 if power > 0 else 1)}))
+    return None
+
+
+def _squared(value: ir.Value) -> ir.Value | None:
+    if (power := maker(value, "Pow")) and scalar_of(power.inputs[1]) == 2:
+        return operand(power)
+    product = maker(value, "Mul")
+    return operand(product) if product and product.inputs[0] is product.inputs[1] else None
+
+
+def _last_sizes(mean: ir.Node) -> tuple[int, ...] | None:
+    """The sizes that a mean runs over, where they are fixed, the last ones, and kept as axes of 1."""
+    axes, dims = axes_of(mean), dims_of(mean.inputs[0]) or ()
+    if axes is None or not setting(mean, "keepdims") or axes != list(range(axes[0], len(dims))):
+        return None
+    sizes = tuple(size for size in dims[axes[0] :] if isinstance(size, int) and size)
+    return sizes if len(sizes) == len(axes) else None
+
+
+def _candidates(spread: _Spread) -> list[tuple[str, ir.Value, ir.Value | None]]:
+    """Each operator that has this spread, with its input and the mean that it subtracts."""
+    found: list[tuple[str, ir.Value, ir.Value | None]] = []
+    if difference := maker(spread.x, "Sub"):
+        for x, centre in either_order(difference):
+            mean = maker(centre, "ReduceMean")
+            if mean and mean.inputs[0] is x and _last_sizes(mean) == spread.sizes:
+                found.append(("LayerNormalization", x, centre))
+    return found or [("RMSNormalization", spread.x, None)]
+
+
+def _scale_and_bias(
+    found: Polynomial, deviation: Polynomial, spread: _Spread
+) -> tuple[ir.Value | None, ir.Value | None] | None:
+    """Reads `deviation / spread * scale + bias`, in which the last two may be missing."""
+    vectors = {value for key in found for value, _ in key if static_dims(value) == spread.sizes}
+    for scale in (None, *vectors):
+        factor = times(spread.reciprocal, term(scale)) if scale else spread.reciprocal
+        scaled = {times(key, factor): sign for key, sign in deviation.items()}
+        for bias in (None, *vectors):
+            if found == (scaled | {term(bias): 1.0} if bias else scaled):
+                return scale, bias
+    return None

@@ -1,0 +1,105 @@
+"""Applies rewrites to a graph and its subgraphs, visiting each node once."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from converter.errors import Refusal
+from converter.ir import shapes
+from converter.ir.editing import replace_node
+from converter.ir.nodes import bodies, dims_of, static_dims, use_count
+from converter.ir.size_tracking import contents
+
+# What equals a node's output, or each of its outputs; `None` leaves the node alone.
+Replacement = ir.Value | Sequence[ir.Value | None] | None
+Matcher = Callable[[ir.Node], Replacement]
+
+_OLDEST_OPSET = 7  # before it, broadcasting meant something else
+_CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
+_RETRIES = 4
+
+
+class Rewrite(NamedTuple):
+    """A matcher adds nodes ahead of the one it is given, and only once it is sure to return a replacement."""
+
+    op_types: Sequence[str]  # with none, every operator but Identity
+    matcher: Matcher
+
+
+def rewrites(*op_types: str) -> Callable[[Matcher], Rewrite]:
+    return functools.partial(Rewrite, op_types)
+
+
+def sweep(graph: ir.Graph, *rules: Rewrite) -> bool:
+    """Give each node to the first rule that matches it, and say whether any did."""
+    return _Sweep(rules).visit(graph)
+
+
+def is_standard(node: ir.Node) -> bool:
+    return node.domain == "" and (node.version or 0) >= _OLDEST_OPSET
+
+
+class _Sweep:
+    def __init__(self, rules: Sequence[Rewrite]) -> None:
+        self._rules = rules
+        self._matchers: dict[str, list[Matcher]] = {}
+        self._stale: set[ir.Node] = set()  # more is known of their inputs than when they were inferred
+
+    def visit(self, graph: ir.Graph) -> bool:
+        changed = False
+        for node in graph:
+            if not is_standard(node):
+                continue
+            if node.op_type in _CONTROL_FLOW and sum(map(self.visit, bodies(node))):
+                changed = True
+                self._stale.add(node)
+            if node in self._stale:
+                self._infer_again(node)
+            changed |= self._rewrite(node, _RETRIES)
+        return changed
+
+    def _rewrite(self, node: ir.Node, retries: int) -> bool:
+        for matcher in self._matchers_for(node.op_type):
+            if (found := matcher(node)) is not None:
+                break
+        else:
+            return False
+        results = [found] if isinstance(found, ir.Value) else found
+        # A new node lies behind the sweep, so it gets its turn here.
+        new = found.producer() if isinstance(found, ir.Value) and not use_count(found) else None
+        for old, result in zip(node.outputs, results, strict=False):
+            if result is not None and (result.producer() is None or _facts(result) != _facts(old)):
+                self._stale.update(user for user, _ in old.uses())
+        replace_node(node, results)
+        if retries and new is not None and new.graph is not None:
+            self._rewrite(new, retries - 1)
+        return True
+
+    def _matchers_for(self, op_type: str) -> list[Matcher]:
+        if op_type not in self._matchers:
+            self._matchers[op_type] = [
+                matcher
+                for op_types, matcher in self._rules
+                if op_type in op_types or (not op_types and op_type != "Identity")
+            ]
+        return self._matchers[op_type]
+
+    def _infer_again(self, node: ir.Node) -> None:
+        if all(static_dims(output) is not None and contents(output) is None for output in node.outputs):
+            return
+        before = [_facts(output) for output in node.outputs]
+        # A node that does not fit may lie in a branch that is never taken. The checker has the last word.
+        with contextlib.suppress(Refusal):
+            shapes.infer_node(node)
+        for output, known in zip(node.outputs, before, strict=True):
+            if _facts(output) != known:
+                self._stale.update(user for user, _ in output.uses())
+
+
+def _facts(value: ir.Value) -> object:
+    return dims_of(value), contents(value)
