@@ -1,1 +1,52 @@
-"""Convert models to ONNX."""
+"""Convert PyTorch, TensorFlow, Caffe, MegEngine and ONNX models to ONNX: right or refused.
+
+The names in `__all__` are the public face. Importing this package loads neither numpy nor a framework.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from converter.errors import (
+    ConversionError,
+    Refusal,
+    SetupError,
+    UnreadableModelError,
+    UnsupportedModelError,
+    UsageError,
+    VerificationError,
+)
+
+if TYPE_CHECKING:
+    from converter.api import convert
+    from converter.frontend import rules_for
+    from converter.ir.builder import Builder
+    from converter.report import Report
+
+_HOMES = {
+    "convert": "api",
+    "rules_for": "frontend",
+    "Builder": "ir.builder",
+    "Report": "report",
+}
+
+__all__ = [
+    "Builder",
+    "ConversionError",
+    "Refusal",
+    "Report",
+    "SetupError",
+    "UnreadableModelError",
+    "UnsupportedModelError",
+    "UsageError",
+    "VerificationError",
+    "convert",
+    "rules_for",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'converter' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"converter.{_HOMES[name]}"), name)

@@ -1,0 +1,58 @@
+PYTHON ?= python3
+VENV ?= .venv
+SHARED ?= ../shared
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+GENERATED := converter/_schemas
+
+export ORT_DISABLE_TELEMETRY = 1
+export HF_HUB_DISABLE_TELEMETRY = 1
+
+.PHONY: setup demo test lint schemas corpus conformance bench
+
+setup: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[all,dev]'
+	touch $@
+
+demo: $(READY)
+	$(BIN)/convert examples/classifier.py:build --input-shape x=batch,3,32,32 --verify -o build/classifier.onnx
+
+test: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile
+
+protoc = $(BIN)/python -m grpc_tools.protoc -I$(GENERATED)=schemas --python_out=$(1) --pyi_out=$(1) schemas/*.proto
+
+schemas:
+	$(call protoc,.)
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	rm -rf build/schemas && mkdir -p build/schemas
+	$(call protoc,build/schemas)
+	diff -r -x __init__.py -x __pycache__ build/schemas/$(GENERATED) $(GENERATED)
+
+CORPUS := OMP_NUM_THREADS=1 $(BIN)/python $(SHARED)/accept/corpus.py
+
+corpus: $(READY)
+	$(CORPUS) $(SHARED)/corpus
+
+conformance: $(READY)
+	$(CORPUS) $(SHARED)/corpus --via-ir
+	for form in pt2 trace script; do $(CORPUS) $(SHARED)/corpus/pytorch --form $$form || exit; done
+	for flags in '--opset 23' --no-optimize; do $(CORPUS) $(SHARED)/corpus/pytorch --flags="$$flags" || exit; done
+	for opset in 17 13; do $(CORPUS) $(SHARED)/corpus/pytorch --flags="--opset $$opset" --at-least 0.8 || exit; done
+	$(BIN)/python $(SHARED)/accept/onnx_nodes.py
+	$(BIN)/python $(SHARED)/accept/onnx_nodes.py --constants
+	for opset in 17 13; do $(BIN)/python $(SHARED)/accept/onnx_nodes.py --opset $$opset --at-least 0.6 || exit; done
+	$(BIN)/python $(SHARED)/accept/opinfo.py
+	$(BIN)/python $(SHARED)/accept/opinfo.py --seed 1 --samples 5
+	$(BIN)/pytest -q -m conformance
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks $(ROWS)

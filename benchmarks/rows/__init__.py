@@ -1,0 +1,1 @@
+"""A module for each frontend, each with a list `ROWS`."""

@@ -1,0 +1,1 @@
+"""Writes the IR out, and publishes the files safely."""

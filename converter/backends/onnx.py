@@ -1,0 +1,129 @@
+"""Writes an ONNX file, streaming the weights, and makes sure that it is valid and loads."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+import onnx
+import onnx_ir as ir
+
+from converter.errors import UnsupportedModelError, UsageError, first_line
+from converter.ir import runtime, wire
+from converter.ir.serialization import Location, is_large, to_proto
+from converter.ir.weights import Weight
+
+# Told the bytes of weights written so far, and in all.
+Advance = Callable[[int, int], None]
+MESSAGE_LIMIT = 2**31 - 1
+_WRITE_BACK_BYTES = 32 << 20
+
+
+def aligned(offset: int, length: int) -> int:
+    """Where a weight starts: on a page, so that it can be mapped, and if large on Windows' 64 KiB."""
+    step = 65536 if length >= 1 << 20 else 4096
+    return -(-offset // step) * step
+
+
+def write_external(model: ir.Model, path: Path, data: str, advance: Advance = lambda done, total: None) -> bool:
+    """Write the graph to `path` and large weights to `data`, beside it. Says whether there were any."""
+    offsets: dict[Weight, int] = {}
+    end = 0
+
+    def place(value: ir.Value, weight: Weight) -> Location | None:
+        nonlocal end
+        if not is_large(value, weight):
+            return None
+        if weight not in offsets:
+            offsets[weight] = aligned(end, weight.nbytes)
+            end = offsets[weight] + weight.nbytes
+        return Location(posixpath.normpath(data), offsets[weight])
+
+    path.write_bytes(to_proto(model, place).SerializeToString())
+    if offsets:
+        (path.parent / data).parent.mkdir(parents=True, exist_ok=True)
+        with (path.parent / data).open("wb") as file:
+            stream(file, offsets, advance)
+    return bool(offsets)
+
+
+def stream(file: BinaryIO, offsets: Mapping[Weight, int], advance: Advance = lambda done, total: None) -> None:
+    total, done, started = sum(weight.nbytes for weight in offsets), 0, 0
+    for weight, offset in offsets.items():
+        file.write(bytes(offset - file.tell()))
+        for chunk in weight.chunks():
+            done += file.write(chunk)
+            if file.tell() - started >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
+                # This starts the disk on what is written, so that the final sync has little left to wait for.
+                os.posix_fadvise(file.fileno(), started, file.tell() - started, os.POSIX_FADV_DONTNEED)
+                started = file.tell()
+            advance(done, total)
+
+
+def write_inline(
+    model: ir.Model,
+    path: Path,
+    advance: Advance = lambda done, total: None,
+    names: Mapping[ir.Value | ir.Node, str] | None = None,
+) -> None:
+    """Write one file. The main graph's large weights are streamed into the message, and never held."""
+    large: list[Weight] = []
+
+    def place(value: ir.Value, weight: Weight) -> Location | None:
+        read_in_main = value.graph is model.graph or any(user.graph is model.graph for user, _ in value.uses())
+        if not (read_in_main and is_large(value, weight)):
+            return None
+        large.append(weight)
+        return Location("", 0)
+
+    proto = to_proto(model, place, names)
+    tensors, pending = [], iter(large)
+    for tensor in proto.graph.initializer:
+        weight = next(pending) if tensor.data_location == onnx.TensorProto.EXTERNAL else None
+        tensor.ClearField("data_location")
+        tensor.ClearField("external_data")
+        head, length = tensor.SerializeToString(), 0 if weight is None else weight.nbytes
+        if weight is not None:
+            head += wire.delimited_header(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, length)
+        header = wire.delimited_header(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(head) + length)
+        tensors.append((header + head, weight))
+    proto.graph.ClearField("initializer")
+    graph = proto.graph.SerializeToString()
+    proto.ClearField("graph")
+    total = sum(weight.nbytes for weight in large)
+    graph_length = len(graph) + sum(len(head) for head, _ in tensors) + total
+    start = proto.SerializeToString() + wire.delimited_header(onnx.ModelProto.GRAPH_FIELD_NUMBER, graph_length)
+    if len(start) + graph_length > MESSAGE_LIMIT:
+        raise UsageError(
+            f"the model takes {graph_length / 1e9:.1f} GB, and one ONNX file holds at most 2 GiB",
+            "keep its weights in a data file",
+        )
+    with path.open("wb") as file:
+        file.write(start + graph)
+        for head, weight in tensors:
+            file.write(head)
+            if weight is not None:
+                weight.tofile(file)
+                advance(min(file.tell(), total), total)
+
+
+def check_valid(path: Path) -> None:
+    try:
+        onnx.checker.check_model(str(path), full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError) as error:
+        raise UnsupportedModelError(
+            f"the converted model is not valid ONNX: {first_line(error)}",
+            "check the input shapes; if the source runs with them, report this as a bug",
+        ) from error
+
+
+def load_failure(path: Path) -> str | None:
+    """Why onnxruntime cannot open the model, if it cannot."""
+    try:
+        runtime.plain_session(path, threads=1)
+    except Exception as error:  # its exceptions share no base of their own
+        return first_line(error).replace(str(path), path.name)
+    return None

@@ -1,0 +1,73 @@
+"""The `convert` command. Each subcommand is a file that parses, calls the library, and prints."""
+
+from __future__ import annotations
+
+import gc
+import json
+import sys
+from typing import Any
+
+import typer
+from typer.core import TyperGroup
+
+from converter.cli import convert
+from converter.cli.console import print_error
+from converter.errors import UsageError
+from converter.report import Report
+
+_DEFAULT = "MODEL"
+
+
+class _ConvertByDefault(TyperGroup):
+    """Without a subcommand it converts, and its help shows both those options and the subcommands."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        own = {*self.commands, *(flag for parameter in self.get_params(ctx) for flag in parameter.opts)}
+        return super().parse_args(ctx, [_DEFAULT, *args] if args and args[0] not in own else args)
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        default = self.commands[_DEFAULT]
+        whole = TyperGroup(
+            name=self.name,
+            commands=self.commands,
+            params=[*default.params, *self.params],
+            help=default.help,
+            subcommand_metavar="| COMMAND ...",
+            rich_markup_mode=self.rich_markup_mode,
+        )
+        whole.format_help(typer.Context(whole, info_name=ctx.info_name), formatter)
+
+
+app = typer.Typer(cls=_ConvertByDefault, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command(_DEFAULT, hidden=True)(convert.command)
+
+
+@app.callback()
+def _options(version: bool = typer.Option(False, "--version", help="Show the version.", callback=lambda on: _version(on))) -> None:
+    pass
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("model-convert", version("model-convert"))
+        raise typer.Exit
+
+
+def main() -> None:
+    # A graph is many long-lived objects, which the collector would walk again and again for nothing.
+    gc.set_threshold(200_000, 30, 30)
+    try:
+        status = app(standalone_mode=False)
+    except typer.TyperException as wrong_use:
+        error = UsageError(wrong_use.format_message(), "convert --help")
+        if error.message:  # with no arguments at all, the help has been shown
+            print_error(error)
+        if "--json" in sys.argv:
+            report = Report()
+            report.fail(error)
+            print(json.dumps(report.to_dict()))
+        status = error.exit_status
+    gc.freeze()
+    sys.exit(status)

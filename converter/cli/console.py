@@ -1,0 +1,52 @@
+"""Printing for people. Names from a model are plain text here: no markup, no control characters."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import typer
+
+from converter.errors import ConversionError
+from converter.wording import printable
+
+
+def say(text: str = "", *, error: bool = False) -> None:
+    typer.echo(printable(text), err=error)
+
+
+def print_error(error: ConversionError) -> None:
+    typer.echo(typer.style("error: ", fg="red", bold=True) + printable(str(error)), err=True)
+
+
+def print_table(rows: Iterable[Sequence[object]]) -> None:
+    """Columns, aligned. The last cell of a row takes no part in that, so it may be long."""
+    cells = [[printable(str(cell)).replace("\n", "\\n") for cell in row] for row in rows]
+    widths = [max(len(row[i]) for row in cells if i < len(row) - 1) for i in range(max(map(len, cells), default=1) - 1)]
+    for row in cells:
+        padded = [cell.ljust(width) for cell, width in zip(row[:-1], widths, strict=False)]
+        colour = {"passed": "green", "verified": "green", "ok": "green", "failed": "red", "unverified": "yellow"}
+        typer.echo("  ".join([*(typer.style(c, fg=colour.get(c.strip())) for c in padded), *row[-1:]]).rstrip())
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """Takes a step's name, and its bytes done and in all (0 where it has none). Shown only on a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda step, done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        tasks = {"": bar.add_task("", total=None)}
+
+        def show(step: str, done: int, total: int) -> None:
+            if step not in tasks:
+                bar.remove_task(tasks.popitem()[1])
+                tasks[step] = bar.add_task(printable(step), total=total or None)
+            bar.update(tasks[step], completed=done)
+
+        yield show

@@ -1,0 +1,77 @@
+"""`convert MODEL`"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import typer
+
+from converter.cli import flags
+from converter.cli.console import print_table, progress_bar
+from converter.cli.running import Outcome, command_with
+from converter.options import Options
+from converter.report import ModelReport, Report, TensorInfo, Verification
+from converter.source import Source
+from converter.wording import size_text, tensor_text, verification_text
+
+Model = Annotated[
+    str,
+    typer.Argument(metavar="MODEL", help="A file, a folder, file.py:callable, package.module:callable or hf:ORG/NAME."),
+]
+_MOST_TENSORS = 8
+
+
+@command_with(flags.SOURCE, flags.OUTPUT, flags.CONSUMER, flags.SMALLER, flags.WHETHER_TO_VERIFY, flags.VERIFICATION)
+def command(
+    model: Model,
+    output: Annotated[
+        str | None,
+        typer.Option("-o", "--output", metavar="OUT", help="Default: the model's name, here.", rich_help_panel="Output"),
+    ] = None,
+    **options: Any,
+) -> Outcome:
+    """Convert a PyTorch, TensorFlow, Caffe, MegEngine or ONNX model to ONNX."""
+    from converter import pipeline
+
+    with progress_bar() as progress:
+        report = pipeline.run(Source(model), output, Options.of(**options), progress)
+    return Outcome(report.to_dict(), lambda: print_table(_summary(report)))
+
+
+def _summary(report: Report) -> Iterator[tuple[str, str]]:
+    for index, file in enumerate(report.files):
+        yield "" if index else "wrote", f"{file} ({size_text(os.path.getsize(file))})"
+    models: dict[str, ModelReport] = report.models or {"": report}
+    for name, model in models.items():
+        if name:
+            yield "model", name
+        yield from interface_rows(model)
+        yield "graph", f"{model.nodes} nodes" + (f", opset {report.opset}" if report.opset else "")
+        if shrunk := model.compression:
+            yield "weights", f"{size_text(shrunk.bytes_before)} before, {size_text(shrunk.bytes_after)} after"
+            if shrunk.unchanged:
+                yield "", f"left as they were: {', '.join(shrunk.unchanged[:5])}{', ...' * (len(shrunk.unchanged) > 5)}"
+        yield from verification_rows(model.verification)
+    yield from (("needs", constraint) for constraint in report.constraints)
+    yield from (("note", note) for note in report.notes)
+    yield "time", f"{report.seconds:.1f} s"
+
+
+def interface_rows(model: ModelReport) -> Iterator[tuple[str, str]]:
+    yield from _tensor_rows("inputs", model.inputs)
+    yield from _tensor_rows("outputs", model.outputs)
+
+
+def _tensor_rows(title: str, tensors: list[TensorInfo]) -> Iterator[tuple[str, str]]:
+    for index, tensor in enumerate(tensors[:_MOST_TENSORS]):
+        yield "" if index else title, tensor_text(tensor)
+    if len(tensors) > _MOST_TENSORS:
+        yield "", f"and {len(tensors) - _MOST_TENSORS} more; --json lists them"
+
+
+def verification_rows(verification: Verification) -> Iterator[tuple[str, str]]:
+    title = {"passed": "verified", "skipped": "unverified"}.get(verification.status, verification.status)
+    yield title, verification_text(verification)
+    yield from (("note", note) for note in verification.notes)

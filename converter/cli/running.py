@@ -1,0 +1,102 @@
+"""What all commands share: their flags, `--json`, `--debug`, and turning errors into exit statuses."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import json
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from typing import Annotated, Any, NamedTuple
+
+import typer
+
+from converter.cli import flags
+from converter.cli.console import print_error
+from converter.errors import ConversionError, first_line
+from converter.options import flag
+from converter.report import Report, environment_errors
+from converter.startup import import_onnx_ir_lightly
+
+_INTERRUPTED = 130
+
+
+class Outcome(NamedTuple):
+    data: Mapping[str, Any]  # what --json prints
+    show: Callable[[], None]  # prints it for people
+    status: int = 0
+
+
+def _option(name: str, kind: Any, spelling: str, default: Any = None, **settings: Any) -> inspect.Parameter:
+    annotation = Annotated[kind, typer.Option(spelling, show_default=False, **settings)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def command_with(*groups: flags.Group, loads_models: bool = True) -> Callable[[Callable[..., Outcome]], Callable[..., None]]:
+    """Make a command of a function that returns an `Outcome`. It gets the groups' flags as `**options`."""
+    shared = {described.option: (described, group.title) for group in groups for described in group.flags}
+
+    def decorate(function: Callable[..., Outcome]) -> Callable[..., None]:
+        @functools.wraps(function)
+        def run(as_json: bool, debug: bool, **given: Any) -> None:
+            try:
+                with _stdout_to_stderr(), environment_errors():
+                    given |= {name: flags.parsed(described, given[name]) for name, (described, _) in shared.items()}
+                    if loads_models:
+                        import_onnx_ir_lightly()
+                    outcome = function(**given)
+            except KeyboardInterrupt:
+                raise typer.Exit(_INTERRUPTED) from None
+            except Exception as error:
+                if debug:
+                    traceback.print_exc()
+                outcome = _failure(error)
+            if as_json:
+                print(json.dumps(outcome.data))
+            else:
+                outcome.show()
+            raise typer.Exit(outcome.status)
+
+        own = [p for p in inspect.signature(function, eval_str=True).parameters.values() if p.kind != p.VAR_KEYWORD]
+        parameters = [
+            *own,
+            *(
+                _option(name, f.kind | None, f.spelling or flag(name), metavar=f.metavar, help=f.help, rich_help_panel=title)
+                for name, (f, title) in shared.items()
+            ),
+            _option("as_json", bool, "--json", False, help="Print the result as JSON, and nothing else."),
+            _option("debug", bool, "--debug", False, help="Show tracebacks."),
+        ]
+        vars(run)["__signature__"] = inspect.Signature(parameters)
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate
+
+
+def _failure(error: Exception) -> Outcome:
+    if not isinstance(error, ConversionError):
+        message = f"a bug in convert: {type(error).__name__}: {first_line(error)}"
+        error = ConversionError(message, "run again with --debug, and report the traceback")
+    print_error(error)
+    report = error.report or Report()
+    report.fail(error)
+    return Outcome(report.to_dict(), lambda: None, error.exit_status)
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Whatever a model's code or a native library prints must not mix with the result."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -1,0 +1,72 @@
+"""Names for nodes and values, from origins and graph order alone, so that equal graphs get equal names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import onnx_ir as ir
+
+from converter.ir.nodes import all_graphs, all_nodes
+from converter.ir.origins import origins_of, source_tensors
+
+# Marks, in a stored IR, a constant that had no name of its own.
+UNNAMED = "~"
+
+
+class Names:
+    """Hands out each name once."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._next = dict.fromkeys(taken, 1)
+
+    def take(self, wanted: str) -> str:
+        name = wanted
+        while name in self._next:
+            name = f"{wanted}_{self._next[wanted]}"
+            self._next[wanted] += 1
+        self._next[name] = 1
+        return name
+
+
+def own_names(graph: ir.Graph) -> dict[ir.Value | ir.Node, str]:
+    """The names that things already have."""
+    names: dict[ir.Value | ir.Node, str] = {}
+    for node in all_nodes(graph):
+        names.update((thing, thing.name or "") for thing in (node, *node.inputs, *node.outputs) if thing is not None)
+    for scope in all_graphs(graph):
+        names.update((x, x.name or "") for x in (*scope.inputs, *scope.initializers.values(), *scope.outputs))
+    return names
+
+
+def fresh_names(graph: ir.Graph, *, mark_unnamed: bool = False) -> dict[ir.Value | ir.Node, str]:
+    """The model's inputs, outputs and weights keep their names; all else is named after its origin."""
+    names: dict[ir.Value | ir.Node, str] = {value: value.name or "" for value in (*graph.inputs, *graph.outputs)}
+    for_values, for_nodes = Names(names.values()), Names()
+
+    def name(value: ir.Value | None, wanted: str) -> None:
+        if value is not None and value not in names:
+            names[value] = for_values.take(wanted)
+
+    nodes = list(all_nodes(graph))
+    for node in nodes:
+        for value in node.inputs:
+            if value is not None and value.const_value is not None and value.name:
+                name(value, value.name)
+    for node in nodes:
+        origin = next(iter(origins_of(node)), None)
+        if origin is None or not origin.name:
+            names[node] = for_nodes.take(node.op_type)
+        else:
+            same = origin.operator == node.op_type
+            names[node] = for_nodes.take(origin.name if same else f"{origin.name}/{node.op_type}")
+        for index, value in enumerate(node.inputs):
+            name(value, UNNAMED if mark_unnamed else f"{names[node]}:in{index}")
+        for index, value in enumerate(node.outputs):
+            tensor = next((tensor for tensor in source_tensors(value) if tensor.permutation is None), None)
+            if value.name == "" and not value.uses():  # an optional output that is left out
+                names[value] = ""
+            name(value, tensor.key if tensor else f"{names[node]}:{index}")
+    for scope in all_graphs(graph):
+        for value in (*scope.inputs, *scope.initializers.values(), *scope.outputs):
+            name(value, UNNAMED if mark_unnamed else "value")
+    return names

@@ -1,0 +1,49 @@
+"""From what the user named to lowered models: detect, read, lower."""
+
+from __future__ import annotations
+
+import struct
+
+from google.protobuf.message import DecodeError
+
+from converter.errors import ConversionError, UnreadableModelError, UsageError, first_line
+from converter.frontend import SOURCE_OPTIONS, detect
+from converter.ir.editing import remove_unused
+from converter.ir.program import Program
+from converter.ir.serialization import free_constants
+from converter.ir.shapes import infer_shapes
+from converter.options import Options, flag
+from converter.plugins import plugins_applied
+from converter.source import Source
+
+# What a reader meets when a file's parts contradict each other in a way that it does not check by name.
+_NONSENSE = (
+    ArithmeticError, AttributeError, DecodeError, EOFError, LookupError, RecursionError, TypeError, ValueError,
+    struct.error,
+)  # fmt: skip
+
+
+def read_program(source: Source, options: Options) -> Program:
+    frontend = detect(source, options.from_)
+    for option in options.given(SOURCE_OPTIONS):
+        if option not in frontend.honours:
+            raise UsageError(f"{flag(option)} does not apply to a model from {frontend.name}", "leave it out")
+    try:
+        with plugins_applied(source, options):
+            program = frontend.load(source, options)
+        for model in program.models.values():
+            free_constants(model)
+            remove_unused(model.graph)
+            infer_shapes(model)
+    except ConversionError as error:
+        if error.problems:
+            error.message = f"{source.name}: {error.message}"
+        raise
+    except _NONSENSE as error:
+        if source.path is None:
+            raise
+        raise UnreadableModelError(
+            f"{source.name} cannot be read as a model of {frontend.name}: {type(error).__name__}: {first_line(error)}",
+            "save the model again; if its framework loads it, report this as a bug, with what --debug shows",
+        ) from error
+    return program
