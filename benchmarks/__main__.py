@@ -17,7 +17,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--prepare", action="store_true", help="only make the models and install the peers")
     arguments = parser.parse_args()
-    modules = [importlib.import_module(f"{rows.__name__}.{found.name}") for found in pkgutil.iter_modules(rows.__path__)]
+    modules = [
+        importlib.import_module(f"{rows.__name__}.{found.name}") for found in pkgutil.iter_modules(rows.__path__)
+    ]
     print("| row | program | seconds | peak MiB | its time over ours |\n| --- | --- | ---: | ---: | ---: |")
     for row in (row for module in modules for row in module.ROWS if re.search(arguments.pattern, row.name, re.I)):
         try:
@@ -32,7 +34,9 @@ def main() -> None:
             if isinstance(result, Unavailable):
                 cells = f"not run: {result} | |"
             else:
-                ratio = f"{result.seconds / ours.seconds:.2f}" if isinstance(ours, Measure) and result is not ours else ""
+                ratio = (
+                    f"{result.seconds / ours.seconds:.2f}" if isinstance(ours, Measure) and result is not ours else ""
+                )
                 cells = f"{result.seconds:.2f} | {result.mebibytes:.0f} | {ratio}"
             print(f"| {row.name if result is ours else ''} | {name} | {cells} |", flush=True)
 

@@ -113,7 +113,8 @@ def detect(source: Source, wanted: str | None) -> Frontend:
     found = next((frontend for frontend in frontends().values() if frontend.recognise(source)), None)
     if found and chosen:
         raise UsageError(
-            f"{source.name} is a model of {found.name}, not of {chosen.name}", f"use --from {found.name}, or leave it out"
+            f"{source.name} is a model of {found.name}, not of {chosen.name}",
+            f"use --from {found.name}, or leave it out",
         )
     if found:
         return found

@@ -50,7 +50,9 @@ def plan_interfaces(models: Mapping[str, ir.Model], options: Options) -> dict[st
         owners: dict[str, str] = {}
         for port in (*interface.inputs, *interface.outputs):
             if not port.outer_name or owners.setdefault(port.outer_name, port.name) != port.name:
-                raise UsageError(f"--rename cannot call '{port.name}' '{port.outer_name}'", "choose a name that is free")
+                raise UsageError(
+                    f"--rename cannot call '{port.name}' '{port.outer_name}'", "choose a name that is free"
+                )
     return interfaces
 
 

@@ -26,6 +26,7 @@ CHOICES = {
 }
 PATHS = ("weights", "calibration", "expect", "save_expect", "reference_python", "report")
 LISTS = ("input_tensors", "output_tensors", "channels_first", "keep_fp32", "plugins")
+_ON_THE_WAY_TO_ONNX = ("opset", "optimize", "precision", "quantize", "data", "inline_weights")
 _SINGULAR_FLAGS = {"args", "input_shapes", "input_types", "input_ranges", "input_tensors", "output_tensors", "plugins"}
 
 
@@ -77,7 +78,29 @@ class Options:
             if name not in names:
                 raise UsageError(f"there is no option '{name}'", suggest(name, names))
             values[name] = _normalised(name, value)
-        return cls(**values)
+        options = cls(**values)
+        options._check_combination()
+        return options
+
+    def _check_combination(self) -> None:
+        for active, what, others in (
+            (self.to == "ir", "--to ir, which stores the model as lowered", _ON_THE_WAY_TO_ONNX),
+            (self.inline_weights, "--inline-weights", ("data",)),
+            (self.verify is False, "--no-verify", ("expect", "save_expect", "reference_python")),
+            (self.quantize and self.precision != "fp32", "--quantize", ("precision",)),
+        ):
+            if active and (clashing := self.given(others)):
+                raise UsageError(f"{flag(clashing[0])} does not go with {what}", "leave one of them out")
+        if self.quantize != "static" and (needless := self.given(("calibration", "activations"))):
+            raise UsageError(f"{flag(needless[0])} is for --quantize static", "add that, or leave it out")
+        if self.quantize == "static" and not self.calibration:
+            raise UsageError("--quantize static needs typical inputs", "give a folder of .npz files with --calibration")
+        if self.keep_fp32 and not self.compresses:
+            raise UsageError("--keep-fp32 is for --precision and --quantize", "add one, or leave it out")
+
+    @property
+    def compresses(self) -> bool:
+        return bool(self.quantize) or self.precision in ("fp16", "bf16")
 
     def given(self, names: Iterable[str]) -> list[str]:
         """Those of the named options that were set."""
@@ -98,6 +121,8 @@ class Options:
 
 def flag(option: str) -> str:
     """The flag that an option mirrors."""
+    if option == "optimize":
+        return "--no-optimize"
     return "--" + (option[:-1] if option in _SINGULAR_FLAGS else option).strip("_").replace("_", "-")
 
 

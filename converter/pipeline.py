@@ -2,58 +2,65 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable
+from pathlib import Path
 
-from converter.backends import onnx as onnx_backend
-from converter.backends.kernels import cast_around_missing_kernels
 from converter.backends.layout import plan_layout
 from converter.describing import describe_model
-from converter.errors import UnsupportedModelError
 from converter.interface import apply_interface, plan_interfaces
 from converter.ir.cir import write_cir
-from converter.opsets import convert_opset
-from converter.options import DEFAULT_OPSET, Options
-from converter.passes import optimize
+from converter.onnx_export import Export, check_opset
+from converter.options import Options
 from converter.publishing import check_targets, staging
 from converter.reading import read_program
 from converter.report import Report, reporting
 from converter.source import Source
+from converter.verification.evidence import evidence_files, keeping_evidence
+from converter.verification.verifier import Verifier
+
+# Told the step under way, and its bytes done and in all where it has them.
+Progress = Callable[[str, int, int], None]
 
 
-def run(source: Source, output: str | os.PathLike[str] | None, options: Options, progress: Callable[[str, int, int], None] = lambda *_: None) -> Report:
+def run(
+    source: Source, output: str | os.PathLike[str] | None, options: Options, progress: Progress = lambda *_: None
+) -> Report:
     with reporting() as report:
+        check_opset(options)
+        progress("reading", 0, 0)
         program = read_program(source, options)
         report.source = {"framework": program.framework, "format": program.format}
         report.constraints, report.notes = program.constraints, program.notes
         interfaces = plan_interfaces(program.models, options)
         layout = plan_layout(source, program, output, options)
-        check_targets({layout.folder / f.graph for f in layout.models.values()}, source.files)
-        graphs, others = [], []
-        with staging(layout.folder) as stage:
+        check_targets([*layout.paths(), *evidence_files(options)], [*source.files, *_given_files(options)])
+        verifiers = {name: Verifier(program, name, interface, options) for name, interface in interfaces.items()}
+        for name, model in program.models.items():
+            apply_interface(model, interfaces[name], options.metadata)
+
+        with keeping_evidence(source, report, verifiers, options), staging(layout.folder) as stage:
+            if options.to == "ir":
+                with stage.path(layout.graphs[0]).open("wb") as file:
+                    write_cir(program, file, functools.partial(progress, "writing"))
+            others = list(layout.side_files)
             for name, model in program.models.items():
-                apply_interface(model, interfaces[name], options.metadata)
-            for name, model in program.models.items():
-                files = layout.models[name]
-                graphs.append(files.graph)
-                path = stage.path(files.graph)
+                export = Export(program, model, interfaces[name], verifiers[name], options, progress)
+                figures = report.add_model(name, describe_model(model), several=len(program.models) > 1)
                 if options.to == "ir":
-                    with path.open("wb") as file:
-                        write_cir(program, file, lambda *_: None)
-                    break
-                report.opset = options.opset or (model.opset_imports.get("", 21) if program.framework == "onnx" else DEFAULT_OPSET)
-                convert_opset(model, report.opset)
-                if options.optimize:
-                    optimize(model)
-                cast_around_missing_kernels(model)
-                if options.inline_weights:
-                    onnx_backend.write_inline(model, path)
-                elif onnx_backend.write_external(model, path, files.data):
+                    export.verify_only(figures)
+                    continue
+                files, report.opset = layout.models[name], export.opset
+                if export.write(stage.path(files.graph), files.data, figures):
                     others.append(files.data_path)
-                onnx_backend.check_valid(path)
-                if why := onnx_backend.load_failure(path):
-                    raise UnsupportedModelError(f"onnxruntime cannot load the converted model: {why}")
-                vars(report).update(vars(describe_model(model)))
-            stage.publish(graphs, others)
-        report.files = [str(layout.folder / name) for name in (*graphs, *others)]
+            for name, content in layout.side_files.items():
+                stage.path(name).write_bytes(content)
+            progress("publishing", 0, 0)
+            stage.publish(layout.graphs, others)
+        report.files = [str(layout.folder / name) for name in (*layout.graphs, *others)]
     return report
+
+
+def _given_files(options: Options) -> list[Path]:
+    return [path for path in (options.sample, options.expect) if isinstance(path, Path)]

@@ -21,7 +21,9 @@ def load_installed() -> None:
         try:
             entry.load()
         except Exception as error:
-            raise SetupError(f"the plugin '{entry.name}' does not load: {first_line(error)}", "mend or uninstall it") from error
+            raise SetupError(
+                f"the plugin '{entry.name}' does not load: {first_line(error)}", "mend or uninstall it"
+            ) from error
 
 
 @contextlib.contextmanager

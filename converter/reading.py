@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import struct
+from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
@@ -15,6 +17,7 @@ from converter.ir.shapes import infer_shapes
 from converter.options import Options, flag
 from converter.plugins import plugins_applied
 from converter.source import Source
+from converter.verification.recordings import npz_files
 
 # What a reader meets when a file's parts contradict each other in a way that it does not check by name.
 _NONSENSE = (
@@ -28,6 +31,8 @@ def read_program(source: Source, options: Options) -> Program:
     for option in options.given(SOURCE_OPTIONS):
         if option not in frontend.honours:
             raise UsageError(f"{flag(option)} does not apply to a model from {frontend.name}", "leave it out")
+    if isinstance(options.sample, Path) and options.sample.is_dir():  # capture needs one; verification takes them all
+        options = dataclasses.replace(options, sample=npz_files(options.sample)[0])
     try:
         with plugins_applied(source, options):
             program = frontend.load(source, options)

@@ -91,6 +91,22 @@ class Report(ModelReport):
         entries = dataclasses.asdict(self)
         return {key: entries[key] for key in ("status", "source", "files", "opset")} | entries
 
+    def add_model(self, name: str, model: ModelReport, *, several: bool) -> ModelReport:
+        """Returns where that model's figures go from now on."""
+        if several:
+            return self.models.setdefault(name, model)
+        vars(self).update(vars(model))
+        return self
+
+    def sum_up_models(self) -> None:
+        """Several models have their nodes in all, and the worst of their verifications."""
+        if self.models:
+            self.nodes = sum(model.nodes for model in self.models.values())
+            self.verification = max(
+                (model.verification for model in self.models.values()),
+                key=lambda result: (("passed", "skipped", "failed").index(result.status), result.max_error or 0),
+            )
+
     def fail(self, error: ConversionError) -> None:
         self.status, self.error, self.exit_status = "failed", str(error), error.exit_status
         self.problems = list(error.problems) or [Problem("", "", error.message, error.hint)]
@@ -120,6 +136,10 @@ def environment_errors() -> Iterator[None]:
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         hint = "free some space, or write elsewhere with -o" if full else "check the path and its permissions"
-        raise SetupError(": ".join(filter(None, [str(error.filename or ""), error.strerror or str(error)])), hint) from error
+        raise SetupError(
+            ": ".join(filter(None, [str(error.filename or ""), error.strerror or str(error)])), hint
+        ) from error
     except MemoryError as error:
-        raise SetupError("out of memory", "use a machine with more, or leave out verification with --no-verify") from error
+        raise SetupError(
+            "out of memory", "use a machine with more, or leave out verification with --no-verify"
+        ) from error

@@ -23,7 +23,9 @@ def size_text(size: float) -> str:
 
 
 def tensor_text(tensor: TensorInfo) -> str:
-    shape = "" if tensor.shape is None else f"[{', '.join('?' if size is None else str(size) for size in tensor.shape)}]"
+    shape = (
+        "" if tensor.shape is None else f"[{', '.join('?' if size is None else str(size) for size in tensor.shape)}]"
+    )
     return f"{tensor.name}: {tensor.type}{shape}"
 
 

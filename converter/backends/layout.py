@@ -30,6 +30,16 @@ class Layout:
     models: dict[str, ModelFiles]
     side_files: dict[str, bytes]
 
+    @property
+    def graphs(self) -> list[str]:
+        """One for each model, or one .cir file for them all."""
+        return list({files.graph: None for files in self.models.values()})
+
+    def paths(self) -> list[Path]:
+        """All that may be written."""
+        data = {files.graph: files.data_path for files in self.models.values()}
+        return [self.folder / name for name in (*data, *data.values(), *self.side_files)]
+
 
 def plan_layout(source: Source, program: Program, output: str | os.PathLike[str] | None, options: Options) -> Layout:
     suffix = ".cir" if options.to == "ir" else ".onnx"
@@ -38,7 +48,9 @@ def plan_layout(source: Source, program: Program, output: str | os.PathLike[str]
     path = Path(_stem(source) + ("" if several else suffix) if output is None else output)
     is_folder = path.is_dir() or os.fspath(output or "").endswith(("/", os.sep)) or (as_hub and path.suffix != suffix)
     if several and (options.data or not is_folder):
-        raise UsageError(f"this converts to several models: {', '.join(program.models)}", "name a folder with -o, and no --data")
+        raise UsageError(
+            f"this converts to several models: {', '.join(program.models)}", "name a folder with -o, and no --data"
+        )
     if options.data and (PurePath(options.data).anchor or ".." in PurePath(options.data).parts):
         raise UsageError(f"--data {options.data} is not beside the model", "give a name relative to the model's folder")
     data = options.data and PurePath(options.data).as_posix()

@@ -43,7 +43,9 @@ app.command(_DEFAULT, hidden=True)(convert.command)
 
 
 @app.callback()
-def _options(version: bool = typer.Option(False, "--version", help="Show the version.", callback=lambda on: _version(on))) -> None:
+def _options(
+    version: bool = typer.Option(False, "--version", help="Show the version.", callback=lambda on: _version(on)),
+) -> None:
     pass
 
 

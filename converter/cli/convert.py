@@ -28,7 +28,9 @@ def command(
     model: Model,
     output: Annotated[
         str | None,
-        typer.Option("-o", "--output", metavar="OUT", help="Default: the model's name, here.", rich_help_panel="Output"),
+        typer.Option(
+            "-o", "--output", metavar="OUT", help="Default: the model's name, here.", rich_help_panel="Output"
+        ),
     ] = None,
     **options: Any,
 ) -> Outcome:

@@ -35,7 +35,9 @@ def _option(name: str, kind: Any, spelling: str, default: Any = None, **settings
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
-def command_with(*groups: flags.Group, loads_models: bool = True) -> Callable[[Callable[..., Outcome]], Callable[..., None]]:
+def command_with(
+    *groups: flags.Group, loads_models: bool = True
+) -> Callable[[Callable[..., Outcome]], Callable[..., None]]:
     """Make a command of a function that returns an `Outcome`. It gets the groups' flags as `**options`."""
     shared = {described.option: (described, group.title) for group in groups for described in group.flags}
 
@@ -64,7 +66,9 @@ def command_with(*groups: flags.Group, loads_models: bool = True) -> Callable[[C
         parameters = [
             *own,
             *(
-                _option(name, f.kind | None, f.spelling or flag(name), metavar=f.metavar, help=f.help, rich_help_panel=title)
+                _option(
+                    name, f.kind | None, f.spelling or flag(name), metavar=f.metavar, help=f.help, rich_help_panel=title
+                )
                 for name, (f, title) in shared.items()
             ),
             _option("as_json", bool, "--json", False, help="Print the result as JSON, and nothing else."),

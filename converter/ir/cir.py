@@ -18,8 +18,10 @@ from converter.errors import UnreadableModelError
 from converter.ir import symbols
 from converter.ir.naming import UNNAMED, fresh_names
 from converter.ir.nodes import all_graphs
+from converter.ir.onnx_reader import model_from_proto
 from converter.ir.program import Program
 from converter.ir.serialization import Location, free_constants, is_large, to_proto
+from converter.ir.shapes import infer_shapes
 from converter.ir.weights import FileWeight, Weight
 
 MAGIC = b"\x89CIR\r\n\x1a\n"
@@ -42,14 +44,8 @@ def write_cir(program: Program, file: BinaryIO, advance: Callable[[int, int], No
     for path, content in program.side_files.items():
         message.side_files.add(path=path, content=content)
     weights: dict[Weight, int] = {}
-
-    def place(value: ir.Value, weight: Weight) -> Location | None:
-        return Location(str(weights.setdefault(weight, len(weights))), 0) if is_large(value, weight) else None
-
     for name, model in program.models.items():
-        proto = to_proto(model, place, fresh_names(model.graph, mark_unnamed=True), stored=True)
-        _renumber_unknowns(proto.graph, symbols.numbered_unknown)
-        message.models.add(name=name, onnx=proto.SerializeToString())
+        message.models.add(name=name, onnx=_encode(model, weights))
     end = 0
     for weight in weights:
         message.weights.add(offset=_aligned(end), length=weight.nbytes, crc32=0)
@@ -67,8 +63,6 @@ def write_cir(program: Program, file: BinaryIO, advance: Callable[[int, int], No
 
 
 def read_cir(path: Path) -> Program:
-    from converter.ir.onnx_reader import model_from_proto
-
     message, start = _read_message(path)
     for index, entry in enumerate(message.weights):
         checksum = 0
@@ -79,22 +73,13 @@ def read_cir(path: Path) -> Program:
     entries = {str(index): entry for index, entry in enumerate(message.weights)}
 
     def external(tensor: onnx.TensorProto) -> Weight:
-        entry = entries.get(next((pair.value for pair in tensor.external_data if pair.key == "location"), ""))
+        entry = entries.get(_location(tensor))
         weight = entry and FileWeight(path, start + entry.offset, ir.DataType(tensor.data_type), tensor.dims)
         if entry is None or weight is None or weight.nbytes != entry.length:
             raise _damaged(path, f"the tensor '{tensor.name}' is not in its weight table")
         return weight
 
-    models = {}
-    for stored in message.models:
-        proto = onnx.ModelProto.FromString(stored.onnx)
-        _renumber_unknowns(proto.graph, lambda _: symbols.unknown())
-        model = models[stored.name] = model_from_proto(proto, external)
-        constants = [value for graph in all_graphs(model.graph) for value in graph.initializers.values()]
-        free_constants(model)
-        for value in constants:
-            if (value.name or "").startswith(UNNAMED) and not value.is_initializer() and not value.is_graph_output():
-                value.name = None
+    models = {stored.name: _decode(stored.onnx, external) for stored in message.models}
     side_files = {side.path: side.content for side in message.side_files}
     for name in (*models, *side_files):
         if any(path.anchor or ".." in path.parts for path in (PurePosixPath(name), PureWindowsPath(name))):
@@ -105,6 +90,47 @@ def read_cir(path: Path) -> Program:
     framework = schema.Framework.Name(message.framework).lower() if known else message.other_framework
     reference = "a .cir file has no framework to compare with; give --expect FILE.npz"
     return Program(framework, "cir", models, list(message.constraints), side_files=side_files, reference=reference)
+
+
+def snapshot(model: ir.Model) -> Callable[[], ir.Model]:
+    """A function that gives a copy of the model as it is now. Copies share their weights."""
+    weights: dict[Weight, int] = {}
+    encoded = _encode(model, weights)
+    table = list(weights)
+
+    def restore() -> ir.Model:
+        copy = _decode(encoded, lambda tensor: table[int(_location(tensor))])
+        infer_shapes(copy)
+        return copy
+
+    return restore
+
+
+def _encode(model: ir.Model, weights: dict[Weight, int]) -> bytes:
+    """Adds the model's large weights to the table."""
+
+    def place(value: ir.Value, weight: Weight) -> Location | None:
+        return Location(str(weights.setdefault(weight, len(weights))), 0) if is_large(value, weight) else None
+
+    proto = to_proto(model, place, fresh_names(model.graph, mark_unnamed=True), stored=True)
+    _renumber_unknowns(proto.graph, symbols.numbered_unknown)
+    return proto.SerializeToString()
+
+
+def _decode(encoded: bytes, external: Callable[[onnx.TensorProto], Weight]) -> ir.Model:
+    proto = onnx.ModelProto.FromString(encoded)
+    _renumber_unknowns(proto.graph, lambda _: symbols.unknown())
+    model = model_from_proto(proto, external)
+    constants = [value for graph in all_graphs(model.graph) for value in graph.initializers.values()]
+    free_constants(model)
+    for value in constants:
+        if (value.name or "").startswith(UNNAMED) and not value.is_initializer() and not value.is_graph_output():
+            value.name = None
+    return model
+
+
+def _location(tensor: onnx.TensorProto) -> str:
+    return next((pair.value for pair in tensor.external_data if pair.key == "location"), "")
 
 
 def _read_message(path: Path) -> tuple[schema.Program, int]:

@@ -1,0 +1,2 @@
+def compress(model, interface, options):
+    raise NotImplementedError

@@ -1,0 +1,128 @@
+"""One lowered model on its way to an ONNX file: opset, passes, compression, writing, checks, verification."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import onnx_ir as ir
+
+from converter.backends import onnx as backend
+from converter.backends.kernels import cast_around_missing_kernels
+from converter.compression import compress
+from converter.describing import describe_model
+from converter.errors import UnsupportedModelError, UsageError
+from converter.interface import Interface
+from converter.ir.cir import snapshot
+from converter.ir.program import Program
+from converter.ir.runtime import NEWEST_OPSET
+from converter.opsets import convert_opset
+from converter.options import DEFAULT_OPSET, LOWEST_OPSET, Options
+from converter.passes import optimize
+from converter.report import ModelReport, Verification
+from converter.verification.blame import guilty_step, trial
+from converter.verification.verifier import Verifier, failure
+
+
+def check_opset(options: Options) -> None:
+    if options.opset is not None and not LOWEST_OPSET <= options.opset <= NEWEST_OPSET:
+        raise UsageError(f"--opset cannot be {options.opset}", f"choose one from {LOWEST_OPSET} to {NEWEST_OPSET}")
+
+
+@dataclasses.dataclass
+class Export:
+    program: Program
+    model: ir.Model
+    interface: Interface
+    verifier: Verifier
+    options: Options
+    progress: Callable[[str, int, int], None]
+
+    def __post_init__(self) -> None:
+        options, from_onnx = self.options, self.program.framework == "onnx"
+        own = self.model.opset_imports.get("", DEFAULT_OPSET) if from_onnx else DEFAULT_OPSET
+        # Blocks of 4-bit integers came with the default opset, and scales by channel with the lowest.
+        needed = DEFAULT_OPSET if options.quantize == "int4" else LOWEST_OPSET if options.compresses else 0
+        self.opset = options.opset or max(own, needed)
+        self._lowered = snapshot(self.model) if from_onnx or self.verifier.may_run else None
+
+    def write(self, path: Path, data: str, report: ModelReport) -> bool:
+        """Fills in `report`, and says whether it wrote a data file."""
+        model, options = self.model, self.options
+        self.progress("optimising", 0, 0)
+        self._tidy(model)
+        uncompressed = snapshot(model) if options.compresses else None
+        compression = compress(model, self.interface, options) if options.compresses else None
+        cast_around_missing_kernels(model)
+        vars(report).update(vars(describe_model(model)), compression=compression)
+
+        advance = functools.partial(self.progress, "writing")
+        if options.inline_weights:
+            backend.write_inline(model, path, advance)
+        has_data = not options.inline_weights and backend.write_external(model, path, data, advance)
+        self.progress("checking", 0, 0)
+        backend.check_valid(path)
+        if options.precision != "bf16" and (why := backend.load_failure(path)):
+            self._excuse_or_refuse(why)
+            report.verification = Verification(reason=f"onnxruntime loads neither it nor its source: {why}")
+            return has_data
+
+        self.progress("verifying", 0, 0)
+        result = report.verification = self.verifier.verify(path, by_layer=options.report is not None)
+        if compression and uncompressed and result.status != "skipped":
+            before = trial(uncompressed(), self.verifier, None)
+            compression.error_before, compression.error_after = before and before.max_error, result.max_error
+            # The tolerance of a smaller model must not hide a wrong conversion.
+            if before and before.status == "failed":
+                result = report.verification = before
+        if result.status == "failed":
+            raise self._explained(result)
+        return has_data
+
+    def verify_only(self, report: ModelReport) -> None:
+        """For `--to ir`: verify the ONNX file that the stored model will give."""
+        if not self.verifier.may_run:
+            report.verification = self.verifier.verify(Path())
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            written = ModelReport()
+            try:
+                self.write(Path(folder, "model.onnx"), "model.data", written)
+            finally:
+                report.verification = written.verification
+
+    def _tidy(self, model: ir.Model, after: Callable[[str], None] = lambda step: None) -> None:
+        convert_opset(model, self.opset)
+        after(f"the step to opset {self.opset}")
+        if self.options.optimize:
+            optimize(model, lambda name: after(f"the pass {name}"))
+
+    def _excuse_or_refuse(self, why: str) -> None:
+        """ONNX input that onnxruntime could not load either need only be valid."""
+        if self.program.framework == "onnx" and self._lowered and not self.options.verify:
+            with tempfile.TemporaryDirectory() as folder:
+                backend.write_external(self._lowered(), Path(folder, "source.onnx"), "source.data")
+                if backend.load_failure(Path(folder, "source.onnx")):
+                    return
+        raise UnsupportedModelError(
+            f"onnxruntime cannot load the converted model: {why}",
+            "try another --opset, or a source in float32: onnxruntime lacks many kernels for other types",
+        )
+
+    def _explained(self, result: Verification) -> Exception:
+        assert self._lowered is not None
+        options = self.options
+        self.progress("finding the cause", 0, 0)
+        tolerance = None if options.compresses else result.tolerance
+        result.cause = guilty_step(self._lowered(), self._tidy, self.verifier, tolerance)
+        hint = "report this as a bug; if the error is only rounding, allow it with --tolerance"
+        if result.cause is None and options.compresses:
+            result.cause = f"--quantize {options.quantize}" if options.quantize else f"--precision {options.precision}"
+            layer = result.first_divergence.name if result.first_divergence else "PATTERN"
+            hint = f"--keep-fp32 {layer}, or allow the error with --tolerance"
+        elif result.cause and result.cause.startswith("the pass"):
+            hint = "--no-optimize, and report this as a bug"
+        return failure("the converted model", result, hint)

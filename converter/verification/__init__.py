@@ -1,0 +1,1 @@
+"""Does the converted model compute what its source does, and if not, where does it start to differ?"""

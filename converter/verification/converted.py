@@ -1,0 +1,119 @@
+"""The converted model, run on the source's inputs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from converter.backends.onnx import write_external
+from converter.errors import first_line
+from converter.interface import Interface
+from converter.ir.nodes import RANDOM, all_nodes, fed_inputs, input_at, is_op
+from converter.ir.onnx_reader import read_onnx
+from converter.ir.origins import source_tensors
+from converter.ir.program import Arrays
+from converter.ir.runtime import plain_session
+from converter.ir.weights import array_of
+from converter.source import Source
+from converter.verification.comparison import plain
+from converter.verification.rounding import HALVES, round_explicitly
+from converter.verification.samples import matched
+
+QUANTIZING = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+TOLERANCES = {"fp32": 1e-3, "fp16": 2e-2, "bf16": 0.1, "int8": 0.3, "int4": 0.6}
+
+
+class RunFailed(Exception):
+    """onnxruntime does not run the converted model on these inputs."""
+
+
+class Converted:
+    def __init__(self, path: Path, interface: Interface, scratch: Path) -> None:
+        self.model = read_onnx(Source(path), path)
+        self.path = path
+        self._interface = interface
+        nodes = list(all_nodes(self.model.graph))
+        types = {value.dtype for node in nodes for value in (*node.inputs, *node.outputs) if value is not None}
+        self.half = next((dtype for dtype in reversed(HALVES) if dtype in types), None)
+        self.precision = _precision(nodes, types)
+        self.is_random = any(is_op(node, *RANDOM) and (node.op_type != "Dropout" or _may_train(node)) for node in nodes)
+        if self.half:
+            round_explicitly(self.model)
+            self.path = scratch / "rounding.onnx"
+            write_external(self.model, self.path, "rounding.data")
+            self.model = read_onnx(Source(self.path), self.path)
+
+    @functools.cached_property
+    def inputs(self) -> list[ir.Value]:
+        """In the order of the source's inputs."""
+        values = {value.name or "": value for value in fed_inputs(self.model.graph)}
+        return matched(values, [port.outer_name for port in self._interface.inputs], "the converted model")
+
+    @functools.cached_property
+    def outputs(self) -> list[ir.Value]:
+        values = {value.name or "": value for value in self.model.graph.outputs}
+        return matched(values, [port.outer_name for port in self._interface.outputs], "the converted model")
+
+    @functools.cached_property
+    def recorded(self) -> list[ir.Value]:
+        """The values that say which tensor of the source they equal, in order."""
+        values = (value for node in self.model.graph for value in node.outputs)
+        return [v for v in values if isinstance(v.type, ir.TensorType) and source_tensors(v)]
+
+    def answers(self, samples: Sequence[Arrays]) -> list[list[Any]]:
+        """For each sample the outputs, in the source's order and layout."""
+        runs = self._run(self.path, self.outputs, samples)
+        orders = [port.permutation and np.argsort(port.permutation) for port in self._interface.outputs]
+        return [
+            [y if order is None else y.transpose(order) for y, order in zip(run, orders, strict=True)] for run in runs
+        ]
+
+    def inner(self, sample: Arrays) -> dict[ir.Value, Any]:
+        proto = onnx.load(self.path, load_external_data=False)
+        fetched = {}
+        for value in self.recorded:
+            fetched[value] = ir.Value(name=f"{value.name}:probe")
+            wide = {"to": onnx.TensorProto.FLOAT} if value.dtype == ir.DataType.BFLOAT16 else {}
+            names = [value.name or ""], [f"{value.name}:probe"]
+            proto.graph.node.append(onnx.helper.make_node("Cast" if wide else "Identity", *names, **wide))  # type: ignore[arg-type]
+            proto.graph.output.add(name=names[1][0])
+        (arrays,) = self._run(proto.SerializeToString(), list(fetched.values()), [sample])
+        return dict(zip(fetched, arrays, strict=True))
+
+    def _run(self, model: Path | bytes, wanted: Sequence[ir.Value], samples: Sequence[Arrays]) -> list[list[Any]]:
+        feeds = [feed(self._interface, self.inputs, sample) for sample in samples]
+        try:
+            session = plain_session(model, data_folder=self.path.parent if isinstance(model, bytes) else None)
+            return [session.run([value.name for value in wanted], inputs) for inputs in feeds]
+        except Exception as error:  # its exceptions share no base of their own
+            raise RunFailed(first_line(error)) from error
+
+
+def feed(interface: Interface, inputs: Sequence[ir.Value], sample: Mapping[str, Any]) -> Arrays:
+    """A sample of the source's, as the converted model takes it."""
+    arrays = {}
+    for port, value in zip(interface.inputs, inputs, strict=True):
+        array = plain(sample[port.name])
+        array = array.transpose(port.permutation) if port.permutation else array
+        arrays[value.name or ""] = array.astype(value.dtype.numpy()) if value.dtype else array
+    return arrays
+
+
+def _precision(nodes: Sequence[ir.Node], types: set[ir.DataType | None]) -> str:
+    """The coarsest arithmetic in the model."""
+    if types & {ir.DataType.INT4, ir.DataType.UINT4}:
+        return "int4"
+    if any(is_op(node, *QUANTIZING) for node in nodes):
+        return "int8"
+    return "bf16" if ir.DataType.BFLOAT16 in types else "fp16" if ir.DataType.FLOAT16 in types else "fp32"
+
+
+def _may_train(dropout: ir.Node) -> bool:
+    mode = input_at(dropout, 2)
+    return mode is not None and (array_of(mode) is None or bool(array_of(mode)))

@@ -1,0 +1,63 @@
+"""Finds the first layer of the source whose result differs though its inputs agree."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from converter.errors import Problem
+from converter.ir.nodes import operands
+from converter.ir.origins import Origin, origins_of, source_tensors
+from converter.ir.program import Arrays
+from converter.report import Comparison
+from converter.verification.comparison import compare, plain
+
+
+class Layer(NamedTuple):
+    origins: list[Origin]  # several where layers were fused
+    comparison: Comparison
+
+
+def compare_layers(got: Mapping[ir.Value, Any], expected: Arrays, tolerance: float) -> dict[ir.Value, Layer]:
+    """Each value of the converted model against the source tensor that it says it equals."""
+    layers = {}
+    for value, array in got.items():
+        tensor = next((tensor for tensor in source_tensors(value) if tensor.key in expected), None)
+        if tensor is None:
+            continue
+        want = plain(expected[tensor.key])
+        if tensor.permutation and len(tensor.permutation) == want.ndim:
+            want = want.transpose(tensor.permutation)
+        if want.size == np.size(array) and [d for d in want.shape if d != 1] == [d for d in np.shape(array) if d != 1]:
+            want = want.reshape(np.shape(array))  # some frameworks have no scalars
+        producer = value.producer()
+        fused = origins_of(producer) if producer else []
+        origins = fused if tensor.layer in fused else [tensor.layer]
+        comparison = compare(origins[0].name or tensor.name, array, want, tolerance)
+        comparison.operator = origins[0].operator
+        layers[value] = Layer(origins, comparison)
+    return layers
+
+
+def first_divergence(graph: ir.Graph, layers: Mapping[ir.Value, Layer], wrong: Collection[ir.Value]) -> Problem | None:
+    """The first layer that differs on the way to the `wrong` outputs, and whose error the next one does not swallow."""
+    differing = {value for value, layer in layers.items() if not layer.comparison.agrees}
+    # Walking back: all that the wrong outputs depend on, and what leads to a difference through no agreeing layer.
+    needed, spreading = set(wrong), set(wrong)
+    for node in reversed(graph):
+        if needed.intersection(node.outputs):
+            needed.update(operands(node))
+            if any(y in differing or (y in spreading and y not in layers) for y in node.outputs):
+                spreading.update(operands(node))
+    candidates = [value for value in layers if value in differing and value in needed]
+    first = next((value for value in candidates if value in spreading), next(iter(candidates), None))
+    if first is None:
+        return None
+    origins, comparison = layers[first]
+    others = ", ".join(dict.fromkeys(f"'{origin.name}'" for origin in origins if origin.name != origins[0].name))
+    fused = f" (fused with {others})" if others else ""
+    message = f"the first layer whose result differs{fused}: {comparison.message}"
+    return Problem(comparison.name, comparison.operator or "", message)

@@ -1,0 +1,41 @@
+"""The files that verification leaves for people: `--report` and `--save-expect`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from converter.errors import VerificationError
+from converter.options import Options
+from converter.publishing import write_whole
+from converter.report import Report
+from converter.source import Source
+from converter.verification.page import render_page
+from converter.verification.recordings import encode_runs
+from converter.verification.verifier import Verifier
+
+
+def evidence_files(options: Options) -> list[Path]:
+    return [path for path in (options.report, options.save_expect) if path]
+
+
+@contextlib.contextmanager
+def keeping_evidence(
+    source: Source, report: Report, verifiers: Mapping[str, Verifier], options: Options
+) -> Iterator[None]:
+    """Writes them afterwards. The page is written also when verification fails, since that is when it is wanted."""
+
+    def sum_up() -> None:
+        report.sum_up_models()
+        if options.report:
+            write_whole(options.report, render_page(Path(source.name).name, report).encode())
+
+    try:
+        yield
+    except VerificationError:
+        sum_up()
+        raise
+    sum_up()
+    if options.save_expect:
+        write_whole(options.save_expect, encode_runs({name: verifier.runs for name, verifier in verifiers.items()}))

@@ -1,0 +1,81 @@
+"""Asks the source model for its answers, in this process or in one of its own."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from converter.errors import ConversionError, SetupError, first_line
+from converter.ir.program import Answers, Arrays, NoReference, Program, ScriptReference
+from converter.verification.recordings import encode_arrays, read_runs
+
+_IMPORT_FAILED = 6
+_QUIET = {"GLOG_minloglevel": "2", "TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": ""}
+
+
+class SourceFailed(Exception):
+    """The source's framework is there, and does not run the model on these inputs."""
+
+
+def ask(
+    program: Program, model: str, samples: Sequence[Arrays], inner: Sequence[str], python: Path | None
+) -> list[Answers]:
+    """`inner` lists the keys of the inner values wanted."""
+    reference = program.reference
+    if isinstance(reference, str):
+        raise NoReference(reference)
+    if isinstance(reference, ScriptReference):
+        return _run_script(reference, samples, inner, python)
+    try:
+        return reference(model, samples, inner)
+    except (NoReference, ConversionError, MemoryError):
+        raise
+    except Exception as error:  # the model's own code may raise anything
+        raise SourceFailed(f"{type(error).__name__}: {first_line(error)}") from error
+
+
+def _run_script(
+    reference: ScriptReference, samples: Sequence[Arrays], inner: Sequence[str], python: Path | None
+) -> list[Answers]:
+    absent = NoReference(
+        f"{reference.package} is not installed here; give --reference-python PATH or --expect FILE.npz"
+    )
+    if python is None and importlib.util.find_spec(reference.package) is None:
+        raise absent
+    interpreter = sys.executable if python is None else shutil.which(python) or shutil.which(python.absolute())
+    if interpreter is None:
+        raise SetupError(f"--reference-python {python} is not a program", "name an environment's bin/python")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        runs = [
+            {"inputs": f"{folder / str(i)}.npz", "answers": f"{folder / str(i)}-answers.npz"}
+            for i in range(len(samples))
+        ]
+        for run, sample in zip(runs, samples, strict=True):
+            Path(run["inputs"]).write_bytes(encode_arrays(sample))
+        (folder / "job.json").write_text(json.dumps({**reference.request, "inner": list(inner), "runs": runs}))
+        # A copy, so that the modules beside the script cannot shadow the framework's.
+        script = shutil.copy(reference.script, folder)
+        done = subprocess.run(
+            [os.path.abspath(interpreter), script, str(folder / "job.json")],
+            env=os.environ | _QUIET,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        last_words = (done.stderr.strip().splitlines() or [f"exit status {done.returncode}"])[-1][:400]
+        if done.returncode == _IMPORT_FAILED and python is not None:
+            raise SetupError(f"{reference.package} does not import in {python}", f"install {reference.package} there")
+        if done.returncode == _IMPORT_FAILED:
+            raise absent
+        if done.returncode:
+            raise SourceFailed(last_words)
+        return [read_runs(Path(run["answers"]))[0].answers for run in runs]
