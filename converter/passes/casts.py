@@ -35,5 +35,5 @@ def _holds_all(wide: ir.DataType, narrow: ir.DataType | None) -> bool:
     if narrow is None or not _is_plain(wide) or not _is_plain(narrow):
         return False
     if narrow.is_integer() and wide.is_integer():
-        return wide.min <= narrow.min and narrow.max <= wide.max
+        return bool(wide.min <= narrow.min and narrow.max <= wide.max)
     return narrow == ir.DataType.BOOL or (narrow in _FLOATS and wide in _FLOATS and wide.bitwidth > narrow.bitwidth)

@@ -14,7 +14,7 @@ from converter.ir.evaluation import RESHAPING, SMALL_ELEMENTS, evaluate, is_fold
 from converter.ir.nodes import all_nodes, is_op, setting, static_dims, use_count
 from converter.ir.symbolic_shapes import slice_range
 from converter.ir.weights import LARGE_BYTES, Weight, computed, concatenated, constant, weight_of
-from converter.passes.matching import FLOAT_TYPES, numbers_of
+from converter.passes.matching import FLOAT_TYPES, is_rewritable, numbers_of
 from converter.passes.recipes import HELD_BYTES, READ_BYTES, can_derive, derived, name_after
 from converter.passes.sweep import Replacement, Rewrite
 from converter.passes.transposes import permutation
@@ -69,7 +69,7 @@ def _unpacks_or_copies_a_weight(node: ir.Node) -> bool:
     widens = dtype.is_floating_point() and (
         weight.dtype == ir.DataType.STRING or dtype.bitwidth > weight.dtype.bitwidth
     )
-    return widens or use_count(x) > 1
+    return widens or not is_rewritable(x)
 
 
 def _result_bytes(node: ir.Node) -> int | None:

@@ -19,6 +19,8 @@ BROADCASTING = ("Add", "Sub", "Mul", "Div", "Pow", "Mod", "And", "Or", "Xor", "E
                 "GreaterOrEqual", "Where", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor")  # fmt: skip
 # Enough for a number per channel. Larger weights are not read to match a pattern.
 _READABLE_ELEMENTS = 1 << 16
+# A vector up to this length may be stored twice.
+_MOST_CHANNELS = 4096
 
 
 def operand(node: ir.Node, index: int = 0) -> ir.Value:
@@ -96,4 +98,7 @@ def is_all(value: ir.Value | None, number: float) -> bool:
 def is_rewritable(value: ir.Value | None) -> bool:
     """Whether this is a constant that its reader can replace without a large weight being stored twice."""
     weight = weight_of(value)
-    return value is not None and weight is not None and (weight.nbytes < LARGE_BYTES or use_count(value) == 1)
+    if value is None or weight is None:
+        return False
+    per_channel = weight.size in weight.dims and weight.size <= _MOST_CHANNELS
+    return weight.nbytes < LARGE_BYTES or per_channel or use_count(value) == 1

@@ -67,7 +67,8 @@ def _is_table(value: ir.Value, x: ir.Value) -> bool:
         return False
     for _ in range(_LONGEST_TRAIL):
         if (weight := weight_of(value)) is not None:
-            return weight.nbytes <= READ_BYTES and np.array_equal(*np.split(weight.numpy(), 2, -1))
+            halves = np.split(weight.numpy(), 2, -1) if weight.nbytes <= READ_BYTES else None
+            return halves is not None and np.array_equal(halves[0], halves[1])
         if concat := maker(value, "Concat"):
             last = setting(concat, "axis") in (-1, (rank_of(value) or 0) - 1)
             return last and len(concat.inputs) == 2 and concat.inputs[0] is concat.inputs[1]

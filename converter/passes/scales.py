@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from converter.passes.matching import (
     rank_of,
     settings_of,
 )
-from converter.passes.recipes import can_derive, derived
+from converter.passes.recipes import can_derive, derived, name_after
 from converter.passes.sweep import Replacement, rewrites
 
 _AFFINE = ("Add", "Sub", "Mul", "Div", "BatchNormalization")
@@ -61,18 +62,22 @@ def absorb_input_scale(node: ir.Node) -> Replacement:
     inner = private_maker(node, node.inputs[0], "Mul", "Div")
     if inner is None or (affine := _affine(inner)) is None or not _can_scale(filters := operand(node, 1)):
         return None
-    if (scale := _per_channel(affine.scale, affine.x, 1)) is None:
+    # In float16, a filter divided by 255 would lose digits.
+    if filters.dtype == ir.DataType.FLOAT16 or (scale := _per_channel(affine.scale, affine.x, 1)) is None:
         return None
     factor = _by_group(scale, setting(node, "group"), filters)
     return Builder.before(node, inner).Conv(affine.x, _scaled(filters, factor), *node.inputs[2:], **settings_of(node))
 
 
 def _affine(node: ir.Node) -> _Affine | None:
-    if node.outputs[0].dtype not in FLOAT_TYPES:
+    dtype = node.outputs[0].dtype
+    if dtype is None or dtype not in FLOAT_TYPES:
         return None
     with np.errstate(all="ignore"):
         found = _normalization(node) if node.op_type == "BatchNormalization" else _arithmetic(node)
-    return found if found and np.isfinite(found.scale).all() and np.isfinite(found.shift).all() else None
+    # A weight times a larger number might overflow, where the layer's result does not.
+    limit = math.sqrt(dtype.max)
+    return found if found and np.abs(found.scale).max() < limit and np.abs(found.shift).max() < limit else None
 
 
 def _arithmetic(node: ir.Node) -> _Affine | None:
@@ -124,7 +129,7 @@ def _scaled(value: ir.Value, factor: Array) -> ir.Value:
     if np.any(factor != factor.item(0)):
         return derived(weight.scaled(factor), value)
     number = factor.item(0)
-    return value if number == 1 else derived(weight.mapped(lambda part: part * number), value)
+    return value if number == 1 else derived(weight.mapped(lambda part: part * np.float64(number)), value)
 
 
 def _by_group(scale: Array, groups: int, filters: ir.Value) -> Array:
@@ -143,7 +148,7 @@ def _rebuilt(b: Builder, layer: ir.Node, factor: Array, scale: Array, shift: Arr
         return None
     numbers = numbers * setting(layer, "beta", 1.0) * scale + shift
     if bias is not None or np.any(numbers):
-        bias = constant(numbers.astype(dtype.numpy()), bias and bias.name)
+        bias = constant(numbers.astype(dtype.numpy()), name_after(bias))
     inputs = [operand(layer), _scaled(operand(layer, 1), factor), bias, *layer.inputs[3:]]
     return b.node(layer.op_type, inputs, settings_of(layer, beta=None))[0]
 

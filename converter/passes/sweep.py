@@ -72,10 +72,11 @@ class _Sweep:
         results = [found] if isinstance(found, ir.Value) else found
         # A new node lies behind the sweep, so it gets its turn here.
         new = found.producer() if isinstance(found, ir.Value) and not use_count(found) else None
-        for old, result in zip(node.outputs, results, strict=False):
-            if result is not None and (result.producer() is None or _facts(result) != _facts(old)):
-                self._stale.update(user for user, _ in old.uses())
+        readers = [old.uses() for old in node.outputs]
         replace_node(node, results)
+        for old, result, uses in zip(node.outputs, results, readers, strict=False):
+            if result is not None and (result.const_value is not None or _facts(result) != _facts(old)):
+                self._stale.update(user for user, _ in uses)
         if retries and new is not None and new.graph is not None:
             self._rewrite(new, retries - 1)
         return True

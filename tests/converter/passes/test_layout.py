@@ -57,8 +57,8 @@ def test_moving_an_axis_of_one_is_a_reshape():
 
 
 def test_transposes_meet_across_squeezing():
-    check("float[N, 4, 1, W] x", f"t = {LAST}(x); s = Squeeze(t, [1]); r = Relu(s); u = Unsqueeze(r, [1]); y = {FIRST}(u)",
-          "Squeeze Relu Unsqueeze")  # fmt: skip
+    body = f"t = {LAST}(x); s = Squeeze(t, [1]); r = Relu(s); u = Unsqueeze(r, [1]); y = {FIRST}(u)"
+    check("float[N, 4, 1, W] x", body, "Squeeze Relu Unsqueeze")
 
 
 def test_a_models_own_transposes_keep_its_layer_normalization():

@@ -109,7 +109,8 @@ def test_a_computed_target_becomes_constant(opset):
 
 
 def test_an_empty_batch_survives_a_computed_target():
-    body = "s = Shape(x); n = Gather(s, [0]); t = Gather(s, [1]); m = Mul(t, [6]); r = Concat<axis=0>(n, m); y = Reshape(x, r)"
+    body = """s = Shape(x); n = Gather(s, [0]); t = Gather(s, [1]); m = Mul(t, [6])
+              r = Concat<axis=0>(n, m); y = Reshape(x, r)"""
     assert "Mul" in optimised(graph(X, body), {"x": np.zeros((0, 2, 6), np.float32)})
 
 
