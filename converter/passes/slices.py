@@ -15,7 +15,7 @@ from converter.passes.matching import maker, operand, private_maker, rank_of
 from converter.passes.sweep import Replacement, Rewrite, rewrites
 
 # Joining copies the list of inputs, so a long chain is joined in stretches.
-_MOST_PARTS = 64
+_MOST_PARTS = 16
 
 
 class Cut(NamedTuple):

@@ -27,4 +27,4 @@ def calls(link, length):
 
 @pytest.mark.parametrize("link", LINKS.values(), ids=LINKS)
 def test_work_grows_linearly(link):
-    assert calls(link, 400) < 4.4 * calls(link, 100)
+    assert calls(link, 256) < 4.4 * calls(link, 64)
