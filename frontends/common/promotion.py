@@ -23,6 +23,10 @@ def as_number(b: Builder, x: Value) -> Value:
     return number
 
 
+def is_number(x: Value) -> bool:
+    return bool(x.meta.get(_NUMBER))
+
+
 def _kind(dtype: DataType) -> int:
     return 2 if dtype.is_floating_point() else int(dtype != DataType.BOOL)
 
@@ -42,7 +46,7 @@ def common_type(first: DataType, second: DataType) -> DataType:
 def _standing(b: Builder, operand: Operand) -> tuple[int, DataType]:
     if not isinstance(operand, Value):
         return 0, _NUMBER_TYPES[2 if isinstance(operand, float) else not isinstance(operand, bool)]
-    if operand.meta.get(_NUMBER):
+    if is_number(operand):
         return 0, _NUMBER_TYPES[_kind(b.dtype(operand))]
     return 1 if operand.shape is not None and b.rank(operand) == 0 else 2, b.dtype(operand)
 

@@ -200,7 +200,6 @@ def _direct(name: str, alias: str | None = None) -> None:
 for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
     _direct(_name)
     _direct(f"a{_name}", f"arc{_name}")
-_direct("erf", "special_erf")
 
 rule("aten.log1p", "aten.special_log1p", "prims.log1p")(in_floats()(arithmetic.log1p))
 rule("aten.expm1", "aten.special_expm1", "prims.expm1")(in_floats()(arithmetic.expm1))

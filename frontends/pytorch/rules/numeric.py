@@ -18,14 +18,17 @@ Axes = int | Sequence[int] | None
 Formula = Callable[..., Value]
 
 
-def in_floats(operands: int = 1) -> Callable[[Formula], Formula]:
-    """The rule's first operands reach it as floats of one type, float32 at least. Its result gets PyTorch's type."""
+def in_floats(operands: int = 1, *, precise: bool = False) -> Callable[[Formula], Formula]:
+    """The rule's first operands reach it as floats of one type: float32 at least, and float64 where `precise`.
+
+    Its result gets the type that PyTorch gives it.
+    """
 
     def decorate(formula: Formula) -> Formula:
         @functools.wraps(formula)
         def promoted(b: Builder, *arguments: Any, **settings: Any) -> Value:
             dtype = float_type(b, *arguments[:operands])
-            widened = [b.const(x, working_type(dtype)) for x in arguments[:operands]]
+            widened = [b.const(x, DataType.DOUBLE if precise else working_type(dtype)) for x in arguments[:operands]]
             return b.cast(formula(b, *widened, *arguments[operands:], **settings), dtype)
 
         return promoted
@@ -82,10 +85,6 @@ def choose(b: Builder, *cases: tuple[Value, Value | float], otherwise: Value) ->
 
 def filled(b: Builder, shape: Sequence[Int], value: Any, dtype: DataType) -> Value:
     return b.Expand(b.const(value, dtype), list(shape))
-
-
-def reshape(b: Builder, x: Value, shape: Sequence[Int]) -> Value:
-    return b.Reshape(x, list(shape))
 
 
 def flat(b: Builder, x: Value) -> Value:

@@ -1,0 +1,39 @@
+"""Embeddings that are summed, averaged or maximised over bags of indices."""
+
+from __future__ import annotations
+
+from onnx_ir import Value
+
+from converter.ir.builder import Builder
+from frontends.pytorch.rules.numeric import arange, filled, part
+from frontends.pytorch.rules.scatter import index_reduce
+from frontends.pytorch.rules.searching import searchsorted
+from frontends.pytorch.rules.table import rule
+
+_MODES = ("sum", "mean", "amax")
+
+
+@rule("aten.embedding_bag", "aten._embedding_bag", "aten._embedding_bag_forward_only")
+def embedding_bag(
+    b: Builder,
+    weight: Value,
+    indices: Value,
+    offsets: Value,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    per_sample_weights: Value | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> tuple[Value, None, None, None]:
+    """The other three results serve only the gradient."""
+    bags = b.dim(offsets, 0) - int(include_last_offset)
+    bag = b.Sub(searchsorted(b, offsets, arange(b, b.dim(indices, 0)), right=True), 1)
+    if padding_idx is not None:  # into one more bag, which is dropped
+        bag = b.Where(b.Equal(indices, padding_idx), bags, bag)
+    rows = b.Gather(weight, indices)
+    if per_sample_weights is not None:
+        rows = b.Mul(rows, b.Unsqueeze(per_sample_weights, [1]))
+    blank = filled(b, [bags + 1, b.dim(weight, 1)], 0, b.dtype(weight))
+    joined = index_reduce(b, blank, 0, bag, rows, _MODES[mode], include_self=mode == 0)
+    return part(b, joined, 0, 0, bags), None, None, None

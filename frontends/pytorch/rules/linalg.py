@@ -1,0 +1,131 @@
+"""Inverses, determinants and matrix norms. ONNX has no factorisation, so the graph eliminates a column at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from onnx_ir import DataType, Value
+
+from converter.errors import Refusal
+from converter.ir.builder import Builder
+from frontends.pytorch.rules.numeric import Axes, arange, axes_of, filled, moved, part, reduce
+from frontends.pytorch.rules.statistics import vector_norm
+from frontends.pytorch.rules.table import rule
+
+
+class _Eliminated(NamedTuple):
+    solution: Value
+    sign: Value  # of the determinant
+    logarithm: Value  # of its magnitude
+
+
+def _eliminate(b: Builder, matrix: Value, right: Value) -> _Eliminated:
+    """Gauss-Jordan elimination with row pivoting, in float64."""
+    size, last = b.dim(matrix, -1), b.rank(matrix) - 1
+    rows = b.Unsqueeze(arange(b, size), [1])
+
+    def clear_column(k: Value, work: Value, sign: Value, logarithm: Value) -> list[Any]:
+        at, here = b.Unsqueeze(k, [0]), b.Equal(rows, k)
+        best = b.ArgMax(b.Where(b.Less(rows, k), -1, b.Abs(b.Gather(work, at, axis=last))), axis=last - 1)
+        order = b.Where(here, best, b.Where(b.Equal(rows, best), k, rows))
+        swapped = b.GatherElements(work, b.Expand(order, b.shape(work)), axis=last - 1)
+        row = b.Gather(swapped, at, axis=last - 1)
+        pivot = b.Gather(row, at, axis=last)
+        row = b.Div(row, b.Where(b.Equal(pivot, 0), 1, pivot))
+        cleared = b.Where(here, row, b.Sub(swapped, b.Mul(b.Gather(swapped, at, axis=last), row)))
+        sign = b.Mul(b.Where(b.Equal(best, k), sign, b.Neg(sign)), b.Sign(pivot))
+        return [True, b.assume_shape(cleared, b.dims(work)), sign, b.Add(logarithm, b.Log(b.Abs(pivot)))]
+
+    batch = b.shape(matrix)[:-2]
+    work = b.Concat(b.cast(matrix, DataType.DOUBLE), b.Expand(b.cast(right, DataType.DOUBLE), [*batch, 1, 1]), axis=-1)
+    start = [filled(b, [*batch, 1, 1], value, DataType.DOUBLE) for value in (1, 0)]
+    work, sign, logarithm = b.loop(size, None, [work, *start], clear_column)
+    solution = b.Where(b.Equal(sign, 0), math.nan, part(b, work, last, size))  # where PyTorch raises an error
+    solution = b.assume_shape(solution, [*batch, size, b.dim(right, -1)])
+    return _Eliminated(solution, b.Squeeze(sign, [-2, -1]), b.Squeeze(logarithm, [-2, -1]))
+
+
+def _identity(b: Builder, x: Value) -> Value:
+    index = arange(b, b.dim(x, -1))
+    return b.cast(b.Equal(b.Unsqueeze(index, [1]), index), b.dtype(x))
+
+
+@rule("aten.linalg_inv", "aten.inverse")
+def inverse(b: Builder, x: Value) -> Value:
+    return b.cast(_eliminate(b, x, _identity(b, x)).solution, b.dtype(x))
+
+
+@rule("aten.linalg_inv_ex")
+def inverse_without_status(b: Builder, x: Value, check_errors: bool = False) -> tuple[Value, None]:
+    return inverse(b, x), None
+
+
+@rule("aten.linalg_solve")
+def solve(b: Builder, matrix: Value, right: Value, left: bool = True) -> Value:
+    if b.rank(right) == 1 or b.dims(right) == b.dims(matrix)[:-1]:
+        return b.Squeeze(solve(b, matrix, b.Unsqueeze(right, [-1]), left), [-1])
+    if not left:
+        return moved(b, solve(b, moved(b, matrix, -1, -2), moved(b, right, -1, -2)), -1, -2)
+    matrix = b.Expand(matrix, [*b.shape(right)[:-2], 1, 1])
+    return b.cast(_eliminate(b, matrix, right).solution, b.dtype(matrix))
+
+
+def _signed_logarithm(b: Builder, x: Value) -> tuple[Value, Value]:
+    return _eliminate(b, x, filled(b, [b.dim(x, -1), 1], 0, b.dtype(x)))[1:]
+
+
+@rule("aten.linalg_slogdet", "aten.slogdet")
+def slogdet(b: Builder, x: Value) -> list[Value]:
+    return [b.cast(result, b.dtype(x)) for result in _signed_logarithm(b, x)]
+
+
+@rule("aten.logdet")
+def logdet(b: Builder, x: Value) -> Value:
+    sign, logarithm = slogdet(b, x)
+    return b.Where(b.Less(sign, 0), math.nan, logarithm)
+
+
+@rule("aten.linalg_det", "aten.det")
+def det(b: Builder, x: Value) -> Value:
+    if b.dtype(x) != DataType.DOUBLE:
+        return b.Det(x)
+    sign, logarithm = _signed_logarithm(b, x)  # onnxruntime has no Det of this precision
+    return b.Mul(sign, b.Exp(logarithm))
+
+
+@rule("aten.linalg_matrix_power", "aten.matrix_power")
+def matrix_power(b: Builder, x: Value, n: int) -> Value:
+    if n <= 0:
+        return matrix_power(b, inverse(b, x), -n) if n else b.Expand(_identity(b, x), b.shape(x))
+    if n == 1:
+        return x
+    even = matrix_power(b, b.MatMul(x, x), n // 2)
+    return b.MatMul(even, x) if n % 2 else even
+
+
+@rule("aten.linalg_matrix_norm")
+def matrix_norm(
+    b: Builder,
+    x: Value,
+    ord: float | str = "fro",
+    dim: Sequence[int] = (-2, -1),
+    keepdim: bool = False,
+    dtype: DataType | None = None,
+) -> Value:
+    if ord == "fro":
+        return vector_norm(b, x, 2, dim, keepdim, dtype)
+    if isinstance(ord, str) or abs(ord) == 2:
+        raise Refusal(f"the norm of order {ord} needs singular values, which ONNX cannot compute")
+    sums = vector_norm(b, x, 1, dim[abs(ord) != 1], True, dtype)
+    return reduce(b, "ReduceMax" if ord > 0 else "ReduceMin", sums, dim, keepdim)
+
+
+@rule("aten.linalg_norm")
+def any_norm(
+    b: Builder, x: Value, ord: Any = None, dim: Axes = None, keepdim: bool = False, dtype: DataType | None = None
+) -> Value:
+    if ord is not None and len(axes := axes_of(b, x, dim)) == 2:
+        return matrix_norm(b, x, ord, axes, keepdim, dtype)
+    return vector_norm(b, x, 2 if ord is None else ord, dim, keepdim, dtype)

@@ -1,0 +1,131 @@
+"""Reading and writing at indices along one axis. Indices may repeat."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onnx_ir import DataType, Value
+
+from converter.errors import Refusal
+from converter.ir.builder import Builder
+from frontends.common import arithmetic
+from frontends.common.promotion import working_type
+from frontends.pytorch.rules.numeric import along, as_bool, by_parts, countable, extreme, filled, flat, scaled
+from frontends.pytorch.rules.table import rule
+
+_REDUCTIONS = {
+    "sum": "add", "add": "add", "mean": "add", "prod": "mul", "multiply": "mul", "amax": "max", "amin": "min",
+}  # fmt: skip
+
+
+def _with_axis(b: Builder, x: Value) -> Value:
+    return x if b.rank(x) else flat(b, x)
+
+
+def _shaped_as(b: Builder, result: Value, x: Value) -> Value:
+    return result if b.rank(result) == b.rank(x) else b.Reshape(result, b.shape(x))
+
+
+@rule("aten.gather")
+@by_parts
+def gather(b: Builder, x: Value, dim: int, index: Value, sparse_grad: bool = False) -> Value:
+    return _shaped_as(b, b.GatherElements(_with_axis(b, x), _with_axis(b, index), axis=dim), index)
+
+
+@rule("aten.take")
+@by_parts
+def take(b: Builder, x: Value, index: Value) -> Value:
+    return b.Gather(flat(b, x), index)
+
+
+@rule("aten.take_along_dim")
+@by_parts
+def take_along_dim(b: Builder, x: Value, indices: Value, dim: int | None = None) -> Value:
+    if dim is None:
+        return b.Gather(flat(b, x), flat(b, indices))
+    others = [[1 if axis == dim % b.rank(x) else size for axis, size in enumerate(b.shape(y))] for y in (indices, x)]
+    return b.GatherElements(b.Expand(x, others[0]), b.Expand(indices, others[1]), axis=dim)
+
+
+def _updates(b: Builder, src: Any, index: Value, dtype: DataType) -> Value:
+    """One for each index. PyTorch ignores what a source has beyond that."""
+    src = b.const(src, dtype)
+    if b.rank(src) == 0:
+        return b.Expand(src, b.shape(index))
+    return src if b.dims(src) == b.dims(index) else b.Slice(src, [0] * b.rank(src), b.shape(index))
+
+
+def _reduce_into(b: Builder, x: Value, dim: int, index: Value, src: Value, reduce: str, include_self: bool) -> Value:
+    if reduce not in _REDUCTIONS:
+        raise Refusal(f"there is no reduction '{reduce}'")
+    reduction, dtype = _REDUCTIONS[reduce], b.dtype(x)
+    if not include_self:
+        neutral = {"add": 0, "mul": 1}.get(reduction, extreme(dtype, highest=reduction == "min"))
+        x = b.ScatterElements(x, index, _updates(b, neutral, index, dtype), axis=dim)
+    joined = b.ScatterElements(x, index, src, axis=dim, reduction=reduction)
+    if reduce != "mean":
+        return joined
+    counts = filled(b, b.shape(x), int(include_self), DataType.INT64)
+    counts = b.ScatterElements(counts, index, _updates(b, 1, index, DataType.INT64), axis=dim, reduction="add")
+    counts = b.cast(b.Max(counts, 1), dtype)
+    return b.Div(joined, counts) if dtype.is_floating_point() else arithmetic.floor_divide(b, joined, counts)
+
+
+@rule("aten.scatter_reduce")
+def scatter_reduce(
+    b: Builder, x: Value, dim: int, index: Value, src: Any, reduce: str, include_self: bool = True
+) -> Value:
+    wide, index = countable(b, b.cast(_with_axis(b, x), working_type(b.dtype(x)))), _with_axis(b, index)
+    joined = _reduce_into(b, wide, dim, index, _updates(b, src, index, b.dtype(wide)), reduce, include_self)
+    return b.cast(_shaped_as(b, joined, x), b.dtype(x))
+
+
+@rule("aten.scatter")
+def scatter(b: Builder, x: Value, dim: int, index: Value, src: Any, reduce: str | None = None) -> Value:
+    if reduce is not None:
+        return scatter_reduce(b, x, dim, index, src, reduce)
+    index = _with_axis(b, index)
+    return _shaped_as(b, b.ScatterElements(_with_axis(b, x), index, _updates(b, src, index, b.dtype(x)), axis=dim), x)
+
+
+@rule("aten.scatter_add")
+def scatter_add(b: Builder, x: Value, dim: int, index: Value, src: Value) -> Value:
+    return scatter_reduce(b, x, dim, index, src, "sum")
+
+
+def _for_slices(b: Builder, x: Value, dim: int, index: Value) -> Value:
+    """An index of whole slices, as one of elements."""
+    index, shape = flat(b, index), b.shape(_with_axis(b, x))
+    shape[dim] = b.dim(index, 0)
+    return b.Expand(along(b, index, dim, len(shape)), shape)
+
+
+@rule("aten.index_reduce")
+def index_reduce(
+    b: Builder, x: Value, dim: int, index: Value, source: Value, reduce: str, include_self: bool = True
+) -> Value:
+    return scatter_reduce(b, x, dim, _for_slices(b, x, dim, index), source, reduce, include_self)
+
+
+@rule("aten.index_add")
+def index_add(b: Builder, x: Value, dim: int, index: Value, source: Value, alpha: Any = 1) -> Value:
+    return index_reduce(b, x, dim, index, scaled(b, countable(b, source), alpha), "sum")
+
+
+@rule("aten.index_copy", "aten.index_fill")
+def index_copy(b: Builder, x: Value, dim: int, index: Value, source: Any) -> Value:
+    return scatter(b, x, dim, _for_slices(b, x, dim, index), source)
+
+
+@rule("aten.put")
+def put(b: Builder, x: Value, index: Value, source: Value, accumulate: bool = False) -> Value:
+    written = scatter(b, flat(b, x), 0, flat(b, index), flat(b, source), "add" if accumulate else None)
+    return _shaped_as(b, written, x)
+
+
+@rule("aten.masked_scatter")
+def masked_scatter(b: Builder, x: Value, mask: Value, source: Value) -> Value:
+    mask = b.Expand(as_bool(b, mask), b.shape(x))
+    taken = b.CumSum(b.cast(flat(b, mask), DataType.INT64), 0)
+    supply = b.Concat(filled(b, [1], 0, b.dtype(x)), flat(b, source), axis=0)  # for the places before the first
+    return b.Where(mask, b.Reshape(b.Gather(supply, taken), b.shape(mask)), x)
