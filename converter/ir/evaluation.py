@@ -67,7 +67,9 @@ def evaluate(node: ir.Node, inputs: Sequence[Array | None]) -> list[Array] | Non
     if node.op_type in ("Div", "Mod") and dtype.is_integer() and not np.all(inputs[1]):
         return None
     given = [array for array in inputs if array is not None]
-    plain = all(array.dtype.kind in "biuf" and array.dtype.isbuiltin == 1 for array in [*given, np.empty(0, dtype.numpy())])
+    plain = all(
+        array.dtype.kind in "biuf" and array.dtype.isbuiltin == 1 for array in [*given, np.empty(0, dtype.numpy())]
+    )
     moves = node.op_type in (*RESHAPING, "Transpose", "Concat", "Gather", "Slice", "Expand")
     half = ir.DataType.BFLOAT16 in (dtype, *(value.dtype for value in node.inputs if value))
     if (plain or moves or (half and dtype.bitwidth >= 16)) and (node.version or 0) >= 7:
@@ -97,7 +99,9 @@ def _with_numpy(node: ir.Node, *inputs: Array) -> Any:
     if op_type == "Cast":
         target = ir.DataType(setting(node, "to"))
         # What a float out of range becomes is up to the runtime.
-        in_range = not target.is_integer() or x.dtype.kind in "biu" or np.array_equal(x.astype(target.numpy()), np.trunc(x))
+        in_range = (
+            not target.is_integer() or x.dtype.kind in "biu" or np.array_equal(x.astype(target.numpy()), np.trunc(x))
+        )
         return x.astype(target.numpy()) if in_range else None
     if op_type == "Transpose":
         return x.transpose(setting(node, "perm"))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 from collections import ChainMap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import onnx
@@ -23,36 +25,48 @@ Scope = ChainMap[str, ir.Value]
 
 # Packed floats are laid out like raw data.
 _PAYLOADS = {f"onnx.TensorProto.{field}": left_in_place for field in ("raw_data", "float_data", "double_data")}
+_PARSE_ERRORS = (DecodeError, text_format.Error, json_format.Error, onnx.parser.ParseError, ValueError, RuntimeError)
 _AGAIN = "export the model again"
 
 
 def read_onnx(source: Source, path: Path) -> ir.Model:
     """The model in a binary or text file. Every initializer holds a `Weight`, and a large one a `FileWeight`."""
-    return model_from_proto(_parse(source.named(path)), in_files(source, path))
+    return model_from_proto(parse_in_place(source.named(path)), in_files(source, path))
 
 
-def is_text(path: Path) -> bool:
-    """Whether the file holds one of ONNX's text forms. A binary one has a control byte in its first field."""
+def parse_whole(source: Source) -> onnx.ModelProto:
+    """The message of a file, of bytes or of a `ModelProto`, with its inline tensors. It is the caller's to edit."""
+    if isinstance(source.model, onnx.ModelProto):
+        return copy.deepcopy(source.model)
+    with _parsing(source.name):
+        if source.path is not None and _is_text(source.path):
+            return _parse_text(read_text(source.path))
+        data = source.model if isinstance(source.model, bytes | bytearray | memoryview) else b""
+        return onnx.ModelProto.FromString(source.path.read_bytes() if source.path else bytes(data))
+
+
+def _is_text(path: Path) -> bool:
+    """A binary file has a control byte in its first field."""
     with path.open("rb") as file:
         return all(byte >= 32 or byte in b"\t\r\n" for byte in file.read(64))
 
 
-def _parse(path: Path) -> onnx.ModelProto:
-    try:
-        if is_text(path):
+def parse_in_place(path: Path) -> onnx.ModelProto:
+    """The message of a file. Large inline tensors are marked, for `in_files` to find."""
+    with _parsing(str(path)):
+        if _is_text(path):
             return _parse_text(read_text(path))
         with mapped(path) as data:
             return wire.parse_around(data, onnx.ModelProto, _PAYLOADS, LARGE_BYTES)
-    except (
-        DecodeError,
-        text_format.Error,
-        json_format.Error,
-        onnx.parser.ParseError,
-        ValueError,
-        RuntimeError,
-    ) as error:
+
+
+@contextlib.contextmanager
+def _parsing(name: str) -> Iterator[None]:
+    try:
+        yield
+    except _PARSE_ERRORS as error:
         raise UnreadableModelError(
-            f"{path} is not an ONNX model, or is damaged or cut short: {first_line(error)}", "download or save it again"
+            f"{name} is not an ONNX model, or is damaged or cut short: {first_line(error)}", "download or save it again"
         ) from error
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from converter.errors import Refusal, first_line
 from converter.ir import symbolic_shapes, symbols
-from converter.ir.nodes import bodies, dims_of, schema_for, set_dims, setting
+from converter.ir.nodes import all_nodes, bodies, dims_of, is_op, schema_for, set_dims, setting
 from converter.ir.size_tracking import track
 from converter.ir.symbolic_shapes import Partial
 from converter.ir.symbols import Dim
@@ -22,6 +22,8 @@ Inferred = tuple[ir.TypeProtocol | None, Partial | None]
 
 # Their results follow from their bodies, which ONNX would infer all over again.
 _OWN_INFERENCE = ("If", "Loop", "Scan", "SequenceMap")
+# Each loop's body may be inferred several times, so the work multiplies with their nesting.
+_DEEPEST_SEARCH = 3
 
 
 def infer_shapes(model: ir.Model) -> None:
@@ -29,17 +31,75 @@ def infer_shapes(model: ir.Model) -> None:
     _infer_graph(model.graph, model.opset_imports)
 
 
-def _infer_graph(graph: ir.Graph, opsets: dict[str, int]) -> None:
+def derived_tensors(graph: ir.Graph) -> Iterator[ir.Value]:
+    """The tensors whose shapes follow from the graph's inputs. A Loop's counter and condition have those declared."""
+    for node in all_nodes(graph):
+        values = list(node.outputs)
+        if is_op(node, *_OWN_INFERENCE):
+            values += [x for body in bodies(node) for x in body.inputs[2 * (node.op_type == "Loop") :]]
+        yield from (value for value in values if isinstance(value.type, ir.TensorType))
+
+
+def forget_shapes(graph: ir.Graph) -> None:
+    for value in derived_tensors(graph):
+        value.shape = None
+
+
+def _infer_graph(graph: ir.Graph, opsets: Mapping[str, int], depth: int = 0) -> None:
     for value in graph.inputs:
         if (dims := dims_of(value)) is not None:
             set_dims(value, dims)
-    for node in graph:
+    infer_nodes(graph, opsets, depth)
+
+
+def infer_nodes(nodes: Iterable[ir.Node], opsets: Mapping[str, int], depth: int = 0) -> None:
+    """As `infer_shapes`, for nodes in order. `depth` counts the loops around them."""
+    for node in nodes:
         node.version = opsets.get(node.domain)
-        for body in bodies(node):
-            _infer_graph(body, opsets)
+        if is_op(node, "Loop", "Scan") and (node.op_type == "Loop" or (node.version or 0) >= 9):
+            _infer_loop(node, opsets, depth + 1)
+        else:
+            for body in bodies(node):
+                _infer_graph(body, opsets, depth)
         # The checker has the last word on a node that seems not to fit.
         with contextlib.suppress(Refusal):
             infer_node(node)
+
+
+def _infer_loop(node: ir.Node, opsets: Mapping[str, int], depth: int) -> None:
+    """A carried value with no known shape gets that of its first value, loosened until a step keeps it."""
+    body = node.attributes["body"].as_graph()
+    counters, scanned = (2, 0) if node.op_type == "Loop" else (0, setting(node, "num_scan_inputs"))
+    axes = [None] * (len(node.inputs) - scanned) + setting(node, "scan_input_axes", [0] * scanned)
+    results = [None] * (counters // 2) + list(body.outputs)
+    for parameter, dtype in zip(body.inputs[:counters], (ir.DataType.INT64, ir.DataType.BOOL), strict=False):
+        parameter.type = parameter.type or ir.TensorType(dtype)
+        set_dims(parameter, dims_of(parameter) or ())
+    assumed: dict[ir.Value, tuple[ir.Value | None, Partial]] = {}
+    for index, (given, parameter, axis) in enumerate(zip(node.inputs, body.inputs, axes, strict=False)):
+        parameter.type = parameter.type or copied(given and given.type)
+        if parameter.shape is not None or (dims := dims_of(given)) is None:
+            continue
+        if axis is not None:
+            set_dims(parameter, [size for at, size in enumerate(dims) if at != axis % len(dims)])
+        elif depth <= _DEEPEST_SEARCH:
+            set_dims(parameter, dims)
+            assumed[parameter] = (results[index], dims)
+    while True:
+        _infer_graph(body, opsets, depth)
+        settled = True
+        for parameter, (result, kept) in list(assumed.items()):
+            found = dims_of(result)
+            if found is None or len(found) != len(kept):
+                del assumed[parameter]
+                parameter.shape, settled = None, False
+            elif any(size is not None and size != after for size, after in zip(kept, found, strict=True)):
+                kept = tuple(size if size == after else None for size, after in zip(kept, found, strict=True))
+                assumed[parameter], settled = (result, kept), False
+                set_dims(parameter, kept)
+        if settled:
+            return
+        forget_shapes(body)
 
 
 def infer_node(node: ir.Node) -> None:
@@ -120,14 +180,14 @@ def copied(value_type: ir.TypeProtocol | None) -> ir.TypeProtocol | None:
     """Types are mutable, so values must not share one."""
     if isinstance(value_type, ir.SequenceType | ir.OptionalType):
         return type(value_type)(copied(value_type.elem_type))  # type: ignore[arg-type]
-    return value_type and ir.TensorType(value_type.dtype)
+    return ir.TensorType(value_type.dtype) if isinstance(value_type, ir.TensorType) else value_type
 
 
 def _by_onnx(node: ir.Node) -> list[Inferred]:
     unknown: list[Inferred] = [(None, None)] * len(node.outputs)
     if schema_for(node.op_type, node.version or 0, node.domain) is None or any(True for _ in bodies(node)):
         return unknown
-    if any(value is not None and value.type is None for value in node.inputs):
+    if any(value is not None and isinstance(value.type, ir.OpaqueType | None) for value in node.inputs):
         return unknown
     # Symbols go in by number, so that alike nodes share an answer from the cache.
     numbers: dict[str, int] = {}

@@ -97,7 +97,9 @@ def _concat(node: ir.Node, x: Dims) -> Partial | None:
         return None
     along = setting(node, "axis", 1) % len(x)
     return [
-        symbols.add(*sizes) if axis == along else min(sizes, key=lambda size: (isinstance(size, str), symbols.is_ours(size)))
+        symbols.add(*sizes)
+        if axis == along
+        else min(sizes, key=lambda size: (isinstance(size, str), symbols.is_ours(size)))
         for axis, sizes in enumerate(zip(*shapes, strict=True))
     ]
 
@@ -149,7 +151,9 @@ def _sliced(size: Dim, start: Dim, end: Dim, step: Dim) -> Dim | None:
         end = size
     if start == 0 and end == size and step == 1:
         return size
-    if step == 1 and all(map(symbols.never_negative, (start, symbols.subtract(end, start), symbols.subtract(size, end)))):
+    if step == 1 and all(
+        map(symbols.never_negative, (start, symbols.subtract(end, start), symbols.subtract(size, end)))
+    ):
         return symbols.subtract(end, start)
     return symbols.opaque("slice", size, start, end, step)
 

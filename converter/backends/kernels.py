@@ -1,0 +1,131 @@
+"""Works around the kernels that onnxruntime lacks on CPU, where that is exact. float64 is never narrowed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import onnx_ir as ir
+
+from converter.frontend import RuleTable
+from converter.ir import runtime
+from converter.ir.builder import Builder, Value
+from converter.ir.editing import replace_node
+from converter.ir.nodes import all_nodes, dims_of, schema_for, setting
+from converter.opsets.expansion import expand
+from converter.opsets.widening import Binding, binding_of, type_name, widen
+
+_OPEN_ENDED = 2**31 - 1
+
+# For types that no wider one holds. A rule returns `None` where it does not apply.
+rule = RuleTable("kernels")
+
+
+def cast_around_missing_kernels(model: ir.Model) -> None:
+    """What has no exact replacement stays as it is, for the check of the written file to report."""
+    hopeless: set[ir.Node] = set()
+    while missing := [node for node in all_nodes(model.graph) if node not in hopeless and _lacks_kernel(node)]:
+        hopeless.update(node for node in missing if node.graph is not None and not _replace(node))
+
+
+def _lacks_kernel(node: ir.Node) -> bool:
+    # Where an operator has no kernel at all, onnxruntime runs its function body.
+    if node.domain != "" or not _kernels(node.op_type, node.version or 0):
+        return False
+    binding = binding_of(node, node.version or 0)
+    return binding is not None and not _runs(node.op_type, node.version or 0, tuple(binding.items()))
+
+
+def _replace(node: ir.Node) -> bool:
+    opset = node.version or 0
+
+    def accepts(binding: Binding) -> bool:
+        return _runs(node.op_type, opset, tuple(binding.items()))
+
+    if widen(node, opset, accepts):
+        return True
+    if node.op_type in rule and (result := rule.rules[node.op_type](Builder.before(node), node, *node.inputs)):
+        replace_node(node, [result])
+        return True
+    return expand(node)
+
+
+@functools.cache
+def _runs(op_type: str, opset: int, binding: tuple[tuple[str, ir.DataType], ...]) -> bool:
+    # onnxruntime itself casts float16 to float32 where it must.
+    widened = [(name, ir.DataType.FLOAT if dtype == ir.DataType.FLOAT16 else dtype) for name, dtype in binding]
+    return any(
+        all(type_name(ir.TensorType(dtype)) in kernel[name] for name, dtype in types if name in kernel)
+        for kernel in _kernels(op_type, opset)
+        for types in (binding, widened)
+    )
+
+
+@functools.cache
+def _kernels(op_type: str, opset: int) -> list[Mapping[str, list[str]]]:
+    """The types that each of an operator's kernels takes, by type variable."""
+    schema = schema_for(op_type, opset)
+    found = []
+    for kernel in _registry().get(op_type, ()) if schema else ():
+        first, last = kernel.version_range
+        if schema and (first == schema.since_version or first < schema.since_version <= last < _OPEN_ENDED):
+            found.append(kernel.type_constraints)
+    return found
+
+
+@functools.cache
+def _registry() -> dict[str, list[Any]]:
+    registry: dict[str, list[Any]] = {}
+    for kernel in runtime.onnxruntime().capi.onnxruntime_pybind11_state.get_all_opkernel_def():
+        if kernel.domain == "" and kernel.provider == "CPUExecutionProvider":
+            registry.setdefault(kernel.op_name, []).append(kernel)
+    return registry
+
+
+@rule("Relu")
+def _relu(b: Builder, node: ir.Node, x: Value) -> Value:
+    return b.Max(x, 0)
+
+
+@rule("NonZero")
+def _non_zero(b: Builder, node: ir.Node, x: Value) -> Value | None:
+    return None if x.dtype == ir.DataType.STRING else b.NonZero(b.Cast(x, to=ir.DataType.BOOL))
+
+
+@rule("Gemm")
+def _gemm(b: Builder, node: ir.Node, x: Value, y: Value, bias: Value | None = None) -> Value | None:
+    alpha, beta = setting(node, "alpha"), setting(node, "beta")
+    if not (alpha.is_integer() and beta.is_integer()):
+        return None
+    x, y = (b.Transpose(matrix) if setting(node, name) else matrix for matrix, name in ((x, "transA"), (y, "transB")))
+    product = b.MatMul(x, y) if alpha == 1 else b.Mul(b.MatMul(x, y), int(alpha))
+    return product if bias is None else b.Add(product, bias if beta == 1 else b.Mul(bias, int(beta)))
+
+
+@rule("GlobalAveragePool", "GlobalMaxPool")
+def _global_pool(b: Builder, node: ir.Node, x: Value) -> Value | None:
+    reduce = b.ReduceMax if node.op_type == "GlobalMaxPool" else b.ReduceMean
+    return None if dims_of(x) is None else reduce(x, list(range(2, b.rank(x))))
+
+
+@rule("InstanceNormalization")
+def _instance_normalization(b: Builder, node: ir.Node, x: Value, scale: Value, bias: Value) -> Value | None:
+    if dims_of(x) is None:
+        return None
+    axes = list(range(2, b.rank(x)))
+    centred = b.Sub(x, b.ReduceMean(x, axes))
+    deviation = b.Sqrt(b.Add(b.ReduceMean(b.Mul(centred, centred), axes), setting(node, "epsilon")))
+    scale, bias = (b.Reshape(vector, [-1] + [1] * len(axes)) for vector in (scale, bias))
+    return b.Add(b.Mul(b.Div(centred, deviation), scale), bias)
+
+
+@rule("Tan")
+def _tan(b: Builder, node: ir.Node, x: Value) -> Value:
+    return b.Div(b.Sin(x), b.Cos(x))
+
+
+@rule("Softplus")
+def _softplus(b: Builder, node: ir.Node, x: Value) -> Value:
+    """ONNX's own definition overflows."""
+    return b.Add(b.Relu(x), b.Log(b.Add(b.Exp(b.Neg(b.Abs(x))), 1)))

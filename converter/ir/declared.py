@@ -1,0 +1,35 @@
+"""The shapes that a source file declares for its outputs. They may be stale, so no rewrite relies on them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from converter.ir import symbols
+from converter.ir.nodes import all_graphs, dims_of, set_dims
+from converter.ir.symbols import Dim
+
+_KEY = "convert.declared_shape"
+
+
+def set_declared(value: ir.Value, dims: Sequence[Dim | None]) -> None:
+    value.metadata_props[_KEY] = json.dumps(list(dims))
+
+
+def restore_declared_shapes(model: ir.Model) -> None:
+    """After the last rewrite: fill in what is unproven of each output's shape, unless a proven size disagrees."""
+    for graph in all_graphs(model.graph):
+        for value in graph.outputs:
+            if _KEY in value.metadata_props:
+                set_dims(value, _merged(dims_of(value), json.loads(value.metadata_props.pop(_KEY))))
+
+
+def _merged(proven: Sequence[Dim] | None, declared: Sequence[Dim | None]) -> Sequence[Dim | None]:
+    if proven is None or len(proven) != len(declared):
+        return declared if proven is None else proven
+    pairs = list(zip(proven, declared, strict=True))
+    if any(isinstance(stated, int) and size != stated and not symbols.is_ours(size) for size, stated in pairs):
+        return proven
+    return [stated if symbols.is_ours(size) else size for size, stated in pairs]

@@ -1,0 +1,115 @@
+"""Normalizations, Softmax and Dropout."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from converter.ir.builder import Builder, Value
+from converter.ir.editing import replace_node
+from converter.ir.nodes import dims_of, setting
+from converter.opsets.changes import Results, down, is_used, rebuilt, up
+
+
+def _stashed(b: Builder, node: ir.Node, x: Value) -> Value:
+    """`x` in the type of the statistics. Like onnxruntime, this never narrows float64."""
+    wanted = ir.DataType(setting(node, "stash_type", ir.DataType.FLOAT))
+    return b.cast(x, wanted) if wanted.bitwidth > b.dtype(x).bitwidth else x
+
+
+def _axes_from(b: Builder, x: Value, axis: int) -> list[int]:
+    return list(range(axis if axis < 0 else axis - b.rank(x), 0))
+
+
+def _standardized(b: Builder, x: Value, axes: list[int], epsilon: float) -> tuple[Value, Value, Value]:
+    mean = b.ReduceMean(x, axes)
+    centred = b.Sub(x, mean)
+    deviation = b.Sqrt(b.Add(b.ReduceMean(b.Mul(centred, centred), axes), epsilon))
+    return b.Div(centred, deviation), mean, deviation
+
+
+@down(23)("RMSNormalization")
+def rms_normalization(b: Builder, node: ir.Node, x: Value, scale: Value) -> Results:
+    x = _stashed(b, node, x)
+    mean_square = b.ReduceMean(b.Mul(x, x), _axes_from(b, x, setting(node, "axis")))
+    y = b.Div(x, b.Sqrt(b.Add(mean_square, setting(node, "epsilon"))))
+    return b.Mul(b.cast(y, b.dtype(scale)), scale)
+
+
+@down(17)("LayerNormalization")
+def layer_normalization(b: Builder, node: ir.Node, x: Value, scale: Value, bias: Value | None = None) -> Results:
+    axes = _axes_from(b, x, setting(node, "axis"))
+    y, mean, deviation = _standardized(b, _stashed(b, node, x), axes, setting(node, "epsilon"))
+    y = b.Mul(b.cast(y, b.dtype(x)), scale)
+    stash = ir.DataType(setting(node, "stash_type"))
+    return [
+        y if bias is None else b.Add(y, bias),
+        b.cast(mean, stash) if is_used(node, 1) else None,
+        b.cast(b.Reciprocal(deviation), stash) if is_used(node, 2) else None,
+    ]
+
+
+@down(21)("GroupNormalization")
+def group_normalization(b: Builder, node: ir.Node, x: Value, scale: Value, bias: Value) -> Results:
+    per_channel = [-1] + [1] * (b.rank(x) - 2)
+    y = b.Reshape(_by_group(b, node, x), b.Shape(x))
+    return b.Add(b.Mul(y, b.Reshape(scale, per_channel)), b.Reshape(bias, per_channel))
+
+
+@up(21)("GroupNormalization")
+def scaled_by_group(b: Builder, node: ir.Node, x: Value, scale: Value, bias: Value) -> Value:
+    """In opset 18, the scale and the bias have one number a group."""
+    y = b.Add(b.Mul(_by_group(b, node, x), b.Reshape(scale, [-1, 1])), b.Reshape(bias, [-1, 1]))
+    return b.Reshape(y, b.Shape(x))
+
+
+def mend_deprecated(node: ir.Node) -> None:
+    """The checker refuses the GroupNormalization of opset 18, which exporters did write."""
+    if node.op_type == "GroupNormalization" and (node.version or 0) < 21:
+        replace_node(node, [scaled_by_group(Builder.before(node), node, *filter(None, node.inputs))])
+
+
+def _by_group(b: Builder, node: ir.Node, x: Value) -> Value:
+    groups, epsilon = setting(node, "num_groups"), setting(node, "epsilon", 1e-5)
+    grouped = _stashed(b, node, b.Reshape(x, [0, groups, -1]))
+    if b.dtype(grouped) == ir.DataType.DOUBLE:  # which InstanceNormalization has no kernel for
+        return b.cast(_standardized(b, grouped, [-1], epsilon)[0], b.dtype(x))
+    return b.cast(b.InstanceNormalization(grouped, [1] * groups, [0] * groups, epsilon=epsilon), b.dtype(x))
+
+
+@up(14)("BatchNormalization")
+def without_statistics(b: Builder, node: ir.Node, *inputs: Value) -> Results:
+    """Below opset 14, asking for the statistics is what turns training on."""
+    if not any(value.name != "" for value in node.outputs[1:]):
+        return b.node(node.op_type, inputs, dict(node.attributes)) if len(node.outputs) > 1 else None
+    return b.node(node.op_type, inputs, {**node.attributes, "training_mode": 1}, 3)
+
+
+@down(15)("BatchNormalization")
+def in_one_type(b: Builder, node: ir.Node, x: Value, *parameters: Value) -> Results:
+    if all(parameter.dtype == x.dtype for parameter in parameters):
+        return None
+    wide = max((ir.DataType.FLOAT, *map(b.dtype, (x, *parameters))), key=lambda dtype: dtype.bitwidth)
+    results = rebuilt(b, node, [b.cast(value, wide) for value in (x, *parameters)])
+    return [b.cast(new, old.dtype) for old, new in zip(node.outputs, results, strict=True)]
+
+
+@up(13)("Softmax", "LogSoftmax", "Hardmax")
+def along_one_axis(b: Builder, node: ir.Node, x: Value) -> Results:
+    """Below opset 13 these span all axes from theirs on."""
+    axis, dims = setting(node, "axis"), dims_of(x)
+    if axis == -1 or (dims is not None and all(size == 1 for size in dims[axis:][1:])):
+        return rebuilt(b, node, axis=axis)
+    return b.Reshape(rebuilt(b, node, [b.Flatten(x, axis=axis)], axis=-1)[0], b.Shape(x))
+
+
+@up(10)("Dropout")
+def with_boolean_mask(b: Builder, node: ir.Node, x: Value) -> Results:
+    if len(node.outputs) == 1:
+        return None
+    y, mask = rebuilt(b, node)
+    return [y, b.cast(mask, b.dtype(x)) if is_used(node, 1) else None]
+
+
+@up(12)("Dropout")
+def with_ratio_as_input(b: Builder, node: ir.Node, x: Value) -> Results:
+    return rebuilt(b, node)

@@ -1,0 +1,71 @@
+"""From an ONNX model as its file has it to one that the passes can rely on."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from converter.errors import UnreadableModelError
+from converter.ir.declared import set_declared
+from converter.ir.functions import inline_functions, lift_constants
+from converter.ir.nodes import all_graphs, all_nodes
+from converter.ir.onnx_reader import model_from_proto, parse_whole, read_onnx
+from converter.ir.onnx_tensors import in_files
+from converter.ir.origins import ORIGINS, Origin, SourceTensor, set_origins, set_source_tensors
+from converter.ir.program import MAIN, Program
+from converter.options import Options
+from converter.source import Source
+from frontends.onnx.cutting import cut
+from frontends.onnx.reference import reference_for
+from frontends.onnx.shapes import apply_input_shapes, distrust_shapes
+
+
+def load(source: Source, options: Options, form: str) -> Program:
+    model = _read(source)
+    graph = model.graph
+    if not graph.outputs and not options.output_tensors:
+        raise UnreadableModelError(f"{source.name} has no outputs", "name some with --output-tensor")
+    if model.ir_version < 3:  # before models named their opsets
+        model.opset_imports.setdefault("", 1)
+    if model.ir_version < 4:  # every weight had to be listed as an input, and none could be overridden
+        for scope in all_graphs(graph):
+            scope.inputs[:] = [value for value in scope.inputs if value.const_value is None]
+    _record_origins(graph)
+    inline_functions(model)
+    _check_opsets(model, source.name)
+    lift_constants(graph)
+    stated = distrust_shapes(graph)
+    is_cut = bool(options.input_tensors or options.output_tensors)
+    if is_cut:
+        cut(model, options, stated)
+    resized = apply_input_shapes(model, options)
+    for value in (value for scope in all_graphs(graph) for value in scope.outputs):
+        if value in stated and value.producer() is not None:
+            set_declared(value, [None] * len(stated[value]) if resized else stated[value])
+    return Program("onnx", form, {MAIN: model}, reference=reference_for(source, model, is_cut or resized))
+
+
+def _read(source: Source) -> ir.Model:
+    if source.path is not None:
+        return read_onnx(source, source.path)
+    return model_from_proto(parse_whole(source), in_files(source, None))
+
+
+def _record_origins(graph: ir.Graph) -> None:
+    """A model that we wrote keeps the origins that it has, in its first framework's names."""
+    for node in all_nodes(graph):
+        if ORIGINS in node.metadata_props or node.op_type == "Constant":
+            continue
+        origin = Origin(node.op_type, node.name or next((value.name for value in node.outputs if value.name), ""))
+        set_origins(node, [origin])
+        for value in node.outputs:
+            if value.name and node.graph is graph:
+                set_source_tensors(value, [SourceTensor(value.name, 0, None, origin)])
+
+
+def _check_opsets(model: ir.Model, name: str) -> None:
+    for node in all_nodes(model.graph):
+        if not 0 < model.opset_imports.get(node.domain, 0) < 2**31:
+            raise UnreadableModelError(
+                f"{name} names no opset for the domain '{node.domain or 'ai.onnx'}' of its {node.op_type} node",
+                "check that the file is whole; download or export it again",
+            )

@@ -1,0 +1,110 @@
+"""The source model's own answers, from onnxruntime."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from converter.errors import first_line
+from converter.ir import runtime
+from converter.ir.nodes import RANDOM, all_nodes, input_at, is_op
+from converter.ir.onnx_reader import parse_whole
+from converter.ir.origins import SOURCE_TENSORS, SourceTensor
+from converter.ir.program import Answers, Arrays, LiveReference, NoReference
+from converter.ir.weights import array_of
+from converter.source import Source
+
+
+def reference_for(source: Source, model: ir.Model, edited: bool) -> LiveReference | str:
+    """`edited` says that the model's inputs and outputs are no longer those of its source."""
+    for node in all_nodes(model.graph):
+        if _draws_random_numbers(node):
+            return f"its {node.op_type} draws random numbers"
+    types = {x.name or "": x.dtype if isinstance(x.type, ir.TensorType) else None for x in model.graph.inputs}
+    outputs = [value.name or "" for value in model.graph.outputs]
+    is_binary_file = source.path is not None and source.head(1) == b"\x08"
+
+    def answers(_: str, runs: Sequence[Arrays], keys: Sequence[str]) -> list[Answers]:
+        inner: dict[str, tuple[str, Sequence[int] | None]] = {}
+        if source.path is not None and is_binary_file and not edited and not keys:
+            session = _session(source.path)
+        else:
+            proto = parse_whole(source)
+            known = dict(_inner_values(proto.graph))
+            inner = {key: known[key] for key in keys if key in known}
+            _rewire(proto.graph, types, [*outputs, *(name for name, _ in inner.values())])
+            session = _session(proto.SerializeToString(), data_folder=source.path and source.path.parent)
+        names = [output.name for output in session.get_outputs()]
+        found = []
+        for inputs in runs:
+            try:
+                results = dict(zip(names, session.run(None, inputs), strict=True))
+            except Exception as error:  # its exceptions share no base of their own
+                raise NoReference(f"onnxruntime cannot run the source: {first_line(error)}") from error
+            values = {
+                key: results[name].transpose(np.argsort(permutation)) if permutation else results[name]
+                for key, (name, permutation) in inner.items()
+                if isinstance(results[name], np.ndarray)
+            }
+            found.append(Answers({name: results[name] for name in outputs}, values))
+        return found
+
+    return answers
+
+
+def _draws_random_numbers(node: ir.Node) -> bool:
+    if is_op(node, "Dropout"):
+        training = input_at(node, 2)
+        return training is not None and (array_of(training) is None or bool(np.any(array_of(training))))
+    return is_op(node, *RANDOM)
+
+
+def _session(model: Any, **settings: Any) -> Any:
+    try:
+        return runtime.plain_session(model, **settings)
+    except Exception as error:
+        raise NoReference(f"onnxruntime cannot load the source: {first_line(error)}") from error
+
+
+def _inner_values(graph: onnx.GraphProto) -> Iterator[tuple[str, tuple[str, Sequence[int] | None]]]:
+    """By key: the value's name in the file, and how it is permuted. A file of ours has keys of its first framework."""
+    yield from ((name, (name, None)) for node in graph.node for name in node.output)
+    for info in (*graph.value_info, *graph.output):
+        for entry in info.metadata_props:
+            if entry.key == SOURCE_TENSORS:
+                for tensor in (SourceTensor(*fields) for fields in json.loads(entry.value)):
+                    yield tensor.key, (info.name, tensor.permutation)
+
+
+def _rewire(graph: onnx.GraphProto, inputs: Mapping[str, ir.DataType | None], outputs: Sequence[str]) -> None:
+    """Leave the graph only these inputs and outputs, and no stated shapes."""
+    needed, kept = set(outputs), []
+    for node in reversed(graph.node):
+        node.output[:] = [f"{name} (replaced)" if name in inputs else name for name in node.output]
+        if needed.intersection(node.output):
+            kept.append(node)
+            needed.update(_names_read(node))
+    stated = {info.name: info for info in graph.input}
+    weights = [weight for weight in graph.initializer if weight.name not in inputs or weight.name in stated]
+    infos = [
+        stated.get(name, onnx.ValueInfoProto(name=name))
+        if dtype is None
+        else onnx.helper.make_tensor_value_info(name, dtype.value, None)
+        for name, dtype in inputs.items()
+    ]
+    results = [onnx.ValueInfoProto(name=name) for name in dict.fromkeys(outputs)]
+    sparse = graph.sparse_initializer
+    graph.CopyFrom(onnx.helper.make_graph(kept[::-1], "reference", infos, results, weights, sparse_initializer=sparse))
+
+
+def _names_read(node: onnx.NodeProto) -> Iterator[str]:
+    yield from filter(None, node.input)
+    for attribute in node.attribute:
+        for body in (attribute.g, *attribute.graphs):
+            for inner in body.node:
+                yield from _names_read(inner)
