@@ -23,10 +23,11 @@ demo: $(READY)
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile
 
-protoc = $(BIN)/python -m grpc_tools.protoc -I$(GENERATED)=schemas --python_out=$(1) --pyi_out=$(1) schemas/*.proto
+generate = $(BIN)/python -m grpc_tools.protoc -I$(GENERATED)=schemas --python_out=$(1) --pyi_out=$(1) schemas/*.proto \
+	&& cp schemas/*.fbs $(1)/$(GENERATED)/
 
 schemas:
-	$(call protoc,.)
+	$(call generate,.)
 
 lint: $(READY)
 	$(BIN)/ruff check
@@ -34,7 +35,7 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	rm -rf build/schemas && mkdir -p build/schemas
-	$(call protoc,build/schemas)
+	$(call generate,build/schemas)
 	diff -r -x __init__.py -x __pycache__ build/schemas/$(GENERATED) $(GENERATED)
 
 CORPUS := OMP_NUM_THREADS=1 $(BIN)/python $(SHARED)/accept/corpus.py

@@ -19,13 +19,15 @@ from converter.errors import (
 )
 
 if TYPE_CHECKING:
-    from converter.api import convert
+    from converter.api import convert, inspect, verify
     from converter.frontend import rules_for
     from converter.ir.builder import Builder
     from converter.report import Report
 
 _HOMES = {
     "convert": "api",
+    "inspect": "api",
+    "verify": "api",
     "rules_for": "frontend",
     "Builder": "ir.builder",
     "Report": "report",
@@ -42,7 +44,9 @@ __all__ = [
     "UsageError",
     "VerificationError",
     "convert",
+    "inspect",
     "rules_for",
+    "verify",
 ]
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from onnx_ir import Model
+
     from converter.report import Report
 
 
@@ -64,6 +66,7 @@ class UnsupportedModelError(ConversionError):
     """The model was read, and cannot be converted."""
 
     exit_status = 4
+    partial: Model | None = None  # what could be lowered, for `inspect`
 
 
 class VerificationError(ConversionError):

@@ -17,7 +17,8 @@ from converter.describing import describe_model
 from converter.errors import UnsupportedModelError, UsageError
 from converter.interface import Interface
 from converter.ir.cir import snapshot
-from converter.ir.program import Program
+from converter.ir.declared import restore_declared_shapes
+from converter.ir.program import MAIN, Program
 from converter.ir.runtime import NEWEST_OPSET
 from converter.opsets import convert_opset
 from converter.options import DEFAULT_OPSET, LOWEST_OPSET, Options
@@ -40,6 +41,7 @@ class Export:
     verifier: Verifier
     options: Options
     progress: Callable[[str, int, int], None]
+    read_again: Callable[[], Program]
 
     def __post_init__(self) -> None:
         options, from_onnx = self.options, self.program.framework == "onnx"
@@ -47,7 +49,9 @@ class Export:
         # Blocks of 4-bit integers came with the default opset, and scales by channel with the lowest.
         needed = DEFAULT_OPSET if options.quantize == "int4" else LOWEST_OPSET if options.compresses else 0
         self.opset = options.opset or max(own, needed)
-        self._lowered = snapshot(self.model) if from_onnx or self.verifier.may_run else None
+        # An ONNX model that keeps its opset keeps its kernels too, whichever runtime it is meant for.
+        self._needs_kernels = options.precision != "bf16" and (not from_onnx or self.opset != own or options.compresses)
+        self._lowered = snapshot(self.model) if self.verifier.may_run else None
 
     def write(self, path: Path, data: str, report: ModelReport) -> bool:
         """Fills in `report`, and says whether it wrote a data file."""
@@ -56,7 +60,9 @@ class Export:
         self._tidy(model)
         uncompressed = snapshot(model) if options.compresses else None
         compression = compress(model, self.interface, options) if options.compresses else None
-        cast_around_missing_kernels(model)
+        if self._needs_kernels:
+            cast_around_missing_kernels(model)
+        restore_declared_shapes(model)
         vars(report).update(vars(describe_model(model)), compression=compression)
 
         advance = functools.partial(self.progress, "writing")
@@ -88,11 +94,11 @@ class Export:
             report.verification = self.verifier.verify(Path())
             return
         with tempfile.TemporaryDirectory() as folder:
-            written = ModelReport()
+            outcome = ModelReport()
             try:
-                self.write(Path(folder, "model.onnx"), "model.data", written)
+                self.write(Path(folder, "model.onnx"), "model.data", outcome)
             finally:
-                report.verification = written.verification
+                report.verification = outcome.verification
 
     def _tidy(self, model: ir.Model, after: Callable[[str], None] = lambda step: None) -> None:
         convert_opset(model, self.opset)
@@ -102,10 +108,9 @@ class Export:
 
     def _excuse_or_refuse(self, why: str) -> None:
         """ONNX input that onnxruntime could not load either need only be valid."""
-        if self.program.framework == "onnx" and self._lowered and not self.options.verify:
-            with tempfile.TemporaryDirectory() as folder:
-                backend.write_external(self._lowered(), Path(folder, "source.onnx"), "source.data")
-                if backend.load_failure(Path(folder, "source.onnx")):
+        if self.program.framework == "onnx" and not self.options.verify:
+            with backend.written(self.read_again().models[MAIN]) as source:
+                if backend.load_failure(source):
                     return
         raise UnsupportedModelError(
             f"onnxruntime cannot load the converted model: {why}",

@@ -148,6 +148,14 @@ def parse_shape(shape: str | Iterable[int | str | None]) -> tuple[int | str | No
     return tuple(_parse_size(size, shape) for size in re.split(r"\s*,\s*|\s+", text)) if text else ()
 
 
+def parse_bytes(size: int | str) -> int:
+    """Read `1048576`, `500MB` or `2 GiB`."""
+    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", str(size).lower())
+    if not match or not float(match[1]):
+        raise UsageError(f"'{size}' is no size in bytes", "write it as 500MB or 2GiB")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+
+
 def _parse_size(size: str, shape: object) -> int | str | None:
     if size in ("-1", "?", "None"):
         return None

@@ -30,7 +30,8 @@ def run(
     with reporting() as report:
         check_opset(options)
         progress("reading", 0, 0)
-        program = read_program(source, options)
+        read = functools.partial(read_program, source, options)
+        program = read()
         report.source = {"framework": program.framework, "format": program.format}
         report.constraints, report.notes = program.constraints, program.notes
         interfaces = plan_interfaces(program.models, options)
@@ -46,7 +47,7 @@ def run(
                     write_cir(program, file, functools.partial(progress, "writing"))
             others = list(layout.side_files)
             for name, model in program.models.items():
-                export = Export(program, model, interfaces[name], verifiers[name], options, progress)
+                export = Export(program, model, interfaces[name], verifiers[name], options, progress, read)
                 figures = report.add_model(name, describe_model(model), several=len(program.models) > 1)
                 if options.to == "ir":
                     export.verify_only(figures)

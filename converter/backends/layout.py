@@ -51,15 +51,21 @@ def plan_layout(source: Source, program: Program, output: str | os.PathLike[str]
         raise UsageError(
             f"this converts to several models: {', '.join(program.models)}", "name a folder with -o, and no --data"
         )
-    if options.data and (PurePath(options.data).anchor or ".." in PurePath(options.data).parts):
-        raise UsageError(f"--data {options.data} is not beside the model", "give a name relative to the model's folder")
-    data = options.data and PurePath(options.data).as_posix()
+    data = options.data and data_name(options.data)
     if is_folder and as_hub:  # as Optimum and transformers.js expect
         models = {name: ModelFiles(f"onnx/{name}.onnx", data or f"{name}.onnx_data") for name in program.models}
         return Layout(path, models, program.side_files)
     if is_folder:
         path /= _stem(source) + suffix
     return Layout(path.parent, dict.fromkeys(program.models, ModelFiles(path.name, data or f"{path.name}.data")), {})
+
+
+def data_name(given: str | os.PathLike[str]) -> str:
+    """`--data` as an ONNX file gives it."""
+    name = PurePath(given)
+    if name.anchor or ".." in name.parts:
+        raise UsageError(f"--data {name} is not beside the model", "give a name relative to the model's folder")
+    return name.as_posix()
 
 
 def _stem(source: Source) -> str:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import posixpath
-from collections.abc import Callable, Mapping
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,7 +15,8 @@ import onnx_ir as ir
 
 from converter.errors import UnsupportedModelError, UsageError, first_line
 from converter.ir import runtime, wire
-from converter.ir.serialization import Location, is_large, to_proto
+from converter.ir.declared import restore_declared_shapes
+from converter.ir.serialization import Location, clear_data, is_large, to_proto
 from converter.ir.weights import Weight
 
 # Told the bytes of weights written so far, and in all.
@@ -63,13 +66,8 @@ def stream(file: BinaryIO, offsets: Mapping[Weight, int], advance: Advance = lam
             advance(done, total)
 
 
-def write_inline(
-    model: ir.Model,
-    path: Path,
-    advance: Advance = lambda done, total: None,
-    names: Mapping[ir.Value | ir.Node, str] | None = None,
-) -> None:
-    """Write one file. The main graph's large weights are streamed into the message, and never held."""
+def write_inline(model: ir.Model, path: Path, advance: Advance = lambda done, total: None) -> None:
+    """Write one file."""
     large: list[Weight] = []
 
     def place(value: ir.Value, weight: Weight) -> Location | None:
@@ -79,21 +77,30 @@ def write_inline(
         large.append(weight)
         return Location("", 0)
 
-    proto = to_proto(model, place, names)
-    tensors, pending = [], iter(large)
+    proto = to_proto(model, place)
+    marked = [tensor.name for tensor in proto.graph.initializer if tensor.data_location == onnx.TensorProto.EXTERNAL]
+    write_message(proto, dict(zip(marked, large, strict=True)), path, advance)
+
+
+def write_message(
+    proto: onnx.ModelProto, streamed: Mapping[str, Weight], path: Path, advance: Advance = lambda done, total: None
+) -> None:
+    """Write `proto`, which is used up, with these weights streamed into the main graph's initializers by name."""
+    tensors = []
     for tensor in proto.graph.initializer:
-        weight = next(pending) if tensor.data_location == onnx.TensorProto.EXTERNAL else None
-        tensor.ClearField("data_location")
-        tensor.ClearField("external_data")
-        head, length = tensor.SerializeToString(), 0 if weight is None else weight.nbytes
+        weight, length = streamed.get(tensor.name), 0
         if weight is not None:
+            clear_data(tensor)
+        head = tensor.SerializeToString()
+        if weight is not None:
+            length = weight.nbytes
             head += wire.delimited_header(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, length)
         header = wire.delimited_header(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(head) + length)
         tensors.append((header + head, weight))
     proto.graph.ClearField("initializer")
     graph = proto.graph.SerializeToString()
     proto.ClearField("graph")
-    total = sum(weight.nbytes for weight in large)
+    total = sum(weight.nbytes for weight in streamed.values())
     graph_length = len(graph) + sum(len(head) for head, _ in tensors) + total
     start = proto.SerializeToString() + wire.delimited_header(onnx.ModelProto.GRAPH_FIELD_NUMBER, graph_length)
     if len(start) + graph_length > MESSAGE_LIMIT:
@@ -108,6 +115,15 @@ def write_inline(
             if weight is not None:
                 weight.tofile(file)
                 advance(min(file.tell(), total), total)
+
+
+@contextlib.contextmanager
+def written(model: ir.Model) -> Iterator[Path]:
+    """A file of the model, for a moment."""
+    restore_declared_shapes(model)
+    with tempfile.TemporaryDirectory() as folder:
+        write_external(model, Path(folder, "trial.onnx"), "trial.data")
+        yield Path(folder, "trial.onnx")
 
 
 def check_valid(path: Path) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from converter.cli import convert
+from converter.cli import convert, inspect, operators, verify, weights
 from converter.cli.console import print_error
 from converter.errors import UsageError
 from converter.report import Report
@@ -40,6 +40,10 @@ class _ConvertByDefault(TyperGroup):
 
 app = typer.Typer(cls=_ConvertByDefault, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command(_DEFAULT, hidden=True)(convert.command)
+app.command("inspect")(inspect.command)
+app.command("operators")(operators.command)
+app.command("verify")(verify.command)
+app.add_typer(weights.app, name="weights")
 
 
 @app.callback()

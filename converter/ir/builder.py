@@ -329,9 +329,9 @@ class Builder:
         """Raise one error for all the problems so far."""
         if self.problems:
             count = f"{len(self.problems)} node{'s' * (len(self.problems) > 1)}"
-            raise UnsupportedModelError(
-                f"{count} cannot be converted", None, list(self.problems)
-            ) from self._first_cause
+            error = UnsupportedModelError(f"{count} cannot be converted", None, list(self.problems))
+            error.partial = ir.Model(self._graph, ir_version=runtime.ir_version_for(self.opset))
+            raise error from self._first_cause
 
     def finish(self, outputs: Mapping[str, Value]) -> ir.Model:
         self.check()

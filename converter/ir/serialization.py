@@ -31,14 +31,15 @@ class Location(NamedTuple):
 Placer = Callable[[ir.Value, Weight], Location | None]
 
 
-def can_be_external(value: ir.Value, weight: Weight) -> bool:
-    if weight.dtype == ir.DataType.STRING or not weight.nbytes:
-        return False
-    return not any(index >= _READ_BY_INFERENCE.get(user.op_type, index + 1) for user, index in value.uses())
+def is_read_by_inference(op_type: str, position: int) -> bool:
+    return position >= _READ_BY_INFERENCE.get(op_type, position + 1)
 
 
 def is_large(value: ir.Value, weight: Weight) -> bool:
-    return weight.nbytes >= LARGE_BYTES and can_be_external(value, weight)
+    """Whether the weight goes outside the graph."""
+    if weight.dtype == ir.DataType.STRING or weight.nbytes < LARGE_BYTES:
+        return False
+    return not any(is_read_by_inference(user.op_type, index) for user, index in value.uses())
 
 
 def free_constants(model: ir.Model) -> None:
@@ -66,6 +67,18 @@ def to_proto(
     _GraphWriter(model.graph, names or fresh_names(model.graph), place, stored).write(proto.graph, model.graph)
     proto.functions.extend(ir.serde.serialize_function(function) for function in model.functions.values())
     return proto
+
+
+def clear_data(tensor: onnx.TensorProto) -> None:
+    for field in tensor.DESCRIPTOR.fields:
+        if field.name.endswith("_data") or field.name == "data_location":
+            tensor.ClearField(field.name)  # type: ignore[arg-type]
+
+
+def set_location(tensor: onnx.TensorProto, location: Location, length: int) -> None:
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    for key, text in (("location", location.file), ("offset", location.offset), ("length", length)):
+        tensor.external_data.add(key=key, value=str(text))
 
 
 def _add_metadata(entries: MutableSequence[Any], metadata: Mapping[str, str]) -> None:
@@ -168,6 +181,4 @@ class _GraphWriter:
         elif (location := self._place(value, weight)) is None:
             proto.raw_data = weight.tobytes()
         else:
-            proto.data_location = onnx.TensorProto.EXTERNAL
-            for key, text in (("location", location.file), ("offset", location.offset), ("length", weight.nbytes)):
-                proto.external_data.add(key=key, value=str(text))
+            set_location(proto, location, weight.nbytes)

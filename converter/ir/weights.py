@@ -28,8 +28,9 @@ LARGE_BYTES = 1024
 class Weight:
     """A `TensorProtocol` whose bytes can be streamed. A subclass gives `numpy`, and `chunks` if it can do better."""
 
-    def __init__(self, dtype: ir.DataType, dims: Sequence[int]) -> None:
+    def __init__(self, dtype: ir.DataType, dims: Sequence[int], operands: Sequence[Weight] = ()) -> None:
         self.dtype = dtype
+        self._operands = operands
         self.dims = tuple(int(size) for size in dims)
         if any(size < 0 for size in self.dims):
             raise UnreadableModelError(f"a tensor has the shape {list(self.dims)}", "save the model again")
@@ -68,6 +69,10 @@ class Weight:
             rows = max(1, CHUNK_BYTES * len(array) // max(array.nbytes, 1))
             for start in range(0, len(array), rows):
                 yield np.ascontiguousarray(array[start : start + rows]).reshape(-1).view(np.uint8).data
+
+    def files(self) -> list[Path]:
+        """The files that it is read from."""
+        return [path for operand in self._operands for path in operand.files()]
 
     def head(self, size: int = 4096) -> bytes:
         """The first bytes, by which to tell most weights apart."""
@@ -167,6 +172,9 @@ class FileWeight(Weight):
     def chunks(self) -> Iterator[memoryview]:
         return self._read(self.nbytes)
 
+    def files(self) -> list[Path]:
+        return [self.path]
+
     def head(self, size: int = 4096) -> bytes:
         return b"".join(map(bytes, self._read(min(size, self.nbytes))))
 
@@ -199,8 +207,8 @@ class FileWeight(Weight):
 
 class _Reshaped(Weight):
     def __init__(self, base: Weight, dims: Sequence[int]) -> None:
-        super().__init__(base.dtype, dims)
         self._base: Weight = base._base if isinstance(base, _Reshaped) else base
+        super().__init__(base.dtype, dims, [self._base])
 
     def numpy(self) -> Array:
         return self._base.numpy().reshape(self.dims)
@@ -211,7 +219,7 @@ class _Reshaped(Weight):
 
 class _Mapped(Weight):
     def __init__(self, base: Weight, function: Callable[[Array], Array], dtype: ir.DataType) -> None:
-        super().__init__(dtype, base.dims)
+        super().__init__(dtype, base.dims, [base])
         self._base = base
         self._function = function
 
@@ -236,9 +244,8 @@ class _Computed(Weight):
     def __init__(
         self, dtype: ir.DataType, dims: Sequence[int], function: Callable[..., ArrayLike], operands: Sequence[Weight]
     ) -> None:
-        super().__init__(dtype, dims)
+        super().__init__(dtype, dims, operands)
         self._function = function
-        self._operands = operands
 
     def numpy(self) -> Array:
         with np.errstate(all="ignore"):

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 
 import onnx_ir as ir
 
 from converter.backends.kernels import cast_around_missing_kernels
-from converter.backends.onnx import load_failure, write_external
+from converter.backends.onnx import load_failure, written
 from converter.ir.cir import snapshot
 from converter.report import Verification
 from converter.verification.verifier import Verifier
@@ -25,9 +23,7 @@ def trial(model: ir.Model, verifier: Verifier, tolerance: float | None) -> Verif
     """Verify a model on its way; `None` where onnxruntime cannot load it in that state."""
     copy = snapshot(model)()
     cast_around_missing_kernels(copy)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "trial.onnx")
-        write_external(copy, path, "trial.data")
+    with written(copy) as path:
         return None if load_failure(path) else verifier.agrees(path, tolerance)
 
 

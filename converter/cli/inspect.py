@@ -1,0 +1,53 @@
+"""`convert inspect MODEL`"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from converter.cli import flags
+from converter.cli.console import print_table, say
+from converter.cli.convert import Model, interface_rows
+from converter.cli.running import Outcome, command_with
+from converter.errors import UnsupportedModelError
+from converter.report import ModelReport
+from converter.wording import size_text
+
+if TYPE_CHECKING:
+    from converter.inspection import Inspection
+
+
+@command_with(flags.SOURCE)
+def command(
+    model: Model,
+    graph: Annotated[bool, typer.Option("--graph", help="Also print the graph as lowered, with origins.")] = False,
+    **options: Any,
+) -> Outcome:
+    """Show a model's inputs, outputs, operators and weights, and what cannot be converted."""
+    from converter.api import inspect
+
+    found = inspect(model, graph=graph, **options)
+
+    def show() -> None:
+        print_table(_summary(found))
+        if found.problems:
+            say(str(UnsupportedModelError("\ncannot be converted:", None, found.problems)))
+        if found.graph:
+            say("\n" + found.graph)
+
+    return Outcome(found.to_dict(), show)
+
+
+def _summary(found: Inspection) -> Iterator[tuple[str, str]]:
+    yield "format", f"{found.source['framework']}, {found.source['format']}"
+    if len(found.models) > 1:
+        yield "models", ", ".join(found.models)
+    yield from interface_rows(ModelReport(found.inputs, found.outputs))
+    yield from (("needs", constraint) for constraint in found.constraints)
+    yield "weights", f"{found.parameters:,} parameters, {size_text(found.bytes)}"
+    yield from (("", f"{size_text(size)} in {file}") for file, size in found.weight_files.items())
+    width = len(str(max(found.operators.values(), default=0)))
+    for index, (operator, count) in enumerate(found.operators.items()):
+        yield "" if index else "operators", f"{count:>{width}} {operator}"

@@ -1,0 +1,101 @@
+"""An ONNX file as a message and its weights. Editing the message itself keeps all that our IR would not."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from converter.backends.onnx import write_message
+from converter.errors import UsageError, suggest
+from converter.ir.onnx_reader import model_from_proto, parse_in_place
+from converter.ir.onnx_tensors import in_files, is_external, read_tensor
+from converter.ir.serialization import Location, clear_data, is_read_by_inference, set_location
+from converter.ir.weights import FileWeight, Weight
+from converter.source import Source
+
+
+@dataclass(eq=False)
+class Entry:
+    name: str
+    tensor: onnx.TensorProto
+    weight: Weight
+    location: Location | None  # `None` where it is inline
+    must_stay_inline: bool
+
+
+class ModelFile:
+    def __init__(self, model: str | os.PathLike[str]) -> None:
+        self.path = Path(model)
+        self.source = Source(self.path)
+        self.proto = parse_in_place(self.source.named(self.path))
+        external = in_files(self.source, self.path)
+        model_from_proto(self.proto, external)  # for its checks
+        nodes = list(_nodes([*self.proto.graph.node, *(n for function in self.proto.functions for n in function.node)]))
+        shape_data = {x for node in nodes for at, x in enumerate(node.input) if is_read_by_inference(node.op_type, at)}
+        self.entries = []
+        for name, tensor, is_part in _tensors(self.proto.graph, nodes):
+            weight = read_tensor(tensor, external, name)
+            file = next((pair.value for pair in tensor.external_data if pair.key == "location"), None)
+            outside = file and isinstance(weight, FileWeight) and weight.path != self.path.absolute()
+            location = Location(posixpath.normpath(file or ""), getattr(weight, "offset", 0)) if outside else None
+            stays = is_part or name in shape_data or weight.dtype == ir.DataType.STRING or not weight.nbytes
+            self.entries.append(Entry(name, tensor, weight, location, stays))
+
+    def named(self, name: str) -> list[Entry]:
+        """Subgraphs may each have a weight of the same name."""
+        if found := [entry for entry in self.entries if entry.name == name]:
+            return found
+        raise UsageError(f"{self.path} has no weight '{name}'", suggest(name, (entry.name for entry in self.entries)))
+
+    def write_graph(self, path: Path) -> None:
+        """With each weight where its entry says."""
+        main = {id(tensor): tensor for tensor in self.proto.graph.initializer}
+        streamed = {}
+        for entry in self.entries:
+            if entry.location is not None:
+                clear_data(entry.tensor)
+                set_location(entry.tensor, entry.location, entry.weight.nbytes)
+            elif is_external(entry.tensor) and id(entry.tensor) in main:
+                streamed[entry.tensor.name] = entry.weight
+            elif is_external(entry.tensor):
+                clear_data(entry.tensor)
+                entry.tensor.raw_data = entry.weight.tobytes()
+        copy = onnx.ModelProto()
+        copy.CopyFrom(self.proto)
+        write_message(copy, streamed, path)
+
+
+def _bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [body for a in node.attribute for body in ([a.g] if a.HasField("g") else a.graphs)]
+
+
+def _nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for body in _bodies(node):
+            yield from _nodes(body.node)
+
+
+def _tensors(main: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> Iterator[tuple[str, onnx.TensorProto, bool]]:
+    """Each tensor with its name, and whether it is only part of a weight or a setting."""
+    sparse = []
+    for graph in (main, *(body for node in nodes for body in _bodies(node))):
+        yield from ((tensor.name, tensor, False) for tensor in graph.initializer)
+        sparse += graph.sparse_initializer
+    for node in nodes:
+        for attribute in node.attribute:
+            if node.op_type == "Constant" and attribute.HasField("t") and node.output:
+                yield node.output[0], attribute.t, False
+            else:
+                settings = (tensor for tensor in (attribute.t, *attribute.tensors) if is_external(tensor))
+                yield from ((f"{node.name}.{attribute.name}", tensor, True) for tensor in settings)
+            sparse += [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else []
+    for tensor in sparse:
+        yield tensor.values.name, tensor.values, True
+        yield f"{tensor.values.name}.indices", tensor.indices, True

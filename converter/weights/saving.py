@@ -1,0 +1,130 @@
+"""Saves a model whose weights move. In place, the model is whole at every moment, so no kill can lose it."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import itertools
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from converter.backends.onnx import aligned, stream
+from converter.errors import UsageError
+from converter.ir.serialization import Location
+from converter.locks import locked
+from converter.publishing import Stage, check_targets, staging, sync
+from converter.weights.model_file import Entry, ModelFile
+
+_INTERIM = ".moving-"
+
+
+def save(
+    model: ModelFile,
+    output: Path | None,
+    moving: Sequence[Entry],
+    data: str,
+    append: bool = False,
+    limit: int | None = None,
+) -> list[Path]:
+    """Write the `moving` weights to `data`, and the graph. Returns the files written."""
+    in_place = output is None or os.path.abspath(output) == os.path.abspath(model.path)
+    target = model.path if output is None else output
+    folder = target.parent
+    if append and not (folder / data).is_file():
+        raise UsageError(f"there is no {folder / data} to append to", "leave out --append to make it")
+    elsewhere = folder.resolve() != model.path.parent.resolve()
+    stays = {entry: entry.location for entry in model.entries if entry.location}
+    start = (folder / data).stat().st_size if append else 0
+    # A weight goes along where the new graph could not reach its file, or where that file is about to be rewritten.
+    going = set(moving) | (set(stays) if elsewhere else set())
+    while True:
+        places = _allocate([entry for entry in model.entries if entry in going], data, start, limit)
+        files = list({place.file: None for place in places.values()})
+        fresh = [name for name in files if not (append and name == data)]
+        uprooted = {entry for entry, old in stays.items() if in_place and old.file in fresh} - going
+        if not uprooted:
+            break
+        going |= uprooted
+    check_targets([target, *(folder / name for name in files)], [])
+    check_targets(
+        [folder / name for name in fresh] + [target] * (not in_place), [model.path] if in_place else model.source.files
+    )
+    in_use = {path.resolve() for path in model.source.files}
+
+    with staging(folder) as stage, _appending(folder / data, start if append else None) as commit:
+        for name in files:
+            with (stage.path(name) if name in fresh else folder / name).open("wb" if name in fresh else "ab") as file:
+                stream(file, {entry.weight: place.offset for entry, place in places.items() if place.file == name})
+        for entry, place in places.items():
+            entry.location = place
+        model.write_graph(stage.path(target.name))
+        commit()
+        if in_place:
+            _replace_in_place(model, stage, fresh, in_use)
+        else:
+            stage.publish([target.name], fresh)
+    return [target, *(folder / name for name in files)]
+
+
+def _allocate(entries: Sequence[Entry], data: str, start: int, limit: int | None) -> dict[Entry, Location]:
+    """Past the limit a new file begins, `data.1` and so on. A weight that is larger than it has a file to itself."""
+    places, number, end = {}, 0, start
+    for entry in entries:
+        offset = aligned(end, entry.weight.nbytes)
+        if limit is not None and end and offset + entry.weight.nbytes > limit:
+            number, offset = number + 1, 0
+        places[entry], end = Location(f"{data}.{number}" if number else data, offset), offset + entry.weight.nbytes
+    return places
+
+
+@contextlib.contextmanager
+def _appending(path: Path, size: int | None) -> Iterator[Callable[[], None]]:
+    """A failure cuts the file back to `size`, until the function given is called."""
+    with contextlib.ExitStack() as undo:
+
+        def commit() -> None:
+            if size is not None:
+                sync(path)
+            undo.pop_all()
+
+        if size is not None:
+            undo.callback(os.truncate, path, size)
+        yield commit
+
+
+def _replace_in_place(model: ModelFile, stage: Stage, fresh: Sequence[str], in_use: set[Path]) -> None:
+    """A data file that the graph reads cannot be replaced, so the graph first moves to a copy of the new one."""
+    folder, graph = stage.folder, model.path.name
+    interim = {
+        name: next(
+            free for n in itertools.count() if (folder / (free := f"{name}{_INTERIM}{n}")).resolve() not in in_use
+        )
+        for name in fresh
+        if (folder / name).resolve() in in_use
+    }
+    moves = [(name, name) for name in fresh if name not in interim]
+    if interim:
+        for name, other in interim.items():
+            shutil.copyfile(stage.path(name), stage.path(other))
+        for entry in model.entries:
+            if entry.location and entry.location.file in interim:
+                entry.location = entry.location._replace(file=interim[entry.location.file])
+        model.write_graph(stage.path(graph + _INTERIM))
+        moves += [*((other, other) for other in interim.values()), (graph + _INTERIM, graph)]
+    moves += [*((name, name) for name in interim), (graph, graph)]
+    for staged, name in moves:
+        if name == graph:
+            shutil.copymode(model.path, stage.path(staged))
+        sync(stage.path(staged))
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    with locked(folder):
+        for staged, name in moves:
+            os.replace(stage.path(staged), folder / name)
+            sync((folder / name).parent)
+        still_read = {entry.location.file for entry in ModelFile(model.path).entries if entry.location}
+        for name in fresh:
+            for left in glob.glob(f"{glob.escape(name)}{_INTERIM}*", root_dir=folder):
+                if left not in still_read:
+                    os.unlink(folder / left)
