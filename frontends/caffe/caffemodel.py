@@ -1,0 +1,143 @@
+"""Finds the blobs in a weights file, binary or HDF5, and leaves their numbers where they lie.
+
+Only layers' names and blobs are read: the rest describes the training net, in some fork's field numbers.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from converter import limits
+from converter.errors import UnreadableModelError, first_line
+from converter.ir import dtypes, wire
+from converter.ir.weights import ArrayWeight, FileWeight, Weight
+from converter.source import mapped
+from frontends.caffe.files import HDF5_MAGIC
+
+
+class Blob(NamedTuple):
+    dims: tuple[int, ...]
+    numbers: Weight  # flat; a damaged file may hold another count than `dims` says
+
+
+Blobs = dict[str, dict[int, Blob]]  # by layer, in the order in which Caffe copies them, then by position
+
+
+class _Generation(NamedTuple):
+    """The field numbers of a layer's name, of its blobs, and of an older layer inside it."""
+
+    name: int
+    blobs: int
+    inner: int | None = None
+
+
+_V0 = _Generation(name=1, blobs=50)
+_LAYERS = {100: _Generation(name=1, blobs=7), 2: _Generation(name=4, blobs=6, inner=1)}
+_LEGACY_SIZES, _SHAPE, _DIM = (1, 2, 3, 4), 7, 1
+_NUMBERS = {5: ir.DataType.FLOAT, 8: ir.DataType.DOUBLE}
+
+
+def read_blobs(path: Path) -> Blobs:
+    if not path.stat().st_size:  # what Caffe saves for a net of no layers
+        return {}
+    with mapped(path) as data:
+        if data[: len(HDF5_MAGIC)] == HDF5_MAGIC:
+            return _from_hdf5(path)
+        try:
+            layers = [field for field in _parts(data, 0, len(data)) if field.number in _LAYERS]
+            found = [_layer(path, data, field, _LAYERS[field.number]) for field in layers]
+        except DecodeError as error:
+            raise _damaged(path, str(error)) from error
+    return {name: dict(enumerate(blobs)) for name, blobs in found if blobs}
+
+
+def _parts(data: wire.Bytes, start: int, end: int) -> Iterator[wire.Field]:
+    return (field for field in wire.fields(data, start, end) if field.wire_type == wire.DELIMITED)
+
+
+def _layer(path: Path, data: wire.Bytes, layer: wire.Field, generation: _Generation) -> tuple[str, list[Blob]]:
+    name, blobs = "", []
+    for field in _parts(data, layer.start, layer.end):
+        if field.number == generation.inner:
+            return _layer(path, data, field, _V0)
+        if field.number == generation.name:
+            name = bytes(data[field.start : field.end]).decode(errors="replace")
+        elif field.number == generation.blobs:
+            blobs.append(_blob(path, data, field))
+    return name, blobs
+
+
+def _blob(path: Path, data: wire.Bytes, blob: wire.Field) -> Blob:
+    dims: list[int] = []
+    legacy: dict[int, int] = {}
+    dtype, first, joined = ir.DataType.FLOAT, slice(0, 0), bytearray()
+    for field in wire.fields(data, blob.start, blob.end):
+        if field.number in _LEGACY_SIZES:
+            legacy[field.number] = field.value
+        elif field.number == _SHAPE:
+            dims += _dims(data, field)
+        elif field.number in _NUMBERS and not first.stop:
+            dtype, first = _NUMBERS[field.number], slice(field.start, field.end)
+        elif _NUMBERS.get(field.number) == dtype:  # a writer that does not pack its numbers gives a field for each
+            joined += data[field.start : field.end]
+    count, spare = divmod(first.stop - first.start + len(joined), dtype.bitwidth // 8)
+    if spare:
+        raise DecodeError(f"the blob at byte {blob.start} ends inside a number")
+    shape = tuple(legacy.get(number, 0) for number in _LEGACY_SIZES) if legacy else tuple(dims)
+    if joined:
+        return Blob(shape, ArrayWeight(np.frombuffer(bytes(data[first]) + joined, dtype.numpy())))
+    return Blob(shape, FileWeight(path, first.start, dtype, [count]))
+
+
+def _dims(data: wire.Bytes, shape: wire.Field) -> list[int]:
+    limits.check("the length of a blob's shape in bytes", shape.end - shape.start, 11 * limits.RANK)
+    dims = []
+    for field in wire.fields(data, shape.start, shape.end):
+        at = field.start  # packed or not, what follows is varints
+        while field.number == _DIM and at < field.end:
+            size, at = wire.read_varint(data, at, field.end)
+            dims.append(size)
+    return dims
+
+
+def _from_hdf5(path: Path) -> Blobs:
+    import h5py
+
+    blobs: Blobs = {}
+
+    def visit(name: str, item: Any) -> None:
+        group, _, rest = name.partition("/")
+        layer, _, position = rest.rpartition("/")
+        if group == "data" and position.isdecimal() and isinstance(item, h5py.Dataset):
+            blobs.setdefault(layer, {})[int(position)] = Blob(item.shape, _dataset(path, item))
+
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            file.visititems(visit)  # which follows no link, and so stays in this file
+    except (OSError, RuntimeError, KeyError, TypeError, ValueError, OverflowError) as error:
+        raise _damaged(path, first_line(error)) from error
+    return blobs
+
+
+def _dataset(path: Path, dataset: Any) -> Weight:
+    if dataset.external or dataset.is_virtual or dataset.dtype.kind != "f":
+        raise ValueError(f"'{dataset.name}' is not floating-point numbers stored in this file")
+    if not dataset.id.get_storage_size():
+        raise ValueError(f"'{dataset.name}' was never written")
+    if dataset.dtype in ("<f4", "<f8") and (offset := dataset.id.get_offset()) is not None:
+        return FileWeight(path, offset, dtypes.from_numpy(dataset.dtype), [math.prod(dataset.shape)])
+    limits.check(f"the unpacked size of '{dataset.name}'", dataset.nbytes, limits.ZIP_EXPANSION * path.stat().st_size)
+    return ArrayWeight(np.asarray(dataset, np.float32).reshape(-1))
+
+
+def _damaged(path: Path, why: str) -> UnreadableModelError:
+    return UnreadableModelError(
+        f"{path} is damaged or cut short, or holds no Caffe weights: {why}", "download or save it again"
+    )

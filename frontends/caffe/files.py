@@ -1,0 +1,102 @@
+"""Tells Caffe's files by their content, and finds the one that goes with the one given."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from converter.errors import UsageError
+from converter.source import Source
+
+HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+_WEIGHTS_SUFFIXES = (".caffemodel", ".caffemodel.h5")
+_HEAD_BYTES = 1 << 16
+
+_COMMENT = re.compile(rb"""("[^"\n]*"|'[^'\n]*')|\#[^\n]*""")
+_NET = re.compile(rb"\s*(name|input|input_dim|input_shape|layers?|force_backward|state|debug_info|engine)\s*[:{<]")
+_LAYER = re.compile(rb"\blayers?\s*+:?[\s\[]*+[{<]")
+_SOLVER = re.compile(rb"^[ \t]*base_lr\s*:\s*[\d.]", re.MULTILINE)
+# What may precede the layers of a binary net: its name and inputs, which are text, other short fields, and numbers.
+_FIELD = re.compile(
+    rb"(?:(?P<text>[\n\x1a])|[\x32\x42])(?P<length>[\x00-\x7f])|[\x20\x28\x38][\x80-\xff]{0,9}[\x00-\x7f]"
+)
+# Field 100 starts with a name. Field 2 starts with a bottom, a top or a name, or in V0 with a message that has a name.
+_FIRST_LAYER = re.compile(
+    rb"(?:\xa2\x06%(length)s\n|\x12%(length)s(?:[\x12\x1a\x22]|\n%(length)s\n))[\x01-\x7f][\x20-\xff]"
+    % {b"length": rb"[\x80-\xff]{0,9}[\x00-\x7f]"}
+)
+
+
+def format_of(path: Path) -> str | None:
+    """`prototxt`, `solver`, `caffemodel` or `hdf5`."""
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    if head.startswith(HDF5_MAGIC):
+        return "hdf5" if _is_caffe_hdf5(path) else None
+    if _is_binary_net(head):
+        return "caffemodel"
+    text = _COMMENT.sub(rb"\1", head.removeprefix(b"\xef\xbb\xbf"))
+    if _NET.match(text) and _LAYER.search(text):
+        return "prototxt"
+    return "solver" if path.suffix == ".prototxt" and _SOLVER.search(text) else None
+
+
+def _is_binary_net(head: bytes) -> bool:
+    """Whether a net's own few fields lead up to something that starts as a layer does."""
+    at = 0
+    while field := _FIELD.match(head, at):
+        at = field.end() + (field["length"][0] if field["length"] else 0)
+        if field["text"] and not head[field.end() : at].decode(errors="replace").isprintable():
+            return False
+    return bool(_FIRST_LAYER.match(head, at))
+
+
+def _is_caffe_hdf5(path: Path) -> bool:
+    import h5py
+
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            return set(file) - {"diff"} == {"data"}
+    except (OSError, RuntimeError, KeyError, ValueError):
+        return False
+
+
+def prototxt_for(source: Source, weights: Path) -> Path:
+    nets = [path for path in _beside(weights, [".prototxt"]) if format_of(path) == "prototxt"]
+    if chosen := _partner(weights, nets):
+        return source.beside(weights, chosen.name)
+    raise UsageError(
+        f"{weights} holds weights, and its prototxt, which holds the net, {_not_found(nets)}",
+        f"name both: convert deploy.prototxt --weights {weights}",
+    )
+
+
+def weights_for(source: Source, prototxt: Path) -> Path | UsageError:
+    """The weights, or the error to raise should the net prove to need any."""
+    candidates = _beside(prototxt, _WEIGHTS_SUFFIXES)
+    if chosen := _partner(prototxt, candidates):
+        return source.beside(prototxt, chosen.name, may_be_empty=True)
+    return UsageError(
+        f"{prototxt} needs weights, and its .caffemodel {_not_found(candidates)}", "name it with --weights FILE"
+    )
+
+
+def _beside(path: Path, suffixes: Sequence[str]) -> list[Path]:
+    return sorted(
+        other for other in path.parent.iterdir() if other.name.lower().endswith(tuple(suffixes)) and other.is_file()
+    )
+
+
+def _partner(path: Path, candidates: Sequence[Path]) -> Path | None:
+    """The only candidate of the same stem, or else the only one at all."""
+    namesakes = [other for other in candidates if _stem(other) == _stem(path)] or candidates
+    return namesakes[0] if len(namesakes) == 1 else None
+
+
+def _stem(path: Path) -> str:
+    return Path(path.name.removesuffix(".h5")).stem
+
+
+def _not_found(candidates: Sequence[Path]) -> str:
+    return "could be any of " + ", ".join(path.name for path in candidates) if candidates else "is not beside it"

@@ -1,0 +1,119 @@
+"""From a prototxt and its weights to the IR."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+
+from converter.errors import Problem, Refusal, UnsupportedModelError, UsageError
+from converter.ir.builder import Builder, Skipped, Value
+from converter.ir.program import MAIN, Program
+from converter.options import Options
+from converter.source import Source
+from frontends.caffe import files
+from frontends.caffe.layer import Layer, Store
+from frontends.caffe.net import Net, read_net
+from frontends.caffe.request import reference_for
+from frontends.caffe.rules import rule
+from frontends.caffe.settings import settings_for
+from frontends.caffe.wiring import Read, Step, Wiring, Write
+from frontends.common.inputs import Declared, add_inputs
+
+
+def load(source: Source, options: Options) -> Program:
+    prototxt, weights = _pair(source, options)
+    net = read_net(prototxt)
+    wiring = Wiring(net)
+    outputs = wiring.last(options.output_tensors or wiring.unread(), "--output-tensor")
+    given = [read.shape for read in wiring.last(options.input_tensors, "--input-tensor").values()]
+    steps, used = wiring.needed(outputs.values(), given)
+    _refuse_scoring(steps if options.output_tensors else wiring.steps)
+    if not outputs:
+        raise UnsupportedModelError(f"{prototxt} has no outputs: every blob is read", "name one with --output-tensor")
+    if idle := [write.blob for write in given if write not in used]:
+        raise UsageError(f"--input-tensor: no output depends on '{idle[0]}'", "leave it out")
+
+    is_whole = not options.input_tensors and not options.output_tensors
+    own = [Write(name, 0) for name in net.inputs if Write(name, 0) in used or (is_whole and name not in net.fed)]
+    starts = {write.blob: write for write in [*own, *given]}
+    b, store = Builder(), Store(net.layers, weights)
+    inputs = add_inputs(b, {name: _declared(net, name) for name in starts}, options)
+    values = {write: inputs[name] for name, write in starts.items()}
+    for step in steps:
+        with b.lowering(step.layer.type, step.layer.name):
+            _lower(b, step, store, values)
+    b.check()
+    model = b.finish({name: _value(b, read, values) for name, read in outputs.items()})
+
+    results = {str(value.name): blob for value, blob in zip(model.graph.outputs, outputs, strict=True)}
+    file = weights if isinstance(weights, Path) else None
+    reference = reference_for(net, steps, results, file, store.lenders, options.trust_code)
+    found = prototxt if prototxt != source.path else None if options.weights else file
+    notes = [f"read {found.name}, found beside {source.name}"] if found else []
+    return Program("caffe", "prototxt", {MAIN: model}, notes=notes + _notes(net, starts, steps), reference=reference)
+
+
+def _pair(source: Source, options: Options) -> tuple[Path, Path | UsageError]:
+    path = source.named(Path(source.name))
+    if files.format_of(path) in ("caffemodel", "hdf5") or path.suffix == ".caffemodel":
+        if options.weights:
+            raise UsageError(
+                f"{path} holds weights, and MODEL must then be the net", f"convert NET.prototxt --weights {path}"
+            )
+        return files.prototxt_for(source, path), path
+    if options.weights:
+        return path, source.named(options.weights, may_be_empty=True)
+    return path, files.weights_for(source, path)
+
+
+def _refuse_scoring(steps: Sequence[Step]) -> None:
+    problems = [
+        Problem(
+            layer.name,
+            layer.type,
+            "it scores predictions against labels, which only training needs",
+            f"end the graph before it, with --output-tensor {layer.bottoms[0]}",
+        )
+        for layer, _, _ in steps
+        if layer.is_scoring and layer.bottoms and layer.type not in rule
+    ]
+    if problems:
+        raise UnsupportedModelError("this is a training net", problems=problems)
+
+
+def _declared(net: Net, name: str) -> Declared:
+    dims = net.inputs.get(name)
+    return ir.DataType.FLOAT, None if dims is None else [size if size > 0 else None for size in dims]
+
+
+def _lower(b: Builder, step: Step, store: Store, values: dict[Write, Value]) -> None:
+    layer = step.layer
+    settings = settings_for(rule.require(layer.type), layer.settings())
+    bottoms = [_value(b, read, values) for read in step.bottoms]
+    result = rule.apply(layer.type, b, [Layer(layer, store), *bottoms], settings)
+    tops = [result] if isinstance(result, Value) else result
+    if len(tops) != len(step.tops):
+        raise Refusal(f"it names {len(step.tops)} tops, and makes {len(tops)}", "correct the prototxt")
+    for write, top in zip(step.tops, tops, strict=True):
+        b.record(top, write.blob, write.number)
+        values.setdefault(write, top)  # one that --input-tensor gives stays
+
+
+def _value(b: Builder, read: Read, values: Mapping[Write, Value]) -> Value:
+    if read.numbers not in values or read.shape not in values:
+        raise Skipped
+    numbers, shaped = values[read.numbers], values[read.shape]
+    return numbers if b.dims(numbers) == b.dims(shaped) else b.Reshape(numbers, b.shape(shaped))
+
+
+def _notes(net: Net, inputs: Mapping[str, Write], steps: Sequence[Step]) -> list[str]:
+    notes = [
+        f"'{name}' is the top of the data layer '{layer.name}': apply its transform_param (mean, scale, crop) yourself"
+        for name, layer in net.fed.items()
+        if name in inputs and "transform_param" in layer.message and name == layer.tops[0]
+    ]
+    if any(step.layer.type in ("LSTM", "RNN") and len(step.tops) == 1 for step in steps):
+        notes.append("recurrent layers start each run from a zero state; use expose_hidden to carry one between runs")
+    return notes

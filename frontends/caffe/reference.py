@@ -1,0 +1,92 @@
+"""Runs a net in Caffe itself: `python reference.py JOB.json`. It stands alone, and works on Python 3.6."""
+
+import json
+import os
+import sys
+import tempfile
+from typing import Any, Dict, List
+
+import numpy as np
+
+Arrays = Dict[str, Any]
+NOT_AT_HAND = 6
+
+
+def give_up(why: str) -> None:
+    print(why, file=sys.stderr)
+    sys.exit(NOT_AT_HAND)
+
+
+def declarations(inputs: Arrays) -> str:
+    """V0 nets know only `input_dim`, so that is used wherever it can be."""
+    text = "".join("input: {}\n".format(json.dumps(name, ensure_ascii=False)) for name in inputs)
+    shapes = [array.shape for array in inputs.values()]
+    if all(len(shape) == 4 for shape in shapes):
+        return text + "".join("input_dim: {}\n".format(size) for shape in shapes for size in shape)
+    return text + "".join("input_shape {{ dim: {} }}\n".format(list(shape)) for shape in shapes)
+
+
+def build(caffe: Any, request: Dict[str, Any], inputs: Arrays) -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        prototxt = os.path.join(folder, "net.prototxt")
+        with open(prototxt, "w", encoding="utf-8") as file:
+            file.write(declarations(inputs) + request["text"])
+        net = caffe.Net(prototxt, caffe.TEST, stages=request["stages"])
+        if request["weights"]:
+            with open(request["weights"], "rb") as weights:
+                is_hdf5 = weights.read(4) == b"\x89HDF"
+            (net.load_hdf5 if is_hdf5 else net.copy_from)(request["weights"])
+    return net
+
+
+def run(net: Any, request: Dict[str, Any], inputs: Arrays, wanted: List[str]) -> Arrays:
+    """A layer at a time, since one that works in place destroys the value before it."""
+    for name, array in inputs.items():
+        net.blobs[name].data[...] = array
+    answers, pending, keys = {}, request["layers"][::-1], set(wanted)
+    blob_names = list(net._blob_names)
+    for index in range(len(net.layers)):
+        net._forward(index, index)
+        tops = [blob_names[top] for top in net._top_ids(index)]
+        # Caffe adds Input and Split layers of its own, whose tops have other names.
+        if pending and tops == pending[-1]["tops"] and net.layers[index].type != "Input":
+            for top, key in zip(tops, pending.pop()["keys"]):
+                if key in keys:
+                    answers["inner:" + key] = np.array(net.blobs[top].data)
+    answers.update({"out:" + name: np.array(net.blobs[blob].data) for name, blob in request["outputs"].items()})
+    return answers
+
+
+def check_support(caffe: Any, request: Dict[str, Any]) -> None:
+    """Caffe aborts on a layer or setting of another fork, so ask first."""
+    from google.protobuf import text_format
+
+    lacking = sorted({layer["type"] for layer in request["layers"]} - set(caffe.layer_type_list()))
+    if lacking:
+        give_up("this build of Caffe has no {} layer".format(" or ".join(lacking)))
+    try:
+        text_format.Merge(request["text"], caffe.proto.caffe_pb2.NetParameter())
+    except text_format.ParseError as error:
+        if "no field named" in str(error):  # in other ways this parser is stricter than Caffe's own
+            give_up("this build of Caffe lacks a setting: {}".format(error))
+
+
+def main() -> None:
+    with open(sys.argv[1], encoding="utf-8") as file:
+        job = json.load(file)
+    os.environ.setdefault("GLOG_minloglevel", "2")
+    try:
+        import caffe
+    except ImportError as error:
+        give_up("caffe does not import: {}".format(error))
+    check_support(caffe, job["request"])
+    for paths in job["runs"]:
+        with np.load(paths["inputs"]) as archive:
+            inputs = dict(archive)
+        # A new net each time, as recurrent layers remember the run before.
+        net = build(caffe, job["request"], inputs)
+        np.savez(paths["answers"], **run(net, job["request"], inputs, job["inner"]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,20 @@
+"""Rules for Caffe's layers, by family: `rule(b, layer, *bottoms, **settings)` returns the top or the tops."""
+
+from frontends.caffe.rules import (
+    activations,
+    arithmetic,
+    convolution,
+    detection,
+    normalisation,
+    pooling,
+    recurrent,
+    resizing,
+    shapes,
+    sources,
+)
+from frontends.caffe.rules.table import rule
+
+__all__ = [
+    "activations", "arithmetic", "convolution", "detection", "normalisation", "pooling", "recurrent", "resizing",
+    "rule", "shapes", "sources",
+]  # fmt: skip
