@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 
 from converter.ir.editing import remove_unused
-from converter.passes import activations, attention, gemms, no_ops, reshapes, scales, slices, transposes
+from converter.passes import activations, attention, gemms, no_ops, reshapes, scales, sizes, slices, transposes
 from converter.passes.branches import inline_branch
 from converter.passes.casts import shorten_casts
 from converter.passes.constants import fold_constants
@@ -17,7 +17,6 @@ from converter.passes.normalizations import normalization
 from converter.passes.pads import absorb_padding
 from converter.passes.reductions import choose_keepdims, mean_as_pooling
 from converter.passes.rotary import rotary_embedding
-from converter.passes.sizes import compare_sizes, measure_before_transpose, share_sizes
 from converter.passes.sweep import sweep
 from converter.passes.twins import merge_twins
 
@@ -32,9 +31,8 @@ def simplify(graph: ir.Graph) -> bool:
         *no_ops.RULES,
         fold_constants(graph),
         merge_twins(graph),
-        share_sizes(graph),
-        compare_sizes,
-        measure_before_transpose,
+        sizes.share_sizes(graph),
+        *sizes.RULES,
         inline_branch,
         shorten_casts,
         choose_keepdims,
