@@ -1,0 +1,90 @@
+"""Captures a call with `torch.export`, leaving the named dimensions dynamic."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from converter.ir.program import Arrays
+from converter.ir.weights import Weight
+from converter.options import Dims
+from frontends.pytorch import fx, objects
+from frontends.pytorch.calls import Call
+from frontends.pytorch.graph import Export
+from frontends.pytorch.names import output_names
+
+
+def capture(
+    call: Call, inputs: Arrays, shapes: Mapping[str, Dims], supplied: Mapping[str, Weight] | None = None
+) -> Export:
+    """A named size must be 2 or more in `inputs`. `supplied` gives weights by name, for a module on the meta device."""
+    dynamic = [
+        {axis: torch.export.Dim.AUTO for axis, size in enumerate(shapes.get(name, ())) if isinstance(size, str)}
+        for name in call.sample
+    ]
+    paths: list[Any] = []
+    hook = call.register_forward_hook(lambda *_: paths.extend(call.paths))  # export undoes changes to attributes
+    with hook, inference(call.model), _recurrent_shapes(), objects.quietly():
+        program = torch.export.export(
+            call, (_tensors(call, inputs),), dynamic_shapes=(dynamic,) if any(dynamic) else None, strict=False
+        )
+    export = fx.read_export(program, supplied, Call.PREFIX)
+    export.inputs = dict(zip(export.inputs, call.sample, strict=True))
+    export.output_names = output_names(paths)
+    return export
+
+
+def run_eagerly(call: Call, inputs: Arrays) -> list[Any]:
+    with inference(call.model), objects.quietly():
+        return call.forward(_tensors(call, inputs))
+
+
+def _tensors(call: Call, inputs: Arrays) -> list[Any]:
+    device = next((tensor.device for tensor in call.model.parameters()), "cpu")
+    return [objects.to_tensor(inputs[name]).to(device) for name in call.sample]
+
+
+@contextlib.contextmanager
+def inference(module: Any) -> Iterator[None]:
+    """Eval mode, for a while. The fused path of transformer layers is off: it puts zeros where the padding is."""
+    modes = {part: part.training for part in module.modules()}
+    fused = torch.backends.mha.get_fastpath_enabled()
+    try:
+        if any(modes.values()):
+            module.eval()
+        torch.backends.mha.set_fastpath_enabled(False)
+        with torch.no_grad():
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fused)
+        for part, training in modes.items():
+            part.training = training
+
+
+@contextlib.contextmanager
+def _recurrent_shapes() -> Iterator[None]:
+    """To learn the shapes of a recurrent layer's results PyTorch unrolls it, which fixes the length. We tell it them."""
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    layers = [getattr(torch.ops.aten, name).input for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")]
+    kernels = [dict(layer.py_kernels) for layer in layers]
+    try:
+        for layer in layers:
+            layer.py_kernels[key] = _empty_results
+            layer._dispatch_cache.clear()
+        yield
+    finally:
+        for layer, own in zip(layers, kernels, strict=True):
+            layer.py_kernels.clear()
+            layer.py_kernels.update(own)
+            layer._dispatch_cache.clear()
+
+
+def _empty_results(x: Any, hx: Any, params: Any, biases: bool, layers: int, *settings: Any) -> tuple[Any, ...]:
+    *_, bidirectional, batch_first = settings
+    states = [hx] if torch.is_tensor(hx) else hx
+    by_time = x.transpose(0, 1) if batch_first else x
+    y = x.new_empty(*by_time.shape[:2], states[0].shape[2] * (1 + bidirectional))
+    return y.transpose(0, 1) if batch_first else y, *(state.new_empty(state.shape) for state in states)

@@ -1,0 +1,98 @@
+"""The sizes of a captured model's inputs: what capture left dynamic, under the user's names, and what it assumed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from converter.errors import UnsupportedModelError, UsageError
+from converter.options import Dims
+from frontends.pytorch.graph import Export
+from frontends.pytorch.guards import Condition, axis_key
+
+
+@dataclass
+class Interface:
+    shapes: dict[str, Dims]  # by the user's name of each tensor
+    conditions: list[Condition]
+    sampled: dict[str, int]  # what each dynamic size was when the model was captured
+
+    @property
+    def constraints(self) -> list[str]:
+        return list(dict.fromkeys(str(condition) for condition in self.conditions if not condition.is_incidental()))
+
+    def admits(self, sizes: Mapping[str, int]) -> bool:
+        return all(condition.holds(sizes) for condition in self.conditions)
+
+
+def interface_of(export: Export, wanted: Mapping[str, Dims]) -> Interface:
+    """`wanted` is `--input-shape`. It names or fixes a dynamic size, and cannot free one that capture fixed."""
+    declared = {key: export.graph.declared[key] for key in export.inputs if key in export.graph.declared}
+    symbols: dict[str, int | str] = {}
+    for key, tensor in declared.items():
+        name = export.inputs[key]
+        if name in wanted:
+            _check(name, wanted[name], tensor.sizes)
+            for size, given in zip(tensor.sizes, wanted[name], strict=True):
+                if isinstance(size, str):
+                    symbols.setdefault(size, given)
+    shapes: dict[str, Dims] = {}
+    sampled: dict[str, int] = {}
+    axes: dict[str, int | str] = {}
+    texts = list(export.guards)
+    for key, tensor in declared.items():
+        name = export.inputs[key]
+        shapes[name] = wanted.get(name) or tuple(
+            size if isinstance(size, int) else symbols.setdefault(size, f"{name}_dim{axis}")
+            for axis, size in enumerate(tensor.sizes)
+        )
+        for axis, (size, given) in enumerate(zip(tensor.sizes, shapes[name], strict=True)):
+            axes[axis_key(key, axis)] = given
+            if isinstance(size, str):
+                texts.append(f"{axis_key(key, axis)} == {size}")
+            if isinstance(given, str):
+                sampled.setdefault(given, tensor.layout.sizes[axis] if tensor.layout else 2)
+    for symbol, (lower, upper) in export.ranges.items():
+        texts += [f"{symbol} >= {lower}"] * (lower is not None) + [f"{symbol} <= {upper}"] * (upper is not None)
+    conditions = [found for text in texts if (found := Condition.read(text, symbols | axes))]
+    return _settled(Interface(shapes, conditions, sampled), export, wanted)
+
+
+def _check(name: str, wanted: Dims, captured: Dims) -> None:
+    if len(wanted) != len(captured):
+        raise UsageError(f"--input-shape gives '{name}' {len(wanted)} axes, and the model gives it {len(captured)}")
+    for axis, (given, size) in enumerate(zip(wanted, captured, strict=True)):
+        if isinstance(size, int) and isinstance(given, str):
+            raise _fixed(given, size, f"axis {axis} of '{name}'")
+        if isinstance(size, int) and given != size:
+            raise UsageError(
+                f"--input-shape gives axis {axis} of '{name}' the size {given}, and the graph was captured for {size}",
+                "export the model again with that size, or convert its source",
+            )
+
+
+def _settled(interface: Interface, export: Export, wanted: Mapping[str, Dims]) -> Interface:
+    """A size can look symbolic and yet be pinned by a guard."""
+    for condition in interface.conditions:
+        if not condition.names and not condition.holds({}) and not condition.is_incidental():
+            raise UsageError(
+                f"the sizes of --input-shape break what the graph assumes: {condition} is false",
+                "give other sizes, or names; or convert the model's source",
+            )
+    pins = dict(pin for condition in interface.conditions if (pin := condition.pin()))
+    if not pins:
+        interface.conditions = [condition for condition in interface.conditions if condition.names]
+        return interface
+    for shape in wanted.values():
+        for size in shape:
+            if isinstance(size, str) and size in pins:
+                raise _fixed(size, pins[size], "by a guard of its graph")
+    shapes = {name: tuple(pins.get(str(size), size) for size in shape) for name, shape in interface.shapes.items()}
+    return interface_of(export, shapes)
+
+
+def _fixed(name: str, size: int, where: str) -> UnsupportedModelError:
+    return UnsupportedModelError(
+        f"the dimension '{name}' cannot be dynamic: the model fixes it at {size} ({where})",
+        f"write {size} in place of {name} in --input-shape, or change the code that needs that size",
+    )

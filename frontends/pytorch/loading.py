@@ -1,0 +1,79 @@
+"""Chooses the reader for each of PyTorch's formats."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from converter.errors import UnsupportedModelError, UsageError
+from converter.ir.program import Program
+from converter.options import Options, flag
+from converter.source import Source
+from frontends.pytorch import checkpoints
+from frontends.pytorch.formats import recognise
+from frontends.pytorch.graph import Export
+from frontends.pytorch.installed import require_torch
+from frontends.pytorch.interface import interface_of
+from frontends.pytorch.programs import make_program
+from frontends.pytorch.project import Project
+from frontends.pytorch.pt2 import read_pt2
+from frontends.pytorch.samples import named_arrays
+
+_FROM_SOURCE = "name the code that builds the model, as in: convert model.py:build --weights {}"
+
+
+def load(source: Source, options: Options) -> Program:
+    match recognise(source):
+        case "source":
+            return _from_code(source, options)
+        case "module" | "exported-program":
+            return _from_object(source.model, source, options, None)
+        case "checkpoint":
+            return _from_pickle(Path(source.name), source, options)
+        case "torchscript":
+            raise UnsupportedModelError(f"{source.name} is TorchScript", "convert the model's source, or a .pt2")
+        case _:
+            return _from_export(read_pt2(source.named(Path(source.name))), "pt2", options)
+
+
+def _from_export(export: Export, kind: str, options: Options) -> Program:
+    for option in options.given(("weights", "weights_prefix", "method", "args")):
+        raise UsageError(f"{flag(option)} does not apply to a graph that is already captured", "convert the source")
+    names = list(export.inputs.values())
+    interface = interface_of(export, options.shapes_for(names))
+    return make_program(export, interface, kind, lambda: named_arrays(options.sample, names))
+
+
+def _from_object(model: object, source: Source, options: Options, project: Project | None) -> Program:
+    from frontends.pytorch import fx, modules
+
+    match recognise(Source(model)):
+        case "module":
+            return modules.convert_module(model, source, options, project)
+        case "exported-program":
+            return _from_export(fx.read_export(model), "exported-program", options)
+        case "torchscript":
+            raise UnsupportedModelError(f"{source.name} gives TorchScript", "return the module that was scripted")
+    raise UsageError(f"{source.name} gives a {type(model).__name__}", "return a torch.nn.Module from it")
+
+
+def _from_code(source: Source, options: Options) -> Program:
+    project = Project.of(source)
+    require_torch("converting PyTorch source")
+    with project.entered():
+        return _from_object(project.build(), source, options, project)
+
+
+def _from_pickle(path: Path, source: Source, options: Options) -> Program:
+    key = checkpoints.module_key(path)
+    if key is None:
+        raise UsageError(f"{path} holds weights, as a state dict does, and no graph", _FROM_SOURCE.format(path))
+    if not options.trust_code:
+        raise UsageError(
+            f"{path} is a pickled module, and loading it runs the code that it names",
+            "pass --trust-code if you trust the file; or " + _FROM_SOURCE.format(path),
+        )
+    require_torch("loading a pickled module")
+    project = Project(source, [Path.cwd(), path.absolute().parent])
+    with project.entered():
+        loaded = project.unpickle(path)
+        return _from_object(loaded[key] if key else loaded, source, options, project)

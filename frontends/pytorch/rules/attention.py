@@ -1,0 +1,68 @@
+"""Scaled dot-product attention, as one ONNX `Attention`."""
+
+from __future__ import annotations
+
+import math
+
+import ml_dtypes
+import numpy as np
+from onnx_ir import DataType
+
+from converter.errors import Refusal
+from converter.ir.builder import Builder, Value
+from converter.ir.sizes import Int
+from frontends.common.promotion import Operand
+from frontends.pytorch.rules.table import rule
+from frontends.pytorch.rules.views import expand, reshape
+
+
+@rule("aten.scaled_dot_product_attention")
+def attention(
+    b: Builder,
+    query: Value,
+    key: Value,
+    value: Value,
+    attn_mask: Value | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: Operand | None = None,
+    enable_gqa: bool = False,
+) -> Value:
+    if dropout_p:
+        raise Refusal("it drops elements at random, as in training", "pass dropout_p=0 in eval mode")
+    if scale is not None and not (isinstance(scale, int | float) and scale > 0):
+        query, scale = b.Mul(query, b.const(scale, query.dtype)), 1.0  # ONNX takes the root of a constant scale
+    tensors = [query, key, value]
+    rank = max(map(b.rank, tensors))
+    shapes = [[1] * (max(rank, 4) - b.rank(x)) + b.shape(x) for x in tensors]
+    # The axes before the last two broadcast, and the query's heads may be a multiple of the others'.
+    *batch, heads = (next((size for size in sizes if size != 1), 1) for sizes in list(zip(*shapes, strict=True))[:-2])
+    kv_heads = shapes[1][-3] if shapes[1][-3] != 1 else shapes[2][-3]
+    query, key, value = (
+        _as_batch(b, x, shape, batch, count)
+        for x, shape, count in zip(tensors, shapes, (heads, kv_heads, kv_heads), strict=True)
+    )
+    if attn_mask is not None:
+        # onnxruntime broadcasts a mask only over the batch and the heads.
+        mask = attn_mask if attn_mask.dtype == DataType.BOOL else _bias(b, b.cast(attn_mask, query.dtype))
+        attn_mask = expand(b, mask, [*[-1] * (b.rank(mask) - 2), b.dim(query, 2), b.dim(key, 2)])
+        if len(batch) > 1 and b.rank(attn_mask) > 3:
+            shape = [1] * (rank - b.rank(attn_mask)) + b.shape(attn_mask)
+            attn_mask = _as_batch(b, attn_mask, shape, batch, shape[-3])
+    y = b.Attention(query, key, value, attn_mask, is_causal=is_causal or None, scale=scale)
+    b.assume_shape(y, [*b.dims(query)[:3], b.dims(value)[3]])
+    return reshape(b, y, [*batch, *b.shape(y)[1:]][-rank:])
+
+
+def _bias(b: Builder, mask: Value) -> Value:
+    """To onnxruntime the lowest finite number hides a key as minus infinity does, which shows in a row of them."""
+    dtype = b.dtype(mask).numpy()
+    lowest = np.array(ml_dtypes.finfo(dtype).min, dtype)
+    return b.Where(b.Equal(mask, lowest), np.array(np.nextafter(lowest, np.zeros((), dtype))), mask)
+
+
+def _as_batch(b: Builder, x: Value, shape: list[Int], batch: list[Int], heads: Int) -> Value:
+    """`x`, whose shape with leading ones is `shape`, as batch x heads x length x features."""
+    wanted = [size if own == 1 else own for own, size in zip(shape[:-2], [*batch, heads], strict=True)]
+    return reshape(b, expand(b, x, [*wanted, -1, -1]), [math.prod(wanted[:-1]), wanted[-1], *shape[-2:]])

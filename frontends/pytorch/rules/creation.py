@@ -1,0 +1,142 @@
+"""New tensors, casts, and copies into a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from onnx_ir import DataType
+
+from converter.errors import Refusal
+from converter.ir.builder import Builder, Value
+from converter.ir.sizes import Int, Size
+from frontends.common.promotion import Operand, result_type
+from frontends.pytorch.graph import Placement
+from frontends.pytorch.rules.table import rule
+from frontends.pytorch.rules.views import expand, expand_to, positions, reshape_to, shape_of
+from frontends.pytorch.values import COMPLEX_PARTS, Complex, Tensor, as_complex, map_parts, type_of
+
+Fill = Tensor | Size | complex
+
+
+def convert(b: Builder, x: Fill, dtype: DataType | None) -> Tensor:
+    if isinstance(x, complex):
+        x = Complex(b.const(x.real, DataType.DOUBLE), b.const(x.imag, DataType.DOUBLE))
+    if isinstance(x, Complex) and dtype == DataType.BOOL:
+        return b.Or(b.cast(x.real, dtype), b.cast(x.imag, dtype))
+    if not isinstance(x, Complex):
+        value = b.const(x, COMPLEX_PARTS.get(dtype, dtype) if dtype else None)
+        return as_complex(b, value) if dtype in COMPLEX_PARTS else value
+    if dtype in COMPLEX_PARTS:
+        return map_parts(lambda part: b.cast(part, COMPLEX_PARTS[dtype]), x)
+    return x if dtype is None else b.cast(x.real, dtype)
+
+
+@rule("aten.to", "aten._to_copy", "aten.type_as")
+def to(b: Builder, self: Tensor, *settings: Any, dtype: DataType | None = None, copy: bool = False) -> Tensor:
+    """Among the overloads, the type is given as itself or as another tensor's, before or after a device."""
+    for setting in settings:
+        if isinstance(setting, DataType | Value | Complex):
+            dtype = setting if isinstance(setting, DataType) else type_of(b, setting)
+        elif not isinstance(setting, bool | Placement | None):
+            raise Refusal(f"its argument {setting!r} is not understood")
+    return convert(b, self, dtype)
+
+
+@rule("aten.copy")
+def copy(b: Builder, self: Tensor, src: Fill, non_blocking: bool = False) -> Tensor:
+    source, shape = convert(b, src, type_of(b, self)), shape_of(b, self)
+    own = shape_of(b, source)
+    return expand_to(b, reshape_to(b, source, own[max(len(own) - len(shape), 0) :]), shape)
+
+
+@rule("aten.fill", "aten.zero")
+def fill(b: Builder, self: Tensor, value: Fill = 0) -> Tensor:
+    return copy(b, self, value)
+
+
+@rule("aten.full")
+def full(b: Builder, size: Sequence[Int], fill_value: Fill, *, dtype: DataType | None = None) -> Tensor:
+    if dtype is None and not isinstance(fill_value, Complex | complex):
+        dtype = result_type(b, fill_value)
+    return expand_to(b, convert(b, fill_value, dtype), size)
+
+
+@rule("aten.full_like")
+def full_like(b: Builder, self: Tensor, fill_value: Fill, *, dtype: DataType | None = None) -> Tensor:
+    return new_full(b, self, shape_of(b, self), fill_value, dtype=dtype)
+
+
+@rule("aten.new_full")
+def new_full(
+    b: Builder, self: Tensor, size: Sequence[Int], fill_value: Fill, *, dtype: DataType | None = None
+) -> Tensor:
+    return full(b, size, fill_value, dtype=dtype or type_of(b, self))
+
+
+def _filled_with(number: float, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda b, *given, dtype=None: function(b, *given, number, dtype=dtype)
+
+
+# What `empty` holds is unspecified, so zeros will do.
+for _name, _number in {"zeros": 0.0, "ones": 1.0, "empty": 0.0}.items():
+    rule(f"aten.{_name}")(_filled_with(_number, full))
+    rule(f"aten.{_name}_like")(_filled_with(_number, full_like))
+    rule(f"aten.new_{_name}")(_filled_with(_number, new_full))
+
+
+@rule("aten.empty_strided", "aten.empty_permuted")
+def empty_strided(b: Builder, size: Sequence[Int], stride: Sequence[Int], *, dtype: DataType | None = None) -> Tensor:
+    return full(b, size, 0.0, dtype=dtype)
+
+
+@rule("aten.scalar_tensor")
+def scalar_tensor(b: Builder, s: Fill, *, dtype: DataType | None = None) -> Tensor:
+    return convert(b, s, dtype or DataType.FLOAT)
+
+
+@rule("aten.arange")
+def arange(b: Builder, *bounds: Operand, step: Operand = 1, dtype: DataType | None = None) -> Value:
+    start, end, step = (0, *bounds, step) if len(bounds) == 1 else (*bounds, step)[:3]
+    natural = result_type(b, start, end, step)
+    if not natural.is_floating_point():
+        return b.cast(b.Range(*(b.const(x, DataType.INT64) for x in (start, end, step))), dtype)
+    # Range adds up its steps, and so drifts; PyTorch multiplies, in double precision.
+    first, last, stride = (b.const(x, DataType.DOUBLE) for x in (start, end, step))
+    count = b.size(b.Ceil(b.Div(b.Sub(last, first), stride)))
+    exact = DataType.INT64 if dtype and dtype.is_integer() else DataType.DOUBLE
+    steps = b.Mul(b.cast(positions(b, count), exact), b.cast(stride, exact))
+    return b.cast(b.Add(steps, b.cast(first, exact)), dtype or natural)
+
+
+@rule("aten.linspace")
+def linspace(b: Builder, start: Operand, end: Operand, steps: Int, *, dtype: DataType | None = None) -> Value:
+    first, last = (b.const(x, DataType.DOUBLE) for x in (start, end))
+    if dtype and dtype.is_integer():
+        first, last = (b.cast(b.cast(x, dtype), DataType.DOUBLE) for x in (first, last))
+    numbers, gaps = b.cast(positions(b, steps), DataType.DOUBLE), b.const(b.max(steps - 1, 1), DataType.DOUBLE)
+    step = b.Div(b.Sub(last, first), gaps)
+    # The second half is counted back from the end, so that both ends are exact.
+    early = b.Less(numbers, b.const(b.max(steps // 2, 1), DataType.DOUBLE))
+    line = b.Where(early, b.Add(first, b.Mul(step, numbers)), b.Sub(last, b.Mul(step, b.Sub(gaps, numbers))))
+    return b.cast(line, dtype or DataType.FLOAT)
+
+
+@rule("aten.eye")
+def eye(b: Builder, n: Int, m: Int | None = None, *, dtype: DataType | None = None) -> Tensor:
+    return convert(b, b.Equal(positions(b, n, 1), positions(b, n if m is None else m)), dtype or DataType.FLOAT)
+
+
+def _random(op_type: str) -> Callable[..., Value]:
+    def draw(
+        b: Builder, like: Value | Sequence[Int], *, dtype: DataType | None = None, generator: None = None
+    ) -> Value:
+        if not isinstance(like, Value):
+            like = expand(b, b.const(0.0), like)
+        return b.cast(b.node(op_type, [b.cast(like, DataType.FLOAT)])[0], dtype or like.dtype)
+
+    return draw
+
+
+rule("aten.rand", "aten.rand_like")(_random("RandomUniformLike"))
+rule("aten.randn", "aten.randn_like")(_random("RandomNormalLike"))

@@ -1,0 +1,161 @@
+"""Batch, instance, group, layer, RMS and weight normalization."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from onnx_ir import DataType
+
+from converter.ir.builder import Builder, Value
+from converter.ir.sizes import Int
+from frontends.common.promotion import working_type
+from frontends.pytorch.rules.table import rule
+from frontends.pytorch.rules.views import expand, reshape
+
+Optional = Value | None
+
+
+def _moments(b: Builder, x: Value, axes: Sequence[int], eps: float) -> tuple[Value, Value, Value]:
+    """`x` normalized over these axes, its mean, and one over its deviation."""
+    wide = b.cast(x, working_type(b.dtype(x)))
+    mean = b.ReduceMean(wide, list(axes))
+    centred = b.Sub(wide, mean)
+    scale = b.Reciprocal(b.Sqrt(b.Add(b.ReduceMean(b.Mul(centred, centred), list(axes)), eps)))
+    return b.cast(b.Mul(centred, scale), x.dtype), mean, scale
+
+
+def _affine(b: Builder, x: Value, weight: Optional, bias: Optional, trailing: int = 0) -> Value:
+    for op_type, parameter in (("Mul", weight), ("Add", bias)):
+        if parameter is not None:
+            aligned = reshape(b, parameter, b.shape(parameter) + [1] * trailing)
+            (x,) = b.node(op_type, [x, b.cast(aligned, x.dtype)])
+    return x
+
+
+def _parameter(b: Builder, given: Optional, default: float, x: Value, shape: Sequence[Int]) -> Value:
+    return expand(b, b.const(default, x.dtype), shape) if given is None else b.cast(given, x.dtype)
+
+
+@rule("aten.batch_norm")
+def batch_norm(
+    b: Builder,
+    input: Value,
+    weight: Optional,
+    bias: Optional,
+    running_mean: Optional,
+    running_var: Optional,
+    training: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool = False,
+) -> Value:
+    rank, channels = b.rank(input), [b.dim(input, 1)]
+    if training:
+        return _affine(b, _moments(b, input, [0, *range(2, rank)], eps)[0], weight, bias, rank - 2)
+    given = zip((weight, bias, running_mean, running_var), (1, 0, 0, 1), strict=True)
+    return b.BatchNormalization(input, *(_parameter(b, *pair, input, channels) for pair in given), epsilon=eps)
+
+
+@rule("aten._native_batch_norm_legit_no_training")
+def batch_norm_no_training(
+    b: Builder,
+    input: Value,
+    weight: Optional,
+    bias: Optional,
+    running_mean: Value,
+    running_var: Value,
+    momentum: float,
+    eps: float,
+) -> tuple[Value, Value, Value]:
+    nothing = b.const(np.zeros(0, np.float32))
+    return batch_norm(b, input, weight, bias, running_mean, running_var, False, momentum, eps), nothing, nothing
+
+
+@rule("aten.instance_norm")
+def instance_norm(
+    b: Builder,
+    input: Value,
+    weight: Optional,
+    bias: Optional,
+    running_mean: Optional,
+    running_var: Optional,
+    use_input_stats: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool = False,
+) -> Value:
+    if not use_input_stats:
+        return batch_norm(b, input, weight, bias, running_mean, running_var, False, momentum, eps)
+    rank, channels = b.rank(input), [b.dim(input, 1)]
+    if input.dtype == DataType.DOUBLE:
+        return _affine(b, _moments(b, input, range(2, rank), eps)[0], weight, bias, rank - 2)
+    scale, shift = _parameter(b, weight, 1, input, channels), _parameter(b, bias, 0, input, channels)
+    return b.InstanceNormalization(input, scale, shift, epsilon=eps)
+
+
+@rule("aten.group_norm")
+def group_norm(
+    b: Builder,
+    input: Value,
+    num_groups: int,
+    weight: Optional = None,
+    bias: Optional = None,
+    eps: float = 1e-5,
+    cudnn_enabled: bool = True,
+) -> Value:
+    # Runtimes have a kernel for InstanceNormalization at every opset, and know this pattern.
+    groups = instance_norm(b, b.Reshape(input, [0, num_groups, -1]), None, None, None, None, True, 0, eps)
+    return _affine(b, reshape(b, groups, b.shape(input)), weight, bias, b.rank(input) - 2)
+
+
+@rule("aten.native_group_norm")
+def native_group_norm(
+    b: Builder, input: Value, weight: Optional, bias: Optional, N: Int, C: Int, HxW: Int, group: int, eps: float
+) -> list[Value]:
+    _, *statistics = _moments(b, b.Reshape(input, [0, group, -1]), [2], eps)
+    return [group_norm(b, input, group, weight, bias, eps), *(b.Squeeze(x, [2]) for x in statistics)]
+
+
+@rule("aten.layer_norm")
+def layer_norm(
+    b: Builder,
+    input: Value,
+    normalized_shape: Sequence[Int],
+    weight: Optional = None,
+    bias: Optional = None,
+    eps: float = 1e-5,
+    cudnn_enable: bool = True,
+) -> Value:
+    first = -len(normalized_shape)
+    if input.dtype == DataType.DOUBLE:  # ONNX's operator keeps its statistics in float32
+        return _affine(b, _moments(b, input, range(first, 0), eps)[0], weight, bias)
+    scale = _parameter(b, weight, 1, input, normalized_shape)
+    return b.LayerNormalization(input, scale, bias and b.cast(bias, input.dtype), axis=first, epsilon=eps)
+
+
+@rule("aten.native_layer_norm")
+def native_layer_norm(
+    b: Builder, input: Value, normalized_shape: Sequence[Int], weight: Optional, bias: Optional, eps: float
+) -> list[Value]:
+    _, *statistics = _moments(b, input, range(-len(normalized_shape), 0), eps)
+    return [layer_norm(b, input, normalized_shape, weight, bias, eps), *statistics]
+
+
+@rule("aten.rms_norm")
+def rms_norm(
+    b: Builder, input: Value, normalized_shape: Sequence[Int], weight: Optional = None, eps: float | None = None
+) -> Value:
+    first = -len(normalized_shape)
+    eps = float(np.finfo(working_type(b.dtype(input)).numpy()).eps) if eps is None else eps
+    if input.dtype == DataType.DOUBLE:
+        mean_square = b.ReduceMean(b.Mul(input, input), list(range(first, 0)))
+        return _affine(b, b.Div(input, b.Sqrt(b.Add(mean_square, eps))), weight, None)
+    return b.RMSNormalization(input, _parameter(b, weight, 1, input, normalized_shape), axis=first, epsilon=eps)
+
+
+@rule("aten._weight_norm")
+def weight_norm(b: Builder, v: Value, g: Value, dim: int = 0) -> Value:
+    """A `dim` of -1 means the norm of the whole tensor."""
+    others = [axis for axis in range(b.rank(v)) if dim == -1 or axis != dim % b.rank(v)]
+    return b.Mul(v, b.Div(g, b.ReduceL2(v, others) if others else b.Abs(v)))

@@ -1,0 +1,119 @@
+"""Taking a part of a tensor along one axis, and putting one back."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from converter.errors import Refusal
+from converter.ir.builder import Builder, Value
+from converter.ir.sizes import Int
+from frontends.pytorch.rules.table import rule
+from frontends.pytorch.rules.views import axis_of, expand, positions, rank_of, squeeze, unsqueeze
+from frontends.pytorch.values import Tensor, map_parts, real_part, zip_parts
+
+END = 2**63 - 1
+_MOST_PARTS = 100_000
+
+
+def take_range(b: Builder, x: Value, axis: int, start: Int | None, end: Int | None, step: Int = 1) -> Value:
+    start, end, size = 0 if start is None else start, END if end is None else end, b.dims(x)[axis]
+    to_the_end = end == b.dim(x, axis) or (isinstance(end, int) and end >= (size if isinstance(size, int) else END))
+    if start == 0 and to_the_end and step == 1:
+        return x
+    return b.Slice(x, [start], [END if to_the_end else end], [axis_of(axis, b.rank(x))], None if step == 1 else [step])
+
+
+@rule("aten.slice")
+def slice_(
+    b: Builder, self: Tensor, dim: int = 0, start: Int | None = None, end: Int | None = None, step: Int = 1
+) -> Tensor:
+    return map_parts(lambda x: take_range(b, x, dim, start, end, step), self)
+
+
+@rule("aten.select")
+def select(b: Builder, self: Tensor, dim: int, index: Int) -> Tensor:
+    return map_parts(lambda x: b.Gather(x, b.const(index), axis=axis_of(dim, b.rank(x))), self)
+
+
+def _from_start(b: Builder, index: Int, size: Int) -> Int:
+    if isinstance(index, int):
+        return size + index if index < 0 else index
+    return index if index.symbol else b.size(b.Where(b.Less(index.vector, 0), b.const([index + size]), index.vector))
+
+
+@rule("aten.narrow")
+def narrow(b: Builder, self: Tensor, dim: int, start: Int | Value, length: Int) -> Tensor:
+    first = _from_start(b, b.size(start) if isinstance(start, Value) else start, b.dim(real_part(self), dim))
+    return slice_(b, self, dim, first, first + length)
+
+
+@rule("aten.slice_scatter")
+def slice_scatter(
+    b: Builder, self: Tensor, src: Tensor, dim: int = 0, start: Int | None = None, end: Int | None = None, step: Int = 1
+) -> Tensor:
+    axis = axis_of(dim, rank_of(b, self))
+
+    def put(x: Value, part: Value) -> Value:
+        part = b.cast(part, x.dtype)
+        if step != 1:
+            cells = take_range(b, positions(b, b.dim(x, axis), b.rank(x) - 1 - axis), 0, start, end, step)
+            return b.ScatterElements(x, expand(b, cells, b.shape(part)), part, axis=axis)
+        pieces = [part] if start is None or start == 0 else [take_range(b, x, axis, 0, start), part]
+        if end is not None and end != END:
+            in_order = isinstance(end, int) and (len(pieces) == 1 or (isinstance(start, int) and 0 <= start <= end))
+            pieces.append(take_range(b, x, axis, end if in_order else sum(b.dim(p, axis) for p in pieces), None))
+        pieces = [piece for piece in pieces if b.dims(piece)[axis] != 0] or [part]
+        return b.assume_shape(b.Concat(*pieces, axis=axis), b.dims(x)) if len(pieces) > 1 else pieces[0]
+
+    return zip_parts(b, put, self, src)
+
+
+@rule("aten.select_scatter")
+def select_scatter(b: Builder, self: Tensor, src: Tensor, dim: int, index: Int) -> Tensor:
+    axis = axis_of(dim, rank_of(b, self))
+    start = _from_start(b, index, b.dim(real_part(self), axis))
+    return slice_scatter(b, self, unsqueeze(b, src, axis), axis, start, None if index == -1 else start + 1)
+
+
+@rule("aten.split_with_sizes", "aten.unsafe_split_with_sizes", "aten.split.sizes")
+def split_with_sizes(b: Builder, self: Tensor, split_sizes: Sequence[Int], dim: int = 0) -> Sequence[Tensor]:
+    if len(split_sizes) == 1:
+        return [self]
+    axis = axis_of(dim, rank_of(b, self))
+    if isinstance(self, Value) and all(isinstance(size, int) and size for size in split_sizes):
+        return b.node("Split", [self, list(split_sizes)], {"axis": axis}, len(split_sizes))
+    bounds = itertools.pairwise([0, *itertools.accumulate(split_sizes)])
+    return [slice_(b, self, axis, start, end) for start, end in bounds]
+
+
+def _count(parts: Int) -> int:
+    if not isinstance(parts, int):
+        raise Refusal("the number of its parts depends on a dynamic size", "fix that size with --input-shape")
+    if parts > _MOST_PARTS:
+        raise Refusal(f"it makes {parts:,} parts")
+    return parts
+
+
+@rule("aten.split", "aten.unsafe_split")
+def split(b: Builder, self: Tensor, split_size: Int | list[Int], dim: int = 0) -> Sequence[Tensor]:
+    if isinstance(split_size, list):
+        return split_with_sizes(b, self, split_size, dim)
+    size = b.dim(real_part(self), dim)
+    whole = [split_size] * (max(_count((size + split_size - 1) // split_size), 1) - 1)
+    return split_with_sizes(b, self, [*whole, size - sum(whole)], dim)
+
+
+@rule("aten.chunk", "aten.unsafe_chunk")
+def chunk(b: Builder, self: Tensor, chunks: int, dim: int = 0) -> Sequence[Tensor]:
+    size = b.dim(real_part(self), dim)
+    each = (size + (chunks - 1)) // chunks
+    if isinstance(size, int) and size:
+        return split(b, self, each, dim)
+    return [slice_(b, self, dim, each * number, each * (number + 1)) for number in range(_count(chunks))]
+
+
+@rule("aten.unbind")
+def unbind(b: Builder, self: Tensor, dim: int = 0) -> list[Tensor]:
+    count = _count(b.dim(real_part(self), dim))
+    return [squeeze(b, part, dim) for part in split_with_sizes(b, self, [1] * count, dim)] if count else []
