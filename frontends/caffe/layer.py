@@ -47,14 +47,18 @@ class Store:
         saved = self._blobs.get(layer.name, {}) if self._owners[layer.name] is layer else {}
         own = saved or dict(enumerate(map(_written_out, every(layer.message, "blobs", Message))))
         if own and max(own) >= len(shapes):
-            raise self._misfit(f"it takes {len(shapes)} blobs, and the weights give it {max(own) + 1}")
+            raise self._misfit(
+                f"the count of blobs differs: it takes {len(shapes)}, and the weights have {max(own) + 1}"
+            )
         values, specs = [], _specs(layer)
         for index, shape in enumerate(shapes):
             spec = specs[index] if index < len(specs) else Message()
             shared_name = one(spec, "name", str, "")
             lender, blob = self._shared.get(shared_name, (layer.name, own.get(index)))
             if blob is None and own:
-                raise self._misfit(f"it takes {len(shapes)} blobs, and the weights give it {len(own)}")
+                raise self._misfit(
+                    f"the count of blobs differs: it takes {len(shapes)}, and the weights have {len(own)}"
+                )
             if blob is None:
                 raise self._absent(layer)
             self._check(index, blob, shape, one(spec, "share_mode", _ShareMode, _ShareMode.STRICT))

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 
@@ -90,7 +93,12 @@ def _declared(net: Net, name: str) -> Declared:
 
 def _lower(b: Builder, step: Step, store: Store, values: dict[Write, Value]) -> None:
     layer = step.layer
-    settings = settings_for(rule.require(layer.type), layer.settings())
+    function = rule.require(layer.type)
+    settings = settings_for(function, layer.settings())
+    if not _takes(function, len(step.bottoms)):
+        raise Refusal(
+            f"it has {len(step.bottoms)} bottoms, which this layer type does not take", "correct the prototxt"
+        )
     bottoms = [_value(b, read, values) for read in step.bottoms]
     result = rule.apply(layer.type, b, [Layer(layer, store), *bottoms], settings)
     tops = [result] if isinstance(result, Value) else result
@@ -99,6 +107,13 @@ def _lower(b: Builder, step: Step, store: Store, values: dict[Write, Value]) -> 
     for write, top in zip(step.tops, tops, strict=True):
         b.record(top, write.blob, write.number)
         values.setdefault(write, top)  # one that --input-tensor gives stays
+
+
+@functools.cache
+def _takes(function: Callable[..., Any], bottoms: int) -> bool:
+    code = inspect.getfullargspec(function)
+    most = len(code.args) - 2  # after the builder and the layer
+    return most - len(code.defaults or ()) <= bottoms and (bottoms <= most or code.varargs is not None)
 
 
 def _value(b: Builder, read: Read, values: Mapping[Write, Value]) -> Value:

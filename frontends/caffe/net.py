@@ -167,7 +167,8 @@ def _input_shapes(layer: Definition) -> Sequence[Dims | None] | None:
         settings = layer.settings()
         if unknown := [name for name in settings if name != "shape"]:
             raise unknown_setting(unknown[0], ["shape"])
-        return one_or_each([shape.dim for shape in every(settings, "shape", Shape)] or [None], len(unstated), "shape")
+        shapes = [shape.dim for shape in every(settings, "shape", Shape)]
+        return one_or_each(shapes, len(layer.tops), "shape") if shapes else unstated
     if layer.type == "MemoryData":
         sizes = [one(layer.settings(), name, int, 0) for name in ("batch_size", "channels", "height", "width")]
         return [sizes, sizes[:1]]

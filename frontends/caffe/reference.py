@@ -4,17 +4,12 @@ import json
 import os
 import sys
 import tempfile
-from typing import Any, Dict, List
+from typing import Any, Dict
 
 import numpy as np
 
 Arrays = Dict[str, Any]
-NOT_AT_HAND = 6
-
-
-def give_up(why: str) -> None:
-    print(why, file=sys.stderr)
-    sys.exit(NOT_AT_HAND)
+IMPORT_FAILED = 6
 
 
 def declarations(inputs: Arrays) -> str:
@@ -26,24 +21,24 @@ def declarations(inputs: Arrays) -> str:
     return text + "".join("input_shape {{ dim: {} }}\n".format(list(shape)) for shape in shapes)
 
 
-def build(caffe: Any, request: Dict[str, Any], inputs: Arrays) -> Any:
+def build(caffe: Any, job: Dict[str, Any], inputs: Arrays) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         prototxt = os.path.join(folder, "net.prototxt")
         with open(prototxt, "w", encoding="utf-8") as file:
-            file.write(declarations(inputs) + request["text"])
-        net = caffe.Net(prototxt, caffe.TEST, stages=request["stages"])
-        if request["weights"]:
-            with open(request["weights"], "rb") as weights:
+            file.write(declarations(inputs) + job["text"])
+        net = caffe.Net(prototxt, caffe.TEST, stages=job["stages"])
+        if job["weights"]:
+            with open(job["weights"], "rb") as weights:
                 is_hdf5 = weights.read(4) == b"\x89HDF"
-            (net.load_hdf5 if is_hdf5 else net.copy_from)(request["weights"])
+            (net.load_hdf5 if is_hdf5 else net.copy_from)(job["weights"])
     return net
 
 
-def run(net: Any, request: Dict[str, Any], inputs: Arrays, wanted: List[str]) -> Arrays:
+def run(net: Any, job: Dict[str, Any], inputs: Arrays) -> Arrays:
     """A layer at a time, since one that works in place destroys the value before it."""
     for name, array in inputs.items():
         net.blobs[name].data[...] = array
-    answers, pending, keys = {}, request["layers"][::-1], set(wanted)
+    answers, pending, keys = {}, job["layers"][::-1], set(job["inner"])
     blob_names = list(net._blob_names)
     for index in range(len(net.layers)):
         net._forward(index, index)
@@ -53,22 +48,22 @@ def run(net: Any, request: Dict[str, Any], inputs: Arrays, wanted: List[str]) ->
             for top, key in zip(tops, pending.pop()["keys"]):
                 if key in keys:
                     answers["inner:" + key] = np.array(net.blobs[top].data)
-    answers.update({"out:" + name: np.array(net.blobs[blob].data) for name, blob in request["outputs"].items()})
+    answers.update({"out:" + name: np.array(net.blobs[blob].data) for name, blob in job["outputs"].items()})
     return answers
 
 
-def check_support(caffe: Any, request: Dict[str, Any]) -> None:
+def check_support(caffe: Any, job: Dict[str, Any]) -> None:
     """Caffe aborts on a layer or setting of another fork, so ask first."""
     from google.protobuf import text_format
 
-    lacking = sorted({layer["type"] for layer in request["layers"]} - set(caffe.layer_type_list()))
+    lacking = sorted({layer["type"] for layer in job["layers"]} - set(caffe.layer_type_list()))
     if lacking:
-        give_up("this build of Caffe has no {} layer".format(" or ".join(lacking)))
+        sys.exit("this build of Caffe has no {} layer".format(" or ".join(lacking)))
     try:
-        text_format.Merge(request["text"], caffe.proto.caffe_pb2.NetParameter())
+        text_format.Merge(job["text"], caffe.proto.caffe_pb2.NetParameter())
     except text_format.ParseError as error:
         if "no field named" in str(error):  # in other ways this parser is stricter than Caffe's own
-            give_up("this build of Caffe lacks a setting: {}".format(error))
+            sys.exit("this build of Caffe lacks a setting: {}".format(error))
 
 
 def main() -> None:
@@ -77,15 +72,15 @@ def main() -> None:
     os.environ.setdefault("GLOG_minloglevel", "2")
     try:
         import caffe
-    except ImportError as error:
-        give_up("caffe does not import: {}".format(error))
-    check_support(caffe, job["request"])
+    except ImportError:
+        sys.exit(IMPORT_FAILED)
+    check_support(caffe, job)
     for paths in job["runs"]:
         with np.load(paths["inputs"]) as archive:
             inputs = dict(archive)
         # A new net each time, as recurrent layers remember the run before.
-        net = build(caffe, job["request"], inputs)
-        np.savez(paths["answers"], **run(net, job["request"], inputs, job["inner"]))
+        net = build(caffe, job, inputs)
+        np.savez(paths["answers"], **run(net, job, inputs))
 
 
 if __name__ == "__main__":

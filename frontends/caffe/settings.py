@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import difflib
 import enum
 import functools
 import inspect
@@ -55,14 +56,15 @@ def settings_for(function: Callable[..., Any], message: Mapping[str, list[Any]])
 
 
 def unknown_setting(name: str, known: Sequence[str]) -> Refusal:
+    is_typo = bool(difflib.get_close_matches(name, known, cutoff=0.8))
     return Refusal(
         f"the setting '{name}' is unknown, and ignoring it could change the answer",
-        "remove it if it has no effect, or add a rule with --plugin" + (f"; or {suggest(name, known)}" * bool(known)),
+        suggest(name, known) if is_typo else "remove it if it has no effect, or add a rule with --plugin",
     )
 
 
 def one(message: Mapping[str, list[Any]], name: str, kind: type[T], default: T) -> T:
-    return _typed(name, message[name], kind) if name in message else default  # type: ignore[no-any-return]
+    return _typed(name, message[name], kind) if name in message else default
 
 
 def every(message: Mapping[str, list[Any]], name: str, kind: type[T]) -> list[T]:
@@ -99,7 +101,7 @@ def _converted(name: str, value: Any, kind: Any) -> Any:
             if value in (member.name, member.value):
                 return member
         wanted = "one of " + ", ".join(kind.__members__)
-    elif kind is Message or dataclasses.is_dataclass(kind):
+    elif kind not in _WANTED:  # a dataclass, or a Message to hand over as it is
         if isinstance(value, Message):
             return value if kind is Message else kind(**settings_for(kind, value))
         wanted = "a block in braces"
@@ -111,10 +113,11 @@ def _converted(name: str, value: Any, kind: Any) -> Any:
     raise Refusal(f"'{name}' must be {wanted}, and is {shown}", "correct the prototxt")
 
 
-def _scalar(value: Any, kind: type) -> Any:
+def _scalar(value: Any, kind: Any) -> Any:
     if kind is bool:
         return _TRUTH.get(value) if isinstance(value, Word | int) else None
     if kind is float:
         special = isinstance(value, Word) and value.lower().removeprefix("-") in _NOT_FINITE
         return float(value) if special or isinstance(value, int | float) else None
-    return value if type(value) is kind and (kind is str or -(2**31) <= value < 2**31) else None
+    in_range = not isinstance(value, int) or -(2**31) <= value < 2**31
+    return value if type(value) is kind and in_range else None

@@ -61,7 +61,7 @@ def pooling(
             "its stride exceeds its kernel, so that a last window can lie outside the image, where Caffe divides by 0",
             "give a fixed --input-shape at which it does not, or add 'round_mode: FLOOR'",
         )
-    return [b.Pad(top, [0] * 6 + empty, filler) for top, filler in zip(tops, [_LOWEST, -1.0], strict=False)]
+    return [b.Pad(top, [*[0] * 6, *empty], filler) for top, filler in zip(tops, [_LOWEST, -1.0], strict=False)]
 
 
 def _checked(b: Builder, x: Value, window: Window) -> Window:
