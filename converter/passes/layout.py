@@ -18,7 +18,7 @@ from converter.ir.nodes import all_graphs, dims_of, is_op, use_count
 from converter.ir.origins import origins_of
 from converter.ir.weights import weight_of
 from converter.passes import movable
-from converter.passes.matching import is_rewritable, maker, operand, rank_of
+from converter.passes.matching import FEW_READERS, is_rewritable, maker, operand, rank_of
 from converter.passes.transposes import (
     Order,
     composed,
@@ -40,7 +40,6 @@ _OFF_THE_LAST_AXIS = {"Softmax": 100, "LogSoftmax": 100, "Hardmax": 100, "MatMul
 
 _CHANNELS_FIRST = ("Conv", "ConvTranspose", "BatchNormalization", "MaxPool", "AveragePool")
 _MOST_CANDIDATES = 4
-_FEW_READERS = 16
 
 
 def sink_transposes(graph: ir.Graph) -> bool:
@@ -135,7 +134,7 @@ class _Region:
             return 0 if is_rewritable(x) or use_count(x) == reads else _price(x, order)
         if rank_of(x) != self._rank:
             return _RESHAPE + _price(x, order)
-        users = [user for user, _ in x.uses()] if use_count(x) <= reads + _FEW_READERS else None
+        users = [user for user, _ in x.uses()] if use_count(x) <= reads + FEW_READERS else None
         base, whole = untransposed(x, order)
         if base is x and any(is_op(user, "Transpose") and permutation(user) == order for user in users or ()):
             return 0

@@ -17,6 +17,7 @@ REDUCTIONS = ("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "Reduce
               "ReduceProd", "ReduceSum", "ReduceSumSquare")  # fmt: skip
 BROADCASTING = ("Add", "Sub", "Mul", "Div", "Pow", "Mod", "And", "Or", "Xor", "Equal", "Less", "Greater", "LessOrEqual",
                 "GreaterOrEqual", "Where", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor")  # fmt: skip
+FEW_READERS = 16
 # Enough for a number per channel. Larger weights are not read to match a pattern.
 _READABLE_ELEMENTS = 1 << 16
 # A vector up to this length may be stored twice.
@@ -47,6 +48,12 @@ def private_maker(node: ir.Node, value: ir.Value | None, *op_types: str) -> ir.N
     if found is None or found.graph is not node.graph or found.outputs[0] is not value:
         return None
     return found if sum(map(use_count, found.outputs)) == 1 else None
+
+
+def is_only_read_by(value: ir.Value, op_type: str) -> bool:
+    """Many readers count as mixed, since listing them for each one would be quadratic."""
+    few = use_count(value) <= FEW_READERS and not value.is_graph_output()
+    return few and all(is_op(user, op_type) for user, _ in value.uses())
 
 
 def available(op_type: str, node: ir.Node) -> bool:

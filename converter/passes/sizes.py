@@ -9,18 +9,17 @@ import onnx_ir as ir
 
 from converter.ir import symbols
 from converter.ir.builder import Builder
-from converter.ir.nodes import is_op, setting, static_dims, use_count
-from converter.ir.size_tracking import contents
+from converter.ir.nodes import is_op, setting, static_dims
+from converter.ir.size_tracking import Contents, contents
 from converter.ir.symbols import Dim
 from converter.ir.weights import constant
-from converter.passes.matching import maker, operand, rank_of
+from converter.passes.matching import is_only_read_by, maker, numbers_of, operand, rank_of
 from converter.passes.sweep import Replacement, Rewrite, rewrites
 from converter.passes.transposes import permutation
 from converter.passes.twins import Earlier
 
 _ON_SIZES = ("Shape", "Size", "Gather", "Slice", "Squeeze", "Unsqueeze", "Reshape", "Concat", "Cast", "Add", "Sub",
-             "Mul", "Div", "ReduceProd")  # fmt: skip
-_MOST_READERS = 16
+             "Mul", "Div", "ReduceProd", "Where")  # fmt: skip
 
 
 def share_sizes(graph: ir.Graph) -> Rewrite:
@@ -29,13 +28,13 @@ def share_sizes(graph: ir.Graph) -> Rewrite:
 
     def shared(node: ir.Node) -> Replacement:
         output = node.outputs[0]
-        sizes = contents(output)
+        sizes = _chosen(node) if node.op_type == "Where" else contents(output)
         if not sizes or None in sizes:
             return None
         if twin := earlier.find_or_add(node, (output.dtype, rank_of(output), sizes)):
             return twin.outputs[0]
         if node.op_type != "Shape":
-            return _from_shapes(node, earlier) if output.dtype == ir.DataType.INT64 else None
+            return _from_shapes(node, sizes, earlier) if output.dtype == ir.DataType.INT64 else None
         for size in sizes:
             earlier.find_or_add(node, size)
         return None
@@ -43,10 +42,20 @@ def share_sizes(graph: ir.Graph) -> Rewrite:
     return Rewrite(_ON_SIZES, shared)
 
 
-def _from_shapes(node: ir.Node, earlier: Earlier) -> ir.Value | None:
+def _chosen(where: ir.Node) -> Contents | None:
+    first, second, blank = map(contents, (*where.inputs[1:], where.outputs[0]))
+    if not first or not second or not blank or (condition := numbers_of(where.inputs[0])) is None:
+        return None
+    return tuple(
+        first[n % len(first)] if condition.item(n % condition.size) else second[n % len(second)]
+        for n in range(len(blank))
+    )
+
+
+def _from_shapes(node: ir.Node, sizes: Contents, earlier: Earlier) -> ir.Value | None:
     """The node's result put together from constants and entries of Shape nodes, where that is shorter."""
     entries: list[tuple[ir.Value | None, Dim | None]] = []
-    for size in contents(node.outputs[0]) or ():
+    for size in sizes:
         shape = earlier.find(node, size) if isinstance(size, str) else None
         known = (contents(shape.outputs[0]) or ()) if shape else ()
         if isinstance(size, str) and size not in known:
@@ -56,7 +65,7 @@ def _from_shapes(node: ir.Node, earlier: Earlier) -> ir.Value | None:
     if len(runs) == 1:
         shorter = node.inputs[0] is not runs[0][0] or not is_op(node, "Gather", "Slice")
     else:
-        shorter = node.op_type == "Cast" or (node.op_type == "Concat" and len(runs) < len(node.inputs))
+        shorter = is_op(node, "Cast", "Where") or (node.op_type == "Concat" and len(runs) < len(node.inputs))
     if not shorter:
         return None
     b, dims = Builder.before(node), -1 if rank_of(node.outputs[0]) else ()
@@ -100,9 +109,7 @@ def measure_before_transpose(node: ir.Node) -> Replacement:
     """A Transpose that is only measured need not run."""
     x = operand(node)
     transpose = maker(x, "Transpose")
-    if transpose is None or (order := permutation(transpose)) is None or x.is_graph_output():
-        return None
-    if use_count(x) > _MOST_READERS or not all(is_op(user, "Shape") for user, _ in x.uses()):
+    if transpose is None or (order := permutation(transpose)) is None or not is_only_read_by(x, "Shape"):
         return None
     b, wanted = Builder.before(node), order[setting(node, "start", 0) : setting(node, "end", len(order))]
     return b.Gather(b.Shape(operand(transpose)), np.array(wanted, np.int64), axis=0)

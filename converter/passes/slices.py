@@ -11,7 +11,7 @@ from converter.ir.builder import Builder
 from converter.ir.editing import replace_node
 from converter.ir.nodes import dims_of, is_op, setting
 from converter.ir.symbolic_shapes import slice_range
-from converter.passes.matching import maker, operand, private_maker, rank_of
+from converter.passes.matching import is_only_read_by, maker, operand, private_maker, rank_of
 from converter.passes.sweep import Replacement, Rewrite, rewrites
 
 # Joining copies the list of inputs, so a long chain is joined in stretches.
@@ -37,8 +37,10 @@ def cuts_of(node: ir.Node) -> dict[int, Cut] | None:
 
 @rewrites("Slice")
 def join_slices(node: ir.Node) -> Replacement:
-    inner = private_maker(node, node.inputs[0], "Slice")
-    if inner is None or not (first := cuts_of(inner)) or not (second := cuts_of(node)) or first.keys() & second.keys():
+    inner = maker(node.inputs[0], "Slice")
+    if inner is None or not is_only_read_by(operand(node), "Slice"):
+        return None
+    if not (first := cuts_of(inner)) or not (second := cuts_of(node)) or first.keys() & second.keys():
         return None
     starts, ends, steps = map(list, zip(*first.values(), *second.values(), strict=True))
     return Builder.before(node, inner).Slice(

@@ -125,6 +125,9 @@ def test_sizes_are_read_once_and_in_one_step():
 def test_a_test_for_minus_one_is_settled():
     body = "s = Shape(x); open = Equal(s, -1); target = Where(open, [1, 1, 1], s); y = Expand(w[6], target)"
     check(X, body, "Shape Expand")
+    body = """s = Shape<end=1>(x); r = Concat<axis=0>(s, [-1]); open = Equal(r, -1); target = Where(open, 1, r)
+              y = Expand(w[6], target)"""
+    assert "Where" not in optimised(graph(X, body))
 
 
 def test_comparisons_that_depend_on_a_size_stay():
