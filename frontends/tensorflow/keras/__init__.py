@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from converter.errors import ConversionError
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
     from converter.options import Options
 
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+_ARCHITECTURE = rb'(\xef\xbb\xbf)?\s*\{\s*("module":\s*"[\w.]+",\s*)?"class_name":\s*"(Functional|Model|Sequential)"'
 _KERAS_PACKAGES = ("keras", "tf_keras")
 
 
@@ -27,9 +30,9 @@ def recognise(source: Source) -> str | None:
         return "keras" if (source.path / "model.weights.h5").is_file() else None
     head = source.head()
     if head.startswith(_HDF5_MAGIC):
-        from frontends.tensorflow.keras.hdf5 import is_from_keras
-
-        return "h5" if is_from_keras(source.path) else None
+        return None if _is_from_caffe(source.path) else "h5"
+    if re.match(_ARCHITECTURE, head):
+        return "keras json"
     if not head.startswith(b"PK"):
         return None
     try:
@@ -38,10 +41,26 @@ def recognise(source: Source) -> str | None:
         return "keras" if b'metadata.json{"keras_version"' in head else None
 
 
-def load(source: Source, options: Options) -> Program:
-    from frontends.tensorflow.keras.loading import load_model
+def _is_from_caffe(path: Path) -> bool:
+    """Caffe writes HDF5 too, with all under a group named `data`."""
+    import h5py
 
-    return load_model(source, options, recognise(source))
+    try:
+        with h5py.File(path, "r") as file:
+            return "data" in file and "layer_names" not in file.attrs
+    except Exception:  # h5py has many exceptions for a damaged file, which the reader will explain
+        return False
+
+
+def load(source: Source, options: Options) -> Program:
+    form = recognise(source) or "keras"
+    if source.text is None:
+        from frontends.tensorflow.keras.live import load_live
+
+        return load_live(source, options, form)
+    from frontends.tensorflow.keras.loading import load_file
+
+    return load_file(source, options, form)
 
 
 def rule_tables() -> list[RuleTable]:

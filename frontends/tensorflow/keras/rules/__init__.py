@@ -1,5 +1,22 @@
-"""The rules for Keras layers and operations."""
+"""The rules for Keras layers and operations, by family. Importing a family fills the table."""
 
-from converter.frontend import RuleTable
+from frontends.tensorflow.keras.rules import (  # noqa: F401
+    activations,
+    attention,
+    convolution,
+    dense,
+    elementwise,
+    encodings,
+    images,
+    merging,
+    normalization,
+    pooling,
+    recurrent,
+    reductions,
+    reshaping,
+    shapes,
+    spectrograms,
+)
+from frontends.tensorflow.keras.table import rule
 
-rule = RuleTable("keras", noun="layer")
+__all__ = ["rule"]

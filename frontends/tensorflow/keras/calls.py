@@ -1,0 +1,162 @@
+"""Lowers the calls of a model's layers, and carries masks from one to the next as Keras does."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from onnx_ir import DataType
+
+from converter.errors import Refusal, UnreadableModelError
+from converter.ir.builder import Builder, Skipped, Value
+from frontends.common.order import needed_in_order
+from frontends.tensorflow.keras.model import MODELS, Graph, Layer, Port, element_type, leaves, map_leaves
+from frontends.tensorflow.keras.table import KEEP_MASK, KEEP_TYPE, Tensor, rule
+
+_HALVES = {"mixed_float16": DataType.FLOAT16, "mixed_bfloat16": DataType.BFLOAT16, "bfloat16": DataType.BFLOAT16}
+
+
+def lower_graph(b: Builder, graph: Graph, given: Mapping[Port, Tensor], wanted: Any, scope: str | None = "") -> Any:
+    """The tensors at the `wanted` ports, nested alike. Results are recorded under `scope`, unless that is `None`."""
+    tensors = dict(given)
+
+    def tensor_at(port: Any) -> Any:
+        if isinstance(port, Port) and port not in tensors:
+            if b.problems:
+                raise Skipped
+            raise UnreadableModelError(f"the model uses a result that '{port.layer}' lacks", "save the model again")
+        return tensors[port] if isinstance(port, Port) else port
+
+    for name, number in calls_needed(graph, given, wanted):
+        layer, call = graph.layers[name], graph.calls[name, number]
+        # The reference tells layers apart by name, but not the calls of one.
+        path = None if scope is None or (name, 1) in graph.calls else scope + name
+        with b.lowering(layer.kind, (scope or "") + name):
+            require_rule(layer)
+            args, kwargs = map_leaves(tensor_at, [call.args, call.kwargs])
+            for index, result in enumerate(leaves(call_layer(b, layer, args, kwargs, path))):
+                tensors.setdefault(Port(name, number, index), result)
+                if path and not result.half:
+                    b.record(result.value, f"{path}:{index}" if index else path)
+    if not b.origins:  # the outermost model, which no `lowering` encloses
+        b.check()
+    return map_leaves(tensor_at, wanted)
+
+
+def calls_needed(graph: Graph, given: Mapping[Port, object], wanted: Any) -> list[tuple[str, int]]:
+    """In the order in which Keras makes them, which matters where one removes a mask."""
+
+    def producers(nested: Any) -> list[tuple[str, int]]:
+        ports = (port for port in leaves(nested) if isinstance(port, Port) and port not in given)
+        return [key for port in ports if (key := (port.layer, port.call)) in graph.calls]
+
+    def needs(key: tuple[str, int]) -> list[tuple[str, int]]:
+        return producers([graph.calls[key].args, graph.calls[key].kwargs])
+
+    needed = set(needed_in_order(producers(wanted), needs))
+    return needed_in_order((key for key in graph.calls if key in needed), needs)
+
+
+def is_built_in(layer: Layer) -> bool:
+    """Whether this is a part of Keras that we know."""
+    known = layer.kind in (*MODELS, "InputLayer") or (layer.kind in rule and not _has_plugin(layer))
+    return known and not layer.custom
+
+
+def _has_plugin(layer: Layer) -> bool:
+    return layer.kind in rule and not rule.rules[layer.kind].__module__.startswith("frontends.")
+
+
+def require_rule(layer: Layer) -> None:
+    if layer.graph or is_built_in(layer) or _has_plugin(layer):
+        return
+    export = "export a SavedModel with model.export() and convert that"
+    if layer.kind == "Lambda":
+        raise Refusal("a Lambda layer is Python code, which is never run", f"{export}, or use built-in layers")
+    if layer.custom:
+        raise Refusal(
+            f"'{layer.kind.rpartition('.')[2]}' is custom code, and the file holds only its name",
+            f"{export}, or add a rule with --plugin FILE.py",
+        )
+    raise Refusal(f"no rule for '{layer.kind}'", f"{export}, or add a rule with --plugin FILE.py")
+
+
+def call_layer(
+    b: Builder, layer: Layer, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None, path: str | None = None
+) -> Any:
+    """Call a layer on arguments that hold `Tensor`s. Returns a `Tensor`, or several in a list or a dictionary."""
+    require_rule(layer)
+    kwargs = {name: value for name, value in (kwargs or {}).items() if not _is_no_mask(name, value)}
+    if kwargs.pop("training", None):
+        raise Refusal("it is called with training=True", "rebuild the model without that argument, and save it again")
+    if "_from_" in layer.policy:
+        raise Refusal(f"it is quantized ({layer.policy})", "convert the float model, with --quantize")
+    if layer.graph:
+        return _call_model(b, layer.graph, [*args, kwargs.pop("inputs", [])], kwargs.get("mask"), path and f"{path}/")
+    function = rule.rules[layer.kind]
+    inputs = [x for x in leaves([list(args), kwargs]) if isinstance(x, Tensor)]
+    arguments = dict(zip(_parameters(function)[1 if layer.is_operation else 2 :], args, strict=False)) | kwargs
+    kwargs = _implicit_masks(function, arguments) | kwargs
+    casts = not layer.is_operation and function not in KEEP_TYPE
+
+    def value_of(x: Any) -> Any:
+        if not isinstance(x, Tensor):
+            return x
+        return b.cast(x.value, layer.dtype) if casts and b.dtype(x.value).is_floating_point() else x.value
+
+    values, settings = map_leaves(value_of, [list(args), kwargs])
+    results = rule.apply(layer.kind, b, values if layer.is_operation else [layer, *values], layer.settings | settings)
+    if function in KEEP_MASK and results is inputs[0].value and _half(layer, inputs, results) == inputs[0].half:
+        return inputs[0]  # the same object, which loses its mask along with the input
+    results = map_leaves(lambda result: result if isinstance(result, Tensor) else Tensor(b.const(result)), results)
+    for result in leaves(results):
+        result.half = _half(layer, inputs, result.value)
+    if function in KEEP_MASK:
+        next(leaves(results)).mask = settings.get("mask") or inputs[0].mask
+    if layer.kind == "MultiHeadAttention" and layer.dialect == 3:  # it strips its inputs, for later layers too
+        for x in inputs:
+            x.mask = None
+    return results
+
+
+def _call_model(b: Builder, graph: Graph, inputs: Any, masks: Any, scope: str | None) -> Any:
+    tensors, ports = list(leaves(inputs)), list(leaves(graph.inputs))
+    given = {}
+    for port, x, mask in zip(ports, tensors, leaves(masks or [None] * len(ports)), strict=True):
+        x = x if isinstance(x, Tensor) else Tensor(b.const(x))
+        stated = graph.layers[port.layer].settings
+        value = b.cast(x.value, element_type(stated["dtype"])) if stated["shape"] is not None else x.value
+        given[port] = x if value is x.value and mask is None else Tensor(value, mask.value if mask else x.mask)
+    return lower_graph(b, graph, given, graph.outputs, scope)
+
+
+def _is_no_mask(name: str, value: Any) -> bool:
+    return name.endswith("mask") and all(mask is None for mask in leaves(value))
+
+
+@functools.cache
+def _parameters(function: Callable[..., Any]) -> tuple[str, ...]:
+    return tuple(inspect.signature(function).parameters)
+
+
+def _implicit_masks(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    masks = {f"{name}_mask": value for name, value in arguments.items()}
+    masks["mask"] = next(iter(arguments.values()), None)
+    return {
+        name: map_leaves(lambda x: x.mask if isinstance(x, Tensor) else None, value)
+        for name, value in masks.items()
+        if name in _parameters(function) and name not in arguments
+    }
+
+
+def _half(layer: Layer, inputs: Sequence[Tensor], result: Value) -> DataType | None:
+    if result.dtype != DataType.FLOAT or layer.kind in ("ops.Cast", "tf.cast"):
+        return None
+    return next((x.half for x in inputs if x.half), None) if layer.is_operation else _HALVES.get(layer.policy)
+
+
+def activate(b: Builder, activation: Layer | None, x: Value) -> Value:
+    """Apply a layer's `activation` setting."""
+    return x if activation is None else call_layer(b, activation, [Tensor(x)]).value

@@ -1,0 +1,79 @@
+"""Converts a Keras model that is in memory: by its layers where all are built in, and otherwise by tracing it."""
+
+from __future__ import annotations
+
+import importlib
+import tempfile
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from converter.errors import missing_extra
+from converter.ir.program import Answers, Arrays, Program
+from converter.ir.weights import ArrayWeight
+from converter.options import Options
+from converter.source import Source
+from frontends.tensorflow.keras import reference
+from frontends.tensorflow.keras.loading import is_all_built_in, lower_model, refuse_options
+from frontends.tensorflow.keras.model import Layer
+from frontends.tensorflow.keras.reading import read_model
+
+
+def load_live(source: Source, options: Options, form: str) -> Program:
+    refuse_options(options, "signature", "weights")
+    model: Any = source.model
+    records = _records(model)
+    if records is None or not is_all_built_in(records):
+        return _traced(model, options, form)
+    program, request = lower_model(records, options, form)
+
+    def answers(_: str, runs: Sequence[Arrays], keys: Sequence[str]) -> list[Answers]:
+        return [Answers(*reference.run(model, request, inputs, keys)) for inputs in runs]
+
+    program.reference = "Keras cannot start a model at an inner layer" if options.input_tensors else answers
+    return program
+
+
+def _records(model: Any) -> Layer | None:
+    """The model as Keras would save it; `None` where its file would not say what it computes."""
+    # The .keras writer of Keras 2 fails on some operations that its .h5 writer takes.
+    form = "keras" if hasattr(model, "quantize") else "h5"
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        path = Path(folder, f"model.{form}")
+        try:
+            model.save(str(path), include_optimizer=False)
+            records = read_model(Source(path), path, form).model
+        except Exception:  # a subclassed model, or a layer without a config, can raise anything
+            return None
+        for layer in records.walk():
+            layer.weights = [ArrayWeight(weight.numpy()) for weight in layer.weights]
+    return records
+
+
+def _traced(model: Any, options: Options, form: str) -> Program:
+    from frontends.tensorflow.loading import load
+
+    try:
+        tf = importlib.import_module("tensorflow")
+    except ImportError as error:
+        raise missing_extra("tensorflow", "tracing a Keras model") from error
+    inputs = reference.flattened(getattr(model, "inputs", None) or [])
+
+    def call(*arrays: Any) -> Any:
+        if not inputs:
+            return model(arrays[0] if len(arrays) == 1 else list(arrays), training=False)
+        results = model(reference.nested_like(model, arrays), training=False)
+        names = getattr(model, "output_names", None) or [model.layers[-1].name]
+        flat = reference.flattened(results)
+        return (
+            results
+            if isinstance(results, dict) or len(set(names)) != len(flat)
+            else dict(zip(names, flat, strict=True))
+        )
+
+    signature = [tf.TensorSpec(x.shape, x.dtype, x._keras_history[0].name) for x in inputs]
+    program = load(Source(tf.function(call, input_signature=signature or None)), options)
+    program.format = form
+    return program

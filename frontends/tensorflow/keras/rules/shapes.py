@@ -1,0 +1,326 @@
+"""Operations that move, join, split or pick elements."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from onnx_ir import DataType
+
+from converter.errors import Refusal
+from converter.ir.builder import Builder, Value
+from converter.ir.sizes import Int
+from frontends.tensorflow.keras.model import element_type
+from frontends.tensorflow.keras.rules.operands import Axes, alike, axes_of, each, filled, reversed_along
+from frontends.tensorflow.keras.table import rule
+
+_END = 2**63 - 1
+
+
+def _integers(b: Builder, values: Any) -> Value:
+    """A vector of sizes or positions, from a tensor or from a list that may hold tensors."""
+    return b.const([values] if isinstance(values, int) else values, DataType.INT64)
+
+
+@rule("ops.Reshape")
+def reshape(b: Builder, x: Value, newshape: Any) -> Value:
+    return b.Reshape(x, _integers(b, newshape))
+
+
+@rule("tf.reshape")
+def reshape_of_tensorflow(b: Builder, x: Value, shape: Any) -> Value:
+    return reshape(b, x, shape)
+
+
+@rule("ops.Ravel")
+def ravel(b: Builder, x: Value) -> Value:
+    return b.Reshape(x, [-1])
+
+
+@rule("tf.shape", "tf.v1.shape")
+def shape_of(b: Builder, x: Value, out_type: str | None = None) -> Value:
+    return b.cast(b.Shape(x), element_type(out_type or "int32"))
+
+
+@rule("ops.ExpandDims", "tf.expand_dims")
+def expand_dims(b: Builder, x: Value, axis: int | Sequence[int]) -> Value:
+    return b.Unsqueeze(x, each(axis, 1))
+
+
+@rule("ops.Squeeze", "tf.squeeze", "tf.v1.squeeze")
+def squeeze(b: Builder, x: Value, axis: Axes = None) -> Value:
+    # Without an axis, Keras builds the rest of the model as if no dynamic size were 1.
+    axes = [index for index, size in enumerate(b.dims(x)) if size == 1] if axis is None else axes_of(b, x, axis)
+    return b.Squeeze(x, axes) if axes else x
+
+
+@rule("ops.Transpose")
+def transpose(b: Builder, x: Value, axes: Sequence[int] | None = None) -> Value:
+    return b.Transpose(x, perm=[axis % b.rank(x) for axis in axes or reversed(range(b.rank(x)))])
+
+
+@rule("tf.transpose", "tf.v1.transpose")
+def transpose_of_tensorflow(b: Builder, x: Value, perm: Sequence[int] | None = None, conjugate: bool = False) -> Value:
+    return transpose(b, x, perm)
+
+
+@rule("ops.Swapaxes")
+def swap_axes(b: Builder, x: Value, axis1: int, axis2: int) -> Value:
+    axes = list(range(b.rank(x)))
+    axes[axis1], axes[axis2] = axes[axis2], axes[axis1]
+    return transpose(b, x, axes)
+
+
+@rule("ops.Moveaxis")
+def move_axes(b: Builder, x: Value, source: int | Sequence[int], destination: int | Sequence[int]) -> Value:
+    moved = np.moveaxis(np.empty([0, *range(1, b.rank(x))]), source, destination)  # each size names its axis
+    return transpose(b, x, moved.shape)
+
+
+@rule("ops.Concatenate", "tf.concat")
+def concatenate(b: Builder, parts: Sequence[Any], axis: int = 0) -> Value:
+    return b.Concat(*alike(b, *parts), axis=axis)
+
+
+@rule("ops.Stack", "tf.stack")
+def stack(b: Builder, parts: Sequence[Any], axis: int = 0) -> Value:
+    return b.Concat(*(b.Unsqueeze(part, [axis]) for part in alike(b, *parts)), axis=axis)
+
+
+@rule("ops.Split")
+def split(b: Builder, x: Value, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Value]:
+    if isinstance(indices_or_sections, int):
+        return split_of_tensorflow(b, x, indices_or_sections, axis)
+    return [b.Slice(x, [start], [end], [axis]) for start, end in itertools.pairwise([0, *indices_or_sections, _END])]
+
+
+@rule("tf.split")
+def split_of_tensorflow(
+    b: Builder, x: Value, num_or_size_splits: int | Sequence[int], axis: int = 0, num: int | None = None
+) -> list[Value]:
+    if isinstance(num_or_size_splits, int):
+        return b.node("Split", [x], {"axis": axis, "num_outputs": num_or_size_splits}, num_or_size_splits)
+    sizes = [b.dim(x, axis) - (sum(num_or_size_splits) + 1) if size == -1 else size for size in num_or_size_splits]
+    return b.node("Split", [x, sizes], {"axis": axis}, len(sizes))
+
+
+@rule("ops.Unstack", "tf.unstack")
+def unstack(b: Builder, x: Value, num: int | None = None, axis: int = 0) -> list[Value]:
+    return [b.Gather(x, index, axis=axis) for index in range(b.dim(x, axis) if num is None else num)]
+
+
+@rule("ops.Tile")
+def tile(b: Builder, x: Value, repeats: Any) -> Value:
+    counts = _integers(b, repeats)
+    extra = int(b.dim(counts, 0)) - b.rank(x)
+    x = b.Unsqueeze(x, list(range(extra))) if extra > 0 else x
+    return b.Tile(x, [*[1] * -extra, counts])
+
+
+@rule("tf.tile")
+def tile_of_tensorflow(b: Builder, x: Value, multiples: Any) -> Value:
+    return tile(b, x, multiples)
+
+
+@rule("ops.Repeat", "tf.repeat")
+def repeat(b: Builder, x: Value, repeats: Any, axis: int | None = None) -> Value:
+    x, axis = (ravel(b, x), 0) if axis is None else (x, axis % b.rank(x))
+    if isinstance(repeats, list | np.ndarray):
+        return b.Gather(x, np.repeat(np.arange(int(b.dim(x, axis))), repeats), axis=axis)
+    count = b.size(b.const(repeats))
+    before, size, after = b.shape(x)[:axis], b.dim(x, axis), b.shape(x)[axis + 1 :]
+    copies = b.Expand(b.Unsqueeze(x, [axis + 1]), [count, *[1] * len(after)])
+    return b.Reshape(copies, [*before, size * count, *after])
+
+
+@rule("ops.BroadcastTo", "tf.broadcast_to")
+def broadcast_to(b: Builder, x: Any, shape: Any) -> Value:
+    return b.Expand(b.const(x), _integers(b, shape))
+
+
+@rule("ops.FullLike")
+def full_like(b: Builder, x: Value, fill_value: Any, dtype: str | None = None) -> Value:
+    return filled(b, b.Shape(x), fill_value, element_type(dtype) if dtype else b.dtype(x))
+
+
+@rule("ops.ZerosLike", "tf.zeros_like")
+def zeros_like(b: Builder, x: Value, dtype: str | None = None) -> Value:
+    return full_like(b, x, 0, dtype)
+
+
+@rule("ops.OnesLike", "tf.ones_like")
+def ones_like(b: Builder, x: Value, dtype: str | None = None) -> Value:
+    return full_like(b, x, 1, dtype)
+
+
+@rule("tf.zeros")
+def zeros(b: Builder, shape: Any, dtype: str = "float32") -> Value:
+    return filled(b, shape, 0, element_type(dtype))
+
+
+@rule("tf.ones")
+def ones(b: Builder, shape: Any, dtype: str = "float32") -> Value:
+    return filled(b, shape, 1, element_type(dtype))
+
+
+@rule("tf.fill")
+def fill(b: Builder, shape: Any, value: Any) -> Value:
+    return broadcast_to(b, *alike(b, value), shape)
+
+
+@rule("tf.range")
+def arange(b: Builder, start: Any, limit: Any = None, delta: Any = 1, dtype: str | None = None) -> Value:
+    bounds = alike(b, 0, start, delta) if limit is None else alike(b, start, limit, delta)
+    return b.Range(*(b.cast(bound, element_type(dtype) if dtype else None) for bound in bounds))
+
+
+@rule("ops.Flip", "tf.reverse")
+def flip(b: Builder, x: Value, axis: Axes = None) -> Value:
+    return reversed_along(b, x, axes_of(b, x, axis))
+
+
+@rule("ops.Roll", "tf.roll")
+def roll(b: Builder, x: Value, shift: int | Sequence[int], axis: Axes = None) -> Value:
+    if axis is None:
+        return b.Reshape(roll(b, ravel(b, x), shift, 0), b.shape(x))
+    for places, along in np.broadcast(shift, axis):
+        cut = -int(places) % b.dim(x, int(along))
+        rolled = b.Concat(b.Slice(x, [cut], [_END], [along]), b.Slice(x, [0], [cut], [along]), axis=along)
+        x = b.assume_shape(rolled, b.dims(x))
+    return x
+
+
+@rule("ops.Pad")
+def pad(b: Builder, x: Value, constant_values: Any = None, *, pad_width: Any, mode: str = "constant") -> Value:
+    widths = np.broadcast_to(pad_width, (b.rank(x), 2))
+    if mode != "symmetric":
+        value = None if constant_values is None or mode != "constant" else b.const(constant_values, b.dtype(x))
+        return b.Pad(x, widths.T.reshape(-1).tolist(), value, mode=mode)
+    for axis, (before, after) in enumerate(widths.tolist()):
+        head = [reversed_along(b, b.Slice(x, [0], [before], [axis]), [axis])] if before else []
+        tail = [reversed_along(b, b.Slice(x, [-after], [_END], [axis]), [axis])] if after else []
+        x = b.Concat(*head, x, *tail, axis=axis) if head or tail else x
+    return x
+
+
+@rule("tf.pad", "tf.v1.pad")
+def pad_of_tensorflow(b: Builder, x: Value, paddings: Any, mode: str = "CONSTANT", constant_values: Any = 0) -> Value:
+    return pad(b, x, constant_values, pad_width=np.array(paddings, np.int64), mode=mode.lower())
+
+
+@rule("ops.Tril")
+def lower_triangle(b: Builder, x: Value, k: int = 0) -> Value:
+    return b.Trilu(x, k, upper=False)
+
+
+@rule("ops.Triu")
+def upper_triangle(b: Builder, x: Value, k: int = 0) -> Value:
+    return b.Trilu(x, k, upper=True)
+
+
+@rule("ops.Take")
+def take(b: Builder, x: Any, indices: Any, axis: int | None = None) -> Value:
+    x = b.const(x)
+    return b.Gather(ravel(b, x) if axis is None else x, b.const(indices, DataType.INT64), axis=axis or 0)
+
+
+@rule("tf.gather", "tf.v1.gather")
+def gather(
+    b: Builder, x: Any, indices: Any, axis: int | None = None, batch_dims: int = 0, validate_indices: None = None
+) -> Value:
+    if not batch_dims:
+        return take(b, x, indices, axis or 0)
+    if axis not in (None, batch_dims):
+        raise Refusal("an axis after the batch's is not supported", "export a SavedModel and convert that")
+    return gather_nd(b, x, b.Unsqueeze(b.const(indices), [-1]), batch_dims)
+
+
+@rule("tf.gather_nd", "tf.v1.gather_nd")
+def gather_nd(b: Builder, x: Any, indices: Any, batch_dims: int = 0) -> Value:
+    return b.GatherND(b.const(x), b.const(indices, DataType.INT64), batch_dims=batch_dims)
+
+
+@rule("ops.TakeAlongAxis")
+def take_along_axis(b: Builder, x: Any, indices: Any, axis: int | None = None) -> Value:
+    x, indices = b.const(x), b.const(indices, DataType.INT64)
+    x, axis = (ravel(b, x), 0) if axis is None else (x, axis % b.rank(x))
+
+    def spread(first: Value, other: Value) -> Value:
+        return b.Expand(first, [1 if index == axis else size for index, size in enumerate(b.shape(other))])
+
+    return b.GatherElements(spread(x, indices), spread(indices, x), axis=axis)
+
+
+@rule("ops.Slice")
+def window(b: Builder, x: Value, start_indices: Any, shape: Sequence[Any]) -> Value:
+    starts = _integers(b, start_indices)
+    lengths = [_END // 2 if isinstance(size, int) and size == -1 else size for size in shape]
+    return b.Slice(x, starts, b.Add(starts, _integers(b, lengths)))
+
+
+@rule("tf.slice")
+def slice_of_tensorflow(b: Builder, x: Value, begin: Any, size: Sequence[Any]) -> Value:
+    return window(b, x, begin, size)
+
+
+@rule("ops.GetItem", "tf.__operators__.getitem")
+def get_item(b: Builder, x: Value, key: Any = None, slice_spec: Any = None, var: None = None) -> Value:
+    """Python's indexing by integers, slices, `...` and `None`."""
+    key = key if slice_spec is None else slice_spec
+    items = key if isinstance(key, list) else [key]
+    spanned = b.rank(x) - sum(item is not None and item is not ... for item in items)
+    items = [part for item in items for part in ([slice(None)] * spanned if item is ... else [item])]
+    # From the last axis to the first, so that those before keep their positions.
+    axis = sum(item is not None for item in items)
+    for item in reversed(items):
+        axis -= item is not None
+        if item is None:
+            x = b.Unsqueeze(x, [axis])
+        elif isinstance(item, slice):
+            x = _sliced(b, x, axis, item)
+        elif isinstance(item, int) or (isinstance(item, Value) and not b.rank(item)):
+            x = b.Gather(x, item, axis=axis)
+        else:
+            raise Refusal("indexing by a list or a tensor is not supported", "use take() or gather()")
+    return x
+
+
+def _sliced(b: Builder, x: Value, axis: int, part: slice) -> Value:
+    step = int(b.size(b.const(1 if part.step is None else part.step)))
+    if part.start is None and part.stop is None and step == 1:
+        return x
+    first, last = (0, _END) if step > 0 else (-1, -_END)
+    return b.Slice(
+        x, [first if part.start is None else part.start], [last if part.stop is None else part.stop], [axis], [step]
+    )
+
+
+@rule("ops.OneHot")
+def one_hot(
+    b: Builder, x: Value, num_classes: Int, axis: int = -1, dtype: str | None = None, sparse: bool = False
+) -> Value:
+    if sparse:
+        raise Refusal("its result is sparse", "rebuild the model with sparse=False")
+    position = axis % (b.rank(x) + 1)
+    classes = b.Reshape(b.Range(0, b.const(num_classes, DataType.INT64), 1), [-1, *[1] * (b.rank(x) - position)])
+    return b.cast(
+        b.Equal(b.Unsqueeze(b.cast(x, DataType.INT64), [position]), classes), element_type(dtype or "float32")
+    )
+
+
+@rule("tf.one_hot")
+def one_hot_of_tensorflow(
+    b: Builder,
+    x: Value,
+    depth: Any,
+    on_value: Any = None,
+    off_value: Any = None,
+    axis: int | None = None,
+    dtype: str | None = None,
+) -> Value:
+    hot = one_hot(b, x, depth, -1 if axis is None else axis, "bool")
+    given = [value for value in (on_value, off_value) if value is not None]
+    result_type = element_type(dtype) if dtype else b.dtype(alike(b, *given or [1.0])[0])
+    return b.Where(hot, b.const(1 if on_value is None else on_value, result_type), b.const(off_value or 0, result_type))
