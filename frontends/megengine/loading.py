@@ -1,0 +1,107 @@
+"""From a file to a program, refusing input sizes that the graph cannot follow."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+import onnx_ir as ir
+
+from converter.errors import UnreadableModelError, UnsupportedModelError
+from converter.ir.program import MAIN, Program, ScriptReference
+from converter.options import Dims, Options
+from converter.source import Source
+from frontends.common.inputs import Declared
+
+_SYMBOLIC_HINT = (
+    "keep the traced size, or trace the model again: at the size you need, or with symbolic_shape=True and no size "
+    "written as a number"
+)
+
+
+class Network(Protocol):
+    """A file that has been read, and can be lowered at any input sizes."""
+
+    inputs: Mapping[str, Declared]
+    notes: list[str]
+
+    def lower(self, options: Options) -> ir.Model: ...
+
+    def reference(self, script: Path, options: Options) -> ScriptReference | str: ...
+
+
+def load(source: Source, options: Options, kind: str | None) -> Program:
+    if source.path is None or kind is None:
+        raise UnreadableModelError(
+            f"{source.name} is neither a MegEngine graph nor a traced module, or its start is corrupt",
+            "save one with jit.trace(...).dump(path), or with megengine.save(trace_module(...), path)",
+        )
+    network = _read(source.path, options, kind)
+    model = _lower_at_given_sizes(network, options)
+    reference = network.reference(Path(__file__).with_name("reference.py"), options)
+    return Program("megengine", kind, {MAIN: model}, notes=network.notes, reference=reference)
+
+
+def _read(path: Path, options: Options, kind: str) -> Network:
+    if kind == "mge":
+        from frontends.megengine.mge.lowering import DumpedGraph
+
+        return DumpedGraph(path, options)
+    from frontends.megengine.traced.lowering import TracedModule
+
+    return TracedModule(path, options)
+
+
+def _lower_at_given_sizes(network: Network, options: Options) -> ir.Model:
+    given = options.shapes_for(list(network.inputs))
+    traced = {name: tuple(shape) for name, (_, shape) in network.inputs.items() if shape is not None}
+    if not given or len(traced) < len(network.inputs):
+        return network.lower(options)
+    try:
+        model = network.lower(options)
+    except UnsupportedModelError as refusal:
+        if _refusal_at(network, options, {}):
+            raise
+        message = "the graph does not work at the sizes that --input-shape gives"
+        raise UnsupportedModelError(message, _SYMBOLIC_HINT, refusal.problems) from refusal
+    # Axes that were traced at one size may have to agree, so they are varied together.
+    dynamic: dict[int, dict[str, None]] = {}
+    for name, shape in given.items():
+        for size, was in zip(shape, traced[name], strict=True):
+            if isinstance(size, str) and isinstance(was, int):
+                dynamic.setdefault(was, {})[size] = None
+    for was, names in dynamic.items():
+        _require_free(network, options, given, list(names), was)
+    return model
+
+
+def _require_free(network: Network, options: Options, given: Mapping[str, Dims], names: list[str], was: int) -> None:
+    """Sizes frozen into constants fit a symbol without complaint, but no other number than the traced one."""
+    refusals = []
+    for other in dict.fromkeys(size for size in (2 * was, was // 2) if size):
+        shapes = {
+            name: tuple(
+                other if size in names else size if isinstance(size, int) else traced
+                for size, traced in zip(shape, network.inputs[name][1] or (), strict=True)
+            )
+            for name, shape in given.items()
+        }
+        if not (refusal := _refusal_at(network, options, shapes)):
+            return
+        refusals.append(refusal)
+    if refusals:
+        listed = " and ".join(f"'{name}'" for name in names)
+        message = f"{listed} cannot be dynamic: the graph has the traced size {was} built in, and fails at {2 * was}"
+        raise UnsupportedModelError(message, _SYMBOLIC_HINT, refusals[0].problems)
+
+
+def _refusal_at(
+    network: Network, options: Options, shapes: Mapping[str, tuple[int | str | None, ...]]
+) -> UnsupportedModelError | None:
+    try:
+        network.lower(replace(options, input_shapes=shapes))
+    except UnsupportedModelError as refusal:
+        return refusal
+    return None

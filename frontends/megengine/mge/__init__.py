@@ -1,0 +1,1 @@
+"""Graphs that `jit.trace(...).dump` wrote."""

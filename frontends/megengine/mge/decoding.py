@@ -1,0 +1,132 @@
+"""Turns a FlatBuffer into dicts and lists by its schema, checking every offset and length against the buffer."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+from flatbuffers import number_types
+from flatbuffers.table import Table
+
+from frontends.common.pickles import Span
+from frontends.megengine.mge.schema import Field, declarations
+
+_SCALARS = {
+    "bool": number_types.BoolFlags, "byte": number_types.Int8Flags, "ubyte": number_types.Uint8Flags,
+    "int": number_types.Int32Flags, "uint": number_types.Uint32Flags, "ulong": number_types.Uint64Flags,
+    "float": number_types.Float32Flags, "double": number_types.Float64Flags,
+}  # fmt: skip
+_OFFSET_BYTES = 4
+
+
+class Corrupt(Exception):
+    """The bytes cannot be what the schema says."""
+
+
+def decode(buffer: memoryview, root: str) -> dict[str, Any]:
+    """The root table of a size-prefixed buffer. A vector of bytes becomes a `Span`, and is not touched."""
+    try:
+        table: dict[str, Any] = _Decoder(buffer).element(root, _OFFSET_BYTES)
+    except (struct.error, TypeError) as error:  # how the runtime reports a position past either end
+        raise Corrupt("an offset points outside the file") from error
+    return table
+
+
+class _Decoder:
+    def __init__(self, buffer: memoryview) -> None:
+        self.buffer = buffer
+        self.root = Table(buffer, 0)
+        self.declarations = declarations()
+        self.strings: dict[int, str] = {}
+        # Tables may share their parts, so a small file could otherwise unfold without bound.
+        self.budget = 2 * len(buffer)
+
+    def element(self, type_name: str, at: int) -> Any:
+        if type_name in _SCALARS:
+            return self.root.Get(_SCALARS[type_name], at)
+        if type_name == "string":
+            return self._string(self.root.Indirect(at))
+        declaration = self.declarations[type_name]
+        if declaration.kind == "table":
+            return self._table(type_name, self.root.Indirect(at))
+        if declaration.kind == "struct":
+            return {field.name: self.element(field.type, at + offset) for field, offset in self._layout(type_name)[0]}
+        number = self.element(declaration.scalar, at)
+        return declaration.members.get(number, f"number {number}")
+
+    def _table(self, type_name: str, position: int, *, whole: bool = False) -> dict[str, Any]:
+        """With `whole`, a field that the schema lacks shows up under its slot, so that it cannot be ignored."""
+        table, found = Table(self.buffer, position), {}
+        entry = 4  # of the vtable, after its two sizes
+        for field in self.declarations[type_name].fields:
+            if field.type in self.declarations and self.declarations[field.type].kind == "union":
+                found[field.name] = self._union(field, table, entry)
+                entry += 2
+            elif field.read:
+                offset = table.Offset(entry)
+                found[field.name] = self._field(field, position + offset) if offset else self._default(field)
+            entry += 2
+        if whole:
+            found |= {f"field {later // 2 - 2}": True for later in range(entry, entry + 8, 2) if table.Offset(later)}
+        return found
+
+    def _union(self, field: Field, table: Table, entry: int) -> Any:
+        tag, value = table.Offset(entry), table.Offset(entry + 2)
+        if not tag or not value:
+            return {}
+        member = self.element(field.type, table.Pos + tag)
+        if member not in self.declarations:
+            return {f"settings {member}": True}
+        return self._table(member, table.Indirect(table.Pos + value), whole=True)
+
+    def _field(self, field: Field, at: int) -> Any:
+        if not field.repeated:
+            return self.element(field.type, at)
+        if field.type == "ubyte":
+            return self._span(self.root.Indirect(at), 1)
+        width = self._width(field.type)
+        span = self._spend(self._span(self.root.Indirect(at), width))
+        return [self.element(field.type, item) for item in range(span.offset, span.offset + span.length, width)]
+
+    def _default(self, field: Field) -> Any:
+        if field.repeated:
+            return Span(0, 0) if field.type == "ubyte" else []
+        if field.type in _SCALARS:
+            return field.default == "true" or _SCALARS[field.type].py_type(float(field.default or 0))
+        if field.type == "string":
+            return ""
+        return field.default or self.declarations[field.type].members.get(0)
+
+    def _string(self, position: int) -> str:
+        if position not in self.strings:
+            span = self._spend(self._span(position, 1))
+            self.strings[position] = str(self.buffer[span.offset : span.offset + span.length], "utf-8", "replace")
+        return self.strings[position]
+
+    def _span(self, position: int, width: int) -> Span:
+        span = Span(position + _OFFSET_BYTES, self.element("uint", position) * width)
+        if span.offset + span.length > len(self.buffer):
+            raise Corrupt("a list runs past the end of the file")
+        return span
+
+    def _spend(self, span: Span) -> Span:
+        self.budget -= span.length
+        if self.budget < 0:
+            raise Corrupt("its lists overlap")
+        return span
+
+    def _width(self, type_name: str) -> int:
+        if type_name in _SCALARS:
+            return int(_SCALARS[type_name].bytewidth)
+        is_struct = type_name in self.declarations and self.declarations[type_name].kind == "struct"
+        return self._layout(type_name)[1] if is_struct else _OFFSET_BYTES
+
+    def _layout(self, struct_name: str) -> tuple[list[tuple[Field, int]], int]:
+        """Each field's offset, and the size. No struct of ours needs padding at its end."""
+        placed, size = [], 0
+        for field in self.declarations[struct_name].fields:
+            width = self._width(field.type)
+            size += -size % width
+            placed.append((field, size))
+            size += width
+        return placed, size

@@ -1,0 +1,20 @@
+"""Rules for MegEngine's operators. Traced modules reach the same rules through `traced.rules`."""
+
+from frontends.megengine.rules import (  # noqa: F401 - importing registers their rules
+    convolution,
+    creation,
+    detection,
+    elementwise,
+    indexing,
+    matrices,
+    normalization,
+    pooling,
+    quantization,
+    recurrent,
+    reductions,
+    resizing,
+    shapes,
+)
+from frontends.megengine.rules.table import mode, rule
+
+__all__ = ["mode", "rule"]

@@ -1,0 +1,56 @@
+"""Operators on boxes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx_ir import DataType
+
+from converter.errors import Refusal
+from converter.ir.builder import Builder, Value
+from converter.ir.sizes import Int
+from frontends.megengine.rules.pooling import pool
+from frontends.megengine.rules.table import rule
+
+
+@rule("ROIAlign")
+def roi_align(
+    b: Builder,
+    x: Value,
+    rois: Value,
+    *,
+    mode: str,
+    scale: float,
+    offset: float,
+    size: Sequence[int],
+    samples: Sequence[int],
+) -> Value:
+    """MegEngine reads zeros around the image, where ONNX repeats the edge: so the image gets an edge of zeros."""
+    image, start, end = b.node("Split", [rois, [1, 2, 2]], {"axis": 1}, 3)
+    # One pixel for that edge, and half a pixel that RoiAlign takes off again.
+    boxes = b.Add(b.Mul(b.Concat(start, b.Max(start, end), axis=1), scale), 1.5 - offset)
+    operands = b.Pad(x, [0, 0, 1, 1] * 2), boxes, b.cast(b.Squeeze(image, [1]), DataType.INT64)
+    if mode == "AVERAGE" and samples[0] == samples[1]:
+        return b.RoiAlign(*operands, output_height=size[0], output_width=size[1], sampling_ratio=samples[0])
+    # RoiAlign's own maximum is of other values than the samples.
+    rows, columns = (count * each for count, each in zip(size, samples, strict=True))
+    sampled = b.RoiAlign(*operands, output_height=rows, output_width=columns, sampling_ratio=1)
+    return pool(b, sampled, mode=mode, window=samples, strides=samples, pads=[0, 0])
+
+
+def surviving(b: Builder, boxes: Value, threshold: float, most: Int) -> Value:
+    """The positions of the boxes that overlap no better one. `boxes` is [1, count, 4], the best first."""
+    ranks = b.cast(b.Range(b.dim(boxes, 1), 0, -1), DataType.FLOAT)
+    kept = b.NonMaxSuppression(boxes, b.Unsqueeze(ranks, [0, 1]), [most], b.const([threshold], DataType.FLOAT))
+    return b.cast(b.Gather(kept, 2, axis=1), DataType.INT32)
+
+
+@rule("NMSKeep")
+def nms_keep(b: Builder, boxes: Value, *, threshold: float, most: int) -> list[Value]:
+    """`most` positions, of which the last survivor fills the rest, and the number that count."""
+    if b.dims(boxes)[0] != 1:
+        raise Refusal("it takes the boxes of several images at once")
+    kept = surviving(b, boxes, threshold, most)
+    count = b.dim(kept, 0)
+    filled = b.Gather(b.Concat([0], kept, axis=0), b.Min(b.Range(1, most + 1, 1), count))
+    return [b.Unsqueeze(filled, [0]), b.const([count], DataType.INT32)]

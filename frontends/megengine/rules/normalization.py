@@ -1,0 +1,119 @@
+"""Normalisations and softmax."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx_ir import DataType
+
+from converter.errors import Refusal
+from converter.ir.builder import Builder, Value
+from frontends.megengine.rules.shapes import reshape
+from frontends.megengine.rules.table import choose, rule
+
+
+def normalize_over(
+    b: Builder, x: Value, axes: Sequence[int], scale: Value | None, bias: Value | None, epsilon: float
+) -> Value:
+    """Statistics over `axes`. `scale` and `bias` broadcast to `x` as they are."""
+    wide = b.cast(x, DataType.FLOAT)
+    centred = b.Sub(wide, b.ReduceMean(wide, list(axes)))
+    y = b.cast(b.Div(centred, b.Sqrt(b.Add(b.ReduceMean(b.Mul(centred, centred), list(axes)), epsilon))), b.dtype(x))
+    return _affine(b, y, scale, bias)
+
+
+def _affine(b: Builder, x: Value, scale: Value | None, bias: Value | None) -> Value:
+    x = x if scale is None else b.Mul(x, b.cast(scale, b.dtype(x)))
+    return x if bias is None else b.Add(x, b.cast(bias, b.dtype(x)))
+
+
+def _per_channel(b: Builder, x: Value, *parameters: Value | None) -> list[Value | None]:
+    return [part and reshape(b, part, [-1, *[1] * (b.rank(x) - 2)]) for part in parameters]
+
+
+def _filled(b: Builder, given: Value | None, fill: float, x: Value, axes: slice) -> Value:
+    """A parameter in the shape of these axes of `x`."""
+    shape = b.shape(x)[axes]
+    return b.Expand(b.const(fill, b.dtype(x)), shape) if given is None else reshape(b, b.cast(given, b.dtype(x)), shape)
+
+
+@rule("BatchNorm")
+def batch_norm(
+    b: Builder,
+    x: Value,
+    scale: Value | None,
+    bias: Value | None,
+    mean: Value | None = None,
+    variance: Value | None = None,
+    *,
+    inference: bool,
+    epsilon: float,
+    statistics: str = "PER_CHANNEL",
+) -> Value:
+    axis = choose({"PER_CHANNEL": 1, "PER_LAST_AXIS": b.rank(x) - 1}, statistics, "layout of statistics")
+    if mean is None or variance is None:
+        scale, bias = _per_channel(b, x, scale, bias) if axis == 1 else (scale, bias)
+        return normalize_over(b, x, [other for other in range(b.rank(x)) if other != axis], scale, bias, epsilon)
+    if not inference:
+        raise Refusal("it was traced in training mode", "call eval() on the module before tracing it")
+    if axis != 1:
+        return _affine(b, _affine(b, x, None, b.Neg(mean)), b.Div(scale, b.Sqrt(b.Add(variance, epsilon))), bias)
+    wide = b.cast(x, b.dtype(mean))
+    parameters = [_filled(b, *pair, wide, slice(1, 2)) for pair in ((scale, 1), (bias, 0), (mean, 0), (variance, 1))]
+    return b.cast(b.BatchNormalization(wide, *parameters, epsilon=epsilon), b.dtype(x))
+
+
+@rule("LayerNorm")
+def layer_norm(
+    b: Builder, x: Value, scale: Value | None = None, bias: Value | None = None, *, axes: int, epsilon: float
+) -> Value:
+    last = slice(-axes, None)
+    parameters = _filled(b, scale, 1, x, last), bias and _filled(b, bias, 0, x, last)
+    return b.LayerNormalization(x, *parameters, axis=-axes, epsilon=epsilon)
+
+
+@rule("GeneralNorm")
+def general_norm(
+    b: Builder,
+    x: Value,
+    scale: Value | None = None,
+    bias: Value | None = None,
+    *,
+    start: int,
+    stop: int,
+    epsilon: float,
+) -> Value:
+    shape = [*b.shape(x)[start:stop], *[1] * (b.rank(x) - stop)]
+    scale, bias = (part and reshape(b, part, shape) for part in (scale, bias))
+    return normalize_over(b, x, range(b.rank(x))[start:stop], scale, bias, epsilon)
+
+
+@rule("InstanceNorm")
+def instance_norm(
+    b: Builder, x: Value, scale: Value | None = None, bias: Value | None = None, *, epsilon: float, groups: int = 1
+) -> Value:
+    """It is saved with GroupNorm's settings, and MegEngine does not read `groups`."""
+    channels = slice(1, 2)
+    return b.InstanceNormalization(
+        x, _filled(b, scale, 1, x, channels), _filled(b, bias, 0, x, channels), epsilon=epsilon
+    )
+
+
+@rule("GroupNorm")
+def group_norm(
+    b: Builder, x: Value, scale: Value | None = None, bias: Value | None = None, *, groups: int, epsilon: float
+) -> Value:
+    y = instance_norm(b, b.Reshape(x, [0, groups, -1]), epsilon=epsilon)
+    return _affine(b, b.Reshape(y, b.shape(x)), *_per_channel(b, x, scale, bias))
+
+
+@rule("LRN")
+def local_response_norm(b: Builder, x: Value, *, size: int, bias: float, alpha: float, beta: float) -> Value:
+    size |= 1  # the window reaches size // 2 to both sides
+    # ONNX divides alpha by the window size; MegEngine does not.
+    return b.LRN(x, size=size, bias=bias, alpha=alpha * size, beta=beta)
+
+
+@rule("Softmax")
+def softmax(b: Builder, x: Value, *, axis: int) -> Value:
+    return b.Softmax(x, axis=axis)

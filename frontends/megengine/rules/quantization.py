@@ -1,0 +1,88 @@
+"""Quantized tensors as QuantizeLinear and DequantizeLinear around operators that compute on real values."""
+
+from __future__ import annotations
+
+import numpy as np
+from onnx_ir import DataType
+
+from converter.ir.builder import Builder, Value
+from converter.ir.nodes import is_op
+from converter.ir.weights import Array, array_of, weight_of
+from frontends.megengine.element_types import ElementType, Quantized
+from frontends.megengine.rules.elementwise import round_away_from_zero
+from frontends.megengine.rules.table import rule
+
+
+def _grid(b: Builder, kind: Quantized) -> tuple[Value, Value]:
+    return b.const(kind.scale, DataType.FLOAT), b.const(kind.zero_point, kind.stored)
+
+
+def dequantized(b: Builder, stored: Value, kind: Quantized) -> Value:
+    return b.DequantizeLinear(stored, *_grid(b, kind))
+
+
+def quantization_of(x: Value) -> Quantized | None:
+    """The grid that `x` has just been put on."""
+    producer = x.producer()
+    if not is_op(producer, "DequantizeLinear"):
+        return None
+    scale, zero_point = map(array_of, producer.inputs[1:])
+    assert scale is not None and zero_point is not None
+    return Quantized(DataType.from_numpy(zero_point.dtype), float(scale), int(zero_point))
+
+
+def integers(b: Builder, x: Value, kind: Quantized, bounds: tuple[int, int] | None = None) -> Value:
+    """The stored form of real values. `bounds` may narrow the range of the stored type."""
+    whole = np.iinfo(kind.stored.numpy())
+    lowest, highest = bounds or (whole.min, whole.max)
+    narrowed = (lowest, highest) != (whole.min, whole.max)
+    if not narrowed and quantization_of(x) == kind and (producer := x.producer()) and producer.inputs[0]:
+        return producer.inputs[0]
+    x = b.cast(x, DataType.FLOAT)
+    if (weight := weight_of(x)) is not None:
+
+        def rounded(part: Array) -> Array:
+            steps = (part / np.float32(kind.scale)).astype(np.float64)
+            return np.clip(np.trunc(steps + np.copysign(0.5, steps)) + kind.zero_point, lowest, highest)
+
+        return b.const(weight.mapped(rounded, kind.stored), name=x.name)
+    if kind.stored == DataType.INT32:  # which QuantizeLinear cannot make
+        return b.cast(round_away_from_zero(b, b.Div(x, kind.scale)), kind.stored)
+    if narrowed:
+        x = b.Clip(x, *((bound - kind.zero_point) * kind.scale for bound in (lowest, highest)))
+    return b.QuantizeLinear(x, *_grid(b, kind))
+
+
+def converted(b: Builder, x: Value, kind: ElementType) -> Value:
+    return dequantized(b, integers(b, x, kind), kind) if isinstance(kind, Quantized) else b.cast(x, kind)
+
+
+@rule("FakeQuant")
+def fake_quantize(b: Builder, x: Value, scale: Value, zero_point: Value, *, lowest: int, highest: int) -> Value:
+    step, zero = array_of(scale), array_of(zero_point)
+    if step is not None and zero is not None and step.size == zero.size == 1 and b.dtype(x) == DataType.FLOAT:
+        is_bias = weight_of(x) is not None and not zero.item()
+        for stored in (DataType.INT8, DataType.UINT8, *([DataType.INT32] if is_bias else [])):
+            whole = np.iinfo(stored.numpy())
+            if whole.min <= lowest <= zero.item() <= highest <= whole.max and zero.item() % 1 == 0:
+                kind = Quantized(stored, step.item(), int(zero.item()))
+                return dequantized(b, integers(b, x, kind, (lowest, highest)), kind)
+    steps = b.Clip(b.Add(round_away_from_zero(b, b.Div(x, scale)), zero_point), lowest, highest)
+    return b.Mul(b.Sub(steps, zero_point), scale)
+
+
+@rule("TQT")
+def trained_threshold(b: Builder, x: Value, exponent: Value, *, lowest: int, highest: int) -> Value:
+    scale = b.Pow(b.const(2, b.dtype(exponent)), exponent)
+    return fake_quantize(b, x, scale, b.const(0, b.dtype(x)), lowest=lowest, highest=highest)
+
+
+@rule("LSQ")
+def learned_step(
+    b: Builder, x: Value, scale: Value, zero_point: Value, gradient_scale: Value, *, lowest: int, highest: int
+) -> Value:
+    zero = array_of(zero_point)
+    if zero is not None and not np.any(zero % 1):
+        return fake_quantize(b, x, scale, zero_point, lowest=lowest, highest=highest)
+    steps = round_away_from_zero(b, b.Clip(b.Add(b.Div(x, scale), zero_point), lowest, highest))
+    return b.Mul(b.Sub(steps, zero_point), scale)

@@ -1,0 +1,103 @@
+"""Resizing and warping."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from onnx_ir import DataType
+
+from converter.errors import Refusal
+from converter.ir.builder import Builder, Value
+from converter.ir.sizes import Int
+from converter.ir.weights import array_of
+from frontends.megengine.rules.elementwise import round_away_from_zero
+from frontends.megengine.rules.shapes import sizes
+from frontends.megengine.rules.table import choose, rule
+
+_RESIZES = {
+    "NEAREST": {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"},
+    "LINEAR": {"mode": "linear"},
+    "CUBIC": {"mode": "cubic"},
+}
+# GridSample's padding, and whether it must align corners to mirror about the same line.
+_BORDERS = {
+    "REPLICATE": ("border", 0),
+    "CONSTANT": ("zeros", 0),
+    "REFLECT": ("reflection", 0),
+    "REFLECT_101": ("reflection", 1),
+}
+
+
+def _in_type_of(b: Builder, y: Value, x: Value) -> Value:
+    if not b.dtype(x).is_floating_point():
+        bounds = np.iinfo(b.dtype(x).numpy())
+        y = b.Clip(round_away_from_zero(b, y), bounds.min, bounds.max)
+    return b.cast(y, b.dtype(x))
+
+
+@rule("Resize", "Resize3D")
+def resize(b: Builder, x: Value, size: Any, *, interpolation: str, align_corners: bool = False) -> Value:
+    settings = choose(_RESIZES, interpolation, "interpolation")
+    if align_corners:
+        settings = settings | {"coordinate_transformation_mode": "align_corners"}
+    target = [*b.shape(x)[:2], *sizes(b, size)]
+    if interpolation == "NEAREST" or b.dtype(x).is_floating_point():
+        return b.Resize(x, None, None, target, **settings)
+    return _in_type_of(b, b.Resize(b.cast(x, DataType.FLOAT), None, None, target, **settings), x)
+
+
+@rule("Remap")
+def remap(b: Builder, x: Value, points: Value, *, interpolation: str, border: str, fill: float) -> Value:
+    """`points` holds, for each pixel of the result, the column and the row to read."""
+    mode = choose({"LINEAR": "linear", "NEAREST": "nearest"}, interpolation, "interpolation")
+    padding, aligned = choose(_BORDERS, border, "border mode")
+    batches = b.dims(x)[0], b.dims(points)[0]
+    if all(isinstance(size, int) for size in batches) and batches[0] != batches[1]:
+        raise Refusal(f"it has {batches[0]} images and {batches[1]} maps")
+    points = b.cast(points, DataType.FLOAT)
+    points = b.Round(points) if mode == "nearest" else points  # before scaling can move a half
+    extent = b.const([b.max(size - aligned, 1) for size in b.shape(x)[:1:-1]], DataType.FLOAT)
+    grid = b.Sub(b.Div(b.Add(b.Mul(points, 2), 1 - aligned), extent), 1)
+    settings = {"mode": mode, "padding_mode": padding, "align_corners": aligned}
+    image = b.cast(x, DataType.FLOAT)
+    if border == "CONSTANT" and fill:
+        return _in_type_of(b, b.Add(b.GridSample(b.Sub(image, fill), grid, **settings), fill), x)
+    return _in_type_of(b, b.GridSample(image, grid, **settings), x)
+
+
+def _mapped_pixels(b: Builder, matrices: Value, size: Sequence[Int]) -> Value:
+    """Each matrix times (column, row, 1) for all pixels of the result: [N, H, W, the matrices' rows]."""
+    rows, columns = (b.cast(b.Range(0, length, 1), DataType.FLOAT) for length in size)
+    matrices = b.Unsqueeze(b.cast(matrices, DataType.FLOAT), [1, 2])
+    by_column, by_row, shift = (b.Gather(matrices, part, axis=-1) for part in range(3))
+    across, down = b.Mul(by_column, b.Unsqueeze(columns, [1])), b.Mul(by_row, b.Unsqueeze(rows, [1, 2]))
+    return b.Add(b.Add(across, down), shift)
+
+
+def _aligns_corners(b: Builder, x: Value, matrices: Value, size: Sequence[Int]) -> bool:
+    """Whether the warp is how MegEngine spells `interpolate(..., align_corners=True)`."""
+    known, lengths = array_of(matrices), [*b.shape(x)[2:], *size]
+    if known is None or len(known) != b.dims(x)[0] or not all(isinstance(length, int) for length in lengths):
+        return False
+    height, width, rows, columns = map(int, lengths)
+    scales = [(width - 1) / max(columns - 1, 1), (height - 1) / max(rows - 1, 1), 1]
+    return np.allclose(known, np.diag(scales), rtol=1e-6, atol=0)
+
+
+@rule("WarpPerspective")
+def warp_perspective(b: Builder, x: Value, matrices: Value, *operands: Any, interpolation: str, **border: Any) -> Value:
+    choose({"LINEAR": None}, interpolation, "interpolation")
+    if len(operands) == 2:  # the first says which image each matrix warps
+        x = b.Gather(x, operands[0], axis=0)
+    size = sizes(b, operands[-1])
+    if _aligns_corners(b, x, matrices, size):
+        return resize(b, x, size, interpolation="LINEAR", align_corners=True)
+    points, depth = b.node("Split", [_mapped_pixels(b, matrices, size), [2, 1]], {"axis": -1}, 2)
+    return remap(b, x, b.Div(points, depth), interpolation=interpolation, **border)
+
+
+@rule("WarpAffine")
+def warp_affine(b: Builder, x: Value, matrices: Value, size: Any, **settings: Any) -> Value:
+    return remap(b, x, _mapped_pixels(b, matrices, sizes(b, size)), **settings)

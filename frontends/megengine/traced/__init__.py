@@ -1,0 +1,1 @@
+"""Modules that `trace_module` recorded and `megengine.save` pickled."""

@@ -1,0 +1,220 @@
+"""Lowers a traced module's expressions, inlining the graphs of the modules that it calls."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from converter import limits
+from converter.errors import Refusal, UnreadableModelError, UsageError, first_line
+from converter.ir.builder import Builder, Skipped, Value
+from converter.ir.program import ScriptReference
+from converter.options import Options, flag
+from frontends.common.inputs import Declared, add_inputs
+from frontends.common.pickles import Global, Record
+from frontends.megengine.element_types import Quantized, stored_type
+from frontends.megengine.rules.quantization import converted, dequantized, integers, quantization_of
+from frontends.megengine.traced.reader import Contents, Layer, arguments, graph_of, read_module, type_of
+from frontends.megengine.traced.releases import upgraded
+from frontends.megengine.traced.rules import rule
+
+_PREFIXES = {
+    "megengine.functional.quantized": "F.quantized",
+    "megengine.functional.": "F",
+    "megengine.module.qat.": "M.qat",
+    "megengine.module.quantized.": "M.quantized",
+    "megengine.module.": "M",
+    "megengine.quantization.": "Q",
+    "megengine.traced_module.fake_quant": "Q",
+    "megengine.core._imperative_rt.ops": "builtin",
+}
+
+
+class TracedModule:
+    def __init__(self, path: Path, options: Options) -> None:
+        for option in options.given(["input_tensors", "output_tensors"]):
+            raise UsageError(f"{flag(option)} does not apply to a traced module", "dump it as .mge, and cut that")
+        self.path = path
+        self.root = read_module(path)
+        self.notes: list[str] = []
+        with _well_formed(path):
+            self.graph = graph_of(self.root)
+            nodes = {str(node.state["_name"]): node.state for node in self.graph["_inputs"][1:]}
+            self.types = {name: type_of(node["_dtype"]) for name, node in nodes.items()}
+            self.inputs: Mapping[str, Declared] = {
+                name: (stored_type(self.types[name]), [_size(size) for size in node["_shape"]])
+                for name, node in nodes.items()
+            }
+            self.outputs: dict[str, Record] = {}
+            for index, node in enumerate(self.graph["_outputs"]):
+                name = str(node.state["_name"])
+                self.outputs[name if name not in self.outputs else f"{name}_{index}"] = node
+
+    def lower(self, options: Options) -> ir.Model:
+        b = Builder()
+        lowering = _Lowering(b, self.path)
+        inputs = [
+            dequantized(b, value, kind) if isinstance(kind := self.types[name], Quantized) else value
+            for name, value in add_inputs(b, self.inputs, options).items()
+        ]
+        with _well_formed(self.path):
+            results = lowering.inline(lowering.contents.plain(self.root), inputs, "")
+            b.check()
+            outputs = {}
+            for (name, node), value in zip(self.outputs.items(), results, strict=True):
+                grid = quantization_of(value) if _is_quantized(node) else None
+                outputs[name] = integers(b, value, grid) if grid else b.const(value)
+            return b.finish(outputs)
+
+    def reference(self, script: Path, options: Options) -> ScriptReference | str:
+        if not options.trust_code:
+            return "MegEngine can run code when it loads a traced module; --trust-code allows that"
+        request = {
+            "path": str(self.path.absolute()),
+            "format": "tm",
+            "inputs": [*self.inputs],
+            "outputs": [*self.outputs],
+        }
+        return ScriptReference(script, "megengine", request)
+
+
+@contextlib.contextmanager
+def _well_formed(path: Path) -> Iterator[None]:
+    """A pickle may hold anything where a graph's parts should be."""
+    try:
+        yield
+    except (ArithmeticError, AttributeError, LookupError, Skipped, TypeError, ValueError) as error:
+        raise UnreadableModelError(
+            f"{path} is corrupt: it is not laid out as a traced module ({first_line(error)})", "save it again"
+        ) from error
+
+
+def _size(size: int) -> int:
+    if not 0 <= size < 2**32:
+        raise ValueError(f"an input has the size {size}")
+    return int(size)
+
+
+def _is_quantized(node: Record) -> bool:
+    return node.state.get("_dtype") is not None and isinstance(type_of(node.state["_dtype"]), Quantized)
+
+
+def _short_name(kind: Global) -> str:
+    """As users write it, such as `F.relu`. What is not MegEngine's keeps its full name."""
+    prefix = next((short for package, short in _PREFIXES.items() if kind.module.startswith(package)), kind.module)
+    return f"{prefix}.{kind.name}"
+
+
+def _needed(graph: Mapping[str, Any]) -> list[Record]:
+    wanted, needed = set(graph["_outputs"]), []
+    for expression in reversed(graph["_exprs"]):
+        if wanted.intersection(expression.state["outputs"] or ()):
+            needed.append(expression)
+            wanted.update(expression.state["inputs"])
+    return needed[::-1]
+
+
+def _flattened(results: Any) -> list[Any]:
+    return [leaf for part in results for leaf in _flattened(part)] if isinstance(results, list | tuple) else [results]
+
+
+class _Lowering:
+    """An inner value's key is its node's name, after the name of the first result of each call that encloses it."""
+
+    def __init__(self, b: Builder, path: Path) -> None:
+        self.b = b
+        self.contents = Contents(b, path)
+        self.count = self.depth = 0
+
+    def inline(self, module: Layer, inputs: Sequence[Any], scope: str) -> list[Any]:
+        """The module's results, with `None` for those that were refused."""
+        graph = graph_of(module.record)
+        known: dict[Record, Any] = dict(zip(graph["_inputs"], [module, *inputs], strict=True))
+        self.count += len(graph["_exprs"])
+        limits.check("the number of expressions", self.count, limits.NODES)
+        limits.check("the nesting of modules", self.depth, limits.NESTING)
+        for expression in _needed(graph):
+            nodes = expression.state["outputs"]
+            operands = [known.get(node) for node in expression.state["inputs"]]
+            operator, name = self._origin(expression, operands, module)
+            with self.b.lowering(operator, name):
+                results = self._results(expression, operator, operands, scope)
+                known.update(zip(nodes, results, strict=True))
+                for node, result in zip(nodes, results, strict=True):
+                    if isinstance(result, Value):
+                        self.b.record(result, f"{scope}{node.state['_name']}")
+        return [known.get(node) for node in graph["_outputs"]]
+
+    def _origin(self, expression: Record, operands: Sequence[Any], module: Layer) -> tuple[str, str]:
+        state = expression.state
+        name = f"{module.path}.{state['outputs'][0].state['_name']}".lstrip(".")
+        match expression.kind.name:
+            case "CallFunction":
+                return _short_name(Global(*state["func"])), name
+            case "Apply":
+                return _short_name(state["opdef_state"]["opdef_type"]), name
+            case "CallMethod" if state["method"] != "__call__":
+                return f"Tensor.{state['method']}", name
+            case "CallMethod" if isinstance(operands[0], Layer):
+                return _short_name(operands[0].kind), operands[0].path or name
+        return expression.kind.name, name
+
+    def _results(self, expression: Record, operator: str, operands: list[Any], scope: str) -> list[Any]:
+        state, kind = expression.state, expression.kind.name
+        if kind == "Constant":
+            return [self.contents.plain(state["value"])]
+        if kind == "GetAttr":
+            return [self._attribute(operands[0], state["name"])]
+        if state.get("method") == "__call__" and operands[0] and operands[0].kind.name == "TracedModule":
+            self.depth += 1
+            try:
+                return self.inline(operands[0], operands[1:], f"{scope}{state['outputs'][0].state['_name']}/")
+            finally:
+                self.depth -= 1
+        if not re.match(r"(F|M|Q|Tensor|builtin|CallMethod)\b", operator) and operator not in rule:
+            raise Refusal(
+                "it was registered as a leaf, so its code is not in the file",
+                "trace the model without registering it, or add a rule with --plugin FILE.py",
+            )
+        if operator != "CallMethod":
+            rule.require(operator)
+        if any(operand is None for operand in operands):
+            raise Skipped
+        results = _flattened(rule.apply(operator, self.b, *self._arguments(expression, operator, operands)))
+        return [self._typed(result, node, operands) for result, node in zip(results, state["outputs"], strict=True)]
+
+    def _attribute(self, owner: Any, path: str) -> Any:
+        for name in path.split("."):
+            if owner is None:
+                raise Skipped
+            owner = (
+                owner.get(name) if isinstance(owner, Layer) else owner[int(name) if isinstance(owner, list) else name]
+            )
+            if owner is None:
+                raise Refusal(f"the module has no '{path}'")
+        return owner
+
+    def _arguments(
+        self, expression: Record, operator: str, operands: list[Any]
+    ) -> tuple[Sequence[Any], dict[str, Any]]:
+        state = expression.state
+        if expression.kind.name == "Apply":
+            settings = {key: value for key, value in state["opdef_state"].items() if key not in ("opdef_type", "scope")}
+            return operands, self.contents.plain(settings)
+        leaves = list(operands)
+        for position, constant in state["const_val"]:
+            leaves.insert(position, self.contents.plain(constant))
+        return upgraded(operator, state.get("version"), *arguments(state["arg_def"], leaves))
+
+    def _typed(self, result: Value, node: Record, operands: Sequence[Any]) -> Value:
+        """A quantized result that its rule left as real values is quantized as the first input is."""
+        if not _is_quantized(node) or quantization_of(result):
+            return result
+        first = next((quantization_of(operand) for operand in operands if isinstance(operand, Value)), None)
+        recorded = type_of(node.state["_dtype"])
+        return converted(self.b, result, first if first and first.stored == stored_type(recorded) else recorded)

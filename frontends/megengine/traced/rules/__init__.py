@@ -1,0 +1,17 @@
+"""Rules for traced modules. They fit a call's arguments to the operator rules that dumped graphs use too."""
+
+from frontends.megengine.traced.rules import (  # noqa: F401 - importing registers their rules
+    arithmetic,
+    creation,
+    indexing,
+    layers,
+    networks,
+    quantization,
+    reductions,
+    shapes,
+    vision,
+    weighted_layers,
+)
+from frontends.megengine.traced.rules.table import rule
+
+__all__ = ["rule"]
