@@ -1,0 +1,133 @@
+"""Converts a live `tf.function`, with the variables and tables that it captures."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from converter._schemas import tensorflow_pb2 as pb
+from converter.errors import Refusal, UnsupportedModelError, UsageError, first_line
+from converter.ir import dtypes
+from converter.ir.builder import Builder
+from converter.ir.program import MAIN, Answers, Arrays, Program
+from converter.ir.weights import ArrayWeight
+from converter.options import Options
+from frontends.tensorflow import formats, interface, messages
+from frontends.tensorflow.graph import Graph, Node, Tensor, origin
+from frontends.tensorflow.reference import to_numpy, to_tensorflow
+from frontends.tensorflow.rules.creation import stored_tensor
+from frontends.tensorflow.rules.lookup import Table
+from frontends.tensorflow.translation import translate
+
+
+def load_function(function: Any, options: Options) -> Program:
+    concrete = function if isinstance(function, tf.types.experimental.ConcreteFunction) else _trace(function, options)
+    graph = Graph(pb.Graph.FromString(concrete.graph.as_graph_def().SerializeToString()), None)
+    fed = concrete.inputs[: len(concrete.inputs) - len(concrete.captured_inputs)]
+    captured = {
+        graph.top.node(x.op.name): value
+        for x, value in zip(concrete.inputs[len(fed) :], concrete.captured_inputs, strict=True)
+    }
+    for node in captured:
+        node.op = "VarHandleOp"
+    inputs = {
+        x.op.name: interface.Input(
+            graph.top.tensor(x.name),
+            messages.tensor_type(x.dtype.as_datatype_enum),
+            None if x.shape.rank is None else tuple(x.shape.as_list()),
+        )
+        for x in fed
+    }
+    names = _output_names(concrete)
+    stated = interface.Interface(
+        inputs, {name: graph.top.tensor(x.name) for name, x in zip(names, concrete.outputs, strict=False)}
+    )
+    variables = {id(variable.handle): variable for variable in concrete.variables}
+
+    @functools.cache
+    def contents(b: Builder, node: Node) -> Any:
+        value = captured[node]
+        if id(value) in variables:
+            variable = variables[id(value)]
+            return stored_tensor(b, ArrayWeight(variable.numpy()), variable.name.removesuffix(":0"))
+        if value.dtype == tf.resource:
+            return _table(value, node, graph, list(stated.outputs.values()))
+        return stored_tensor(b, ArrayWeight(np.asarray(value)), node.name)
+
+    def reference(_: str, runs: Sequence[Arrays], keys: Sequence[str]) -> list[Answers]:
+        return [Answers(dict(zip(names, _call(concrete, fed, run), strict=True))) for run in runs]
+
+    translation = translate(graph, interface.apply_flags(stated, graph, options), contents, options)
+    program = Program("tensorflow", formats.FUNCTION, {MAIN: translation.model}, reference=reference)
+    if options.input_tensors or options.output_tensors:
+        return dataclasses.replace(program, reference="a function cannot be run from or up to its inner tensors")
+    return program
+
+
+def _trace(function: Any, options: Options) -> Any:
+    try:
+        if function.input_signature is not None:
+            return function.get_concrete_function()
+        return function.get_concrete_function(**_arguments(function, options))
+    except UsageError:
+        raise
+    except Exception as error:  # the user's code runs here
+        raise UnsupportedModelError(f"tracing the function failed: {first_line(error)}", "check its sample") from error
+
+
+def _arguments(function: Any, options: Options) -> dict[str, Any]:
+    """A spec for each tensor of the sample or of `input_shapes`. Other values of the sample stay as they are."""
+    names = list(inspect.signature(function).parameters)
+    sample = options.sample
+    if isinstance(sample, Path):
+        with np.load(sample) as arrays:
+            sample = {key.removeprefix("in:"): arrays[key] for key in arrays.files if not key.startswith("out:")}
+    if sample is not None and not isinstance(sample, Mapping):
+        sample = dict(zip(names, sample if isinstance(sample, tuple | list) else [sample], strict=False))
+    arguments = dict(sample or {})
+    shapes, types = options.shapes_for(names), options.types_for(names)
+    if names and not arguments and not shapes:
+        raise UsageError("the function has no input signature", "pass sample=(x, ...) or input_shapes={...}")
+    for name in names:
+        given = arguments.get(name)
+        if isinstance(given, np.ndarray | np.generic) or tf.is_tensor(given):
+            spec = tf.TensorSpec.from_tensor(tf.convert_to_tensor(given))
+            dtype, shape = spec.dtype, shapes.get(name, spec.shape.as_list())
+        elif name in shapes:
+            dtype, shape = tf.as_dtype(messages.type_code(dtypes.named(types.get(name, "float32")))), shapes[name]
+        else:
+            continue
+        arguments[name] = tf.TensorSpec([size if isinstance(size, int) else None for size in shape], dtype, name)
+    return arguments
+
+
+def _output_names(concrete: Any) -> list[str]:
+    results = concrete.structured_outputs
+    count = sum(x is not None for x in tf.nest.flatten(results, expand_composites=True))
+    if isinstance(results, Mapping) and len(results) == count:
+        return [str(key) for key in sorted(results)]
+    return [f"output_{index}" for index in range(count)]
+
+
+def _call(concrete: Any, fed: Sequence[Any], run: Arrays) -> list[Any]:
+    tensors = [tf.constant(to_tensorflow(run[x.op.name], x.dtype), x.dtype) for x in fed]
+    results = concrete._call_flat(tensors, concrete.captured_inputs)
+    return [to_numpy(x) for x in tf.nest.flatten(results, expand_composites=True) if x is not None]
+
+
+def _table(handle: Any, node: Node, graph: Graph, outputs: Sequence[Tensor]) -> Table:
+    """A handle does not say what types its table holds, but a lookup in it does."""
+    for user in graph.executed(outputs):
+        if user.op == "LookupTableFindV2" and origin(user.inputs[0]).node is node:
+            keys, values = (user.definition.attr[name].type for name in ("Tin", "Tout"))
+            exported = tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=keys, Tvalues=values)
+            order = np.argsort(exported[0].numpy(), kind="stable")
+            return Table(*(part.numpy()[order] for part in exported))
+    raise Refusal("the function captures a resource that is neither a variable nor a table that it looks things up in")

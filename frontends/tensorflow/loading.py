@@ -1,0 +1,148 @@
+"""Opens a SavedModel, a frozen graph, or a `.meta` file with its checkpoint."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from converter._schemas import tensorflow_pb2 as pb
+from converter.errors import Refusal, UnreadableModelError, UsageError, suggest
+from converter.ir.program import MAIN, Program
+from converter.options import Options
+from converter.source import Source
+from frontends.tensorflow import formats, interface, messages
+from frontends.tensorflow.checkpoint import Checkpoint
+from frontends.tensorflow.graph import Graph, Node
+from frontends.tensorflow.request import script_reference
+from frontends.tensorflow.state import State
+from frontends.tensorflow.translation import translate
+
+_DEFAULT_SIGNATURE = "serving_default"
+_INIT_SIGNATURE = "__saved_model_init_op"
+_INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
+
+
+def load(source: Source, options: Options) -> Program:
+    kind = formats.recognise(source) or formats.GRAPH
+    if options.signature and kind != formats.SAVED_MODEL:
+        raise UsageError(f"{source.name} is no SavedModel, and has no signatures", "leave --signature out")
+    if kind == formats.FUNCTION:
+        from frontends.tensorflow.live import load_function
+
+        return load_function(source.model, options)
+    if kind == formats.LITE:
+        raise UnreadableModelError(
+            f"{source.name} is a TensorFlow Lite file", "convert the model that it was made from"
+        )
+    assert source.path is not None
+    file = (
+        source.beside(source.path, formats.saved_model_file(source.path).name) if source.path.is_dir() else source.path
+    )
+    position, meta = _meta_graph(file, kind)
+    if not meta.graph_def.node:
+        raise messages.damaged(file, "it holds no graph")
+    graph = Graph(meta.graph_def, file)
+    if kind == formats.SAVED_MODEL and (signature := _signature(meta, options)):
+        stated = interface.of_signature(graph, signature)
+    else:
+        stated = interface.of_graph(graph)
+
+    files = _Files(source, file, kind, meta, options)
+    restore, initializers = meta.saver_def.restore_op_name.partition(":")[0], _initializers(meta)
+    loaders = [graph.top.node(name) for name in (restore, *initializers)] if restore else None
+    state = State(graph, loaders, files.open_checkpoint if files.prefix else None, files.open_asset)
+    translation = translate(graph, interface.apply_flags(stated, graph, options), state.contents, options)
+    request: dict[str, Any] = {
+        "file": str(file.absolute()),
+        "format": kind,
+        "text": messages.is_text(file),
+        "meta_graph": position,
+        "checkpoint": files.used_prefix and str(files.used_prefix.absolute()),
+        "initializers": initializers if loaders or initializers else state.table_fillers(),
+        "assets": files.used_assets,
+    }
+    return Program("tensorflow", kind, {MAIN: translation.model}, reference=script_reference(request, translation))
+
+
+def _meta_graph(file: Path, kind: str) -> tuple[int, pb.MetaGraph]:
+    if kind == formats.GRAPH:
+        return 0, pb.MetaGraph(graph_def=messages.parse(file, pb.Graph))
+    if kind == formats.META_GRAPH:
+        return 0, messages.parse(file, pb.MetaGraph)
+    graphs = list(messages.parse(file, pb.SavedModel).meta_graphs) or [pb.MetaGraph()]
+
+    def rank(entry: tuple[int, pb.MetaGraph]) -> tuple[bool, int]:
+        """The graph for serving, and of those the one with no tag for a device."""
+        tags = entry[1].meta_info_def.tags
+        return "serve" not in tags, len(tags)
+
+    return min(enumerate(graphs), key=rank)
+
+
+def _signature(meta: pb.MetaGraph, options: Options) -> pb.Signature | None:
+    keys = sorted(key for key in meta.signature_def if not key.startswith("__"))
+    listing = "use --signature with one of " + ", ".join(f"'{key}'" for key in keys)
+    if options.signature:
+        if options.signature not in keys:
+            hint = listing if keys else suggest(options.signature, keys)
+            raise UsageError(f"the model has no signature '{options.signature}'", hint)
+        return meta.signature_def[options.signature]
+    if _DEFAULT_SIGNATURE in keys or len(keys) == 1:
+        return meta.signature_def[_DEFAULT_SIGNATURE if _DEFAULT_SIGNATURE in keys else keys[0]]
+    if keys:
+        raise UsageError(f"the model has {len(keys)} signatures, and none is the default", listing)
+    if not options.output_tensors:
+        raise UsageError(
+            "the model was saved without a signature",
+            "save it with tf.saved_model.save(..., signatures=...), or name tensors with --output-tensor",
+        )
+    return None
+
+
+def _initializers(meta: pb.MetaGraph) -> list[str]:
+    """The nodes that fill tables once the variables are restored."""
+    if _INIT_SIGNATURE in meta.signature_def:
+        return [meta.signature_def[_INIT_SIGNATURE].outputs[_INIT_SIGNATURE].name.partition(":")[0]]
+    listed = (meta.collection_def[key].node_list.value for key in _INIT_COLLECTIONS if key in meta.collection_def)
+    return [name.partition(":")[0] for name in next(listed, ())]
+
+
+class _Files:
+    """The checkpoint and the assets that go with a graph. Each is opened only if an output needs it."""
+
+    def __init__(self, source: Source, file: Path, kind: str, meta: pb.MetaGraph, options: Options) -> None:
+        self._source, self._file, self._meta, self._named = source, file, meta, options.weights is not None
+        self.used_prefix: Path | None = None
+        self.used_assets: dict[str, str] = {}
+        self.prefix: Path | None = None
+        if options.weights:
+            self.prefix = Path(os.fspath(options.weights).removesuffix(".index"))
+            source.named(Path(f"{self.prefix}.index"))
+        elif kind == formats.SAVED_MODEL:
+            self.prefix = file.parent / "variables" / "variables"
+        elif kind == formats.META_GRAPH and file.with_suffix(".index").exists():
+            self.prefix = file.with_suffix("")
+
+    def open_checkpoint(self) -> Checkpoint:
+        self.used_prefix, index = self.prefix, Path(f"{self.prefix}.index")
+        if not self._named:
+            index = self._source.beside(self._file, os.path.relpath(index, self._file.parent))
+        return Checkpoint(self._source, index)
+
+    def open_asset(self, node: Node) -> Path:
+        """The file whose path this node is given when the model is loaded."""
+        collections = self._meta.collection_def
+        packed = collections["saved_model_assets"].any_list.value if "saved_model_assets" in collections else ()
+        try:
+            assets = [*self._meta.asset_file_def, *(pb.Asset.FromString(entry.value) for entry in packed)]
+        except DecodeError as error:
+            raise messages.damaged(self._file, "its list of assets cannot be read") from error
+        for asset in assets:
+            if asset.tensor_info.name.removesuffix(":0") == node.name:
+                path = self._source.beside(self._file, f"assets/{asset.filename}")
+                self.used_assets[asset.tensor_info.name] = str(path.absolute())
+                return path
+        raise Refusal("its file is not among the model's assets", "export a SavedModel, which holds a copy of the file")

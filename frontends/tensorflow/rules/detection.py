@@ -1,0 +1,108 @@
+"""Non-max suppression."""
+
+from __future__ import annotations
+
+import math
+
+from onnx_ir import DataType
+
+from converter.errors import Refusal
+from converter.ir.builder import Builder, Value
+from converter.ir.sizes import Int
+from frontends.tensorflow.rules.table import rule
+from frontends.tensorflow.tensors import filled, reshape, trailing, transpose
+
+FLOAT, INT32 = DataType.FLOAT, DataType.INT32
+
+
+def _survivors(b: Builder, boxes: Value, scores: Value, most: Int, overlap: Value, lowest: Value | None) -> Value:
+    """Rows of batch, class and box."""
+    thresholds = [x and b.Reshape(b.cast(x, FLOAT), [1]) for x in (overlap, lowest)]
+    return b.NonMaxSuppression(b.cast(boxes, FLOAT), b.cast(scores, FLOAT), [most], *thresholds)
+
+
+@rule("NonMaxSuppressionV2", "NonMaxSuppressionV3")
+def suppress(
+    b: Builder, boxes: Value, scores: Value, most: Value, overlap: Value, lowest: Value | None = None
+) -> Value:
+    rows = _survivors(b, b.Unsqueeze(boxes, [0]), b.Unsqueeze(scores, [0, 1]), b.size(most), overlap, lowest)
+    return b.cast(b.Gather(rows, 2, axis=1), INT32)
+
+
+@rule("NonMaxSuppression")
+def suppress_v1(b: Builder, boxes: Value, scores: Value, most: Value, *, iou_threshold: float = 0.5) -> Value:
+    return suppress(b, boxes, scores, most, b.const(iou_threshold))
+
+
+def _padded(b: Builder, x: Value, length: Value, pad: bool) -> Value:
+    return b.assume_shape(b.Pad(x, [0, b.size(length) - b.dim(x, 0)]), [b.size(length)]) if pad else x
+
+
+@rule("NonMaxSuppressionV4")
+def suppress_v4(
+    b: Builder,
+    boxes: Value,
+    scores: Value,
+    most: Value,
+    overlap: Value,
+    lowest: Value,
+    *,
+    pad_to_max_output_size: bool = False,
+) -> tuple[Value, Value]:
+    kept = suppress(b, boxes, scores, most, overlap, lowest)
+    return _padded(b, kept, most, pad_to_max_output_size), b.const(b.dim(kept, 0), INT32)
+
+
+@rule("NonMaxSuppressionV5")
+def suppress_v5(
+    b: Builder,
+    boxes: Value,
+    scores: Value,
+    most: Value,
+    overlap: Value,
+    lowest: Value,
+    sigma: Value,
+    *,
+    pad_to_max_output_size: bool = False,
+) -> tuple[Value, Value, Value]:
+    if b.array(sigma, "soft_nms_sigma") != 0:
+        raise Refusal("ONNX has no soft non-max suppression", "end the graph before it, with --output-tensor")
+    kept = suppress(b, boxes, scores, most, overlap, lowest)
+    indices, chosen = (_padded(b, x, most, pad_to_max_output_size) for x in (kept, b.Gather(scores, kept, axis=0)))
+    return indices, chosen, b.const(b.dim(kept, 0), INT32)
+
+
+@rule("CombinedNonMaxSuppression")
+def suppress_by_class(
+    b: Builder,
+    boxes: Value,
+    scores: Value,
+    most_per_class: Value,
+    most: Value,
+    overlap: Value,
+    lowest: Value,
+    *,
+    pad_per_class: bool = False,
+    clip_boxes: bool = True,
+) -> tuple[Value, Value, Value, Value]:
+    batch, count, classes = b.shape(scores)
+    kinds = b.dim(boxes, 2)  # 1 where the classes share their boxes
+    total = b.min(b.size(most), b.size(most_per_class) * classes) if pad_per_class else b.size(most)
+    boxes = transpose(b, boxes, [0, 2, 1, 3])
+    scores = reshape(b, transpose(b, scores, [0, 2, 1]), [batch * kinds, classes // kinds, count])
+    rows = _survivors(b, reshape(b, boxes, [batch * kinds, count, 4]), scores, b.size(most_per_class), overlap, lowest)
+
+    # The best of each image's survivors, over all classes.
+    left = b.ScatterND(filled(b, b.Shape(scores), -math.inf, FLOAT), rows, b.GatherND(scores, rows))
+    left = b.Pad(reshape(b, left, [batch, classes * count]), [0, 0, 0, total], -math.inf)
+    best, places = (b.assume_shape(x, [batch, total]) for x in b.node("TopK", [left, [total]], outputs=2))
+    valid = b.Greater(best, -math.inf)
+    places = b.Where(valid, places, 0)
+    box_places = trailing(b, b.Mod(places, b.const(kinds * count)), 1)
+    chosen = b.GatherND(reshape(b, boxes, [batch, kinds * count, 4]), box_places, batch_dims=1)
+    return (
+        b.Where(trailing(b, valid, 1), b.Clip(chosen, 0, 1) if clip_boxes else chosen, 0),
+        b.Where(valid, best, 0),
+        b.cast(b.Div(places, b.const(count)), FLOAT),
+        b.ReduceSum(b.cast(valid, INT32), [1], keepdims=0),
+    )

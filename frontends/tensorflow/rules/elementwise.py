@@ -1,0 +1,126 @@
+"""Arithmetic and activations, element by element."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+from onnx_ir import DataType
+
+from converter.ir.builder import Builder, Value
+from converter.ir.nodes import is_op
+from converter.ir.weights import weight_of
+from frontends.common import arithmetic
+from frontends.common.arithmetic import is_float
+from frontends.tensorflow.messages import Shape
+from frontends.tensorflow.rules.table import rule
+from frontends.tensorflow.rules.windows import Layout
+
+
+def same_as(op_type: str) -> Callable[..., Value]:
+    return lambda b, *inputs: b.node(op_type, inputs)[0]
+
+
+for _name in (
+    "Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Elu", "Erf", "Exp", "Floor",
+    "Log", "Mul", "Neg", "Pow", "Reciprocal", "Relu", "Selu", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Softsign",
+    "Sqrt", "Sub", "Tan", "Tanh", "Div",
+):  # fmt: skip
+    rule(_name)(same_as(_name))
+rule("Inv")(same_as("Reciprocal"))
+rule("RealDiv")(same_as("Div"))
+rule("Maximum")(same_as("Max"))
+rule("Minimum")(same_as("Min"))
+rule("Atan2")(arithmetic.atan2)
+rule("Expm1")(arithmetic.expm1)
+rule("Log1p")(arithmetic.log1p)
+rule("FloorMod")(arithmetic.remainder)
+rule("Mod", "TruncateMod")(arithmetic.fmod)
+rule("TruncateDiv")(arithmetic.truncate_divide)
+
+
+@rule("Add", "AddV2")
+def add(b: Builder, x: Value, y: Value) -> Value:
+    return b.StringConcat(x, y) if b.dtype(x) == DataType.STRING else b.Add(x, y)
+
+
+@rule("AddN", "AccumulateNV2")
+def add_all(b: Builder, *terms: Value, shape: Shape = None) -> Value:
+    return functools.reduce(b.Add, terms)
+
+
+@rule("FloorDiv")
+def floor_divide(b: Builder, x: Value, y: Value) -> Value:
+    return b.Floor(b.Div(x, y)) if is_float(b, x) else arithmetic.floor_divide(b, x, y)
+
+
+@rule("Round", "Rint")
+def round_(b: Builder, x: Value) -> Value:
+    return b.Round(x) if is_float(b, x) else x
+
+
+@rule("Rsqrt")
+def reciprocal_root(b: Builder, x: Value) -> Value:
+    return b.Reciprocal(b.Sqrt(x))
+
+
+@rule("Square")
+def square(b: Builder, x: Value) -> Value:
+    return b.Mul(x, x)
+
+
+@rule("SquaredDifference")
+def squared_difference(b: Builder, x: Value, y: Value) -> Value:
+    return square(b, b.Sub(x, y))
+
+
+def _zero_with(b: Builder, zero: Value, result: Value) -> Value:
+    return b.Where(b.Equal(zero, 0), 0, result)
+
+
+rule("DivNoNan")(lambda b, x, y: _zero_with(b, y, b.Div(x, y)))
+rule("MulNoNan")(lambda b, x, y: _zero_with(b, y, b.Mul(x, y)))
+rule("Xdivy")(lambda b, x, y: _zero_with(b, x, b.Div(x, y)))
+rule("Xlogy")(lambda b, x, y: _zero_with(b, x, b.Mul(x, b.Log(y))))
+rule("Xlog1py")(lambda b, x, y: _zero_with(b, x, b.Mul(x, arithmetic.log1p(b, y))))
+
+
+@rule("Erfc")
+def erfc(b: Builder, x: Value) -> Value:
+    # GELU asks for erfc(-y * sqrt(0.5)), and has no use for the digits of the tail.
+    scaled = x.producer()
+    if is_op(scaled, "Mul") and scaled.inputs[0] and is_op(negated := scaled.inputs[0].producer(), "Neg"):
+        factor = weight_of(scaled.inputs[1])
+        if factor is not None and factor.size == 1 and math.isclose(factor.numpy().item(), 0.5**0.5, rel_tol=1e-2):
+            return b.Add(b.Erf(b.Mul(negated.inputs[0], scaled.inputs[1])), 1)
+    return arithmetic.erfc(b, x)
+
+
+@rule("ClipByValue")
+def clip(b: Builder, x: Value, low: Value, high: Value) -> Value:
+    return b.Max(b.Min(x, high), low)
+
+
+@rule("Relu6")
+def relu6(b: Builder, x: Value) -> Value:
+    return b.Clip(x, 0, 6)
+
+
+@rule("LeakyRelu")
+def leaky_relu(b: Builder, x: Value, *, alpha: float = 0.2) -> Value:
+    return b.LeakyRelu(x, alpha=alpha)
+
+
+# Gradients, for graphs whose results include a backward pass.
+
+rule("ReluGrad")(lambda b, dy, x: b.Where(b.Greater(x, 0), dy, 0))
+rule("Relu6Grad")(lambda b, dy, x: b.Where(b.And(b.Greater(x, 0), b.Less(x, 6)), dy, 0))
+rule("SigmoidGrad")(lambda b, y, dy: b.Mul(b.Mul(dy, y), b.Sub(1, y)))
+rule("TanhGrad")(lambda b, y, dy: b.Mul(dy, b.Sub(1, b.Mul(y, y))))
+
+
+@rule("BiasAddGrad")
+def bias_gradient(b: Builder, dy: Value, *, data_format: str = "NHWC") -> Value:
+    channels = Layout(data_format).channel_axis % b.rank(dy)
+    return b.ReduceSum(dy, [axis for axis in range(b.rank(dy)) if axis != channels], keepdims=0)

@@ -1,0 +1,88 @@
+"""Fake quantization, spelled out: ONNX's QuantizeLinear rounds halves another way, and has few bit widths."""
+
+from __future__ import annotations
+
+import math
+
+from converter.ir.builder import Builder, Value
+from frontends.tensorflow.rules.table import rule
+from frontends.tensorflow.tensors import constant, trailing
+
+
+def _round_half_up(b: Builder, x: Value) -> Value:
+    return b.Floor(b.Add(x, 0.5))
+
+
+@rule("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
+def fake_quantize(
+    b: Builder, x: Value, low: Value, high: Value, *, num_bits: int = 8, narrow_range: bool = False
+) -> Value:
+    first, last = int(narrow_range), math.pow(2, num_bits) - 1
+    empty = b.And(b.Equal(low, 0), b.Equal(high, 0))  # the range of a layer that was never trained
+    extent = b.Where(empty, 1, b.Sub(high, low))
+    step, steps_a_unit = b.Div(extent, last - first), b.Div(last - first, extent)
+    # The range is nudged so that zero is one of its levels.
+    zero = _round_half_up(b, b.Clip(b.Sub(first, b.Div(low, step)), first, last))
+    low, high = b.Mul(b.Sub(first, zero), step), b.Mul(b.Sub(last, zero), step)
+    levels = _round_half_up(b, b.Mul(b.Sub(b.Max(b.Min(x, high), low), low), steps_a_unit))
+    return b.Mul(b.Add(levels, b.Sub(first, zero)), b.Where(empty, 0, step))
+
+
+@rule("FakeQuantWithMinMaxArgs")
+def fake_quantize_to_fixed_range(
+    b: Builder, x: Value, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
+) -> Value:
+    return fake_quantize(b, x, b.const(min), b.const(max), num_bits=num_bits, narrow_range=narrow_range)
+
+
+@rule("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4")
+def quantize_and_dequantize(
+    b: Builder,
+    x: Value,
+    low: Value,
+    high: Value,
+    *,
+    signed_input: bool = True,
+    num_bits: int = 8,
+    range_given: bool = False,
+    round_mode: str = "HALF_TO_EVEN",
+    narrow_range: bool = False,
+    axis: int = -1,
+) -> Value:
+    """An `axis` of -1 means the whole tensor."""
+    if not range_given:
+        others = [other for other in range(b.rank(x)) if other != axis]
+        low, high = (b.ReduceMin(x, others), b.ReduceMax(x, others)) if others else (x, x)
+    elif axis != -1:
+        low, high = (trailing(b, bound, b.rank(x) - 1 - axis) for bound in (low, high))
+    last = math.pow(2, num_bits - signed_input) - 1
+    first = -last - (not narrow_range) if signed_input else 0
+
+    def scale_for(level: float, bound: Value) -> Value:
+        return b.Where(b.Greater(b.Mul(bound, level), 0), b.Div(level, bound), math.inf)
+
+    scale = b.Min(scale_for(first, low), scale_for(last, high))
+    scale = b.Where(b.Less(scale, math.inf), scale, 1)
+    scaled = b.Mul(x, scale)
+    if range_given:
+        scaled = b.Clip(scaled, first, last)
+    return b.Div(b.Round(scaled) if round_mode == "HALF_TO_EVEN" else _round_half_up(b, scaled), scale)
+
+
+@rule("QuantizeAndDequantizeV3")
+def quantize_and_dequantize_v3(
+    b: Builder,
+    x: Value,
+    low: Value,
+    high: Value,
+    bits: Value,
+    *,
+    signed_input: bool = True,
+    range_given: bool = True,
+    narrow_range: bool = False,
+    axis: int = -1,
+) -> Value:
+    return quantize_and_dequantize(
+        b, x, low, high, signed_input=signed_input, num_bits=constant(b, bits, "num_bits"), range_given=range_given,
+        narrow_range=narrow_range, axis=axis,
+    )  # fmt: skip

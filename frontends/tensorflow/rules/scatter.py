@@ -1,0 +1,198 @@
+"""Writing by index: scatters, segments, bins and partitions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import ml_dtypes
+import numpy as np
+from onnx_ir import DataType
+
+from converter.ir.builder import Builder, Value
+from converter.ir.sizes import Int
+from frontends.common.arithmetic import is_float
+from frontends.tensorflow.rules.slicing import require_checked_indices
+from frontends.tensorflow.rules.table import rule
+from frontends.tensorflow.tensors import (
+    bounded,
+    count_up,
+    filled,
+    int64,
+    merge_leading,
+    product,
+    reshape,
+    sizes,
+    stack,
+    trailing,
+    transpose,
+    within,
+)
+
+
+def scatter_rows(b: Builder, x: Value, rows: Value, updates: Value, reduction: str | None = None) -> Value:
+    """Combine `updates[i]` into `x[rows[i]]`. ScatterElements takes repeated rows in turn, and ScatterND may not."""
+    indices = b.Expand(trailing(b, int64(b, rows), b.rank(x) - 1), b.Shape(updates))
+    return b.ScatterElements(x, indices, updates, axis=0, reduction=reduction)
+
+
+def flat_positions(b: Builder, indices: Value, dims: Sequence[Int]) -> Value:
+    """Rows of coordinates, as positions in the flattened tensor."""
+    strides = b.const([product(dims[axis + 1 :]) for axis in range(len(dims))], DataType.INT64)
+    return b.ReduceSum(b.Mul(int64(b, indices), strides), [b.rank(indices) - 1], keepdims=0)
+
+
+def coordinates(b: Builder, positions: Value, dims: Sequence[Int], axis: int) -> Value:
+    """The reverse of `flat_positions`, with the coordinates along `axis`."""
+    steps = [b.Div(positions, b.const(product(dims[index + 1 :]))) for index in range(len(dims))]
+    return stack(b, [b.Mod(step, b.const(size)) for step, size in zip(steps, dims, strict=True)], axis)
+
+
+def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value, reduction: str | None = None) -> Value:
+    indices = indices if b.rank(indices) > 1 else trailing(b, indices, 1)
+    dims, depth = b.shape(x), int(b.dim(indices, -1))
+    rows = merge_leading(b, flat_positions(b, indices, dims[:depth]), b.rank(indices) - 1)
+    updates = merge_leading(b, updates, b.rank(indices) - 1)
+    return reshape(b, scatter_rows(b, merge_leading(b, x, depth), rows, updates, reduction), dims)
+
+
+def _tensor_scatter(reduction: str | None, *, negate: bool = False) -> Callable[..., Value]:
+    def scatter(b: Builder, x: Value, indices: Value, updates: Value, *, bad_indices_policy: str = "") -> Value:
+        require_checked_indices(bad_indices_policy)
+        return scatter_nd(b, x, indices, b.Neg(updates) if negate else updates, reduction)
+
+    return scatter
+
+
+rule("TensorScatterUpdate")(_tensor_scatter(None))
+rule("TensorScatterAdd")(_tensor_scatter("add"))
+rule("TensorScatterSub")(_tensor_scatter("add", negate=True))
+rule("TensorScatterMax")(_tensor_scatter("max"))
+rule("TensorScatterMin")(_tensor_scatter("min"))
+
+
+@rule("ScatterNd")
+def scatter_into_zeros(
+    b: Builder, indices: Value, updates: Value, shape: Value, *, bad_indices_policy: str = ""
+) -> Value:
+    require_checked_indices(bad_indices_policy)
+    return scatter_nd(b, filled(b, shape, 0, b.dtype(updates)), indices, updates, "add")
+
+
+def one_past_largest(b: Builder, ids: Value) -> Int:
+    return b.size(b.ReduceMax(b.Concat(int64(b, ids), [-1], axis=0))) + 1
+
+
+def segments(b: Builder, x: Value, ids: Value, count: Int, reduction: str = "add", start: float = 0) -> Value:
+    """Reduce the rows that share an id. Those with an id outside the range are dropped."""
+    x, ids = merge_leading(b, x, b.rank(ids)), int64(b, merge_leading(b, ids, b.rank(ids)))
+    ids = b.Where(within(b, ids, 0, b.const(count)), ids, b.const(count))
+    rest = b.shape(x)[1:]
+    totals = scatter_rows(b, filled(b, [count + 1, *rest], start, b.dtype(x)), ids, x, reduction)
+    return b.assume_shape(b.Slice(totals, [0], [count], [0]), [count, *rest])
+
+
+def members(b: Builder, ids: Value, count: Int, dtype: DataType = DataType.INT64) -> Value:
+    """How many ids each segment has."""
+    return segments(b, filled(b, b.Shape(ids), 1, dtype), ids, count)
+
+
+def _neutral(b: Builder, x: Value, reduction: str) -> float:
+    if reduction in ("add", "mul"):
+        return int(reduction == "mul")
+    limits = ml_dtypes.finfo(b.dtype(x).numpy()) if is_float(b, x) else np.iinfo(b.dtype(x).numpy())
+    return limits.min if reduction == "max" else limits.max
+
+
+def _counted_segments(reduction: str) -> Callable[..., Value]:
+    return lambda b, x, ids, count: segments(b, x, ids, b.size(count), reduction, _neutral(b, x, reduction))
+
+
+def _sorted_segments(reduction: str) -> Callable[..., Value]:
+    def reduce(b: Builder, x: Value, ids: Value) -> Value:
+        count, start = one_past_largest(b, ids), _neutral(b, x, reduction)
+        if reduction in ("add", "mul"):
+            return segments(b, x, ids, count, reduction, start)
+        extremes = segments(b, x, ids, count, reduction, math.copysign(math.inf, start) if is_float(b, x) else start)
+        return b.Where(trailing(b, b.Greater(members(b, ids, count), 0), b.rank(x) - 1), extremes, 0)
+
+    return reduce
+
+
+for _name, _reduction in {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min"}.items():
+    rule(f"UnsortedSegment{_name}", f"Segment{_name}V2")(_counted_segments(_reduction))
+    rule(f"Segment{_name}")(_sorted_segments(_reduction))
+
+
+def _averaged(b: Builder, x: Value, ids: Value, count: Value | None, kind: str) -> Value:
+    length = one_past_largest(b, ids) if count is None else b.size(count)
+    totals = segments(b, x, ids, length)
+    if kind == "Sum":
+        return totals
+    divisor = trailing(b, b.Max(members(b, ids, length, b.dtype(x)), 1), b.rank(x) - 1)
+    return b.Div(totals, b.Sqrt(divisor) if kind == "SqrtN" else divisor)
+
+
+def _sparse_segments(kind: str) -> Callable[..., Value]:
+    return lambda b, x, rows, ids, count=None: _averaged(b, b.Gather(x, rows, axis=0), ids, count, kind)
+
+
+rule("SegmentMean")(lambda b, x, ids: _averaged(b, x, ids, None, "Mean"))
+for _name in ("Sum", "Mean", "SqrtN"):
+    rule(f"SparseSegment{_name}", f"SparseSegment{_name}WithNumSegments")(_sparse_segments(_name))
+
+
+@rule("Bincount")
+def bincount(b: Builder, ids: Value, size: Value, weights: Value) -> Value:
+    # Without weights, which is to say with an empty tensor of them, each id counts 1.
+    ids, weights = merge_leading(b, ids, b.rank(ids)), merge_leading(b, weights, b.rank(weights))
+    ones = filled(b, [b.dim(ids, 0) - b.dim(weights, 0)], 1, b.dtype(weights))
+    return segments(b, b.Concat(weights, ones, axis=0), ids, b.size(size))
+
+
+@rule("DenseBincount")
+def dense_bincount(b: Builder, ids: Value, size: Value, weights: Value, *, binary_output: bool = False) -> Value:
+    ids, bins = int64(b, ids), b.size(size)
+    weights = filled(b, [0], 0, b.dtype(weights)) if binary_output else weights
+    if b.rank(ids) == 2:
+        rows = b.dim(ids, 0)
+        ids = b.Where(
+            b.Less(ids, b.const(bins)), b.Add(ids, trailing(b, b.Mul(count_up(b, rows), b.const(bins)), 1)), -1
+        )
+        counts = reshape(b, bincount(b, ids, b.const(rows * bins), weights), [rows, bins])
+    else:
+        counts = bincount(b, ids, size, weights)
+    return b.Min(counts, 1) if binary_output else counts
+
+
+@rule("Where")
+def where(b: Builder, x: Value) -> Value:
+    if not b.rank(x):
+        return filled(b, [b.size(b.cast(x, DataType.BOOL)), 0], 0, DataType.INT64)
+    return transpose(b, b.NonZero(b.cast(x, DataType.BOOL)), [1, 0])
+
+
+@rule("DynamicPartition")
+def partition(b: Builder, x: Value, ids: Value, *, num_partitions: int) -> list[Value]:
+    x, ids = merge_leading(b, x, b.rank(ids)), merge_leading(b, ids, b.rank(ids))
+    return [b.Compress(x, b.Equal(ids, number), axis=0) for number in range(bounded(num_partitions, "partitions"))]
+
+
+@rule("DynamicStitch", "ParallelDynamicStitch")
+def stitch(b: Builder, *inputs: Value) -> Value:
+    pairs = list(zip(inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :], strict=True))
+    rows = b.Concat(*(merge_leading(b, ids, b.rank(ids)) for ids, _ in pairs), axis=0)
+    updates = b.Concat(*(merge_leading(b, x, b.rank(ids)) for ids, x in pairs), axis=0)
+    return scatter_rows(
+        b, filled(b, [one_past_largest(b, rows), *b.shape(updates)[1:]], 0, b.dtype(updates)), rows, updates
+    )
+
+
+@rule("InvertPermutation")
+def invert_permutation(b: Builder, order: Value) -> Value:
+    return scatter_rows(b, order, order, count_up(b, b.dim(order, 0), b.dtype(order)))
+
+
+@rule("UnravelIndex")
+def unravel_index(b: Builder, positions: Value, dims: Value) -> Value:
+    return b.cast(coordinates(b, int64(b, positions), sizes(b, dims), 0), b.dtype(positions))

@@ -1,0 +1,179 @@
+"""Sparse and ragged tensors, which a graph holds as their plain parts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx_ir import DataType
+
+from converter.errors import Refusal
+from converter.ir.builder import Builder, Value
+from converter.ir.sizes import Int
+from frontends.tensorflow.rules.scatter import (
+    coordinates,
+    flat_positions,
+    members,
+    one_past_largest,
+    scatter_nd,
+    scatter_rows,
+    segments,
+)
+from frontends.tensorflow.rules.table import rule
+from frontends.tensorflow.tensors import TO_THE_END, count_up, int64, reshape, sizes, stack, trailing, transpose
+
+
+@rule("SparseToDense")
+def sparse_to_dense(b: Builder, indices: Value, shape: Value, values: Value, default: Value) -> Value:
+    indices = trailing(b, indices, 2 - b.rank(indices))
+    return scatter_nd(b, b.Expand(default, int64(b, shape)), indices, b.Expand(values, [b.dim(indices, 0)]))
+
+
+@rule("SparseReshape")
+def sparse_reshape(b: Builder, indices: Value, old: Value, new: Value) -> tuple[Value, Value]:
+    missing = b.Div(b.ReduceProd(old), b.Max(b.Abs(b.ReduceProd(new)), 1))
+    new = b.Where(b.Less(new, 0), missing, new)
+    return coordinates(b, flat_positions(b, indices, sizes(b, old)), sizes(b, new), 1), new
+
+
+@rule("SparseFillEmptyRows")
+def fill_empty_rows(
+    b: Builder, indices: Value, values: Value, shape: Value, default: Value
+) -> tuple[Value, Value, Value, Value]:
+    count, rank = b.shape(indices)
+    height = sizes(b, shape)[0]
+    empty = b.Equal(members(b, b.Gather(indices, 0, axis=1), height), 0)
+    added = b.Compress(count_up(b, height), empty, axis=0)
+    indices = b.Concat(indices, b.Pad(trailing(b, added, 1), [0, 0, 0, rank - 1]), axis=0)
+    values = b.Concat(values, b.Expand(default, b.Shape(added)), axis=0)
+    # TopK keeps equal rows in their order.
+    total = b.dim(indices, 0)
+    order = b.node("TopK", [b.Gather(indices, 0, axis=1), [total]], {"largest": 0}, 2)[1]
+    moved_to = b.Slice(scatter_rows(b, order, order, count_up(b, total)), [0], [count])
+    return b.Gather(indices, order, axis=0), b.Gather(values, order, axis=0), empty, moved_to
+
+
+@rule("SparseTensorDenseMatMul")
+def sparse_product(
+    b: Builder,
+    indices: Value,
+    values: Value,
+    shape: Value,
+    x: Value,
+    *,
+    adjoint_a: bool = False,
+    adjoint_b: bool = False,
+) -> Value:
+    rows, columns = (b.Gather(indices, int(axis), axis=1) for axis in (adjoint_a, not adjoint_a))
+    terms = b.Mul(b.Gather(transpose(b, x, [1, 0] if adjoint_b else [0, 1]), columns, axis=0), trailing(b, values, 1))
+    return segments(b, terms, rows, sizes(b, shape)[adjoint_a])
+
+
+@rule("SparseTensorDenseAdd")
+def sparse_add(b: Builder, indices: Value, values: Value, shape: Value, x: Value) -> Value:
+    return scatter_nd(b, x, indices, values, "add")
+
+
+def _splits(b: Builder, lengths: Value) -> Value:
+    return b.Concat([0], b.CumSum(lengths, b.const(0)), axis=0)
+
+
+def _lengths(b: Builder, splits: Value) -> Value:
+    return b.Sub(b.Slice(splits, [1], [TO_THE_END]), b.Slice(splits, [0], [-1]))
+
+
+def _places(b: Builder, splits: Value) -> tuple[Value, Value]:
+    """The row of each value of a ragged tensor, and its position in that row."""
+    total = b.size(b.Gather(splits, -1, axis=0))
+    rows = b.CumSum(members(b, b.Slice(splits, [1], [TO_THE_END]), total), b.const(0))
+    return rows, b.Sub(count_up(b, total), b.Gather(splits, rows, axis=0))
+
+
+@rule("RaggedRange")
+def ragged_range(
+    b: Builder, starts: Value, limits: Value, deltas: Value, *, Tsplits: DataType = DataType.INT64
+) -> tuple[Value, Value]:
+    steps = b.Div(*(b.cast(x, DataType.DOUBLE) for x in (b.Sub(limits, starts), deltas)))
+    lengths = b.Reshape(b.Max(int64(b, b.Ceil(steps)), 0), [-1])
+    rows, positions = _places(b, splits := _splits(b, lengths))
+    starts, deltas = (b.Gather(b.Expand(x, b.Shape(lengths)), rows, axis=0) for x in (starts, deltas))
+    return b.cast(splits, Tsplits), b.Add(starts, b.Mul(b.cast(positions, b.dtype(starts)), deltas))
+
+
+@rule("RaggedGather")
+def ragged_gather(b: Builder, *inputs: Value) -> tuple[Value, ...]:
+    *nested, values, chosen = inputs
+    if b.rank(chosen) != 1:
+        raise Refusal("only a vector of indices is supported")
+    results = []
+    for given in nested:
+        splits = int64(b, given)
+        gathered = _splits(b, b.Gather(_lengths(b, splits), chosen, axis=0))
+        rows, positions = _places(b, gathered)
+        chosen = b.Add(b.Gather(b.Gather(splits, chosen, axis=0), rows, axis=0), positions)
+        results.append(b.cast(gathered, b.dtype(given)))
+    return (*results, b.Gather(values, chosen, axis=0))
+
+
+def _coordinates(b: Builder, nested: Sequence[Value]) -> tuple[Value, list[Int]]:
+    """The coordinates of each value of a ragged tensor, and the shape that holds them all."""
+    dims = [b.dim(nested[0], 0) - 1]
+    path = [count_up(b, dims[0])]
+    for splits in nested:
+        rows, positions = _places(b, splits)
+        path = [*(b.Gather(axis, rows, axis=0) for axis in path), positions]
+        dims.append(one_past_largest(b, positions))
+    return stack(b, path), dims
+
+
+@rule("RaggedTensorToSparse")
+def ragged_to_sparse(b: Builder, *inputs: Value) -> tuple[Value, Value, Value]:
+    *nested, values = inputs
+    nested = [int64(b, splits) for splits in nested]
+    count, *inner = b.shape(values)
+    for size in inner:
+        nested.append(b.Mul(count_up(b, count + 1), b.const(size)))
+        count *= size
+    indices, dims = _coordinates(b, nested)
+    return indices, reshape(b, values, [count]), b.const([*dims[: len(inputs)], *inner], DataType.INT64)
+
+
+@rule("RaggedTensorToTensor")
+def ragged_to_dense(
+    b: Builder, shape: Value, values: Value, default: Value, *partitions: Value, row_partition_types: Sequence[str]
+) -> Value:
+    nested: list[Value] = []
+    rows: Int = 0
+    for kind, partition in zip(row_partition_types, partitions, strict=True):
+        if kind == "FIRST_DIM_SIZE":
+            rows = b.size(partition)
+        else:
+            nested.append(int64(b, partition) if kind == "ROW_SPLITS" else _splits(b, members(b, partition, rows)))
+            rows = b.size(b.Gather(nested[-1], -1, axis=0))
+    indices, dims = _coordinates(b, nested)
+    dims += b.shape(values)[1:]
+    wanted = b.const(dims) if not b.rank(shape) else b.Where(b.Less(shape, 0), b.const(dims), int64(b, shape))
+    if any(
+        size not in (-1, own)
+        for size, own in zip(sizes(b, wanted)[len(nested) + 1 :], b.shape(values)[1:], strict=True)
+    ):
+        raise Refusal("it also changes the size of the values' own axes")
+    dense = scatter_nd(b, b.Expand(default, b.Max(wanted, b.const(dims))), indices, values)
+    return b.Slice(dense, [0] * len(dims), wanted)
+
+
+@rule("CTCGreedyDecoder")
+def greedy_decode(
+    b: Builder, logits: Value, lengths: Value, *, merge_repeated: bool = False, blank_index: int = -1
+) -> tuple[Value, Value, Value, Value]:
+    steps, batch, classes = b.shape(logits)
+    logits = transpose(b, logits, [1, 0, 2])
+    best = b.ArgMax(logits, axis=2, keepdims=0)
+    running = b.Less(count_up(b, steps), trailing(b, int64(b, lengths), 1))
+    kept = b.And(running, b.Not(b.Equal(best, b.const(blank_index + classes if blank_index < 0 else blank_index))))
+    if merge_repeated:
+        kept = b.And(kept, b.Not(b.Equal(best, b.Pad(b.Slice(best, [0], [-1], [1]), [0, 1, 0, 0], -1))))
+    places = transpose(b, b.NonZero(kept), [1, 0])
+    positions = b.GatherND(b.CumSum(int64(b, kept), b.const(1), exclusive=1), places)
+    cost = b.Neg(b.ReduceSum(b.Where(running, b.ReduceMax(logits, [2], keepdims=0), 0), [1]))
+    indices = stack(b, [b.Gather(places, 0, axis=1), positions])
+    return indices, b.GatherND(best, places), b.const([batch, one_past_largest(b, positions)]), cost

@@ -1,0 +1,85 @@
+"""From a graph and its interface to a lowered model."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import onnx_ir as ir
+
+from converter.errors import UnsupportedModelError, UsageError
+from converter.ir.builder import Builder, Skipped, Value
+from converter.options import Options
+from frontends.common import fourier
+from frontends.common.inputs import Declared, add_inputs
+from frontends.tensorflow import liveness
+from frontends.tensorflow.graph import Graph, Node, Tensor
+from frontends.tensorflow.interface import Input, Interface
+from frontends.tensorflow.lowering import Lowering
+from frontends.tensorflow.rules.complex_numbers import PART_TYPES
+from frontends.tensorflow.state import refuse_changes
+from frontends.tensorflow.tensors import Complex
+
+
+@dataclasses.dataclass
+class Translation:
+    model: ir.Model
+    interface: Interface  # without the inputs that were left out
+    recorded: Mapping[str, tuple[Tensor, Value]]
+
+
+def translate(
+    graph: Graph, interface: Interface, stored: Callable[[Builder, Node], Any], options: Options
+) -> Translation:
+    feeds = {name: Tensor(Node("Input", name, graph.top, linked=True), 0) for name in interface.inputs}
+    for name, given in interface.inputs.items():
+        given.tensor.node.fed[given.tensor.port] = feeds[name]
+    outputs = list(interface.outputs.values())
+    executed = liveness.prepare(graph, outputs)
+    users = liveness.needed_tensors(outputs)
+    inputs = {name: given for name, given in interface.inputs.items() if given.required or feeds[name] in users}
+
+    b = Builder()
+    lowering = Lowering(b, users, stored)
+    for name, value in _add_inputs(b, inputs, options).items():
+        is_complex = inputs[name].dtype in PART_TYPES
+        lowering.bind(feeds[name].node, Complex(*fourier.unpack(b, value)) if is_complex else value)
+    try:
+        results = lowering.evaluate(outputs)
+    except Skipped:
+        b.check()
+        raise
+    except KeyError as error:
+        raise UsageError(f"an output's node has no result {error}", "check the number after the colon") from error
+    refuse_changes(lowering, executed)
+    model = b.finish({name: _output(b, name, x) for name, x in zip(interface.outputs, results, strict=True)})
+    return Translation(model, Interface(inputs, interface.outputs), lowering.recorded)
+
+
+def _add_inputs(b: Builder, inputs: Mapping[str, Input], options: Options) -> dict[str, Value]:
+    # TensorFlow's tools print `x:0` for the tensor `x`.
+    shapes = {name.removesuffix(":0"): shape for name, shape in options.input_shapes.items()}
+    options = dataclasses.replace(options, input_shapes=shapes)
+    declared: dict[str, Declared] = {}
+    for name, given in inputs.items():
+        if given.dtype in PART_TYPES:
+            declared[name] = PART_TYPES[given.dtype], None if given.shape is None else (*given.shape, 2)
+        else:
+            declared[name] = given.dtype, given.shape
+    for name, shape in options.shapes_for(list(inputs)).items():
+        for axis, (stated, wanted) in enumerate(zip(declared[name][1] or (), shape, strict=False)):
+            if stated is not None and stated != wanted:
+                raise UsageError(
+                    f"--input-shape gives axis {axis} of '{name}' the size {wanted}; the graph is built for {stated}",
+                    "keep that size, or export the model again with None there",
+                )
+    return add_inputs(b, declared, options)
+
+
+def _output(b: Builder, name: str, value: object) -> Value:
+    if isinstance(value, Complex):
+        return fourier.pack(b, *value)
+    if not isinstance(value, Value):
+        raise UnsupportedModelError(f"the output '{name}' is a list or a table", "choose tensors with --output-tensor")
+    return value
