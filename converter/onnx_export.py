@@ -58,8 +58,8 @@ class Export:
         model, options = self.model, self.options
         self.progress("optimising", 0, 0)
         self._tidy(model)
-        uncompressed = snapshot(model) if options.compresses else None
-        compression = compress(model, self.interface, options) if options.compresses else None
+        uncompressed = snapshot(model) if options.compresses and self.verifier.may_run else None
+        compression = compress(model, self.interface, options) if options.compresses or options.precision else None
         if self._needs_kernels:
             cast_around_missing_kernels(model)
         restore_declared_shapes(model)

@@ -142,9 +142,10 @@ def parse_shape(shape: str | Iterable[int | str | None]) -> tuple[int | str | No
     if not isinstance(shape, str):
         return tuple(_parse_size(str("?" if size is None else size), shape) for size in shape)
     text = shape.strip().strip("[]()").strip().rstrip(",")
-    if not re.search(r"[,\s]", text) or re.search(r"\s[xX]\s", text):
-        # An x separates only beside a number, so that a name such as `max_len` stays whole.
-        text = re.sub(r"(?<=[\d?])\s*[xX\u00d7]\s*(?=[-\w?])|(?<=\w)\s*[xX\u00d7]\s*(?=[-\d?])|\s[xX]\s", ",", text)
+    parts = re.split(r"\s*[xX\u00d7]\s*", text)
+    # An x separates only where a number stands beside one, so that a name such as `max_len` stays whole.
+    if "," not in text and all(parts) and any(re.fullmatch(r"-?\d+|\?", part) for part in parts):
+        text = ",".join(parts)
     return tuple(_parse_size(size, shape) for size in re.split(r"\s*,\s*|\s+", text)) if text else ()
 
 

@@ -37,6 +37,7 @@ TABLE = (
     ElementType("bool", DataType.BOOL, 12, 10, "BOOL", "Bool"),
     ElementType("string", DataType.STRING, None, 7, None, None),
 )
+HALVES = (DataType.FLOAT16, DataType.BFLOAT16)
 _ALIASES = {"float": "float32", "fp32": "float32", "half": "float16", "fp16": "float16", "bf16": "bfloat16",
             "double": "float64", "long": "int64"}  # fmt: skip
 _BY_NAME = {row.name: row.onnx for row in TABLE}

@@ -71,3 +71,13 @@ def remove_if_unused(node: ir.Node) -> bool:
 def remove_unused(graph: ir.Graph) -> bool:
     """Remove every node that no output needs."""
     return any([remove_if_unused(node) for node in reversed(list(all_nodes(graph))) if node.graph])  # noqa: C419
+
+
+def cast_node(value: ir.Value, dtype: ir.DataType, on_behalf_of: ir.Node) -> ir.Node:
+    """A Cast that is in no graph yet. Unlike the builder's, it is never folded."""
+    result = ir.Value(type=ir.TensorType(dtype), shape=value.shape)
+    cast = ir.Node(
+        "", "Cast", [value], [ir.AttrInt64("to", dtype.value)], outputs=[result], version=on_behalf_of.version
+    )
+    set_origins(cast, origins_of(on_behalf_of))
+    return cast

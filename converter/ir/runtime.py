@@ -22,6 +22,13 @@ def onnxruntime() -> Any:
     return onnxruntime
 
 
+def quantization_tools() -> Any:
+    onnxruntime()
+    from onnxruntime.quantization import quant_utils
+
+    return quant_utils
+
+
 def plain_session(model: Path | bytes, *, threads: int = 0, data_folder: Path | None = None) -> Any:
     """A CPU session with the runtime's rewrites off: it hides nothing, and opening it reads no weights."""
     runtime = onnxruntime()

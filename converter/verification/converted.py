@@ -14,15 +14,17 @@ import onnx_ir as ir
 from converter.backends.onnx import write_external
 from converter.errors import first_line
 from converter.interface import Interface
+from converter.ir.dtypes import HALVES
 from converter.ir.nodes import RANDOM, all_nodes, fed_inputs, input_at, is_op
 from converter.ir.onnx_reader import read_onnx
 from converter.ir.origins import source_tensors
 from converter.ir.program import Arrays
 from converter.ir.runtime import plain_session
+from converter.ir.shapes import infer_shapes
 from converter.ir.weights import array_of
 from converter.source import Source
 from converter.verification.comparison import plain
-from converter.verification.rounding import HALVES, round_explicitly
+from converter.verification.rounding import round_explicitly
 from converter.verification.samples import matched
 
 QUANTIZING = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
@@ -38,6 +40,7 @@ class Converted:
         self.model = read_onnx(Source(path), path)
         self.path = path
         self._interface = interface
+        infer_shapes(self.model)
         nodes = list(all_nodes(self.model.graph))
         types = {value.dtype for node in nodes for value in (*node.inputs, *node.outputs) if value is not None}
         self.half = next((dtype for dtype in reversed(HALVES) if dtype in types), None)

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from converter.ir.dtypes import HALVES
+from converter.ir.editing import cast_node
 from converter.ir.nodes import all_nodes, bodies, is_op
 
-HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 # These take their result's type from an attribute, or must keep their operands' type.
 _LEFT_ALONE = ("Cast", "CastLike", "Constant", "ConstantOfShape", "Identity", "QuantizeLinear", "DequantizeLinear")
 
@@ -28,12 +29,12 @@ def round_explicitly(model: ir.Model) -> None:
             wide = graph.inputs[index] = ir.Value(
                 name=value.name, type=ir.TensorType(ir.DataType.FLOAT), shape=value.shape
             )
-            cast = _cast(wide, ir.DataType.BFLOAT16)
+            cast = cast_node(wide, ir.DataType.BFLOAT16, graph[0])
             graph.insert_before(graph[0], cast)
             value.replace_all_uses_with(cast.outputs[0], replace_graph_outputs=True)
     for index, value in enumerate(graph.outputs):
         if value.dtype == ir.DataType.BFLOAT16:
-            graph.append(cast := _cast(value, ir.DataType.FLOAT))
+            graph.append(cast := cast_node(value, ir.DataType.FLOAT, graph[-1]))
             cast.outputs[0].name = value.name
             graph.outputs[index] = cast.outputs[0]
 
@@ -43,11 +44,11 @@ def _compute_in_float32(node: ir.Node) -> None:
     assert graph is not None
     for index, value in enumerate(node.inputs):
         if value is not None and value.dtype in HALVES:
-            graph.insert_before(node, cast := _cast(value, ir.DataType.FLOAT))
+            graph.insert_before(node, cast := cast_node(value, ir.DataType.FLOAT, node))
             node.replace_input_with(index, cast.outputs[0])
     for value in node.outputs:
         if value.dtype is not None and value.dtype in HALVES:
-            cast = _cast(value, value.dtype)
+            cast = cast_node(value, value.dtype, node)
             graph.insert_after(node, cast)
             cast.outputs[0].name = value.name
             value.replace_all_uses_with(cast.outputs[0], replace_graph_outputs=True)
@@ -55,9 +56,3 @@ def _compute_in_float32(node: ir.Node) -> None:
             value.type = ir.TensorType(ir.DataType.FLOAT)
             cast.outputs[0].metadata_props.update(value.metadata_props)
             value.metadata_props.clear()
-            cast.metadata_props.update(node.metadata_props)
-
-
-def _cast(value: ir.Value, dtype: ir.DataType) -> ir.Node:
-    result = ir.Value(type=ir.TensorType(dtype), shape=value.shape)
-    return ir.Node("", "Cast", [value], [ir.AttrInt64("to", dtype.value)], outputs=[result])

@@ -1,0 +1,73 @@
+"""The ranges that values take on typical inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from converter.backends.kernels import cast_around_missing_kernels
+from converter.backends.onnx import written
+from converter.errors import UsageError, first_line
+from converter.interface import Interface
+from converter.ir.cir import snapshot
+from converter.ir.nodes import fed_inputs
+from converter.ir.runtime import plain_session
+from converter.ir.weights import Array
+from converter.verification.converted import feed
+from converter.verification.recordings import npz_files, read_inputs
+from converter.verification.samples import fitted
+
+_BINS = 2048
+_CLIPS = np.linspace(1, 0.2, 33)
+
+
+def calibrated_ranges(
+    model: ir.Model, values: Sequence[ir.Value], interface: Interface, folder: Path
+) -> dict[ir.Value, tuple[float, float]]:
+    """Each value's range, clipped where rare extremes would cost the rest more precision than they are worth."""
+    files, graph = npz_files(folder), model.graph
+    probes = [ir.Node("", "Identity", [value], version=model.opset_imports[""]) for value in values]
+    graph.extend(probes)
+    for index, (probe, value) in enumerate(zip(probes, values, strict=True)):
+        result = probe.outputs[0]
+        result.name, result.type = f"calibration:{index}", ir.TensorType(value.dtype or ir.DataType.FLOAT)
+        graph.outputs.append(result)
+    probed = snapshot(model)()
+    for _ in probes:
+        graph.outputs.pop()
+    graph.remove(probes, safe=True)
+    cast_around_missing_kernels(probed)
+
+    with written(probed) as path:
+        session = plain_session(path)
+
+        def observations() -> Iterator[tuple[int, Array]]:
+            for file in files:
+                inputs = feed(interface, fed_inputs(graph), fitted(read_inputs(file), interface.inputs, str(file)))
+                try:
+                    arrays = session.run([f"calibration:{index}" for index in range(len(values))], inputs)
+                except Exception as error:  # its exceptions share no base of their own
+                    raise UsageError(
+                        f"the model does not run on {file}: {first_line(error)}", "give inputs that fit"
+                    ) from error
+                yield from enumerate(array[np.isfinite(array)] for array in arrays)
+
+        bounds = [(0.0, 0.0)] * len(values)
+        for index, array in observations():
+            bounds[index] = float(array.min(initial=bounds[index][0])), float(array.max(initial=bounds[index][1]))
+        counts = np.zeros((len(values), _BINS))
+        for index, array in observations():
+            counts[index] += np.histogram(array[array != 0].astype(np.float64), _BINS, bounds[index])[0]
+    return {value: _clipped(*bounds[index], counts[index]) for index, value in enumerate(values)}
+
+
+def _clipped(low: float, high: float, counts: Array) -> tuple[float, float]:
+    """The range with the least squared error: from rounding inside it, and from clipping outside."""
+    centres = low + (np.arange(_BINS) + 0.5) * (high - low) / _BINS
+    lows, highs = (bound.reshape(-1, 1) for bound in np.meshgrid(np.unique(low * _CLIPS), np.unique(high * _CLIPS)))
+    errors = ((centres - np.clip(centres, lows, highs)) ** 2 + ((highs - lows) / 255) ** 2 / 12) @ counts
+    best = errors.argmin()
+    return float(lows[best, 0]), float(highs[best, 0])

@@ -1,0 +1,164 @@
+"""Rewrites the nodes that read large weights to read integers, in the standard forms that onnxruntime fuses."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from converter.compression import integer_weights
+from converter.compression.calibration import calibrated_ranges
+from converter.compression.integer_weights import BESIDE_UINT8, FULL_RANGE
+from converter.errors import UsageError
+from converter.interface import Interface
+from converter.ir.builder import Builder
+from converter.ir.editing import replace_node
+from converter.ir.nodes import all_nodes, input_at, is_op, setting, use_count
+from converter.ir.runtime import quantization_tools
+from converter.ir.weights import LARGE_BYTES, Array, Weight, array_of, constant, weight_of
+from converter.options import Options
+
+FLOAT = ir.DataType.FLOAT
+# onnxruntime runs these on integers where their operands and results are quantized.
+_JOINING = ("Add", "MaxPool", "AveragePool", "GlobalAveragePool", "Concat")
+
+
+class Site(NamedTuple):
+    """A node that reads a large float weight."""
+
+    node: ir.Node
+    value: ir.Value
+    weight: Weight
+    channels: int  # the weight's axis of output channels, or a table's axis of rows
+
+
+def quantize(model: ir.Model, interface: Interface, options: Options, kept: Collection[ir.Node]) -> None:
+    if options.quantize == "int4" and model.opset_imports[""] < 21:
+        raise UsageError("--quantize int4 needs opset 21 or newer", "leave out --opset")
+    sites = [site for node in all_nodes(model.graph) if node not in kept and (site := _site(node))]
+    writer = _Writer()
+    if options.calibration:
+        # Values inside a subgraph cannot be observed, so there only the weights shrink.
+        observed = [site for site in sites if site.node.graph is model.graph and site.node.op_type != "Gather"]
+        symmetric = options.activations == "int8"
+        values = _activations(model.graph, observed, kept, inputs_only=symmetric)
+        writer.quantize_activations(
+            model.graph, calibrated_ranges(model, values, interface, options.calibration), symmetric
+        )
+    for site in sites:
+        if site.node.op_type == "Gather":
+            writer.lookup(site)
+        elif options.quantize != "static" and _is_plain_product(site.node):
+            writer.product(site, in_blocks=options.quantize == "int4")
+        else:
+            writer.dequantized_weight(site, integer_bias=options.activations != "int8")
+
+
+def _site(node: ir.Node) -> Site | None:
+    if not is_op(node, "Conv", "ConvTranspose", "Gemm", "MatMul", "Gather"):
+        return None
+    value = node.inputs[0 if node.op_type == "Gather" else 1]
+    weight = weight_of(value)
+    if value is None or weight is None or weight.dtype != FLOAT or weight.nbytes < LARGE_BYTES:
+        return None
+    if not all(np.isfinite(np.frombuffer(chunk, np.float32)).all() for chunk in weight.chunks()):
+        return None
+    if node.op_type.startswith("Conv"):
+        return Site(node, value, weight, int(node.op_type == "ConvTranspose"))
+    if len(weight.dims) != 2 or (node.op_type == "Gather" and setting(node, "axis") != 0):
+        return None
+    return Site(node, value, weight, 0 if node.op_type == "Gather" or setting(node, "transB", 0) else 1)
+
+
+def _is_plain_product(node: ir.Node) -> bool:
+    plain = (setting(node, "transA", 0), setting(node, "alpha", 1), setting(node, "beta", 1)) == (0, 1, 1)
+    return plain and node.op_type in ("Gemm", "MatMul")
+
+
+def _activations(graph: ir.Graph, sites: list[Site], kept: Collection[ir.Node], inputs_only: bool) -> list[ir.Value]:
+    """TensorRT wants only what weighted nodes read; onnxruntime also wants what they write."""
+    weighted = {site.node for site in sites}
+    chosen = {x: None for site in sites if (x := site.node.inputs[0]) is not None and weight_of(x) is None}
+    for node in () if inputs_only else graph:
+        joins = is_op(node, *_JOINING) and node not in kept and all(x in chosen for x in node.inputs)
+        if node in weighted or joins:
+            result = node.outputs[0]
+            if use_count(result) == 1 and result.uses() and is_op(user := result.consumers()[0], "Relu", "Clip"):
+                result = user.outputs[0]  # the range then does the clipping
+            if not result.is_graph_output():
+                chosen[result] = None
+    return list(chosen)
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self._activation_scales: dict[ir.Value | None, Array] = {}
+        # A weight that several nodes read in the same way is stored once.
+        self._by_channel = functools.cache(self._channels_of)
+        self._by_block = functools.cache(self._blocks_of)
+
+    @staticmethod
+    def _channels_of(
+        value: ir.Value, weight: Weight, axis: int, top: int, transposed: bool = False
+    ) -> integer_weights.Integers:
+        return integer_weights.by_channel(weight.transposed([1, 0]) if transposed else weight, value.name, axis, top)
+
+    @staticmethod
+    def _blocks_of(value: ir.Value, weight: Weight, transposed: bool) -> integer_weights.Integers:
+        return integer_weights.by_block(weight.transposed([1, 0]) if transposed else weight, value.name)
+
+    def quantize_activations(
+        self, graph: ir.Graph, ranges: Mapping[ir.Value, tuple[float, float]], symmetric: bool
+    ) -> None:
+        levels = np.array([-127, 127], np.int8) if symmetric else np.array([0, 255], np.uint8)
+        quantized: dict[ir.Value, tuple[ir.Value, Array, Array]] = {}
+        for node in list(graph):
+            for index, value in enumerate(node.inputs):
+                if value is None or value not in ranges or is_op(node, "Shape"):
+                    continue
+                b = Builder.before(node)
+                if value not in quantized:
+                    low, high = (np.array(bound, np.float32) for bound in ranges[value])
+                    zero, scale = map(np.asarray, quantization_tools().compute_scale_zp(low, high, *levels, symmetric))
+                    quantized[value] = b.QuantizeLinear(value, scale, zero), scale, zero
+                # Each reader gets a DequantizeLinear of its own, since it is fused with that reader.
+                node.replace_input_with(index, b.DequantizeLinear(*quantized[value]))
+                self._activation_scales[node.inputs[index]] = quantized[value][1]
+
+    def lookup(self, site: Site) -> None:
+        """Rows stay 8 bits wide also under int4: Gather cannot read 4-bit integers."""
+        b, rows = Builder.before(site.node), site.node.inputs[1]
+        table = self._by_channel(site.value, site.weight, 0, FULL_RANGE)
+        scales = b.Unsqueeze(b.Gather(table.scale, rows), [-1])
+        replace_node(site.node, [b.Mul(b.cast(b.Gather(table.values, rows), FLOAT), scales)])
+
+    def product(self, site: Site, in_blocks: bool) -> None:
+        b, x, transposed = Builder.before(site.node), site.node.inputs[0], site.channels == 0
+        if in_blocks:
+            blocks = self._by_block(site.value, site.weight, transposed)
+            y = b.MatMul(x, b.DequantizeLinear(*blocks, axis=0, block_size=integer_weights.BLOCK))
+        else:
+            matrix = self._by_channel(site.value, site.weight, 1, BESIDE_UINT8, transposed)
+            integers, scale, zero_point = b.node("DynamicQuantizeLinear", [x], outputs=3)
+            sums = b.MatMulInteger(integers, matrix.values, zero_point, matrix.zero_point)
+            y = b.Mul(b.cast(sums, FLOAT), b.Mul(scale, matrix.scale))
+        bias = input_at(site.node, 2)
+        replace_node(site.node, [y if bias is None else b.Add(y, bias)])
+
+    def dequantized_weight(self, site: Site, integer_bias: bool) -> None:
+        node, b = site.node, Builder.before(site.node)
+        input_scale, bias = self._activation_scales.get(node.inputs[0]), array_of(input_at(node, 2))
+        top = BESIDE_UINT8 if integer_bias and input_scale else FULL_RANGE
+        if integer_bias and input_scale and bias is not None and bias.shape == (site.weight.dims[site.channels],):
+            # A channel with next to no weights gets a coarser scale, so that its bias still fits in 32 bits.
+            smallest = np.abs(bias) / (input_scale * 2.0**30)
+            weights = integer_weights.by_channel(site.weight, site.value.name, site.channels, top, smallest)
+            scale = np.maximum(input_scale * b.array(weights.scale, "scale"), np.finfo(np.float32).tiny)
+            integers = constant(np.round(bias / scale).astype(np.int32), getattr(node.inputs[2], "name", None))
+            node.replace_input_with(2, b.DequantizeLinear(integers, scale, axis=0))
+        else:
+            weights = self._by_channel(site.value, site.weight, site.channels, top)
+        node.replace_input_with(1, b.DequantizeLinear(*weights, axis=site.channels))

@@ -1,0 +1,136 @@
+from collections import Counter
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto
+
+from converter import UsageError, VerificationError, convert
+from converter.ir.runtime import onnxruntime
+from converter.weights import list_weights
+from tests.models import TEXT, TEXT_WEIGHTS, images, saved
+from tests.support import assert_close, operators, run_onnx
+
+OVERFLOWING = """
+<ir_version: 10, opset_import: ["" : 21]>
+overflowing (float[2, 32] x) => (float[2, 32] y) {
+    [grow] a = MatMul(x, big)
+    [grow_more] b = MatMul(a, bigger)
+    [norm] y = LayerNormalization(b, gain)
+}"""
+
+
+@pytest.fixture
+def calibration(tmp_path):
+    (tmp_path / "typical").mkdir()
+    for seed in range(4):
+        np.savez(tmp_path / "typical" / f"{seed}.npz", x=images(4, seed))
+    return tmp_path / "typical"
+
+
+def types(path):
+    return {weight.name: weight.type for weight in list_weights(path)}
+
+
+def fused(path):
+    """The operators that onnxruntime makes of the file."""
+    options = onnxruntime().SessionOptions()
+    options.graph_optimization_level = onnxruntime().GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(path.with_name("fused.onnx"))
+    onnxruntime().InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return Counter(operators(options.optimized_model_filepath))
+
+
+@pytest.mark.parametrize(("precision", "name"), [("fp16", "float16"), ("bf16", "bfloat16")])
+@pytest.mark.parametrize("model", [(), (TEXT, TEXT_WEIGHTS)], ids=["convnet", "text"])
+def test_half_precision_halves_the_weights_and_keeps_the_interface(tmp_path, model, precision, name):
+    source, out = saved(tmp_path / "m.onnx", *model), tmp_path / "out.onnx"
+    report, plain = convert(source, out, precision=precision), convert(source, tmp_path / "plain.onnx")
+    assert (report.inputs, report.outputs) == (plain.inputs, plain.outputs)
+    assert report.compression.bytes_after < 0.51 * report.compression.bytes_before
+    assert {weight.type for weight in list_weights(out) if weight.location} == {name}
+    assert report.verification.status == "passed"
+    assert report.compression.error_before < 1e-5 < report.compression.error_after
+    assert any("float32 copy" in note for note in report.verification.notes)
+
+
+def test_normalisations_and_the_sums_that_feed_them_stay_float32(tmp_path):
+    convert(saved(tmp_path / "m.onnx", TEXT, TEXT_WEIGHTS), tmp_path / "out.onnx", precision="fp16", verify=False)
+    graph = onnx.load(tmp_path / "out.onnx").graph
+    found = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
+    assert [found[name] for name in "bdef"] == [TensorProto.FLOAT16] * 2 + [TensorProto.FLOAT] * 2
+
+
+def test_a_mask_constant_stays_float32(tmp_path):
+    text = """<ir_version: 10, opset_import: ["" : 21]>
+    masked (float[2, 32] x, bool[2, 32] keep) => (float[2, 32] y) { a = MatMul(x, w)  y = Where(keep, a, lowest) }"""
+    source = saved(tmp_path / "m.onnx", text, {"w": (32, 32), "lowest": np.array(-3e38, np.float32)})
+    convert(source, tmp_path / "out.onnx", precision="fp16")
+    assert (
+        run_onnx(tmp_path / "out.onnx", np.ones((2, 32), np.float32), np.zeros((2, 32), bool))[0] == np.float32(-3e38)
+    ).all()
+
+
+def test_overflow_names_the_layer_and_the_flag_that_mends_it(tmp_path):
+    large = np.random.default_rng(0).normal(0, 200, (32, 32)).astype(np.float32)
+    source = saved(tmp_path / "m.onnx", OVERFLOWING, {"big": large, "bigger": large.T.copy(), "gain": (32,)})
+    with pytest.raises(VerificationError, match="--keep-fp32 grow_more") as caught:
+        convert(source, tmp_path / "out.onnx", precision="fp16")
+    assert caught.value.report.verification.cause == "--precision fp16"
+    assert not (tmp_path / "out.onnx").exists()
+    convert(source, tmp_path / "out.onnx", precision="fp16", keep_fp32=["grow_more"])
+    assert (types(tmp_path / "out.onnx")["big"], types(tmp_path / "out.onnx")["bigger"]) == ("float16", "float32")
+
+
+def test_fp32_widens_a_half_precision_model(tmp_path):
+    text = """<ir_version: 10, opset_import: ["" : 21]>
+    half (float16[2, 32] x) => (float16[2, 32] y) { a = MatMul(x, w)  y = Tanh(a) }"""
+    source = saved(tmp_path / "m.onnx", text, {"w": np.eye(32, dtype=np.float16)})
+    convert(source, tmp_path / "out.onnx", precision="fp32")
+    assert types(tmp_path / "out.onnx") == {"w": "float32"}
+    x = np.linspace(-1, 1, 64, dtype=np.float16).reshape(2, 32)
+    assert_close(run_onnx(tmp_path / "out.onnx", x)[0], np.tanh(x), 1e-3)
+
+
+def test_dynamic_covers_products_and_embeddings(tmp_path):
+    out = tmp_path / "out.onnx"
+    report = convert(saved(tmp_path / "m.onnx", TEXT, TEXT_WEIGHTS), out, quantize="dynamic")
+    assert {types(out)[name] for name in ("table", "up", "down", "head")} == {"int8"}
+    assert report.compression.bytes_after < 0.3 * report.compression.bytes_before
+    assert report.verification.cosine_similarity > 0.999
+    assert "MatMulInteger" not in fused(out)
+
+
+def test_int4_is_fused_by_onnxruntime_and_covers_gemm(tmp_path):
+    for model, products in (((TEXT, TEXT_WEIGHTS), 3), ((), 1)):
+        report = convert(saved(tmp_path / "m.onnx", *model), tmp_path / "out.onnx", quantize="int4")
+        assert report.verification.cosine_similarity > 0.99
+        assert fused(tmp_path / "out.onnx")["MatMulNBits"] == products
+
+
+def test_static_has_int8_weights_uint8_activations_and_int32_biases(tmp_path, calibration):
+    out = tmp_path / "out.onnx"
+    report = convert(saved(tmp_path / "m.onnx"), out, quantize="static", calibration=calibration)
+    assert (types(out)["w2"], types(out)["b2"]) == ("int8", "int32")
+    assert "uint8" in types(out).values()
+    assert report.verification.cosine_similarity > 0.999
+    assert fused(out)["QLinearConv"] == 2
+
+
+def test_int8_activations_are_symmetric_with_float_biases(tmp_path, calibration):
+    out = tmp_path / "out.onnx"
+    convert(saved(tmp_path / "m.onnx"), out, quantize="static", calibration=calibration, activations="int8")
+    graph = onnx.load(out).graph
+    tensors = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    zero_points = [tensors[node.input[2]] for node in graph.node if node.op_type == "QuantizeLinear"]
+    assert len(zero_points) == 3
+    assert all(point.dtype == np.int8 and point == 0 for point in zero_points)
+    assert tensors["b2"].dtype == np.float32
+
+
+def test_kept_weights_are_reported_and_a_pattern_must_match(tmp_path):
+    source = saved(tmp_path / "m.onnx", TEXT, TEXT_WEIGHTS | {"up": (64, 300), "down": (300, 64)})
+    report = convert(source, tmp_path / "out.onnx", quantize="dynamic", keep_fp32=["do*"])
+    assert report.compression.unchanged == ["down"]
+    with pytest.raises(UsageError, match="did you mean 'down'"):
+        convert(source, tmp_path / "out.onnx", quantize="dynamic", keep_fp32=["dawn"])

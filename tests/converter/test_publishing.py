@@ -1,0 +1,128 @@
+"""Kills, full disks and races: the old files, the new ones, or no graph."""
+
+import contextlib
+import errno
+import itertools
+import os
+import shutil
+import signal
+
+import pytest
+
+from converter import SetupError, convert, weights
+from tests.models import contents, images, saved
+from tests.support import run_onnx
+
+pytestmark = [
+    pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork"),
+    pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning"),
+]
+STEPS = ("replace", "fsync", "unlink")
+
+
+def at_step(number, action):
+    """Stand-ins for the calls that change the disk, which take `action` in place of the one with this number."""
+    counter = itertools.count()
+
+    def wrapped(real):
+        return lambda *arguments, **settings: action() if next(counter) == number else real(*arguments, **settings)
+
+    return {name: wrapped(getattr(os, name)) for name in STEPS}
+
+
+def in_child(work):
+    if child := os.fork():
+        return child
+    try:
+        work()
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+def killed_at(number, work):
+    def doomed():
+        vars(os).update(at_step(number, lambda: os.kill(os.getpid(), signal.SIGKILL)))
+        work()
+
+    status = os.waitstatus_to_exitcode(os.waitpid(in_child(doomed), 0)[1])
+    assert status in (0, -signal.SIGKILL)
+    return status != 0
+
+
+def answers(path):
+    return run_onnx(path, images())[0].tolist()
+
+
+@pytest.fixture
+def versions(tmp_path):
+    """Two models whose small weights differ too, so that a graph beside the other's data gives neither's answers."""
+    return [saved(tmp_path / f"v{seed}.onnx", seed=seed) for seed in (0, 1)]
+
+
+def test_a_killed_conversion_leaves_a_whole_model_or_none_and_the_next_run_clears_up(versions, tmp_path):
+    out, (old, new) = tmp_path / "out" / "m.onnx", versions
+    for step in itertools.count():
+        convert(old, out, verify=False)
+        assert list(contents(out.parent)) == ["m.onnx", "m.onnx.data"]
+        if not killed_at(step, lambda: convert(new, out, verify=False)):
+            break
+        assert not out.exists() or answers(out) in (answers(old), answers(new))
+    assert step > 6
+    assert answers(out) == answers(new)
+
+
+@pytest.mark.parametrize("options", [{"update": True}, {"append": True}, {"data": "other.bin", "update": True}])
+def test_no_kill_loses_a_model_that_is_edited_in_place(versions, tmp_path, options):
+    model = tmp_path / "here" / "m.onnx"
+    for step in itertools.count():
+        shutil.rmtree(model.parent, ignore_errors=True)
+        weights.externalize(versions[0], model, tensors=["w3"])
+        if not killed_at(step, lambda: weights.externalize(model, **options)):
+            break
+        assert answers(model) == answers(versions[0])
+        weights.externalize(model, **options)
+        assert set(contents(model.parent)) <= {"m.onnx", "m.onnx.data", "other.bin"}
+        assert answers(model) == answers(versions[0])
+    assert step > 2
+
+
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])
+def test_a_disk_that_fails_at_any_step_leaves_the_old_files(versions, tmp_path, monkeypatch, code):
+    def fail():
+        raise OSError(code, os.strerror(code))
+
+    out = tmp_path / "out" / "m.onnx"
+    convert(versions[0], out, verify=False)
+    before = contents(out.parent)
+    for step in range(6):
+        with monkeypatch.context() as patch, pytest.raises(SetupError, match=os.strerror(code)):
+            for name, stand_in in at_step(step, fail).items():
+                patch.setattr(os, name, stand_in)
+            convert(versions[1], out, verify=False)
+        assert contents(out.parent) == before
+
+
+def test_running_out_of_room_while_writing_leaves_the_old_files(versions, tmp_path):
+    resource = pytest.importorskip("resource")
+    out = tmp_path / "out" / "m.onnx"
+    weights.externalize(versions[0], out, tensors=["w1"])
+    before = contents(out.parent)
+
+    def cramped():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+        for work in (lambda: convert(versions[1], out, verify=False), lambda: weights.externalize(out, append=True)):
+            with contextlib.suppress(SetupError):
+                work()
+                os._exit(2)
+
+    assert os.waitpid(in_child(cramped), 0)[1] == 0
+    assert contents(out.parent) == before
+
+
+def test_conversions_racing_for_one_output_leave_one_of_them_whole(versions, tmp_path):
+    out = tmp_path / "out" / "m.onnx"
+    children = [in_child(lambda m=model: [convert(m, out, verify=False) for _ in range(10)]) for model in versions]
+    assert [os.waitpid(child, 0)[1] for child in children] == [0, 0]
+    assert answers(out) in map(answers, versions)
+    assert list(contents(out.parent)) == ["m.onnx", "m.onnx.data"]
