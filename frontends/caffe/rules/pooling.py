@@ -17,6 +17,7 @@ from frontends.caffe.settings import Natural, Positive
 from frontends.common.pooling import Window, average_pool, max_pool, max_pool_with_positions, overhangs
 
 _LOWEST = float(np.finfo(np.float32).min)
+_MOST_LEVELS = 16
 
 
 class Method(enum.Enum):
@@ -106,13 +107,26 @@ def _empty_windows(b: Builder, x: Value, window: Window, pooled: Value) -> Seque
 @rule("SPP")
 def spatial_pyramid(b: Builder, _: Layer, x: Value, *, pyramid_height: Positive, pool: Method = Method.MAX) -> Value:
     require_images(b, x)
-    levels = [_pooled(b, x, pool, None)]
-    for level in range(1, pyramid_height):
-        bins, sizes = 2**level, [int(size) for size in b.shape(x)[2:]]
-        kernel = [-(-size // bins) for size in sizes]
-        pads = [(reach * bins - size + 1) // 2 for reach, size in zip(kernel, sizes, strict=True)]
-        levels.append(_pooled(b, x, pool, _checked(b, x, Window(kernel, kernel, pads, ceil=True))))
+    if pyramid_height > _MOST_LEVELS:
+        raise Refusal(f"'pyramid_height' is {pyramid_height}, and no image has that many levels")
+    levels = [
+        _pooled(b, _as_tiles(b, x, 2**level, pool) if level else x, pool, None) for level in range(pyramid_height)
+    ]
     return b.Concat(*(b.Flatten(level, axis=1) for level in levels), axis=1) if len(levels) > 1 else levels[0]
+
+
+def _as_tiles(b: Builder, x: Value, bins: int, method: Method) -> Value:
+    """Pad each plane evenly and cut it into bins x bins planes. Unlike a pooling window, a tile may be dynamic."""
+    batch, channels, *sizes = b.shape(x)
+    tile = [(size + (bins - 1)) // bins for size in sizes]
+    spare = [side * bins - size for side, size in zip(tile, sizes, strict=True)]
+    before, after = [(amount + 1) // 2 for amount in spare], [amount // 2 for amount in spare]
+    for pad, side in zip(before, tile, strict=True):
+        if isinstance(pad, int) and pad >= int(side):
+            raise Refusal(f"its bottom is too small for {bins} bins an axis", "give a larger --input-shape")
+    padded = b.Pad(x, [0, 0, *before, 0, 0, *after], _LOWEST if method is Method.MAX else 0.0)
+    tiles = b.Transpose(b.Reshape(padded, [batch, channels * bins, tile[0], bins, tile[1]]), perm=[0, 1, 3, 2, 4])
+    return b.Reshape(tiles, [batch, channels * bins * bins, *tile])
 
 
 @rule("ROIPooling")

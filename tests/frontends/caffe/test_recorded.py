@@ -43,6 +43,14 @@ def test_dynamic_sizes(name, shapes, tmp_path):
     assert_as_recorded(name, tmp_path / "m.onnx")
 
 
+def test_a_pyramid_over_dynamic_sizes(tmp_path):
+    names = ["pyramid", "mean_pyramid", "one_level"]
+    options = {"input_shapes": {"data": "batch,4,height,width"}, "output_tensors": names}
+    convert(FIXTURES / "windows.prototxt", tmp_path / "m.onnx", verify=False, **options)
+    for name, got in zip(names, run_onnx(tmp_path / "m.onnx", recorded("windows", "in")["data"]), strict=True):
+        assert_close(got, recorded("windows", "out")[name])
+
+
 def test_the_command_verifies_and_folds_batch_norm_and_scale(tmp_path):
     out = tmp_path / "m.onnx"
     report = command_json(FIXTURES / "layers.caffemodel", "-o", out, "--expect", FIXTURES / "layers.npz")
