@@ -85,13 +85,32 @@ def hypot(b: Builder, x: Value, y: Value) -> Value:
     x, y = b.Abs(x), b.Abs(y)
     larger = b.Max(x, y)
     ratio = b.Where(b.Equal(x, y), 1, b.Div(b.Min(x, y), larger))
-    return b.Mul(larger, b.Sqrt(b.Add(b.Mul(ratio, ratio), 1)))
+    length = b.Mul(larger, b.Sqrt(b.Add(b.Mul(ratio, ratio), 1)))
+    return b.Where(b.Or(b.Equal(x, math.inf), b.Equal(y, math.inf)), math.inf, length)  # even beside a NaN
+
+
+def cosh(b: Builder, x: Value) -> Value:
+    return b.Mul(b.Add(b.Exp(x), b.Exp(b.Neg(x))), 0.5)
+
+
+def sinh(b: Builder, x: Value) -> Value:
+    return b.Mul(b.Tanh(x), cosh(b, x))
+
+
+def atan(b: Builder, x: Value) -> Value:
+    """onnxruntime has it only for float32. What that angle misses is so small that it equals its tangent."""
+    if b.dtype(x) != DataType.DOUBLE:
+        return b.Atan(x)
+    x = b.Clip(x, -1e30, 1e30)
+    rough = b.cast(b.Atan(b.cast(x, DataType.FLOAT)), DataType.DOUBLE)
+    sine, cosine = b.Sin(rough), b.Cos(rough)
+    return b.Add(rough, b.Div(b.Sub(b.Mul(x, cosine), sine), b.Add(cosine, b.Mul(x, sine))))
 
 
 def atan2(b: Builder, y: Value, x: Value) -> Value:
     rise, run = b.Abs(y), b.Abs(x)
     slope = b.Where(b.Equal(rise, run), b.Sign(rise), b.Div(rise, run))  # also for 0 / 0 and inf / inf
-    angle = b.Atan(slope)
+    angle = atan(b, slope)
     return copy_sign(b, b.Where(sign_bit(b, x), b.Sub(math.pi, angle), angle), y)
 
 

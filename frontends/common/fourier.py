@@ -6,10 +6,13 @@
 from __future__ import annotations
 
 import numpy as np
-from onnx_ir import Value
+from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
 from converter.ir.sizes import Int
+
+# Up to this length a transform is a matrix product, which every opset and runtime has.
+_LONGEST_PRODUCT = 512
 
 
 def pack(b: Builder, real: Value, imag: Value) -> Value:
@@ -38,11 +41,26 @@ def with_length(b: Builder, x: Value, axis: int, length: Int) -> Value:
 def transform(b: Builder, pairs: Value, axis: int, length: Int, *, inverse: bool = False) -> Value:
     """The last axis may also have one element, for a real signal."""
     signal = with_length(b, pairs, axis, length)
+    if isinstance(length, int) and length <= _LONGEST_PRODUCT:
+        return _by_product(b, signal, axis, length, inverse)
     # Conjugating on both sides inverts without the division that ONNX's own inverse makes.
     if inverse and b.dim(signal, -1) == 2:
         signal = conjugate(b, signal)
-    spectrum = b.assume_shape(b.DFT(signal, axis=axis), [*b.dims(signal)[:-1], 2])
-    return conjugate(b, spectrum) if inverse else spectrum
+    # Except at powers of two, onnxruntime's float32 transform keeps only three or four digits.
+    precise = None if isinstance(length, int) and length.bit_count() == 1 else DataType.DOUBLE
+    spectrum = b.assume_shape(b.DFT(b.cast(signal, precise), axis=axis), [*b.dims(signal)[:-1], 2])
+    return b.cast(conjugate(b, spectrum) if inverse else spectrum, b.dtype(signal))
+
+
+def _by_product(b: Builder, signal: Value, axis: int, length: int, inverse: bool) -> Value:
+    turns = np.outer(np.arange(length), np.arange(length)) % length / length
+    waves = np.exp((2j if inverse else -2j) * np.pi * turns)
+    parts = int(b.dim(signal, -1))
+    basis = np.stack([waves, 1j * waves][:parts], axis=1).view(np.float64).reshape(parts * length, 2 * length)
+    order = [*range(axis), *range(axis + 1, b.rank(signal) - 1), axis, b.rank(signal) - 1]
+    rows = b.Transpose(signal, perm=order)
+    product = b.MatMul(b.Reshape(rows, [-1, parts * length]), b.const(basis, b.dtype(signal)))
+    return b.Transpose(b.Reshape(product, [*b.shape(rows)[:-1], 2]), perm=np.argsort(order))
 
 
 def from_real(b: Builder, x: Value, axis: int, length: Int, *, inverse: bool = False) -> Value:

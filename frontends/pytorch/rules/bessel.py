@@ -11,7 +11,7 @@ import numpy as np
 from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
-from frontends.common.arithmetic import polynomial
+from frontends.common.arithmetic import cosh, polynomial, sinh
 from frontends.pytorch.rules.numeric import choose, filled, in_floats
 from frontends.pytorch.rules.table import rule
 
@@ -29,14 +29,6 @@ def _integral(b: Builder, x: Value, end: Value | float, integrand: Callable[[Val
         return [True, b.Add(total, b.Mul(sample, b.Gather(weights / 2, index)))]
 
     return b.Mul(b.loop(_POINTS, None, [filled(b, b.shape(x), 0, DataType.DOUBLE)], add_point)[0], end)
-
-
-def _sinh(b: Builder, t: Value) -> Value:
-    return b.Mul(b.Tanh(t), _cosh(b, t))
-
-
-def _cosh(b: Builder, t: Value) -> Value:
-    return b.Mul(b.Add(b.Exp(t), b.Exp(b.Neg(t))), 0.5)
 
 
 def _asinh(b: Builder, t: Value) -> Value:
@@ -58,7 +50,7 @@ def _scaled_k(b: Builder, x: Value, order: float) -> Value:
     """`K(x) * exp(x)`."""
 
     def integrand(t: Value) -> Value:
-        return b.Mul(b.Exp(b.Mul(b.Mul(x, -2), b.Pow(_sinh(b, b.Mul(t, 0.5)), 2))), _cosh(b, b.Mul(t, order)))
+        return b.Mul(b.Exp(b.Mul(b.Mul(x, -2), b.Pow(sinh(b, b.Mul(t, 0.5)), 2))), cosh(b, b.Mul(t, order)))
 
     end = b.Mul(_asinh(b, b.Sqrt(b.Div(_NEGLIGIBLE / 2, x))), 2)
     cases = (b.Equal(x, 0), math.inf), (b.Greater(x, 1e15), b.Sqrt(b.Div(math.pi / 2, x)))
@@ -81,7 +73,7 @@ def _cylinder(b: Builder, x: Value, order: float, phase: float) -> Value:
         return b.Cos(b.Sub(b.Mul(x, b.Sin(t)), b.Add(b.Mul(t, order), phase)))
 
     def decaying(t: Value) -> Value:
-        fall, rise = b.Mul(x, _sinh(b, t)), b.Mul(t, order)
+        fall, rise = b.Mul(x, sinh(b, t)), b.Mul(t, order)
         growing, shrinking = b.Exp(b.Sub(rise, fall)), b.Exp(b.Neg(b.Add(rise, fall)))
         return b.Add(b.Mul(growing, math.sin(phase)), b.Mul(shrinking, math.sin(order * math.pi + phase)))
 

@@ -190,20 +190,8 @@ def log(b: Builder, x: Value) -> Value:
     return b.Log(floating(b, x))
 
 
-def _direct(name: str, alias: str | None = None) -> None:
-    def function(b: Builder, x: Value) -> Value:
-        return b.node(name.capitalize(), [floating(b, x)])[0]
-
-    rule(f"aten.{name}", f"prims.{name}", f"aten.{alias or name}")(function)
-
-
-for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
-    _direct(_name)
-    _direct(f"a{_name}", f"arc{_name}")
-
 rule("aten.log1p", "aten.special_log1p", "prims.log1p")(in_floats()(arithmetic.log1p))
 rule("aten.expm1", "aten.special_expm1", "prims.expm1")(in_floats()(arithmetic.expm1))
-rule("aten.atan2", "aten.arctan2", "prims.atan2")(in_floats(2)(arithmetic.atan2))
 rule("aten.hypot", "prims.hypot")(in_floats(2)(arithmetic.hypot))
 rule("aten.copysign")(in_floats(2)(arithmetic.copy_sign))
 rule("aten.logaddexp")(in_floats(2)(arithmetic.log_add_exp))
@@ -236,7 +224,7 @@ def _logarithm(b: Builder, x: Value, base: int) -> Value:
 @rule("aten.exp2", "aten.special_exp2", "prims.exp2")
 @in_floats()
 def exp2(b: Builder, x: Value) -> Value:
-    return b.Pow(2, x)
+    return b.Pow(b.const(2, b.dtype(x)), x)
 
 
 @rule("aten.ldexp")
@@ -249,9 +237,9 @@ def ldexp(b: Builder, x: Value, other: Value) -> Value:
 def frexp(b: Builder, x: Value) -> tuple[Value, Value]:
     wide = b.cast(x, DataType.DOUBLE)
     guess = b.Round(_logarithm(b, b.Abs(wide), 2))
-    exponent = b.Add(guess, b.cast(b.GreaterOrEqual(b.Abs(wide), b.Pow(2, guess)), DataType.DOUBLE))
+    exponent = b.Add(guess, b.cast(b.GreaterOrEqual(b.Abs(wide), exp2(b, guess)), DataType.DOUBLE))
     exponent = b.Where(arithmetic.is_finite(b, guess), exponent, 0)
-    mantissa = b.Mul(b.Div(wide, b.Pow(2, b.Sub(exponent, 1))), 0.5)
+    mantissa = b.Mul(b.Div(wide, exp2(b, b.Sub(exponent, 1))), 0.5)
     return b.cast(mantissa, b.dtype(x)), b.cast(exponent, DataType.INT32)
 
 

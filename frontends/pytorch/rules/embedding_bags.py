@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from onnx_ir import Value
 
 from converter.ir.builder import Builder
@@ -13,7 +15,7 @@ from frontends.pytorch.rules.table import rule
 _MODES = ("sum", "mean", "amax")
 
 
-@rule("aten.embedding_bag", "aten._embedding_bag", "aten._embedding_bag_forward_only")
+@rule("aten.embedding_bag")
 def embedding_bag(
     b: Builder,
     weight: Value,
@@ -30,10 +32,17 @@ def embedding_bag(
     bags = b.dim(offsets, 0) - int(include_last_offset)
     bag = b.Sub(searchsorted(b, offsets, arange(b, b.dim(indices, 0)), right=True), 1)
     if padding_idx is not None:  # into one more bag, which is dropped
-        bag = b.Where(b.Equal(indices, padding_idx), bags, bag)
+        bag = b.Where(b.Equal(indices, padding_idx % b.dim(weight, 0)), bags, bag)
     rows = b.Gather(weight, indices)
     if per_sample_weights is not None:
         rows = b.Mul(rows, b.Unsqueeze(per_sample_weights, [1]))
     blank = filled(b, [bags + 1, b.dim(weight, 1)], 0, b.dtype(weight))
     joined = index_reduce(b, blank, 0, bag, rows, _MODES[mode], include_self=mode == 0)
     return part(b, joined, 0, 0, bags), None, None, None
+
+
+@rule("aten._embedding_bag", "aten._embedding_bag_forward_only")
+def embedding_bag_kernel(b: Builder, *arguments: Any, **settings: Any) -> tuple[Value, None, None, None]:
+    """Here a `padding_idx` of -1 is none, and not the last row."""
+    padding_idx = arguments[8] if len(arguments) > 8 else settings.pop("padding_idx", -1)
+    return embedding_bag(b, *arguments[:8], **settings | {"padding_idx": None if padding_idx == -1 else padding_idx})

@@ -8,14 +8,15 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from onnx_ir import Value
+from onnx_ir import DataType, Value
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder
-from frontends.common.promotion import promote
+from frontends.common.arithmetic import is_float
+from frontends.common.promotion import promote, result_type
 from frontends.pytorch.rules import complex_numbers
 from frontends.pytorch.rules.elementwise import add, mul, sub
-from frontends.pytorch.rules.numeric import or_complex, reduce
+from frontends.pytorch.rules.numeric import or_complex
 from frontends.pytorch.rules.reductions import sum_
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.values import Complex, Tensor, map_parts, real_part
@@ -24,7 +25,9 @@ from frontends.pytorch.values import Complex, Tensor, map_parts, real_part
 @rule("aten.matmul", "aten.linalg_matmul", "aten.mm.default", "aten.bmm.default", "aten.mv", "aten.dot")
 @or_complex(lambda b, x, other: complex_numbers.product(b, x, other, b.MatMul))
 def matmul(b: Builder, x: Value, other: Value) -> Value:
-    return b.MatMul(*promote(b, x, other))
+    dtype = result_type(b, x, other)
+    inner = DataType.INT32 if dtype.is_integer() and dtype.bitwidth < 32 else dtype
+    return b.cast(b.MatMul(b.cast(x, inner), b.cast(other, inner)), dtype)
 
 
 @rule("aten.vdot")
@@ -50,16 +53,17 @@ def multi_dot(b: Builder, tensors: Sequence[Tensor]) -> Tensor:
     return product
 
 
-def _blend(b: Builder, x: Value, product: Value, beta: Any, alpha: Any) -> Any:
+def _blend(b: Builder, x: Tensor, product: Tensor, beta: Any, alpha: Any) -> Any:
     """With a `beta` of zero, not even a NaN in `x` counts."""
-    dtype = b.dtype(product)
-    product = product if alpha == 1 else mul(b, product, b.const(alpha, dtype))
+    if isinstance(product, Value) and not is_float(b, product):
+        alpha = b.const(alpha, b.dtype(product))
+    product = product if alpha == 1 else mul(b, product, alpha)
     return product if beta == 0 else add(b, product, x, beta)
 
 
 @rule("aten.addmm.default")
 def addmm(b: Builder, x: Value, mat1: Value, mat2: Value, beta: Any = 1, alpha: Any = 1) -> Any:
-    if beta == 1 and alpha == 1 and b.dtype(mat1).is_floating_point():
+    if beta == 1 and alpha == 1 and isinstance(mat1, Value) and is_float(b, mat1):
         return b.Gemm(mat1, mat2, x)
     return add_product(b, x, mat1, mat2, beta, alpha)
 
@@ -71,7 +75,7 @@ def add_product(b: Builder, x: Value, left: Value, right: Value, beta: Any = 1, 
 
 @rule("aten.addbmm")
 def addbmm(b: Builder, x: Value, batch1: Value, batch2: Value, beta: Any = 1, alpha: Any = 1) -> Any:
-    return _blend(b, x, reduce(b, "ReduceSum", matmul(b, batch1, batch2), 0), beta, alpha)
+    return _blend(b, x, sum_(b, matmul(b, batch1, batch2), 0, dtype=b.dtype(real_part(x))), beta, alpha)
 
 
 @rule("aten.addr")

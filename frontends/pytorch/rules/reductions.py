@@ -38,7 +38,7 @@ def nansum(b: Builder, x: Value, dim: Axes = None, keepdim: bool = False, dtype:
 def sum_to_size(b: Builder, x: Value, size: Sequence[Int]) -> Value:
     extra = b.rank(x) - len(size)
     axes = [axis for axis in range(b.rank(x)) if axis < extra or size[axis - extra] == 1]
-    return b.Reshape(sum_(b, x, axes, True), list(size)) if axes else x
+    return b.Reshape(sum_(b, x, axes, True), list(size)) if axes else b.cast(*accumulated(b, x, None))
 
 
 @rule("aten.prod")

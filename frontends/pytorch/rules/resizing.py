@@ -73,12 +73,22 @@ def _resize(b: Builder, x: Value, axes: Sequence[_Axis], **settings: Any) -> Val
     return b.Resize(x, None, None, [*b.shape(x)[:2], *(axis.wanted for axis in axes)], **settings)
 
 
+def _step_in_small_image(b: Builder, axes: Sequence[_Axis], axis: _Axis, step: Value) -> Value:
+    """PyTorch's kernel for small images disregards the scale of an axis that keeps its size or doubles."""
+    small = b.LessOrEqual(b.const(axes[0].wanted + axes[1].wanted), 128)
+    cases = ((b.And(small, b.Equal(b.const(axis.size * factor), axis.wanted)), 1 / factor) for factor in (1, 2))
+    return choose(b, *cases, otherwise=step)
+
+
 def _nearest(b: Builder, x: Value, axes: Sequence[_Axis], offset: float) -> Value:
     if all((axis.whole_factor() or math.inf) <= 32 for axis in axes):  # past that, PyTorch's rounding may slip a pixel
         return _resize(b, x, axes, mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor")
     for axis in axes:
         centres = b.Add(arange(b, axis.wanted, DataType.FLOAT), offset)
-        sources = b.cast(b.Floor(b.Mul(centres, axis.step(b, DataType.FLOAT))), DataType.INT64)
+        step = axis.step(b, DataType.FLOAT)
+        if axis.scale is not None and offset == 0 and len(axes) == 2:
+            step = _step_in_small_image(b, axes, axis, step)
+        sources = b.cast(b.Floor(b.Mul(centres, step)), DataType.INT64)
         x = b.Gather(x, b.Min(sources, axis.size - 1), axis=axis.index)
     return x
 
