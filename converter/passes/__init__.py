@@ -12,8 +12,9 @@ from converter.passes.branches import inline_branch
 from converter.passes.casts import shorten_casts
 from converter.passes.constants import fold_constants
 from converter.passes.equal_weights import merge_equal_weights, merge_small_constants
+from converter.passes.flattening import reorder_rows
 from converter.passes.layout import sink_transposes
-from converter.passes.normalizations import normalization
+from converter.passes.normalizations import normalization, normalize_in_place
 from converter.passes.pads import absorb_padding
 from converter.passes.reductions import choose_keepdims, mean_as_pooling
 from converter.passes.rotary import rotary_embedding
@@ -40,15 +41,16 @@ def simplify(graph: ir.Graph) -> bool:
         *transposes.RULES,
         *slices.RULES,
         gemms.keep_leading_axes,
+        gemms.swap_factors,
     )
 
 
 def fuse_operators(graph: ir.Graph) -> bool:
-    return sweep(graph, *activations.RULES, normalization, rotary_embedding, attention.attention)
+    return sweep(graph, *activations.RULES, normalization, normalize_in_place, rotary_embedding, attention.attention)
 
 
 def absorb_into_layers(graph: ir.Graph) -> bool:
-    return sweep(graph, absorb_padding, *gemms.RULES, *scales.RULES)
+    return sweep(graph, absorb_padding, reorder_rows, *gemms.RULES, *scales.RULES)
 
 
 def choose_cheaper_operators(graph: ir.Graph) -> bool:

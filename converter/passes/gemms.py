@@ -10,7 +10,6 @@ from converter.ir.weights import weight_of
 from converter.passes.matching import (
     FLOAT_TYPES,
     either_order,
-    is_rewritable,
     maker,
     operand,
     private_maker,
@@ -18,10 +17,9 @@ from converter.passes.matching import (
     same_shape,
     settings_of,
 )
-from converter.passes.recipes import can_derive, derived
 from converter.passes.reshapes import RESHAPES
 from converter.passes.sweep import Replacement, rewrites
-from converter.passes.transposes import inverse, permutation
+from converter.passes.transposes import permutation, transposed
 
 _OPTIONAL_BIAS_OPSET = 11
 
@@ -76,38 +74,30 @@ def share_tied_weight(node: ir.Node) -> Replacement:
 @rewrites(*RESHAPES)
 def keep_leading_axes(node: ir.Node) -> Replacement:
     """MatMul needs no flattening of its first input, and no Reshape back."""
-    product = private_maker(node, node.inputs[0], "MatMul")
+    add = private_maker(node, node.inputs[0], "Add")
+    product = private_maker(node, (add or node).inputs[0], "MatMul")
     flatten = None if product is None else maker(product.inputs[0], *RESHAPES)
-    if product is None or flatten is None or rank_of(product.inputs[1]) != 2:
+    if product is None or flatten is None or rank_of(product.inputs[1]) != 2 or (add and rank_of(add.inputs[1]) != 1):
         return None
     x, matrix = operand(flatten), dims_of(product.inputs[1]) or ()
     dims = dims_of(x)
     if not dims or dims[-1] != matrix[0] or dims_of(node.outputs[0]) != (*dims[:-1], matrix[1]):
         return None
-    return Builder.before(node, flatten, product).MatMul(x, product.inputs[1])
+    y = Builder.before(product, flatten).MatMul(x, product.inputs[1])
+    return y if add is None else Builder.before(node, add).Add(y, add.inputs[1])
 
 
-@rewrites("MatMul", "Gemm")
-def reorder_rows(node: ir.Node) -> Replacement:
-    """A dense layer on a transposed, flattened image reads the image as it is, with its weights in that order."""
-    flatten, matrix = private_maker(node, node.inputs[0], "Reshape", "Flatten"), operand(node, 1)
-    transpose = None if flatten is None else private_maker(flatten, flatten.inputs[0], "Transpose")
-    weight = weight_of(matrix) if is_rewritable(matrix) and can_derive(matrix) and rank_of(matrix) == 2 else None
-    if flatten is None or transpose is None or weight is None or setting(node, "transA", 0):
+@rewrites("Transpose")
+def swap_factors(node: ir.Node) -> Replacement:
+    """`(a @ b).T` is `b.T @ a.T`, which costs nothing where both factors are transposed anyway."""
+    product, rank = private_maker(node, node.inputs[0], "MatMul"), rank_of(node.inputs[0]) or 0
+    swap = (*range(rank - 2), rank - 1, rank - 2)
+    if product is None or permutation(node) != swap:
         return None
-    order, dims, flat = permutation(transpose), dims_of(flatten.inputs[0]), dims_of(node.inputs[0])
-    if not order or not dims or not flat or order[0] != 0 or flat[:-1] != dims[:1] or not weight.size:
+    if not all(private_maker(product, x, "Transpose") and rank_of(x) == rank for x in product.inputs):
         return None
-    image = [size for size in dims[1:] if isinstance(size, int)]
-    if len(image) != len(dims) - 1:
-        return None
-    if setting(node, "transB", 0):
-        moved = weight.reshaped([-1, *image]).transposed(inverse(order))
-    else:
-        moved = weight.reshaped([*image, -1]).transposed([*inverse(order[1:]), len(image)])
-    b = Builder.before(node, transpose, flatten)
-    inputs = [b.Flatten(operand(transpose), axis=1), derived(moved.reshaped(weight.dims), matrix), *node.inputs[2:]]
-    return b.node(node.op_type, inputs, settings_of(node))[0]
+    b = Builder.before(node, product)
+    return b.MatMul(transposed(b, operand(product, 1), swap), transposed(b, operand(product), swap))
 
 
-RULES = (reorder_rows, absorb_transposes, share_tied_weight, absorb_bias)
+RULES = (absorb_transposes, share_tied_weight, absorb_bias)

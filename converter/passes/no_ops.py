@@ -55,9 +55,19 @@ def neutral_operand(node: ir.Node) -> Replacement:
     number, either_side = _NEUTRAL[node.op_type]
     for index in (0, 1) if either_side else (0,):
         x = operand(node, index)
-        if is_all(node.inputs[1 - index], number) and same_shape(x, node.outputs[0]):
+        if _is_filled_with(operand(node, 1 - index), number) and same_shape(x, node.outputs[0]):
             return x
     return None
+
+
+def _is_filled_with(value: ir.Value, number: int) -> bool:
+    if reshape := maker(value, *RESHAPING):
+        value = operand(reshape)
+    if fill := maker(value, "ConstantOfShape"):
+        tensor = setting(fill, "value")
+        return bool(number == (0 if tensor is None else tensor.numpy().item()))
+    expand = maker(value, "Expand")
+    return is_all(value if expand is None else expand.inputs[0], number)
 
 
 @rewrites("Not", "Neg")

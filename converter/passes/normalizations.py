@@ -17,10 +17,12 @@ from converter.passes.matching import (
     either_order,
     maker,
     operand,
+    private_maker,
     rank_of,
     same_shape,
     scalar_of,
 )
+from converter.passes.reshapes import RESHAPES
 from converter.passes.sweep import Replacement, rewrites
 
 
@@ -55,6 +57,25 @@ def normalization(node: ir.Node) -> Replacement:
     return None
 
 
+@rewrites(*RESHAPES)
+def normalize_in_place(node: ir.Node) -> Replacement:
+    """Keras reshapes to normalize, and back."""
+    norm = private_maker(node, node.inputs[0], "LayerNormalization")
+    reshape = None if norm is None else maker(norm.inputs[0], *RESHAPES)
+    if norm is None or reshape is None or not same_shape(x := operand(reshape), node.outputs[0]):
+        return None
+    sizes = (dims_of(norm.inputs[0]) or ())[setting(norm, "axis") :]
+    last = (dims_of(x) or ())[-1:]
+    if (
+        not last
+        or tuple(size for size in sizes if size != 1) != last
+        or any(dims_of(p) != sizes for p in norm.inputs[1:])
+    ):
+        return None
+    b = Builder.before(node, reshape, norm)
+    return b.LayerNormalization(x, *(b.Reshape(p, [-1]) for p in norm.inputs[1:]), epsilon=setting(norm, "epsilon"))
+
+
 def _spread(root: ir.Node) -> _Spread | None:
     power = 0.5 if root.op_type == "Sqrt" else scalar_of(root.inputs[1])
     add = maker(root.inputs[0], "Add")
@@ -79,10 +100,13 @@ def _squared(value: ir.Value) -> ir.Value | None:
 def _last_sizes(mean: ir.Node) -> tuple[int, ...] | None:
     """The sizes that a mean runs over, where they are fixed, the last ones, and kept as axes of 1."""
     axes, dims = axes_of(mean), dims_of(mean.inputs[0]) or ()
-    if axes is None or not setting(mean, "keepdims") or axes != list(range(axes[0], len(dims))):
+    if axes is None or not setting(mean, "keepdims"):
         return None
-    sizes = tuple(size for size in dims[axes[0] :] if isinstance(size, int) and size)
-    return sizes if len(sizes) == len(axes) else None
+    # Whether an axis of 1 is averaged makes no difference.
+    first = next((axis for axis in axes if dims[axis] != 1), axes[-1])
+    sizes = tuple(size for size in dims[first:] if isinstance(size, int) and size)
+    whole = all(axis in axes or dims[axis] == 1 for axis in range(first, len(dims)))
+    return sizes if whole and len(sizes) == len(dims) - first else None
 
 
 def _candidates(spread: _Spread) -> list[tuple[str, ir.Value, ir.Value | None]]:

@@ -69,6 +69,24 @@ def test_integers_have_no_gemm():
 
 def test_a_product_needs_no_flattening():
     check("float[N, 3, 4] x", "a = Reshape(x, [-1, 4]); b = MatMul(a, w[4, 5]); y = Reshape(b, [-1, 3, 5])", "MatMul")
+    body = "a = Reshape(x, [-1, 4]); b = MatMul(a, w[4, 5]); c = Add(b, w[5]); y = Reshape(c, [-1, 3, 5])"
+    check("float[N, 3, 4] x", body, "MatMul Add")
+
+
+def test_a_transposed_product_swaps_its_factors():
+    body = """a = Transpose<perm=[1, 0, 2]>(k); b = Transpose<perm=[1, 2, 0]>(q); p = MatMul(a, b)
+              y = Transpose<perm=[0, 2, 1]>(p)"""
+    check("float[S, 2, 4] k, float[T, 2, 4] q", body, "Transpose Transpose MatMul")
+
+
+def test_a_shared_dense_layer_is_reordered_for_all_its_readers_or_none():
+    inputs, matrix = "float[N, 2, 3, 4] x, float[N, 2, 3, 4] u", normal(24, 20)
+    tower = "t{0} = Transpose<perm={1}>({0}); f{0} = Flatten(t{0}); y{0} = MatMul(f{0}, matrix);".format
+    model = check(
+        inputs, tower("x", [0, 2, 3, 1]) + tower("u", [0, 2, 3, 1]), "Flatten MatMul Flatten MatMul", matrix=matrix
+    )
+    assert weight_bytes(model) == matrix.nbytes
+    check(inputs, tower("x", [0, 2, 3, 1]) + tower("u", [0, 3, 2, 1]), matrix=matrix)
 
 
 @pytest.mark.parametrize("dense", ["MatMul(f, w[24, 5])", "Gemm<transB=1>(f, w[5, 24], w[5])"])

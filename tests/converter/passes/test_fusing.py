@@ -69,6 +69,13 @@ def test_layer_normalization_over_two_axes():
     check(X, f"{moments('[1, 2]')}; s = Mul(d, w[4, 4]); y = Div(s, r)", "LayerNormalization")
 
 
+def test_layer_normalization_as_keras_spells_it():
+    body = f"""s = Shape(u); x = Reshape(u, [1, -1, 4, 1]); {moments("[0, 2, 3]")}; n = Div(d, r)
+               rows = Shape<start=1, end=2>(x); ones = Expand(1.0, rows); scale = Unsqueeze(ones, [1, 2])
+               o = Mul(n, scale); back = Reshape(o, s); y = Mul(back, w[4])"""
+    check("float[N, T, 4] u", body, "LayerNormalization")
+
+
 def test_near_normalizations_stay():
     check(X, f"{moments('[1]')}; y = Div(d, r)")
     check("float[4, 4] x", f"{moments(keepdims=0)}; y = Div(d, r)")
