@@ -13,10 +13,11 @@ from converter.ir import runtime
 from converter.ir.builder import Builder, Value
 from converter.ir.editing import replace_node
 from converter.ir.nodes import all_nodes, dims_of, schema_for, setting
-from converter.opsets.expansion import expand
+from converter.opsets.expansion import expand, has_outdated_body
 from converter.opsets.widening import Binding, binding_of, type_name, widen
 
 _OPEN_ENDED = 2**31 - 1
+_POORLY_SERVED = frozenset({ir.DataType.DOUBLE, ir.DataType.BFLOAT16})
 
 # For types that no wider one holds. A rule returns `None` where it does not apply.
 rule = RuleTable("kernels")
@@ -30,11 +31,13 @@ def cast_around_missing_kernels(model: ir.Model) -> None:
 
 
 def _lacks_kernel(node: ir.Node) -> bool:
-    # Where an operator has no kernel at all, onnxruntime runs its function body.
-    if node.domain != "" or not _kernels(node.op_type, node.version or 0):
+    opset = node.version or 0
+    if node.domain != "" or schema_for(node.op_type, opset) is None or (binding := binding_of(node, opset)) is None:
         return False
-    binding = binding_of(node, node.version or 0)
-    return binding is not None and not _runs(node.op_type, node.version or 0, tuple(binding.items()))
+    if _kernels(node.op_type, opset):
+        return not _runs(node.op_type, opset, tuple(binding.items()))
+    # onnxruntime then runs the operator's function body, unless that is outdated or lacks kernels in its turn.
+    return has_outdated_body(node.op_type, opset) or not _POORLY_SERVED.isdisjoint(binding.values())
 
 
 def _replace(node: ir.Node) -> bool:

@@ -155,6 +155,6 @@ def _adopt_opsets(model: ir.Model, function: ir.Function) -> None:
         here, there = (schema_for(node.op_type, opset, node.domain) for opset in (own, outer))
         if (here and here.since_version) != (there and there.since_version):
             raise UnreadableModelError(
-                f"the function '{function.name}' uses {node.op_type} of opset {own}, which differs in the model's {outer}",
+                f"the function '{function.name}' uses {node.op_type} of opset {own}, and the model has opset {outer}",
                 "export the model and its functions at one opset",
             )

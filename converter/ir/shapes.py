@@ -77,7 +77,7 @@ def _infer_loop(node: ir.Node, opsets: Mapping[str, int], depth: int) -> None:
         set_dims(parameter, dims_of(parameter) or ())
     assumed: dict[ir.Value, tuple[ir.Value | None, Partial]] = {}
     for index, (given, parameter, axis) in enumerate(zip(node.inputs, body.inputs, axes, strict=False)):
-        parameter.type = parameter.type or copied(given and given.type)
+        parameter.type = parameter.type or copied(given.type if given else None)
         if parameter.shape is not None or (dims := dims_of(given)) is None:
             continue
         if axis is not None:
@@ -118,6 +118,8 @@ def infer_node(node: ir.Node) -> None:
             raise Refusal(f"the settings of {node.op_type} do not fit its inputs") from error
         if better is not None and any(isinstance(size, int) and size < 0 for size in better):
             raise Refusal(f"{node.op_type} would have the shape {list(better)}")
+        if is_op(node, "Attention"):
+            results = [(kind, dims) for (kind, _), dims in zip(results, symbolic_shapes.attention(node), strict=False)]
         if better is not None:
             same_shape = len(results) if node.op_type == "MaxPool" else 1
             results[:same_shape] = [(value_type, better) for value_type, _ in results[:same_shape]]

@@ -47,7 +47,8 @@ def broadcast(*shapes: Partial) -> list[Dim | None]:
 
 
 @_rule("Add", "Sub", "Mul", "Div", "Pow", "Mod", "And", "Or", "Xor", "Equal", "Less", "Greater", "LessOrEqual",
-       "GreaterOrEqual", "Where", "Min", "Max", "Sum", "Mean")  # fmt: skip
+       "GreaterOrEqual", "Where", "Min", "Max", "Sum", "Mean", "BitShift", "BitwiseAnd", "BitwiseOr",
+       "BitwiseXor")  # fmt: skip
 def _elementwise(node: ir.Node, _: Dims) -> Partial | None:
     shapes = [dims for dims in map(dims_of, node.inputs) if dims is not None]
     return broadcast(*shapes) if len(shapes) == len(node.inputs) and "broadcast" not in node.attributes else None
@@ -238,6 +239,41 @@ def _gemm(node: ir.Node, x: Dims) -> None:
         given, taken = x[0 if setting(node, "transA") else 1], matrix[1 if setting(node, "transB") else 0]
         if isinstance(given, int) and isinstance(taken, int) and given != taken:
             raise Refusal(f"its input has {given} features, and its matrix takes {taken}")
+
+
+@_rule("Einsum")
+def _einsum(node: ir.Node, _: Dims) -> Partial | None:
+    """ONNX takes each letter's first size, which may be a 1 that is broadcast."""
+    terms, arrow, result = setting(node, "equation").replace(" ", "").replace("...", ".").partition("->")
+    shapes = [dims for dims in map(dims_of, node.inputs) if dims is not None]
+    if len(shapes) != len(node.inputs):
+        return None
+    sizes: dict[str, list[Dims]] = {".": [()]}
+    for term, dims in zip(terms.split(","), shapes, strict=True):
+        at = 0
+        for letter in term:
+            width = len(dims) - len(term) + 1 if letter == "." else 1
+            sizes.setdefault(letter, []).append(dims[at : at + width])
+            at += width
+    if not arrow:
+        result = "." + "".join(sorted(letter for letter in sizes if letter.isalpha() and terms.count(letter) == 1))
+    return [size for letter in result for size in broadcast(*sizes.get(letter, [[None]]))]
+
+
+def attention(node: ir.Node) -> list[Partial | None]:
+    """The shapes of all four outputs. ONNX takes a symbolic size for 0 where it computes with one."""
+    q, k, v, past = (dims_of(input_at(node, index)) for index in (0, 1, 2, 4))
+    if q is None or k is None or v is None or {len(q), len(k), len(v)} not in ({3}, {4}):
+        return [None] * 4
+    packed = len(q) == 3
+    if packed:
+        counts = [setting(node, f"{name}_num_heads") for name in ("q", "kv", "kv")]
+        if not all(counts):
+            return [None] * 4
+        q, k, v = ((x[0], n, x[1], symbols.floor_divide(x[2], n)) for x, n in zip((q, k, v), counts, strict=True))
+    keys = k[2] if input_at(node, 4) is None else symbols.add(past[2], k[2]) if past and len(past) == 4 else None
+    y = [q[0], q[2], symbols.multiply(q[1], v[3])] if packed else [*q[:3], v[3]]
+    return [y, [*k[:2], keys, k[-1]], [*v[:2], keys, v[-1]], [*q[:3], keys]]
 
 
 @_rule("BatchNormalization", "InstanceNormalization")

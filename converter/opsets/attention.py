@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 import onnx_ir as ir
-from ml_dtypes import finfo
 
+from converter.ir import dtypes
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import setting
 from converter.ir.sizes import Int
@@ -63,7 +63,7 @@ def attention(
     alive = None
     if bias is not None and _may_hide_a_row(node, bias, mask, lengths):
         # A row with no key left gives zeros. To onnxruntime the lowest number hides a key, as minus infinity does.
-        seeing = b.Greater(b.ReduceMax(bias, [-1]), float(finfo(dtype.numpy()).min))
+        seeing = b.Greater(b.ReduceMax(bias, [-1]), float(dtype.min))
         logits, alive = b.Add(capped, b.Where(seeing, bias, 0)), b.cast(seeing, dtype)
     precision = ir.DataType(setting(node, "softmax_precision") or dtype)
     weights = b.cast(b.Softmax(b.cast(logits, precision), axis=-1), dtype)
@@ -135,7 +135,7 @@ def _bias(b: Builder, dtype: ir.DataType, mask: Value | None, visible: Value | N
 
 def _may_hide_a_row(node: ir.Node, bias: Value, mask: Value | None, lengths: Value | None) -> bool:
     if (known := array_of(bias)) is not None:
-        return not np.all(np.any(np.atleast_1d(known) > finfo(known.dtype).min, axis=-1))
+        return not np.all(np.any(np.atleast_1d(known) > dtypes.from_numpy(known.dtype).min, axis=-1))
     return mask is not None or lengths is not None or setting(node, "left_window_size", -1) >= 0
 
 

@@ -21,6 +21,8 @@ Results = Value | Sequence[Value | None] | None
 # By the opset that made the change.
 DOWN: dict[int, RuleTable] = {}
 UP: dict[int, RuleTable] = {}
+# Rules for what onnxruntime runs and ONNX's checker refuses. They apply last, in the opset of the result.
+mend = RuleTable("mending")
 
 
 def down(opset: int) -> RuleTable:
@@ -33,8 +35,8 @@ def up(opset: int) -> RuleTable:
     return UP.setdefault(opset, RuleTable(f"from opset {opset}"))
 
 
-def rule_for(op_type: str, opset: int, downward: bool) -> Callable[..., Results] | None:
-    table = (DOWN if downward else UP).get(opset)
+def rule_for(op_type: str, near: int, far: int) -> Callable[..., Results] | None:
+    table = DOWN.get(near) if far < near else UP.get(far)
     return table.rules.get(op_type) if table else None
 
 

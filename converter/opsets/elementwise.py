@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import setting
-from converter.opsets.changes import Results, down, rebuilt, up
+from converter.opsets.changes import Results, down, up
 
 
 @down(28)("Mod")
@@ -68,4 +68,4 @@ def bitwise(b: Builder, node: ir.Node, x: Value, y: Value) -> Results:
 @up(11)("Clip")
 def with_bounds_as_inputs(b: Builder, node: ir.Node, x: Value) -> Results:
     bounds = {name: b.const(bound.value, b.dtype(x)) for name, bound in node.attributes.items()}
-    return rebuilt(b, node, **bounds)
+    return b.Clip(x, **bounds)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterable
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -41,9 +43,20 @@ def fold_small(nodes: Iterable[ir.Node]) -> None:
             replace_node(node, [constant(array) for array in arrays])
 
 
+@functools.cache
+def has_outdated_body(op_type: str, opset: int) -> bool:
+    """Whether the function body has operators that were redefined between its own opset and this one."""
+    schema: Any = schema_for(op_type, opset)
+    written = max((version for version in schema.function_opset_versions if version <= opset), default=None)
+    if written is None:
+        return False
+    body = onnx.FunctionProto.FromString(schema.get_function_with_opset_version(written))
+    return any(onnx.defs.get_schema(node.op_type, opset).since_version > written for node in body.node)
+
+
 def _function_for(node: ir.Node) -> ir.Function | None:
     opset = node.version or 0
-    schema = schema_for(node.op_type, opset)
+    schema: Any = schema_for(node.op_type, opset)  # whose stubs leave out the functions
     if schema is None:
         return None
     if fixed := [version for version in schema.function_opset_versions if version <= opset]:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from converter.ir.builder import Builder, Value
-from converter.ir.editing import replace_node
 from converter.ir.nodes import dims_of, setting
-from converter.opsets.changes import Results, down, is_used, rebuilt, up
+from converter.opsets.changes import Results, down, is_used, mend, rebuilt, up
 
 
 def _stashed(b: Builder, node: ir.Node, x: Value) -> Value:
@@ -62,10 +61,9 @@ def scaled_by_group(b: Builder, node: ir.Node, x: Value, scale: Value, bias: Val
     return b.Reshape(y, b.Shape(x))
 
 
-def mend_deprecated(node: ir.Node) -> None:
-    """The checker refuses the GroupNormalization of opset 18, which exporters did write."""
-    if node.op_type == "GroupNormalization" and (node.version or 0) < 21:
-        replace_node(node, [scaled_by_group(Builder.before(node), node, *filter(None, node.inputs))])
+@mend("GroupNormalization")
+def deprecated(b: Builder, node: ir.Node, *inputs: Value) -> Results:
+    return scaled_by_group(b, node, *inputs) if b.opset < 21 else None
 
 
 def _by_group(b: Builder, node: ir.Node, x: Value) -> Value:

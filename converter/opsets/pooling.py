@@ -7,20 +7,16 @@ import onnx_ir as ir
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
-from converter.ir.editing import replace_node
 from converter.ir.nodes import dims_of, setting
-from converter.opsets.changes import Results, down, is_used, rebuilt
-
-_POOLS = ("MaxPool", "AveragePool", "LpPool")
+from converter.opsets.changes import Results, down, is_used, mend, rebuilt
 
 
-def mend_ceil_mode(node: ir.Node) -> None:
-    """Below opset 22, shape inference also counts a last window that starts in the end padding, which no runtime does."""
-    if node.op_type in _POOLS and (node.version or 0) < 22 and setting(node, "ceil_mode"):
-        x = node.inputs[0]
-        assert x is not None
-        if _overhangs(node, x) != _overhangs(node, x, bounded=False):
-            replace_node(node, _in_floor_mode(Builder.before(node), node, x))
+@mend("MaxPool", "AveragePool", "LpPool")
+def miscounted_windows(b: Builder, node: ir.Node, x: Value) -> Results:
+    """Below opset 22, shape inference counts a last window that starts in the end padding, and runtimes do not."""
+    if b.opset >= 22 or not setting(node, "ceil_mode") or _overhangs(node, x) == _overhangs(node, x, bounded=False):
+        return None
+    return _in_floor_mode(b, node, x)
 
 
 @down(19)("AveragePool")
@@ -63,7 +59,7 @@ def _in_floor_mode(b: Builder, node: ir.Node, x: Value) -> list[Value]:
     if any(pad >= size for pad, size in zip(pads, kernel * 2, strict=True)):
         # onnxruntime wants pads below the kernel's size, even where it is dilated.
         if node.op_type == "AveragePool" or is_used(node, 1):
-            raise Refusal(f"a dilated {node.op_type} in ceil mode cannot be written at opset {b.opset}", "--opset 22")
+            raise Refusal(f"opset {b.opset} miscounts the windows of this dilated ceil mode")
         dtype = b.dtype(x)
         lowest = -np.inf if dtype.is_floating_point() else np.iinfo(dtype.numpy()).min
         spread = [0, 0, *pads[:rank], 0, 0, *pads[rank:]]

@@ -9,7 +9,7 @@ from converter.ir.builder import Builder, Value
 from converter.ir.nodes import dims_of, setting
 from converter.ir.size_tracking import contents
 from converter.ir.sizes import Int
-from converter.opsets.changes import Results, down, integers, rebuilt, up
+from converter.opsets.changes import Results, down, integers, mend, rebuilt, up
 
 _TO_THE_END = 2**63 - 1
 
@@ -18,6 +18,14 @@ _TO_THE_END = 2**63 - 1
 @up(13)("Squeeze", "Unsqueeze", "Split")
 def with_settings_as_inputs(b: Builder, node: ir.Node, x: Value) -> Results:
     return rebuilt(b, node, k=None, K=[setting(node, "k")]) if node.op_type == "TopK" else rebuilt(b, node)
+
+
+@mend("Range")
+def from_scalars(b: Builder, node: ir.Node, *bounds: Value) -> Results:
+    """onnxruntime also takes vectors of one element, which the checker refuses once folding shows them."""
+    if all(dims_of(bound) == () for bound in bounds):
+        return None
+    return rebuilt(b, node, [bound if dims_of(bound) == () else b.Reshape(bound, []) for bound in bounds])
 
 
 @down(15)("Shape")

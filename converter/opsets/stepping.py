@@ -1,0 +1,111 @@
+"""Takes a graph across the opsets, a version at a time. A node that cannot follow stays behind, and is reported."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Container
+from typing import NamedTuple
+
+import onnx
+import onnx_ir as ir
+
+from converter.errors import Refusal, first_line
+from converter.ir.builder import Builder
+from converter.ir.editing import remove_unused, replace_node
+from converter.ir.nodes import all_nodes
+from converter.opsets.changes import Results, mend, rule_for
+from converter.opsets.expansion import fold_small
+from converter.opsets.fitting import fit
+
+# From this opset on, the checker and onnxruntime agree on all that `mend` has a rule for.
+_MENDED_OPSET = 22
+
+
+class Obstacle(NamedTuple):
+    nearest: int  # the opset closest to the target in which the node can be written
+    reason: str
+
+
+def cross_versions(graph: ir.Graph, source: int, target: int) -> dict[ir.Node, Obstacle]:
+    direction = 1 if target > source else -1
+    obstacles: dict[ir.Node, Obstacle] = {}
+    nodes = _standard_nodes(graph)
+    for near in range(source, target, direction):
+        far = near + direction
+        changed = _redefined().get(max(near, far), ())
+        stuck: dict[ir.Node, Obstacle] = {}
+        folded = False
+        # What a rule or a function body adds may have to take the same step.
+        while waiting := [
+            node
+            for node in nodes
+            if node.op_type in changed
+            and ((node.version or source) - far) * direction < 0
+            and node not in obstacles
+            and node not in stuck
+        ]:
+            for node in waiting:
+                if node.graph is not None and (reason := _why_not(_step, node, near, far)):
+                    stuck[node] = Obstacle(near, reason)
+            if stuck and not folded:  # what a rule needs as a constant may be computed from constants
+                fold_small(all_nodes(graph))
+                remove_unused(graph)
+                stuck, folded = {}, True
+            if folded or any(node.graph is None for node in waiting):
+                nodes = _standard_nodes(graph)
+        obstacles |= stuck
+    return {node: obstacles[node] for node in nodes if node in obstacles}
+
+
+def settle(graph: ir.Graph, opset: int, skipped: Container[ir.Node]) -> dict[ir.Node, Obstacle]:
+    """Stamp the nodes with the opset, and rewrite those that its checker would refuse."""
+    obstacles = {}
+    for node in _standard_nodes(graph):
+        node.version = opset
+        if node.op_type in mend and node.graph is not None and node not in skipped:
+            reason = _why_not(_apply, mend.rules[node.op_type], node, opset)
+            obstacles.update({node: Obstacle(_MENDED_OPSET, reason)} if reason else {})
+    return obstacles
+
+
+def _standard_nodes(graph: ir.Graph) -> list[ir.Node]:
+    return [node for node in all_nodes(graph) if node.domain == ""]
+
+
+def _why_not(action: Callable[..., object], *arguments: object) -> str | None:
+    try:
+        action(*arguments)
+    except Refusal as refusal:
+        return refusal.message
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        # A rule cannot foresee every way in which a file may give it nonsense.
+        return f"its inputs or settings are not as expected: {type(error).__name__}: {first_line(error)}"
+    return None
+
+
+def _step(node: ir.Node, near: int, far: int) -> None:
+    node.version = near
+    rule = rule_for(node.op_type, near, far)
+    if rule is None or not _apply(rule, node, far):
+        fit(node, far)
+
+
+def _apply(rule: Callable[..., Results], node: ir.Node, opset: int) -> bool:
+    """Says whether the rule replaced the node."""
+    results = rule(Builder.before(node, opset=opset), node, *node.inputs)
+    if results is None:
+        return False
+    replace_node(node, [results] if isinstance(results, ir.Value) else results)
+    if node.graph is not None:
+        raise Refusal(f"opset {opset} cannot give all its outputs")
+    return True
+
+
+@functools.cache
+def _redefined() -> dict[int, set[str]]:
+    """By opset, the operators that have a new definition in it."""
+    operators: dict[int, set[str]] = {}
+    for schema in onnx.defs.get_all_schemas_with_history():
+        if schema.domain == "":
+            operators.setdefault(schema.since_version, set()).add(schema.name)
+    return operators
