@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from converter.frontend import rules_for
     from converter.ir.builder import Builder
     from converter.report import Report
+    from converter.runtimes.delegate import Delegate
+    from converter.runtimes.session import Session
 
 _HOMES = {
     "convert": "api",
@@ -31,13 +33,17 @@ _HOMES = {
     "rules_for": "frontend",
     "Builder": "ir.builder",
     "Report": "report",
+    "Delegate": "runtimes.delegate",
+    "Session": "runtimes.session",
 }
 
 __all__ = [
     "Builder",
     "ConversionError",
+    "Delegate",
     "Refusal",
     "Report",
+    "Session",
     "SetupError",
     "UnreadableModelError",
     "UnsupportedModelError",

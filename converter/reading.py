@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 from converter.errors import ConversionError, UnreadableModelError, UsageError, first_line
 from converter.frontend import SOURCE_OPTIONS, detect
 from converter.ir.editing import remove_unused
+from converter.ir.naming import make_weight_names_unique
 from converter.ir.program import Program
 from converter.ir.serialization import free_constants
 from converter.ir.shapes import infer_shapes
@@ -39,6 +40,7 @@ def read_program(source: Source, options: Options) -> Program:
         for model in program.models.values():
             free_constants(model)
             remove_unused(model.graph)
+            make_weight_names_unique(model.graph)
             infer_shapes(model)
     except ConversionError as error:
         if error.problems:

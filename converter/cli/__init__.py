@@ -10,7 +10,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from converter.cli import convert, inspect, operators, verify, weights
+from converter.cli import convert, inspect, operators, run, verify, weights
 from converter.cli.console import print_error
 from converter.errors import UsageError
 from converter.report import Report
@@ -44,6 +44,8 @@ app.command("inspect")(inspect.command)
 app.command("operators")(operators.command)
 app.command("verify")(verify.command)
 app.add_typer(weights.app, name="weights")
+app.command("run")(run.command)
+app.command("runtimes")(run.runtimes)
 
 
 @app.callback()

@@ -28,14 +28,13 @@ class Names:
         return name
 
 
-def own_names(graph: ir.Graph) -> dict[ir.Value | ir.Node, str]:
-    """The names that things already have."""
-    names: dict[ir.Value | ir.Node, str] = {}
-    for node in all_nodes(graph):
-        names.update((thing, thing.name or "") for thing in (node, *node.inputs, *node.outputs) if thing is not None)
-    for scope in all_graphs(graph):
-        names.update((x, x.name or "") for x in (*scope.inputs, *scope.initializers.values(), *scope.outputs))
-    return names
+def make_weight_names_unique(graph: ir.Graph) -> None:
+    """As storing the IR would, so that the passes see the same names on either way."""
+    interface = {*graph.inputs, *graph.outputs}
+    names = Names(value.name or "" for value in interface)
+    for value in {x: None for node in all_nodes(graph) for x in node.inputs if x and x.const_value is not None}:
+        if value.name and value not in interface:
+            value.name = names.take(value.name)
 
 
 def fresh_names(graph: ir.Graph, *, mark_unnamed: bool = False) -> dict[ir.Value | ir.Node, str]:

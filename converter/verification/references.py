@@ -71,7 +71,9 @@ def _run_script(
             text=True,
             errors="replace",
         )
-        last_words = (done.stderr.strip().splitlines() or [f"exit status {done.returncode}"])[-1][:400]
+        # A framework that aborts prints a stack after the cause.
+        lines = [line for line in done.stderr.splitlines() if line[:1].strip() and not line.startswith("***")]
+        last_words = (lines or [f"exit status {done.returncode}"])[-1][:400]
         if done.returncode == _IMPORT_FAILED and python is not None:
             raise SetupError(f"{reference.package} does not import in {python}", f"install {reference.package} there")
         if done.returncode == _IMPORT_FAILED:

@@ -77,7 +77,8 @@ class Verifier:
             return Verification(reason=str(error))
         if insisted or options.sample is not None:
             raise UsageError(
-                f"cannot verify, since the source model does not run: {error}", "give a --sample on which it runs"
+                f"cannot verify, since the source model does not run: {error}",
+                "give a --sample on which it runs, or --expect",
             ) from error
         return Verification(reason=f"the source model does not run on made-up inputs ({error}); give --sample")
 

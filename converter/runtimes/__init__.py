@@ -1,0 +1,1 @@
+"""Runs models: on onnxruntime, OpenVINO or an ONNXIFI library, whole or in parts."""

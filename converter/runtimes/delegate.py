@@ -1,0 +1,100 @@
+"""A delegate takes over the nodes that its runtime supports; onnxruntime runs the rest."""
+
+from __future__ import annotations
+
+import abc
+from collections import Counter
+from collections.abc import Callable, Collection
+from typing import ClassVar
+
+import onnx_ir as ir
+
+from converter.ir.nodes import all_nodes, bodies, operands
+from converter.runtimes.partition import partition
+from converter.runtimes.parts import Kernel, as_model, given_by, taken_by
+
+_DOMAIN = "convert.delegate"
+DELEGATES: dict[str, Callable[[], Delegate]] = {}
+
+
+class Delegate(abc.ABC):
+    """Subclass it with a name, as in `class Mine(Delegate, name="mine")`, for `--delegate mine`.
+
+    `why_unsupported` and `compile` are enough. A session calls the other three, which may be overridden too.
+    """
+
+    name: ClassVar[str]
+    excluded_operators: Collection[str] = ()
+    # Why nodes stayed behind, with their number; filled in by `replace_nodes`.
+    left_behind: Counter[str]
+
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        cls.name = name or vars(cls).get("name", cls.__name__)
+        if name:
+            DELEGATES[name] = cls
+
+    @abc.abstractmethod
+    def why_unsupported(self, node: ir.Node) -> str | None:
+        """`None` for a node that this delegate can run."""
+
+    @abc.abstractmethod
+    def compile(self, model: ir.Model) -> Kernel:
+        """A function from the model's inputs by name to its outputs by name."""
+
+    def close(self) -> None:  # noqa: B027
+        """Free what the delegate holds."""
+
+    def replace_nodes(self, graph: ir.Graph) -> None:
+        """Replace each group of supported nodes by one delegate node, and put the graph in an order that can run."""
+        reasons = {node: self._reason(node) for node in graph}
+        self.left_behind = Counter(f"{node.op_type}: {why}" for node, why in reasons.items() if why)
+        runs = partition(graph, {node for node, why in reasons.items() if not why})
+        graph.remove(list(graph))
+        graph.extend(node for run in runs for node in run)
+        for run in runs:
+            if not reasons[run[0]]:
+                self._wrap(graph, run)
+
+    def is_delegate_node(self, node: ir.Node) -> bool:
+        return (node.domain, node.op_type) == (_DOMAIN, self.name)
+
+    def create_kernel(self, node: ir.Node) -> Kernel:
+        return self.compile(part_of(node))
+
+    def _reason(self, node: ir.Node) -> str | None:
+        inner = (nested for body in bodies(node) for nested in all_nodes(body))
+        if any(each.op_type in self.excluded_operators for each in (node, *inner)):
+            return "excluded by --exclude-operator"
+        if not all(isinstance(x.type, ir.TensorType) for x in (*operands(node), *node.outputs) if x.name != ""):
+            return "it reads or makes what is not known to be a tensor"
+        return self.why_unsupported(node)
+
+    def _wrap(self, graph: ir.Graph, nodes: list[ir.Node]) -> None:
+        results, inside = given_by(nodes), set(nodes)
+        inside.update(inner for node in nodes for body in bodies(node) for inner in all_nodes(body))
+        stand_ins = [ir.Value(name=value.name, type=value.type, shape=value.shape) for value in results]
+        delegate_node = ir.Node(_DOMAIN, self.name, taken_by(nodes), outputs=stand_ins)
+        graph.insert_before(nodes[0], delegate_node)
+        for result, stand_in in zip(results, stand_ins, strict=True):
+            for user, index in result.uses():
+                if user not in inside:
+                    user.replace_input_with(index, stand_in)
+            for index in (
+                [index for index, y in enumerate(graph.outputs) if y is result] if result.is_graph_output() else ()
+            ):
+                graph.outputs[index] = stand_in
+        graph.remove(nodes)
+        delegate_node.attributes.add(ir.AttrGraph("body", ir.Graph([], results, nodes=nodes)))
+
+
+def part_of(node: ir.Node) -> ir.Model:
+    """The nodes that a delegate node stands for, as a model."""
+    assert node.graph is not None
+    body = node.attributes["body"].as_graph()
+    return as_model(list(body), list(body.outputs), node.graph.opset_imports)
+
+
+def alone(node: ir.Node) -> ir.Model:
+    """A model of just this node, by which to ask a runtime whether it supports it."""
+    assert node.graph is not None
+    return as_model([node], [value for value in node.outputs if value.name], node.graph.opset_imports)

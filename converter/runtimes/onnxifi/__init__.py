@@ -1,0 +1,1 @@
+"""ONNXIFI libraries."""

@@ -1,0 +1,89 @@
+"""OpenVINO, at float32 and with its telemetry off."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from converter.backends.onnx import write_external
+from converter.errors import UnsupportedModelError, UsageError, missing_extra
+from converter.ir.nodes import fed_inputs
+from converter.ir.program import Arrays
+from converter.ir.serialization import is_large
+from converter.runtimes.delegate import Delegate, alone
+from converter.runtimes.ort import no_such_device
+from converter.runtimes.parts import Kernel, with_weights_as_inputs
+
+_KINDS = {"default": "CPU", "high-performance": "GPU", "low-power": "NPU"}
+
+
+@functools.cache
+def _core() -> Any:
+    # Its model converter, which we do not use, sends a usage event as it is imported.
+    sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
+    try:
+        import openvino
+    except ImportError as error:
+        raise missing_extra("openvino", "running on OpenVINO") from error
+    return openvino.Core()
+
+
+def devices() -> list[str]:
+    return list(_core().available_devices)
+
+
+class OpenVino(Delegate):
+    name = "openvino"
+
+    def __init__(self, device: str = "default") -> None:
+        wanted = _KINDS.get(device.lower(), device.upper())
+        found = [name for name in devices() if wanted in (name, name.partition(".")[0])]
+        if not found:
+            raise no_such_device(device, "OpenVINO", devices())
+        self._device = found[0]
+        self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+
+    def why_unsupported(self, node: ir.Node) -> str | None:
+        if any(value.dtype == ir.DataType.DOUBLE for value in (*node.inputs, *node.outputs) if value):
+            return "OpenVINO would compute float64 in float32"
+        try:
+            model = _core().read_model(with_weights_as_inputs(alone(node), is_large)[0].SerializeToString())
+            missing = {op.get_friendly_name() for op in model.get_ops()} - set(_core().query_model(model, self._device))
+        except Exception:  # its frontends raise classes of their own
+            return "OpenVINO cannot read it"
+        return f"OpenVINO cannot run it on {self._device}" if missing else None
+
+    def compile(self, model: ir.Model) -> Kernel:
+        path = Path(tempfile.mkdtemp(dir=self._scratch.name), "part.onnx")
+        write_external(model, path, "part.data")
+        try:
+            request = (
+                _core().compile_model(path, self._device, {"INFERENCE_PRECISION_HINT": "f32"}).create_infer_request()
+            )
+        except Exception as error:
+            raise UnsupportedModelError(
+                f"OpenVINO cannot load the model: {_gist(error)}", "--delegate openvino leaves the rest to onnxruntime"
+            ) from error
+        inputs, outputs = ([x.name or "" for x in values] for values in (fed_inputs(model.graph), model.graph.outputs))
+
+        def run(arrays: Arrays) -> Arrays:
+            try:
+                # By position, since it renames a tensor that is both an input and an output.
+                return dict(zip(outputs, request.infer([arrays[name] for name in inputs]).to_tuple(), strict=True))
+            except RuntimeError as error:
+                raise UsageError(f"OpenVINO cannot run these inputs: {_gist(error)}", "check their shapes") from error
+
+        return run
+
+    def close(self) -> None:
+        self._scratch.cleanup()
+
+
+def _gist(error: Exception) -> str:
+    """Its messages begin with the source lines that they passed through."""
+    return " ".join(line for line in str(error).splitlines() if line and " src/" not in line)[-300:]
