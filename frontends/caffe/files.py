@@ -13,7 +13,7 @@ HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _WEIGHTS_SUFFIXES = (".caffemodel", ".caffemodel.h5")
 _HEAD_BYTES = 1 << 16
 
-_COMMENT = re.compile(rb"""("[^"\n]*"|'[^'\n]*')|\#[^\n]*""")
+_COMMENT = re.compile(rb"""("[^"\n]*"|'[^'\n]*')|\#[^\r\n]*""")
 _NET = re.compile(rb"\s*(name|input|input_dim|input_shape|layers?|force_backward|state|debug_info|engine)\s*[:{<]")
 _LAYER = re.compile(rb"\blayers?\s*+:?[\s\[]*+[{<]")
 _SOLVER = re.compile(rb"^[ \t]*base_lr\s*:\s*[\d.]", re.MULTILINE)

@@ -50,10 +50,10 @@ def test_errors_give_their_place(text, message):
         parse(text, "f")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "gbk"])
-def test_comments_and_line_ends_of_any_editor(encoding, tmp_path):
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\r"), ("utf-8-sig", "\r\n"), ("gbk", "\n")])
+def test_comments_and_line_ends_of_any_editor(encoding, newline, tmp_path):
     text = "# 网络\n" + declared(x=[2]) + layer("ReLU")
-    (tmp_path / "net.txt").write_text(text, encoding=encoding, newline="\r\n")
+    (tmp_path / "net.txt").write_text(text, encoding=encoding, newline=newline)
     assert convert(tmp_path / "net.txt", tmp_path / "m.onnx", verify=False).nodes == 1
 
 
