@@ -88,7 +88,7 @@ def call_layer(
 ) -> Any:
     """Call a layer on arguments that hold `Tensor`s. Returns a `Tensor`, or several in a list or a dictionary."""
     require_rule(layer)
-    kwargs = {name: value for name, value in (kwargs or {}).items() if not _is_no_mask(name, value)}
+    kwargs = {name: value for name, value in (kwargs or {}).items() if not _is_left_out(name, value)}
     if kwargs.pop("training", None):
         raise Refusal("it is called with training=True", "rebuild the model without that argument, and save it again")
     if "_from_" in layer.policy:
@@ -98,7 +98,7 @@ def call_layer(
     function = rule.rules[layer.kind]
     inputs = [x for x in leaves([list(args), kwargs]) if isinstance(x, Tensor)]
     arguments = dict(zip(_parameters(function)[1 if layer.is_operation else 2 :], args, strict=False)) | kwargs
-    kwargs = _implicit_masks(function, arguments) | kwargs
+    kwargs = _implicit_masks(function, arguments, layer.dialect) | kwargs
     casts = not layer.is_operation and function not in KEEP_TYPE
 
     def value_of(x: Any) -> Any:
@@ -113,8 +113,8 @@ def call_layer(
     results = map_leaves(lambda result: result if isinstance(result, Tensor) else Tensor(b.const(result)), results)
     for result in leaves(results):
         result.half = _half(layer, inputs, result.value)
-    if function in KEEP_MASK:
-        next(leaves(results)).mask = settings.get("mask") or inputs[0].mask
+    if function in KEEP_MASK and layer.settings.get("return_sequences", True):
+        next(leaves(results)).mask = next(leaves(settings.get("mask"))) or inputs[0].mask
     if layer.kind == "MultiHeadAttention" and layer.dialect == 3:  # it strips its inputs, for later layers too
         for x in inputs:
             x.mask = None
@@ -132,8 +132,8 @@ def _call_model(b: Builder, graph: Graph, inputs: Any, masks: Any, scope: str | 
     return lower_graph(b, graph, given, graph.outputs, scope)
 
 
-def _is_no_mask(name: str, value: Any) -> bool:
-    return name.endswith("mask") and all(mask is None for mask in leaves(value))
+def _is_left_out(name: str, value: Any) -> bool:
+    return name.endswith(("mask", "constants")) and all(item is None for item in leaves(value))
 
 
 @functools.cache
@@ -141,9 +141,11 @@ def _parameters(function: Callable[..., Any]) -> tuple[str, ...]:
     return tuple(inspect.signature(function).parameters)
 
 
-def _implicit_masks(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+def _implicit_masks(function: Callable[..., Any], arguments: Mapping[str, Any], dialect: int) -> dict[str, Any]:
     masks = {f"{name}_mask": value for name, value in arguments.items()}
-    masks["mask"] = next(iter(arguments.values()), None)
+    tensors = [value for value in arguments.values() if any(isinstance(x, Tensor) for x in leaves(value))]
+    # Keras 3 fills in `mask` only for a lone tensor argument: a recurrent layer with initial states gets none.
+    masks["mask"] = tensors[0] if len(tensors) == 1 or (tensors and dialect == 2) else None
     return {
         name: map_leaves(lambda x: x.mask if isinstance(x, Tensor) else None, value)
         for name, value in masks.items()

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from frontends.tensorflow.keras.model import Call, Graph, Layer, Port, leaves, map_leaves
+from frontends.tensorflow.keras.rules import rule
 
 Json = Any
 
 _OWN_PACKAGES = ("keras", "tf_keras", "tensorflow")
 _TRAINING_SUFFIXES = ("_initializer", "_regularizer", "_constraint")
-_COMMON_SETTINGS = ("name", "trainable", "dtype", "autocast", "seed", "batch_input_shape", "lora_rank", "lora_alpha")
-# In an .h5 file, only the lack of `trainable` tells an operation from a layer. These layers lack it too.
-_LAYERS_WITHOUT_TRAINABLE = ("InputLayer", "Discretization", "Pipeline", "HashedCrossing")
+_COMMON_SETTINGS = ("name", "trainable", "dtype", "autocast", "seed", "rng_type", "batch_input_shape", "lora_rank",
+                    "lora_alpha")  # fmt: skip
 _ACTIVATION_SETTINGS = ("activation", "recurrent_activation")
 _CONSTANT = "_CONSTANT_VALUE"
 
@@ -78,7 +78,8 @@ def names_only_keras(config: Json) -> bool:
 def _is_operation(entry: Json) -> bool:
     if "module" in entry:
         return ".ops" in entry["module"] or ".activations.activations" in entry["module"]
-    return "trainable" not in entry["config"] and entry["class_name"] not in _LAYERS_WITHOUT_TRAINABLE
+    # An .h5 file names no module, and `Add` is both.
+    return "trainable" not in entry["config"] and f"ops.{entry['class_name']}" in rule
 
 
 def _policy(dtype: Json) -> str:

@@ -13,7 +13,6 @@ from converter.ir.program import MAIN, Program, ScriptReference
 from converter.options import Options, flag
 from converter.source import Source
 from frontends.common.inputs import Declared, add_inputs
-from frontends.tensorflow.keras import rules  # noqa: F401 (fills the table)
 from frontends.tensorflow.keras.calls import calls_needed, is_built_in, lower_graph
 from frontends.tensorflow.keras.config import names_only_keras
 from frontends.tensorflow.keras.model import Graph, Layer, Port, element_type, leaves
@@ -110,6 +109,8 @@ def _reference(saved: Saved, path: Path, options: Options, ends: dict[str, objec
         return "Keras would need code from outside itself to load this model"
     if options.input_tensors:
         return "Keras cannot start a model at an inner layer"
+    if options.output_tensors and any(layer.kind == "TensorFlowOpLayer" for layer in saved.model.walk()):
+        return "Keras would also run the operators after these outputs, which were not checked"
     package = "keras" if saved.model.dialect == 3 else "tf_keras"
     files = {"model": str(path.absolute()), "weights": options.weights and str(options.weights.absolute())}
     return ScriptReference(Path(__file__).with_name("reference.py"), package, {"package": package, **files, **ends})

@@ -7,6 +7,7 @@ from frontends.tensorflow.keras.rules import (  # noqa: F401
     dense,
     elementwise,
     encodings,
+    graph_nodes,
     images,
     merging,
     normalization,

@@ -10,13 +10,13 @@ import numpy as np
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
-from converter.ir.weights import weight_of
 from frontends.common.layout import channels_first, channels_last
-from frontends.common.padding import fixed, pad_spatial, reach, same_pads
+from frontends.common.padding import pad_spatial, reach
 from frontends.tensorflow.keras.calls import activate
 from frontends.tensorflow.keras.model import Layer
 from frontends.tensorflow.keras.rules.operands import each
 from frontends.tensorflow.keras.table import rule
+from frontends.tensorflow.rules import convolution as convolutions
 
 Sizes = int | Sequence[int]
 
@@ -29,24 +29,13 @@ def from_onnx_layout(b: Builder, x: Value, data_format: str | None) -> Value:
     return x if data_format == "channels_first" else channels_last(b, x)
 
 
-def padded(
-    b: Builder, x: Value, padding: str, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
-) -> tuple[Value, list[int] | None]:
-    """The input, and the `pads` to go with it. Where those depend on a dynamic size, the input is padded instead."""
-    if padding == "valid":
-        return x, None
-    if padding == "causal":
-        return x, [reach(kernel[0], dilations[0]) - 1, 0]
-    if padding != "same":
-        raise Refusal(f"the padding '{padding}' is not supported")
-    pads = same_pads(b, x, kernel, strides, dilations)
-    return (x, fixed(pads)) if fixed(pads) else (pad_spatial(b, x, pads), None)
+def for_all_axes(b: Builder, x: Value, sizes: Sizes) -> list[int]:
+    """As TensorFlow's operators take a setting, with the channels first."""
+    return [1, 1, *each(sizes, b.rank(x) - 2)]
 
 
-def _onnx_kernel(b: Builder, kernel: Value) -> Value:
-    order = [b.rank(kernel) - 1, b.rank(kernel) - 2, *range(b.rank(kernel) - 2)]
-    weight = weight_of(kernel)
-    return b.const(weight.transposed(order), name=kernel.name) if weight else b.Transpose(kernel, perm=order)
+def _biased(b: Builder, y: Value, bias: Value | None) -> Value:
+    return y if bias is None else convolutions.bias_add(b, y, bias, data_format="NCHW")
 
 
 @rule("ops.Conv")
@@ -62,21 +51,26 @@ def convolve(
     dilation_rate: Sizes = 1,
 ) -> Value:
     x, kernel = to_onnx_layout(b, x, data_format), b.const(kernel, b.dtype(x))
-    *sizes, channels, _ = (int(size) for size in b.shape(kernel))
-    strides, dilations = each(strides, len(sizes)), each(dilation_rate, len(sizes))
-    groups = int(b.dim(x, 1)) // channels
-    x, pads = padded(b, x, padding, sizes, strides, dilations)
-    y = b.Conv(x, _onnx_kernel(b, kernel), bias, strides=strides, pads=pads, dilations=dilations, group=groups)
-    return from_onnx_layout(b, y, data_format)
+    dilations = for_all_axes(b, x, dilation_rate)
+    if padding == "causal":
+        x, padding = pad_spatial(b, x, [reach(int(b.dim(kernel, 0)), dilations[2]) - 1, 0]), "valid"
+    y = convolutions.convolution(
+        b,
+        x,
+        kernel,
+        strides=for_all_axes(b, x, strides),
+        padding=padding.upper(),
+        data_format="NCHW",
+        dilations=dilations,
+    )
+    return from_onnx_layout(b, _biased(b, y, bias), data_format)
 
 
 @rule("ops.DepthwiseConv")
 def convolve_depthwise(b: Builder, x: Value, kernel: Any, bias: Value | None = None, **geometry: Any) -> Value:
     kernel = b.const(kernel, b.dtype(x))
     *sizes, channels, multiplier = (int(size) for size in b.shape(kernel))
-    dims, weight = [*sizes, 1, channels * multiplier], weight_of(kernel)
-    kernel = b.const(weight.reshaped(dims), name=kernel.name) if weight else b.Reshape(kernel, dims)
-    return convolve(b, x, kernel, bias, **geometry)
+    return convolve(b, x, b.Reshape(kernel, [*sizes, 1, channels * multiplier]), bias, **geometry)
 
 
 @rule("ops.SeparableConv")
@@ -100,20 +94,28 @@ def convolve_transposed(
     data_format: str | None = None,
     dilation_rate: Sizes = 1,
 ) -> Value:
-    kernel = b.const(kernel, b.dtype(x))
-    count = b.rank(kernel) - 2
-    strides, dilations = np.array(each(strides, count)), np.array(each(dilation_rate, count))
-    spans = (np.array(b.dims(kernel)[:count]) - 1) * dilations + 1
-    # How much longer the result is than the one that neither crops nor pads.
-    if output_padding is None:
-        extra = strides - spans if padding == "same" else np.maximum(strides - spans, 0)
-    else:
-        extra = each(output_padding, count) - spans // 2 * 2 * (padding == "same")
-    cropped = np.maximum(-extra, 0)
-    geometry = {"pads": [*cropped // 2, *(cropped - cropped // 2)], "output_padding": np.maximum(extra, 0)}
-    x, kernel = to_onnx_layout(b, x, data_format), _onnx_kernel(b, kernel)
-    y = b.ConvTranspose(x, kernel, bias, strides=strides, dilations=dilations, **geometry)
-    return from_onnx_layout(b, y, data_format)
+    x, kernel = to_onnx_layout(b, x, data_format), b.const(kernel, b.dtype(x))
+    strides, dilations = for_all_axes(b, x, strides), for_all_axes(b, x, dilation_rate)
+    lengths = []
+    for axis in range(2, b.rank(x)):
+        span, stride = reach(int(b.dim(kernel, axis - 2)), dilations[axis]), strides[axis]
+        # What the last element of the input adds to the length.
+        if output_padding is None:
+            last = stride if padding == "same" else max(stride, span)
+        else:
+            last = for_all_axes(b, x, output_padding)[axis] + (span % 2 if padding == "same" else span)
+        lengths.append((b.dim(x, axis) - 1) * stride + last)
+    y = convolutions.transposed_convolution(
+        b,
+        b.const(lengths),
+        kernel,
+        x,
+        strides=strides,
+        padding=padding.upper(),
+        data_format="NCHW",
+        dilations=dilations,
+    )
+    return from_onnx_layout(b, _biased(b, y, bias), data_format)
 
 
 @rule(*(f"{prefix}Conv{rank}D{suffix}" for rank in (1, 2, 3)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,27 +11,34 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from frontends.common.padding import pad_spatial
+from frontends.common.layout import channels_first, channels_last
 from frontends.tensorflow.keras.model import Layer
 from frontends.tensorflow.keras.rules.convolution import Sizes, convolve, from_onnx_layout, to_onnx_layout
 from frontends.tensorflow.keras.rules.operands import each, floats, spatial_axes
 from frontends.tensorflow.keras.table import keeps_mask, rule
+from frontends.tensorflow.rules import pooling as pools
+from frontends.tensorflow.rules import resizing as resizes
 
-_MODES: dict[str, dict[str, Any]] = {
-    "nearest": {"mode": "nearest", "nearest_mode": "round_prefer_ceil"},
-    "bilinear": {"mode": "linear"},
-    "bicubic": {"mode": "cubic", "cubic_coeff_a": -0.5, "exclude_outside": True},
+_PLAIN: dict[str, Callable[..., Value]] = {
+    "nearest": resizes.resize_nearest,
+    "bilinear": resizes.resize_bilinear,
+    "bicubic": resizes.resize_bicubic,
 }
+_KERNELS = {"bilinear": "triangle", "bicubic": "keyscubic"}
 
 
 def _resized(b: Builder, x: Value, size: Sequence[Int], interpolation: str, antialias: bool) -> Value:
-    """As `tf.image.resize`, with the channels first."""
-    if interpolation not in _MODES:
-        raise Refusal(f"ONNX has no '{interpolation}' interpolation", "rebuild the model with bilinear or bicubic")
-    if interpolation == "nearest":
-        return b.Resize(x, sizes=[*b.shape(x)[:2], *size], **_MODES[interpolation])
-    settings = _MODES[interpolation] | ({"antialias": True, "exclude_outside": True} if antialias else {})
-    return b.Resize(b.cast(x, DataType.FLOAT), sizes=[*b.shape(x)[:2], *size], **settings)
+    """Chooses among TensorFlow's operators as `tf.image.resize` does."""
+    wanted = b.const(list(size))
+    if interpolation == "area":
+        return resizes.resize_area(b, x, wanted)
+    if interpolation == "nearest" or (interpolation in _PLAIN and not antialias):
+        return _PLAIN[interpolation](b, x, wanted, half_pixel_centers=True)
+    scale = b.Div(b.cast(wanted, DataType.FLOAT), b.const(b.shape(x)[1:3], DataType.FLOAT))
+    kernel = _KERNELS.get(interpolation, interpolation)
+    return resizes.scale_and_translate(
+        b, x, wanted, scale, b.const([0.0, 0.0]), kernel_type=kernel, antialias=antialias
+    )
 
 
 def _centre(b: Builder, x: Value, size: Sequence[Int], axes: Sequence[int]) -> Value:
@@ -55,16 +61,17 @@ def resize(
     fill_value: float = 0.0,
     data_format: str | None = None,
 ) -> Value:
-    x = to_onnx_layout(b, _batched(b, x), data_format)
+    x = channels_last(b, _batched(b, x)) if data_format == "channels_first" else _batched(b, x)
     if crop_to_aspect_ratio or pad_to_aspect_ratio:
-        height, width = b.shape(x)[2:]
+        height, width = b.shape(x)[1:3]
         # Each side as it is, and as it would have to be to fit the other.
         sides = [(height, width * size[0] // size[1]), (width, height * size[1] // size[0])]
         if crop_to_aspect_ratio:
-            x = _centre(b, x, [b.max(b.min(*side), 1) for side in sides], [2, 3])
+            x = _centre(b, x, [b.max(b.min(*side), 1) for side in sides], [1, 2])
         else:
-            x = pad_spatial(b, x, [b.max(fitting - side, 0) // 2 for side, fitting in sides] * 2, fill_value)
-    return from_onnx_layout(b, _resized(b, x, size, interpolation, antialias), data_format)
+            x = b.Pad(x, [0, *(b.max(fitting - side, 0) // 2 for side, fitting in sides), 0] * 2, fill_value)
+    y = _resized(b, x, size, interpolation, antialias)
+    return channels_first(b, y) if data_format == "channels_first" else y
 
 
 def _batched(b: Builder, x: Value) -> Value:
@@ -97,12 +104,14 @@ def resizing(b: Builder, layer: Layer, x: Value, *, height: int, width: int, **s
 def upsampling(
     b: Builder, layer: Layer, x: Value, *, size: Sizes, data_format: str | None = None, interpolation: str = "nearest"
 ) -> Value:
-    x, factors = to_onnx_layout(b, x, data_format), each(size, b.rank(x) - 2)
-    if interpolation == "nearest":  # a position never lies halfway, so rounding cannot go astray
-        y = b.Resize(x, scales=np.array([1, 1, *factors], np.float32), mode="nearest")
-    else:
-        lengths = [length * factor for length, factor in zip(b.shape(x)[2:], factors, strict=True)]
-        y = b.cast(_resized(b, x, lengths, interpolation, False), b.dtype(x))
+    factors = each(size, b.rank(x) - 2)
+    if interpolation != "nearest":
+        lengths = [
+            b.dim(x, axis) * factor for axis, factor in zip(spatial_axes(b, x, data_format), factors, strict=True)
+        ]
+        return b.cast(resize(b, x, size=lengths, interpolation=interpolation, data_format=data_format), b.dtype(x))
+    # With a whole factor a position never lies halfway, so rounding cannot go astray.
+    y = b.Resize(to_onnx_layout(b, x, data_format), scales=np.array([1, 1, *factors], np.float32), mode="nearest")
     return from_onnx_layout(b, y, data_format)
 
 
@@ -162,10 +171,20 @@ def grayscale(b: Builder, x: Value, *, data_format: str | None = None) -> Value:
 
 
 @rule("ops.ExtractPatches")
-def extract_patches(b: Builder, x: Value, *, size: Sizes, strides: Sizes | None = None, **geometry: Any) -> Value:
-    sizes = [*each(size, b.rank(x) - 2), int(b.dim(x, 1 if geometry.get("data_format") == "channels_first" else -1))]
-    picks = np.eye(math.prod(sizes), dtype=np.float32).reshape(*sizes, -1)
-    return convolve(b, x, picks, strides=strides or size, **geometry)
+def extract_patches(
+    b: Builder,
+    x: Value,
+    *,
+    size: Sizes,
+    strides: Sizes | None = None,
+    dilation_rate: Sizes = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+) -> Value:
+    sizes, steps, rates = ([1, *each(value, b.rank(x) - 2), 1] for value in (size, strides or size, dilation_rate))
+    x = channels_last(b, x) if data_format == "channels_first" else x
+    y = pools.extract_patches(b, x, ksizes=sizes, strides=steps, rates=rates, padding=padding.upper())
+    return channels_first(b, y) if data_format == "channels_first" else y
 
 
 @rule("ops.DepthToSpace", "tf.nn.depth_to_space")

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from converter.ir.builder import Builder, Value
-from frontends.common.padding import fixed, same_pads
 from frontends.tensorflow.keras.model import Layer
 from frontends.tensorflow.keras.rules.activations import zeroed
-from frontends.tensorflow.keras.rules.convolution import Sizes, from_onnx_layout, to_onnx_layout
+from frontends.tensorflow.keras.rules.convolution import Sizes, for_all_axes, from_onnx_layout, to_onnx_layout
 from frontends.tensorflow.keras.rules.operands import each, spatial_axes
 from frontends.tensorflow.keras.table import rule
+from frontends.tensorflow.rules import pooling as pools
 
 
 def _pool(
     b: Builder,
-    operator: str,
+    pool: Callable[..., Value],
     x: Value,
     pool_size: Sizes,
     strides: Sizes | None = None,
@@ -26,20 +26,19 @@ def _pool(
     data_format: str | None = None,
 ) -> Value:
     x = to_onnx_layout(b, x, data_format)
-    kernel, strides = each(pool_size, b.rank(x) - 2), each(strides or pool_size, b.rank(x) - 2)
-    pads = fixed(same_pads(b, x, kernel, strides, [1] * len(kernel))) if padding == "same" else [0] * 2 * len(kernel)
-    geometry = {"kernel_shape": kernel, "strides": strides, "pads": pads, "auto_pad": None if pads else "SAME_UPPER"}
-    return from_onnx_layout(b, b.node(operator, [x], geometry)[0], data_format)
+    ksize, strides = for_all_axes(b, x, pool_size), for_all_axes(b, x, strides or pool_size)
+    y = pool(b, x, ksize=ksize, strides=strides, padding=padding.upper(), data_format="NCHW")
+    return from_onnx_layout(b, y, data_format)
 
 
 @rule("ops.MaxPool")
 def max_pool(b: Builder, x: Value, **geometry: Any) -> Value:
-    return _pool(b, "MaxPool", x, **geometry)
+    return _pool(b, pools.max_pool, x, **geometry)
 
 
 @rule("ops.AveragePool")
 def average_pool(b: Builder, x: Value, **geometry: Any) -> Value:
-    return _pool(b, "AveragePool", x, **geometry)
+    return _pool(b, pools.average_pool, x, **geometry)
 
 
 def _kinds(prefix: str) -> list[str]:
@@ -90,14 +89,14 @@ def adaptive_pooling(b: Builder, layer: Layer, x: Value, *, output_size: Sizes, 
 def max_pool_of_tensorflow(
     b: Builder, x: Value, ksize: Sizes, strides: Sizes, padding: str, data_format: str | None = None
 ) -> Value:
-    return _pool(b, "MaxPool", x, *_from_tensorflow(b, x, ksize, strides, padding, data_format))
+    return _pool(b, pools.max_pool, x, *_from_tensorflow(b, x, ksize, strides, padding, data_format))
 
 
 @rule("tf.nn.avg_pool", "tf.nn.avg_pool2d", "tf.v1.nn.avg_pool")
 def average_pool_of_tensorflow(
     b: Builder, x: Value, ksize: Sizes, strides: Sizes, padding: str, data_format: str | None = None
 ) -> Value:
-    return _pool(b, "AveragePool", x, *_from_tensorflow(b, x, ksize, strides, padding, data_format))
+    return _pool(b, pools.average_pool, x, *_from_tensorflow(b, x, ksize, strides, padding, data_format))
 
 
 def _from_tensorflow(

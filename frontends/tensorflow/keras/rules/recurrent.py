@@ -18,7 +18,7 @@ from frontends.tensorflow.keras.rules.cells import Cell, lstm_step, run_cell, sc
 from frontends.tensorflow.keras.rules.convolution import convolve
 from frontends.tensorflow.keras.rules.operands import filled, reversed_along, truth
 from frontends.tensorflow.keras.rules.reductions import reduce_any
-from frontends.tensorflow.keras.table import Tensor, rule
+from frontends.tensorflow.keras.table import Tensor, keeps_mask, rule
 
 # Takes a sequence, initial states (or none) and a mask; returns the outputs and then the last states.
 Run = Callable[[Value, Sequence[Value], Value | None], list[Value]]
@@ -43,15 +43,14 @@ class _Course:
     def take(cls, settings: dict[str, Any]) -> _Course:
         return cls(**{field.name: settings.pop(field.name) for field in fields(cls) if field.name in settings})
 
-    def run(self, b: Builder, run: Run, inputs: Any, initial_state: Any, masks: Any) -> list[Tensor]:
+    def run(self, b: Builder, run: Run, inputs: Any, initial_state: Any, masks: Any) -> list[Value]:
         if self.stateful:
             raise Refusal(
                 "it is stateful, and an ONNX model keeps nothing from one run to the next",
                 "rebuild it with stateful=False, taking initial_state and giving return_state",
             )
         x, *states = (value for value in leaves([inputs, initial_state]) if value is not None)  # Keras 2 joins them
-        given_mask = next(leaves(masks))
-        mask = given_mask and truth(b, given_mask)
+        mask = next((truth(b, mask) for mask in leaves(masks) if mask is not None), None)
         if self.time_major:
             x, mask = move_axis(b, x, 0, 1), mask and move_axis(b, mask, 0, 1)
         if self.go_backwards:
@@ -63,11 +62,11 @@ class _Course:
                 mask if self.zero_output_for_mask else b.Greater(b.CumSum(b.cast(mask, DataType.INT32), b.const(1)), 0)
             )
             y = b.Where(b.Unsqueeze(shown, list(range(2, b.rank(y)))), y, 0)
-        if self.return_sequences:
-            output = Tensor(move_axis(b, y, 1, 0) if self.time_major else y, given_mask)
-        else:
-            output = Tensor(b.Gather(y, -1, axis=1))
-        return [output, *map(Tensor, last)] if self.return_state else [output]
+        if not self.return_sequences:
+            y = b.Gather(y, -1, axis=1)
+        elif self.time_major:
+            y = move_axis(b, y, 1, 0)
+        return [y, *last] if self.return_state else [y]
 
 
 def _cell(
@@ -92,6 +91,7 @@ def _check_without_effect(settings: dict[str, object]) -> None:
 
 
 @rule(*_OPERATORS)
+@keeps_mask
 def recurrent(b: Builder, layer: Layer, x: Any, initial_state: Any = None, mask: Any = None, **settings: Any) -> Any:
     course = _Course.take(settings)
     cell = _cell(b, layer, _OPERATORS[layer.kind], **settings)
@@ -99,6 +99,7 @@ def recurrent(b: Builder, layer: Layer, x: Any, initial_state: Any = None, mask:
 
 
 @rule("RNN")
+@keeps_mask
 def of_cells(
     b: Builder, layer: Layer, x: Any, initial_state: Any = None, mask: Any = None, *, cell: Layer, **settings: Any
 ) -> Any:
@@ -138,6 +139,7 @@ def stacked_step(b: Builder, layer: Layer, x: Value, states: Any, *, cells: Sequ
 
 
 @rule("ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D")
+@keeps_mask
 def conv_lstm(b: Builder, layer: Layer, x: Any, initial_state: Any = None, mask: Any = None, **settings: Any) -> Any:
     course = _Course.take(settings)
     geometry = {name: settings.pop(name) for name in ("strides", "padding", "data_format", "dilation_rate")}
@@ -171,10 +173,15 @@ def bidirectional(
     merge_mode: str | None,
 ) -> list[Tensor]:
     x, *states = (Tensor(value) for value in leaves([inputs, initial_state]) if value is not None)
-    x.mask, half = next(leaves(mask)), len(states) // 2
+    on, half = next(leaves(mask)), len(states) // 2
     sequences = layer.settings["return_sequences"]
     (ahead, *first_states), (back, *other_states) = (
-        call_layer(b, replace(part, settings=part.settings | {"zero_output_for_mask": sequences}), [x, own])
+        call_layer(
+            b,
+            replace(part, settings=part.settings | {"zero_output_for_mask": sequences}),
+            [x, own],
+            {"mask": on and Tensor(on)},
+        )
         for part, own in ((layer, states[:half]), (backward_layer, states[half:]))
     )
     time = 0 if layer.settings.get("time_major") else 1

@@ -81,7 +81,7 @@ def moments(b: Builder, x: Value, axes: Axes, keepdims: bool = False, synchroniz
     return [_reduce(b, "ReduceMean", x, axes, keepdims), variance_of(b, x, axes, keepdims)]
 
 
-@rule("ops.Norm", "tf.norm")
+@rule("ops.Norm", "tf.norm", "tf.v1.norm")
 def norm(b: Builder, x: Value, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Value:
     if ord in (None, "fro", "euclidean"):
         return _reduce(b, "ReduceL2", x, axis, keepdims)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from converter.ir.sizes import Int
 from frontends.tensorflow.keras.model import element_type
 from frontends.tensorflow.keras.rules.operands import Axes, alike, axes_of, each, filled, reversed_along
 from frontends.tensorflow.keras.table import rule
+from frontends.tensorflow.rules import slicing
 
 _END = 2**63 - 1
 
@@ -255,9 +257,7 @@ def take_along_axis(b: Builder, x: Any, indices: Any, axis: int | None = None) -
 
 @rule("ops.Slice")
 def window(b: Builder, x: Value, start_indices: Any, shape: Sequence[Any]) -> Value:
-    starts = _integers(b, start_indices)
-    lengths = [_END // 2 if isinstance(size, int) and size == -1 else size for size in shape]
-    return b.Slice(x, starts, b.Add(starts, _integers(b, lengths)))
+    return slicing.slice_(b, x, _integers(b, start_indices), _integers(b, shape))
 
 
 @rule("tf.slice")
@@ -270,31 +270,19 @@ def get_item(b: Builder, x: Value, key: Any = None, slice_spec: Any = None, var:
     """Python's indexing by integers, slices, `...` and `None`."""
     key = key if slice_spec is None else slice_spec
     items = key if isinstance(key, list) else [key]
-    spanned = b.rank(x) - sum(item is not None and item is not ... for item in items)
-    items = [part for item in items for part in ([slice(None)] * spanned if item is ... else [item])]
-    # From the last axis to the first, so that those before keep their positions.
-    axis = sum(item is not None for item in items)
-    for item in reversed(items):
-        axis -= item is not None
-        if item is None:
-            x = b.Unsqueeze(x, [axis])
-        elif isinstance(item, slice):
-            x = _sliced(b, x, axis, item)
-        elif isinstance(item, int) or (isinstance(item, Value) and not b.rank(item)):
-            x = b.Gather(x, item, axis=axis)
-        else:
+    masks = dict.fromkeys(["begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"], 0)
+    bounds = []
+    for position, item in enumerate(items):
+        part = item if isinstance(item, slice) else slice(0 if item is None or item is ... else item, 0)
+        if any(np.ndim(bound) or (isinstance(bound, Value) and b.rank(bound)) for bound in (part.start, part.stop)):
             raise Refusal("indexing by a list or a tensor is not supported", "use take() or gather()")
-    return x
-
-
-def _sliced(b: Builder, x: Value, axis: int, part: slice) -> Value:
-    step = int(b.size(b.const(1 if part.step is None else part.step)))
-    if part.start is None and part.stop is None and step == 1:
-        return x
-    first, last = (0, _END) if step > 0 else (-1, -_END)
-    return b.Slice(
-        x, [first if part.start is None else part.start], [last if part.stop is None else part.stop], [axis], [step]
-    )
+        is_index = not isinstance(item, slice | EllipsisType | None)
+        for name, applies in zip(
+            masks, (part.start is None, part.stop is None, item is ..., item is None, is_index), strict=True
+        ):
+            masks[name] |= applies << position
+        bounds.append((part.start or 0, part.stop or 0, part.step or 1))
+    return slicing.strided_slice(b, x, *(_integers(b, list(column)) for column in zip(*bounds, strict=True)), **masks)
 
 
 @rule("ops.OneHot")
