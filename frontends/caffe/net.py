@@ -157,7 +157,7 @@ def _declared_inputs(root: Message) -> dict[str, Dims | None]:
     shapes += [sizes[start : start + 4] for start in range(0, len(sizes), 4)]
     if len(sizes) % 4 or len(shapes) not in (0, len(names)) or "" in names:
         raise Refusal("each 'input' needs a name, and one 'input_shape' or four 'input_dim'")
-    return dict(zip(names, shapes or [None] * len(names), strict=True))
+    return dict(zip(names, shapes, strict=True)) if shapes else dict.fromkeys(names)
 
 
 def _input_shapes(layer: Definition) -> Sequence[Dims | None] | None:
