@@ -75,9 +75,14 @@ class Call(torch.nn.Module):  # type: ignore[misc]
         leaves, spec = pytree.tree_flatten_with_path(dict(bound.arguments), lambda x: isinstance(x, torch.Size))
         for path, x in leaves:
             if isinstance(x, torch.Tensor | np.ndarray):
-                keys = [str(*vars(key).values()) for key in path]
+                keys = [str(key).strip(".[]'") for key in path]
                 spread = method.signature.parameters[keys[0]].kind == _Kind.VAR_KEYWORD
                 self.sample["_".join(keys[spread:])] = x if isinstance(x, np.ndarray) else to_array(x)
+            elif dataclasses.is_dataclass(x) and any(map(torch.is_tensor, getattr(x, "__dict__", {}).values())):
+                raise UsageError(
+                    f"the sample holds tensors inside a {type(x).__name__}, where they cannot become inputs",
+                    "register it with torch.export.register_dataclass, or pass the tensors in a dict",
+                )
 
         def rebuild(tensors: Sequence[Any]) -> tuple[Any, Any]:
             supply = iter(tensors)

@@ -38,8 +38,14 @@ def capture(
 
 
 def run_eagerly(call: Call, inputs: Arrays) -> list[Any]:
+    """Buffers that the call changes are put back."""
+    buffers = [(part, name, x, x.clone()) for part in call.modules() for name, x in part.named_buffers(recurse=False)]
     with inference(call.model), objects.quietly():
-        return call.forward(_tensors(call, inputs))
+        try:
+            return call.forward(_tensors(call, inputs))
+        finally:
+            for part, name, x, before in buffers:
+                part._buffers[name] = x.copy_(before) if x._version and not x.is_meta and not x.equal(before) else x
 
 
 def _tensors(call: Call, inputs: Arrays) -> list[Any]:
@@ -66,7 +72,7 @@ def inference(module: Any) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _recurrent_shapes() -> Iterator[None]:
-    """To learn the shapes of a recurrent layer's results PyTorch unrolls it, which fixes the length. We tell it them."""
+    """To learn the shapes of a recurrent layer's results PyTorch unrolls it, which fixes the length. So state them."""
     key = torch._C.DispatchKey.CompositeImplicitAutograd
     layers = [getattr(torch.ops.aten, name).input for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")]
     kernels = [dict(layer.py_kernels) for layer in layers]

@@ -34,9 +34,16 @@ def _decomposition(name: str) -> Callable[..., Any] | None:
     if name.startswith("prims."):
         return getattr(operator, "impl_aten", None)
     if operator._can_decompose():
-        return operator.decompose  # type: ignore[no-any-return]
+        return functools.partial(_composite, operator)
     importlib.import_module("torch._refs")
     return importlib.import_module("torch._decomp").decomposition_table.get(operator)  # type: ignore[no-any-return]
+
+
+def _composite(operator: Any, *args: Any, **kwargs: Any) -> Any:
+    import torch
+
+    with torch._C.DisableTorchFunction():  # or the tracer would record the call itself, and not what it is made of
+        return operator.decompose(*args, **kwargs)
 
 
 def decompose(

@@ -9,25 +9,26 @@ from collections.abc import Iterable
 from frontends.pytorch.graph import Graph, Layout, Node, Ref, names_in
 
 
-def _aten(names: str) -> frozenset[str]:
+def aten(names: str) -> frozenset[str]:
     return frozenset(f"aten.{name}" for name in names.split())
 
 
 # The result holds the first argument's elements in the same order.
-RESHAPES = _aten("""
+RESHAPES = aten("""
     alias atleast_1d atleast_2d atleast_3d data detach lift_fresh squeeze unflatten unsqueeze view view_as
     _reshape_alias _unsafe_view
 """) | {"python.same"}
-_OTHER_VIEWS = _aten("""
+_OTHER_VIEWS = aten("""
     _conj _neg_view adjoint as_strided broadcast_tensors broadcast_to chunk conj diagonal dsplit expand expand_as H
     hsplit imag linalg_diagonal matrix_H meshgrid mH moveaxis movedim mT narrow numpy_T permute real select slice split
+    slice_inverse
     split_with_sizes swapaxes swapdims t T tensor_split transpose unbind unfold unsafe_chunk unsafe_split
     unsafe_split_with_sizes view_as_complex view_as_real vsplit
 """)
 # A view where the strides allow it, and otherwise a copy.
-RESHAPES_IF_POSSIBLE = _aten("flatten ravel reshape reshape_as")
+RESHAPES_IF_POSSIBLE = aten("flatten ravel reshape reshape_as")
 # The argument itself where there is nothing to do.
-SAME_IF_POSSIBLE = _aten("""
+SAME_IF_POSSIBLE = aten("""
     alpha_dropout conj_physical contiguous dropout feature_alpha_dropout feature_dropout pin_memory positive
     resolve_conj resolve_neg sum_to_size to type_as
 """)

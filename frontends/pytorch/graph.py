@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from onnx_ir import DataType
 from converter.ir.weights import Weight
 
 _FRAME = re.compile(r'File "([^"<]+)", line (\d+)')
-_TORCH_FILE = re.compile(r"[/\\](torch|importlib|frontends.pytorch)[/\\](?!test_)|contextlib\.py$")
+_LIBRARY_FILE = re.compile(rf"[/\\](torch|importlib)[/\\]|contextlib\.py$|^{re.escape(os.path.dirname(__file__))}")
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Node:
 
     @property
     def name(self) -> str:
-        return self.module or next(filter(None, self.outputs), self.family)
+        return self.module or (len(self.outputs) == 1 and self.outputs[0]) or self.family.partition(".")[2]
 
     def reads(self) -> list[str]:
         return list(names_in([self.args, list(self.kwargs.values())]))
@@ -124,5 +125,5 @@ def flatten(results: Any) -> list[Any]:
 
 def user_location(trace: str) -> str | None:
     """The innermost file and line of a printed stack that is not PyTorch's, nor ours."""
-    frames = [f"{file}:{line}" for file, line in _FRAME.findall(trace) if not _TORCH_FILE.search(file)]
+    frames = [f"{file}:{line}" for file, line in _FRAME.findall(trace) if not _LIBRARY_FILE.search(file)]
     return frames[-1] if frames else None

@@ -6,12 +6,16 @@ import ast
 import functools
 import math
 import operator
+import random
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+Ranges = Mapping[str, tuple[int, int]]
 
 _LONGEST = 2000
 _HUGE = 2**31 - 1
+_STEPS = (0, 1, 2, 3, 5, 10, 29, 62, 998, 10**6 + 1)  # above the least size, at which to try a condition
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: math.pow, ast.USub: operator.neg,
@@ -28,8 +32,11 @@ _QUALIFIER = re.compile(r"\b(?:torch\._?sym_|math\.)")
 
 
 def _parse(text: str) -> ast.expr | None:
+    if len(text) > _LONGEST:
+        return None
+    text = _SIZE.sub(lambda match: axis_key("_".join(re.findall(r"\w+", match[1])), int(match[2])), text)
     try:
-        return ast.parse(_QUALIFIER.sub("", text), mode="eval").body if len(text) <= _LONGEST else None
+        return ast.parse(_QUALIFIER.sub("", text), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 
@@ -61,11 +68,7 @@ class Condition:
     @classmethod
     def read(cls, text: str, sizes: Mapping[str, int | str]) -> Condition | None:
         """`sizes` tells what each symbol and each `axis_key` stands for. `None` where the text speaks of others."""
-
-        def keyed(match: re.Match[str]) -> str:
-            return axis_key("_".join(re.findall(r"\w+", match[1])), int(match[2]))
-
-        tree = _parse(_SIZE.sub(keyed, text))
+        tree = _parse(text)
         if tree is None or not cls(tree).names <= set(sizes):
             return None
 
@@ -77,7 +80,8 @@ class Condition:
         return cls(Rename().visit(tree))
 
     def __str__(self) -> str:
-        return ast.unparse(self._tree)
+        text = ast.unparse(self._tree)
+        return re.sub(r"\(-(\d+) \+ (\w+)\)", r"(\2 - \1)", re.sub(r"\+ -1 \* (\w+)(?! [%/])\b", r"- \1", text))
 
     def holds(self, sizes: Mapping[str, int]) -> bool:
         """Also true where it cannot be worked out."""
@@ -95,35 +99,72 @@ class Condition:
                 return name, size
         return None
 
-    def is_incidental(self) -> bool:
-        """Whether it says nothing of the model.
+    def bounds(self) -> tuple[str, int, int] | None:
+        """Where this only bounds one size: its name, and the least and the most that it may be."""
+        match self._tree:
+            case ast.Compare(ast.Name(name), [ast.GtE() | ast.Gt() as sign], [ast.Constant(int(limit))]):
+                return name, limit + isinstance(sign, ast.Gt), _HUGE
+            case ast.Compare(ast.Name(name), [ast.LtE() | ast.Lt() as sign], [ast.Constant(int(limit))]):
+                return name, 0, limit - isinstance(sign, ast.Lt)
+            case ast.Compare(ast.Name(name), [ast.Eq()], [ast.Call(ast.Name("min"), [ast.Constant(int(limit)), same])]):
+                return (name, 0, limit) if ast.unparse(same) == name else None
+        return None
 
-        Operators ask if a size is 0 or 1 only to work out strides, and if it is huge only to choose a kernel.
+    def is_incidental(self, ranges: Ranges | None = None) -> bool:
+        """Whether it says nothing of the model beyond these ranges, in which a size is 2 or more.
+
+        Operators ask if a size is 1 or equals a stride only to lay out memory, and if it is huge to choose a kernel.
         """
-        return _is_idle(self._tree)
-
-
-def _is_idle(tree: ast.expr) -> bool:
-    if isinstance(tree, ast.BoolOp):
-        return (all if isinstance(tree.op, ast.And) else any)(map(_is_idle, tree.values))
-    nodes = list(ast.walk(tree))
-    numbers = [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, int)]
-    if max(numbers, default=0) >= _HUGE:
-        return True
-    condition = Condition(tree)
-    names = sorted(condition.names)
-    sizes = [2, 3, 4, 5, 7, 12, 31, 64, 1000, 10**6 + 3]
-    match tree:
-        case ast.Compare(_, [ast.NotEq()], [ast.Constant(0 | 1)]) if not any(isinstance(x, ast.Mod) for x in nodes):
+        tree, names = self._tree, sorted(self.names)
+        if isinstance(tree, ast.BoolOp):
+            parts = (Condition(part).is_incidental(ranges) for part in tree.values)
+            return all(parts) if isinstance(tree.op, ast.And) else any(parts)
+        if any(isinstance(x, ast.Constant) and isinstance(x.value, int) and x.value >= _HUGE for x in ast.walk(tree)):
             return True
-        case ast.Compare(_, [ast.NotEq()], _) if condition.holds(dict.fromkeys(names, 1)):
-            return False  # what it rules out is not the size 1
-    trials = (
-        {name: sizes[(start + step * at) % len(sizes)] for at, name in enumerate(names)}
-        for start in range(len(sizes))
-        for step in range(3)
-    )
-    return all(map(condition.holds, trials))
+        match tree:
+            case ast.Compare(ast.Name(), [ast.NotEq()], [ast.Constant(int(size))]):
+                return size < 2
+            case ast.Compare(
+                ast.Name() | ast.BinOp(_, ast.Mod(), ast.Constant()), [ast.NotEq()], [ast.Name() | ast.Constant()]
+            ):
+                pass
+            case ast.Compare(_, [ast.NotEq()], _):
+                return True
+        limits = [(ranges or {}).get(name, (2, _HUGE)) for name in names]
+        trials = (
+            {
+                name: min(low + _STEPS[(start + stride * at) % len(_STEPS)], high)
+                for at, (name, (low, high)) in enumerate(zip(names, limits, strict=True))
+            }
+            for start in range(len(_STEPS))
+            for stride in range(3)
+        )
+        return all(map(self.holds, trials))
+
+
+def describe(conditions: Sequence[Condition]) -> list[str]:
+    """For the user: each size's range, then each that shorter ones do not seem to imply."""
+    ranges: dict[str, tuple[int, int]] = {}
+    for name, low, high in filter(None, (condition.bounds() for condition in conditions)):
+        known = ranges.get(name, (2, _HUGE))
+        ranges[name] = max(known[0], low), min(known[1], high)
+    texts = [f"{name} >= {low}" for name, (low, _) in ranges.items() if low > 2]
+    texts += [f"{name} <= {high}" for name, (_, high) in ranges.items() if high < _HUGE]
+    telling = {str(condition): condition for condition in conditions if not condition.is_incidental(ranges)}
+    names = sorted({name for condition in telling.values() for name in condition.names})
+    generator = random.Random(0)
+    trials = [{name: _some_size(generator, *ranges.get(name, (2, _HUGE))) for name in names} for _ in range(500)]
+    for text in sorted(telling, key=len):
+        kept = list(filter(telling[text].holds, trials))
+        if len(kept) < len(trials) or len(trials) < 20:
+            texts.append(text)
+        trials = kept
+    return texts
+
+
+def _some_size(generator: random.Random, low: int, high: int) -> int:
+    unit = generator.choice((1, 1, 6, 16, 64))
+    return min(-(-low // unit) * unit + unit * generator.randrange(12), high)
 
 
 def axis_key(placeholder: str, axis: int) -> str:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from converter.errors import UnsupportedModelError, UsageError
 from converter.options import Dims
-from frontends.pytorch.graph import Export
-from frontends.pytorch.guards import Condition, axis_key
+from frontends.pytorch.graph import Export, Graph, flatten
+from frontends.pytorch.guards import Condition, axis_key, describe, is_incidental
 
 
 @dataclass
@@ -16,13 +16,14 @@ class Interface:
     shapes: dict[str, Dims]  # by the user's name of each tensor
     conditions: list[Condition]
     sampled: dict[str, int]  # what each dynamic size was when the model was captured
+    squeezed: list[str]  # dynamic sizes of 1 that the source would drop, and the graph keeps
 
     @property
     def constraints(self) -> list[str]:
-        return list(dict.fromkeys(str(condition) for condition in self.conditions if not condition.is_incidental()))
+        return describe(self.conditions) + [f"{name} != 1" for name in dict.fromkeys(self.squeezed)]
 
     def admits(self, sizes: Mapping[str, int]) -> bool:
-        return all(condition.holds(sizes) for condition in self.conditions)
+        return 1 not in map(sizes.get, self.squeezed) and all(condition.holds(sizes) for condition in self.conditions)
 
 
 def interface_of(export: Export, wanted: Mapping[str, Dims]) -> Interface:
@@ -54,8 +55,27 @@ def interface_of(export: Export, wanted: Mapping[str, Dims]) -> Interface:
                 sampled.setdefault(given, tensor.layout.sizes[axis] if tensor.layout else 2)
     for symbol, (lower, upper) in export.ranges.items():
         texts += [f"{symbol} >= {lower}"] * (lower is not None) + [f"{symbol} <= {upper}"] * (upper is not None)
-    conditions = [found for text in texts if (found := Condition.read(text, symbols | axes))]
-    return _settled(Interface(shapes, conditions, sampled), export, wanted)
+    conditions = []
+    for text in texts:
+        condition = Condition.read(text, symbols | axes)
+        if condition and condition.names:
+            conditions.append(condition)
+        elif condition and not condition.holds({}) and not is_incidental(text):
+            raise UsageError(
+                f"the sizes of --input-shape break what the graph assumes: {condition} is false",
+                "give other sizes, or names; or convert the model's source",
+            )
+    squeezed = [size for size in map(symbols.get, _squeezed_sizes(export.graph)) if isinstance(size, str)]
+    return _settled(Interface(shapes, conditions, sampled, squeezed), export, wanted)
+
+
+def _squeezed_sizes(graph: Graph) -> Iterator[str]:
+    """`squeeze` drops a dynamic axis where it is 1, which a graph cannot do. Capture leaves no guard of that."""
+    for node in graph.nodes:
+        if node.family in ("aten.squeeze", "aten.squeeze_") and (declared := graph.declared.get(node.reads()[0])):
+            sizes = declared.sizes
+            axes = flatten(node.args[1:]) or range(len(sizes))
+            yield from (size for axis in axes if sizes and isinstance(size := sizes[axis], str))
 
 
 def _check(name: str, wanted: Dims, captured: Dims) -> None:
@@ -73,15 +93,8 @@ def _check(name: str, wanted: Dims, captured: Dims) -> None:
 
 def _settled(interface: Interface, export: Export, wanted: Mapping[str, Dims]) -> Interface:
     """A size can look symbolic and yet be pinned by a guard."""
-    for condition in interface.conditions:
-        if not condition.names and not condition.holds({}) and not condition.is_incidental():
-            raise UsageError(
-                f"the sizes of --input-shape break what the graph assumes: {condition} is false",
-                "give other sizes, or names; or convert the model's source",
-            )
     pins = dict(pin for condition in interface.conditions if (pin := condition.pin()))
     if not pins:
-        interface.conditions = [condition for condition in interface.conditions if condition.names]
         return interface
     for shape in wanted.values():
         for size in shape:
@@ -94,5 +107,6 @@ def _settled(interface: Interface, export: Export, wanted: Mapping[str, Dims]) -
 def _fixed(name: str, size: int, where: str) -> UnsupportedModelError:
     return UnsupportedModelError(
         f"the dimension '{name}' cannot be dynamic: the model fixes it at {size} ({where})",
-        f"write {size} in place of {name} in --input-shape, or change the code that needs that size",
+        f"write {size} in place of {name} in --input-shape, or change the code that needs that size "
+        "(len(x) and int(x.shape[0]) fix one; x.shape[0] does not)",
     )

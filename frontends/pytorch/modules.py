@@ -104,7 +104,7 @@ def _first_capture(call: Call, shapes: Mapping[str, Dims], attempts: Iterator[Ar
         sampled = samples.sizes_in(given, shapes)
         if changed := [name for name in sizes if sizes[name] != sampled[name]]:
             raise UnsupportedModelError(
-                f"the dimension {' or '.join(map(repr, changed))} cannot be dynamic: at 2 the model fails with {reason}",
+                f"the dimension {' or '.join(map(repr, changed))} cannot be dynamic; at 2: {reason}",
                 "write the sample's size in its place in --input-shape, or give a sample in which it is 2 or more",
             ) from failure
     described = ", ".join(f"{name}: {array.dtype}{list(array.shape)}" for name, array in inputs.items())

@@ -75,8 +75,11 @@ def quietly() -> Iterator[None]:
     level = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()) as sink:
-            with contextlib.redirect_stdout(sink):
-                yield
+        with (
+            warnings.catch_warnings(action="ignore"),
+            contextlib.redirect_stderr(io.StringIO()) as sink,
+            contextlib.redirect_stdout(sink),
+        ):
+            yield
     finally:
         logging.disable(level)

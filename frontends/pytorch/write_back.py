@@ -14,9 +14,7 @@ from frontends.pytorch.rules.views import reshape_to
 from frontends.pytorch.values import Complex, Tensor, real_part
 
 _IN_ORDER = effects.RESHAPES | effects.RESHAPES_IF_POSSIBLE | effects.SAME_IF_POSSIBLE
-_OWN_INVERSES = frozenset(
-    f"aten.{name}" for name in ["t", "T", "mT", "H", "mH", "adjoint", "numpy_T", "transpose", "swapaxes", "swapdims", "conj", "_conj", "_neg_view"]
-)
+_OWN_INVERSES = effects.aten("t T mT H mH adjoint numpy_T transpose swapaxes swapdims conj _conj _neg_view")
 _INVERSES = {"aten.view_as_real": "aten.view_as_complex", "aten.view_as_complex": "aten.view_as_real"}
 _SCATTERS = {"aten.slice": "aten.slice_scatter", "aten.select": "aten.select_scatter"}
 

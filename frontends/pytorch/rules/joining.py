@@ -68,6 +68,17 @@ def repeat_interleave(
     return map_parts(lambda x: reshape(b, expand(b, b.Unsqueeze(x, [axis + 1]), spread), joined), self)
 
 
+@rule("aten.diff")
+def diff(
+    b: Builder, self: Value, n: int = 1, dim: int = -1, prepend: Value | None = None, append: Value | None = None
+) -> Value:
+    x = real_part(cat(b, [part for part in (prepend, self, append) if part is not None], dim)) if n else self
+    for _ in range(n):
+        later, earlier = take_range(b, x, dim, 1, None), take_range(b, x, dim, 0, -1)
+        x = b.assume_shape((b.Xor if x.dtype == DataType.BOOL else b.Sub)(later, earlier), b.dims(later))
+    return x
+
+
 @rule("aten.flip")
 def flip(b: Builder, self: Tensor, dims: Sequence[int]) -> Tensor:
     rank, count = rank_of(b, self), len(dims)

@@ -105,7 +105,6 @@ _PYTHON = {
     "xor": _bitwise("Xor"),
     "floor": _to_integer("Floor"),
     "ceil": _to_integer("Ceil"),
-    "round": _to_integer("Round"),
     "trunc": _to_integer(None),
     "sym_int": _to_integer(None),
     "sym_log2": _on_numbers(lambda b, x: b.Div(b.Log(x), math.log(2)), dtype=DataType.DOUBLE),
@@ -121,6 +120,13 @@ def power(b: Builder, base: Operand, exponent: Operand) -> Operand:
         return math.prod([base] * exponent)
     negative = isinstance(exponent, int) and exponent < 0
     return _on_numbers("Pow", dtype=DataType.DOUBLE if negative else None)(b, base, exponent)
+
+
+@rule("python.round")
+def round_(b: Builder, number: Operand, ndigits: int | None = None) -> Operand:
+    if ndigits is not None:
+        raise Refusal("rounding a number to decimal places is not supported", "round a tensor, with torch.round")
+    return _to_integer("Round")(b, number)
 
 
 @rule("python.sym_sum")

@@ -1,0 +1,87 @@
+"""Pretrained BERT-base and ResNet-50 with dynamic sizes, beside both of PyTorch's own exporters."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks.harness import Peer, Row, Unavailable
+
+BERT = """
+import torch
+
+INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+AXES = {name: {0: "batch", 1: "length"} for name in INPUTS}
+
+def sample():
+    return {name: torch.ones(2, 64, dtype=torch.int64) for name in INPUTS}
+
+def build(name="weights"):
+    from transformers import BertModel
+    return BertModel.from_pretrained(name).eval()
+
+def download():
+    build("google-bert/bert-base-uncased").save_pretrained("weights")
+"""
+RESNET = """
+import torch
+
+AXES = {"x": {0: "batch"}}
+
+def sample():
+    return {"x": torch.rand(2, 3, 224, 224)}
+
+def build():
+    from safetensors.torch import load_file
+    from torchvision.models import resnet50
+    model = resnet50()
+    model.load_state_dict(load_file("model.safetensors"))
+    return model.eval()
+
+def download():
+    from huggingface_hub import hf_hub_download
+    hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors", local_dir=".")
+"""
+PRELUDE = """
+import torch
+from model import *
+dynamic = {name: dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for name, axes in AXES.items()}
+"""
+SAVE_PT2 = "torch.export.save(torch.export.export(build(), (), sample(), dynamic_shapes=dynamic), 'model.pt2')"
+
+
+def preparing(model: str, then: str = "") -> Callable[[Path], None]:
+    def prepare(folder: Path) -> None:
+        (folder / "model.py").write_text(model)
+        if subprocess.run([sys.executable, "-c", f"{PRELUDE}download()\n{then}"], cwd=folder).returncode:
+            raise Unavailable("its weights could not be downloaded")
+
+    return prepare
+
+
+def exporter(name: str, arguments: str) -> Peer:
+    code = f"{PRELUDE}torch.onnx.export({arguments}, f='out/model.onnx', verbose=False)"
+    return Peer(name, ["python", "-c", code], ["onnxscript==0.7.2"])
+
+
+FROM_SOURCE = [
+    exporter("torch.onnx.export", "build(), (), kwargs=sample(), dynamic_shapes=dynamic, dynamo=True"),
+    exporter(
+        "torch.onnx.export(dynamo=False)",
+        "build(), (), kwargs=sample(), input_names=list(AXES), dynamic_axes=AXES, dynamo=False",
+    ),
+]
+FROM_PT2 = exporter("torch.onnx.export of the .pt2", "torch.export.load('model.pt2'), dynamo=True")
+BERT_INPUTS = [
+    word
+    for name in ("input_ids", "attention_mask", "token_type_ids")
+    for word in ("--input-shape", f"{name}=batch,length", "--input-type", f"{name}=int64")
+]
+
+ROWS = [
+    Row("BERT-base, .pt2", preparing(BERT, SAVE_PT2), ["model.pt2"], [FROM_SOURCE[0], FROM_PT2]),
+    Row("BERT-base, source", preparing(BERT), ["model.py:build", *BERT_INPUTS], FROM_SOURCE),
+    Row("ResNet-50, source", preparing(RESNET), ["model.py:build", "--input-shape", "x=batch,3,224,224"], FROM_SOURCE),
+]
