@@ -38,7 +38,9 @@ def fixed(amounts: Sequence[Int]) -> list[int] | None:
     return known if len(known) == len(amounts) else None
 
 
-def pad_spatial(b: Builder, x: Value, pads: Sequence[Int], value: float | None = None, mode: str | None = None) -> Value:
+def pad_spatial(
+    b: Builder, x: Value, pads: Sequence[Int], value: float | None = None, mode: str | None = None
+) -> Value:
     """Pad the spatial axes of a channels-first `x` by amounts in the order of `same_pads`."""
     if all(amount == 0 for amount in pads):
         return x

@@ -36,7 +36,7 @@ _RESULT_TYPES = {
     r"Shape|Size": DataType.INT32,
     r"ArgM..|Where": DataType.INT64,
 }
-# Until this version of the graph format, a placeholder's empty shape meant an unknown one.
+# Until this version of the graph format, a placeholder's empty shape could also mean an unknown one.
 _LAST_VAGUE_PRODUCER = 21
 
 
@@ -46,6 +46,7 @@ class Input:
     dtype: DataType | None
     shape: Shape
     required: bool = True  # or else it is left out where no output needs it
+    vague: bool = False  # its shape is empty, in a graph so old that this may mean unknown
 
 
 @dataclasses.dataclass
@@ -141,6 +142,5 @@ def _input_at(tensor: Tensor) -> Input:
     shape: object = next(iter(_listed(node, "output_shapes", "_output_shapes")[port:]), None)
     if node.op.startswith("Placeholder"):
         shape = node.attribute("shape")
-        if shape == () and node.op == "Placeholder" and node.scope.graph.producer <= _LAST_VAGUE_PRODUCER:
-            shape = None
-    return Input(tensor, dtype, shape if isinstance(shape, tuple) else None)
+    vague = shape == () and node.op == "Placeholder" and node.scope.graph.producer <= _LAST_VAGUE_PRODUCER
+    return Input(tensor, dtype, shape if isinstance(shape, tuple) else None, vague=vague)

@@ -66,6 +66,8 @@ def load_function(function: Any, options: Options) -> Program:
 
     translation = translate(graph, interface.apply_flags(stated, graph, options), contents, options)
     program = Program("tensorflow", formats.FUNCTION, {MAIN: translation.model}, reference=reference)
+    if not isinstance(options.sample, Path) and (sample := _sample(function, options)).keys() >= inputs.keys():
+        program.samples = lambda _: [{name: to_numpy(sample[name]) for name in inputs}]
     if options.input_tensors or options.output_tensors:
         return dataclasses.replace(program, reference="a function cannot be run from or up to its inner tensors")
     return program
@@ -82,16 +84,21 @@ def _trace(function: Any, options: Options) -> Any:
         raise UnsupportedModelError(f"tracing the function failed: {first_line(error)}", "check its sample") from error
 
 
-def _arguments(function: Any, options: Options) -> dict[str, Any]:
-    """A spec for each tensor of the sample or of `input_shapes`. Other values of the sample stay as they are."""
-    names = list(inspect.signature(function).parameters)
+def _sample(function: Any, options: Options) -> dict[str, Any]:
+    """By the names of the function's parameters."""
     sample = options.sample
     if isinstance(sample, Path):
         with np.load(sample) as arrays:
-            sample = {key.removeprefix("in:"): arrays[key] for key in arrays.files if not key.startswith("out:")}
-    if sample is not None and not isinstance(sample, Mapping):
-        sample = dict(zip(names, sample if isinstance(sample, tuple | list) else [sample], strict=False))
-    arguments = dict(sample or {})
+            return {key.removeprefix("in:"): arrays[key] for key in arrays.files if not key.startswith("out:")}
+    if sample is None or isinstance(sample, Mapping):
+        return dict(sample or {})
+    names = inspect.signature(function).parameters
+    return dict(zip(names, sample if isinstance(sample, tuple | list) else [sample], strict=False))
+
+
+def _arguments(function: Any, options: Options) -> dict[str, Any]:
+    """A spec for each tensor of the sample or of `input_shapes`. Other values of the sample stay as they are."""
+    names, arguments = list(inspect.signature(function).parameters), _sample(function, options)
     shapes, types = options.shapes_for(names), options.types_for(names)
     if names and not arguments and not shapes:
         raise UsageError("the function has no input signature", "pass sample=(x, ...) or input_shapes={...}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from frontends.tensorflow import dataflow
+from frontends.tensorflow import atrous, dataflow
 from frontends.tensorflow.graph import Graph, Node, Tensor, origin, resolved
 
 Users = dict[Tensor, list[Node | None]]  # `None` is the model's caller
@@ -16,6 +16,9 @@ def prepare(graph: Graph, outputs: Sequence[Tensor]) -> list[Node]:
     for loop in (*reversed(executed), *dataflow.structure(executed)):  # inner loops first
         if loop.op == "While":
             _alias_invariants(loop)
+    for node in executed:
+        if node.op == "BatchToSpaceND":
+            atrous.restore_dilation(node)
     return executed
 
 

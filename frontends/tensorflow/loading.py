@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -61,10 +62,11 @@ def load(source: Source, options: Options) -> Program:
         "text": messages.is_text(file),
         "meta_graph": position,
         "checkpoint": files.used_prefix and str(files.used_prefix.absolute()),
-        "initializers": initializers if loaders or initializers else state.table_fillers(),
-        "assets": files.used_assets,
+        "initializers": state.used_fillers and (initializers or state.used_fillers),
+        "assets": {name: str(file.absolute().parent / asset) for name, asset in files.assets.items()},
     }
-    return Program("tensorflow", kind, {MAIN: translation.model}, reference=script_reference(request, translation))
+    reference = script_reference(request, translation)
+    return Program("tensorflow", kind, {MAIN: translation.model}, notes=translation.notes, reference=reference)
 
 
 def _meta_graph(file: Path, kind: str) -> tuple[int, pb.MetaGraph]:
@@ -116,7 +118,6 @@ class _Files:
     def __init__(self, source: Source, file: Path, kind: str, meta: pb.MetaGraph, options: Options) -> None:
         self._source, self._file, self._meta, self._named = source, file, meta, options.weights is not None
         self.used_prefix: Path | None = None
-        self.used_assets: dict[str, str] = {}
         self.prefix: Path | None = None
         if options.weights:
             self.prefix = Path(os.fspath(options.weights).removesuffix(".index"))
@@ -132,17 +133,18 @@ class _Files:
             index = self._source.beside(self._file, os.path.relpath(index, self._file.parent))
         return Checkpoint(self._source, index)
 
-    def open_asset(self, node: Node) -> Path:
-        """The file whose path this node is given when the model is loaded."""
+    @functools.cached_property
+    def assets(self) -> dict[str, str]:
+        """Each file, relative to the model, by the node that is given its path when the model is loaded."""
         collections = self._meta.collection_def
         packed = collections["saved_model_assets"].any_list.value if "saved_model_assets" in collections else ()
         try:
-            assets = [*self._meta.asset_file_def, *(pb.Asset.FromString(entry.value) for entry in packed)]
+            listed = [*self._meta.asset_file_def, *(pb.Asset.FromString(entry.value) for entry in packed)]
         except DecodeError as error:
             raise messages.damaged(self._file, "its list of assets cannot be read") from error
-        for asset in assets:
-            if asset.tensor_info.name.removesuffix(":0") == node.name:
-                path = self._source.beside(self._file, f"assets/{asset.filename}")
-                self.used_assets[asset.tensor_info.name] = str(path.absolute())
-                return path
-        raise Refusal("its file is not among the model's assets", "export a SavedModel, which holds a copy of the file")
+        return {x.tensor_info.name.removesuffix(":0"): f"assets/{os.path.basename(x.filename)}" for x in listed}
+
+    def open_asset(self, node: Node) -> Path:
+        if node.name not in self.assets:
+            raise Refusal("its file is not among the model's assets", "export a SavedModel, which holds a copy of it")
+        return self._source.beside(self._file, self.assets[node.name])

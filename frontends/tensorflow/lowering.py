@@ -97,7 +97,7 @@ class Lowering:
             return {0: self._stored(self.b, node)}
         if node.op not in rule:
             refuse_known(node)
-        attributes = _attributes(node, rule.require(node.op))
+        attributes = rule_attributes(node, rule.require(node.op))
         inputs = [self.value(tensor) for tensor in node.inputs]
         if any(isinstance(value, Complex) for value in inputs):
             returned = apply_to_complex(node.op, self.b, inputs, attributes)
@@ -124,7 +124,7 @@ class Lowering:
             self.recorded[f"{tensor.name}#{write}" if write else tensor.name] = tensor, value
 
 
-def _attributes(node: Node, function: Callable[..., Any]) -> dict[str, Any]:
+def rule_attributes(node: Node, function: Callable[..., Any]) -> dict[str, Any]:
     """Types mostly repeat those of the inputs, so a rule gets only those that it names."""
     named = _parameters(function)
     attributes = {

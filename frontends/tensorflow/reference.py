@@ -115,7 +115,8 @@ def restrict(graph: Any, results: Any, effects: Any, operators: Any) -> Any:
     # A function that is named after an operator does not replace it.
     allowed = set(operators) | {name for name in functions if op_def_registry.get(name) is None}
     barred = prune(graph.node, results, effects, allowed)
-    used, pending = set(), list(graph.node)
+    used: Any = set()
+    pending = list(graph.node)
     while pending:
         node = pending.pop()
         named = [f.name for value in node.attr.values() for f in (value.func, *value.list.func)]
@@ -161,22 +162,17 @@ def to_numpy(value: Any) -> Any:
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 
-def main(job: Any) -> None:
-    request = job["request"]
+def main(request: Any) -> None:
     meta = read_meta_graph(request)
     graph, saver, prefix = meta.graph_def, meta.saver_def, request["checkpoint"]
     placeholders = cut(graph, request["inputs"])
-    wanted = {key: request["tensors"][key] for key in job["inner"] if key in request["tensors"]}
+    wanted = {key: request["tensors"][key] for key in request["inner"] if key in request["tensors"]}
     fetches = {"inner:" + key: "%s:%d" % place for key, place in expose(graph, graph.node, wanted).items()}
     for name, tensor in request["outputs"].items():
         fetches["out:" + name] = placeholders.get(full_name(tensor), full_name(tensor))
     restore = [node_of(saver.restore_op_name)] if prefix and saver.restore_op_name else []
     paths = dict(request["assets"], **({saver.filename_tensor_name: prefix} if restore else {}))
     results = [*fetches.values(), *placeholders.values(), *paths, *restore]
-    # The assets that no output needs were not opened, so what reads them is left out.
-    unopened = {node_of(asset.tensor_info.name) for asset in meta.asset_file_def} - set(map(node_of, paths))
-    for node in graph.node:
-        node.op = "UnopenedAsset" if node.name in unopened and node.op == "Placeholder" else node.op
     initializers = restrict(graph, results, request["initializers"], request["operators"])
 
     config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
@@ -187,7 +183,7 @@ def main(job: Any) -> None:
             restore_by_name(session, graph, prefix)
         for target in restore + initializers:
             session.run(target, {full_name(tensor): path for tensor, path in paths.items()})
-        for run in job["runs"]:
+        for run in request["runs"]:
             with np.load(run["inputs"]) as arrays:
                 feeds = {
                     placeholders[full_name(tensor)]: to_tensorflow(arrays[name], tf.as_dtype(dtype))

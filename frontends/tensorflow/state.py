@@ -49,6 +49,7 @@ class State:
         self._open_asset = open_asset
         self._restored_names = functools.cache(lambda node: [self._array(tensor) for tensor in node.inputs[1:3]])
         self._values: dict[Node, Any] = {}
+        self.used_fillers: list[str] = []  # the nodes behind contents that the checkpoint does not give
 
     def contents(self, b: Builder, handle: Node) -> Any:
         if handle not in self._values:
@@ -56,10 +57,6 @@ class State:
             stored = read(handle)
             self._values[handle] = stored_tensor(b, stored, handle.name) if isinstance(stored, Weight) else stored
         return self._values[handle]
-
-    def table_fillers(self) -> list[str]:
-        """The names of the nodes that fill the tables read so far."""
-        return [self._writes[_identity(handle)][-1].name for handle in self._values if handle.op in TABLES]
 
     @functools.cached_property
     def _writes(self) -> Mapping[object, list[Node]]:
@@ -89,6 +86,7 @@ class State:
             weight = self._checkpoint().read(handle.name.encode())  # the key that a TF1 Saver would give it
         elif values and values[-1].node.op == "Const":
             weight = values[-1].node.attribute("value")
+            self.used_fillers.append(self._writes[_identity(handle)][-1].name)
         else:
             raise Refusal(
                 "this variable is in no checkpoint, as a metric's is not", "choose outputs that do not need it"
@@ -107,6 +105,7 @@ class State:
         writes = self._writes.get(_identity(handle))
         if not writes:
             raise Refusal("nothing in the model fills this table", "export a SavedModel, which keeps its initializer")
+        self.used_fillers.append(writes[-1].name)
         if writes[-1].op in TABLE_FILES:
             return self._table_from_file(handle, writes[-1])
         return Table(*map(self._array, writes[-1].inputs[1:]))
@@ -121,7 +120,8 @@ class State:
 
         def column(index: int, dtype: DataType) -> Array:
             if index == _LINE_NUMBER:
-                return np.arange(len(lines), dtype=dtype.numpy()) + int(reader.attribute("offset", 0))
+                first = int(reader.attribute("offset", 0))
+                return np.arange(first, first + len(lines), dtype=dtype.numpy())
             delimiter = reader.attribute("delimiter", "\t")
             texts = [line if index == _WHOLE_LINE else line.split(delimiter)[index] for line in lines]
             return ArrayWeight(np.array(texts, dtype.numpy())).numpy()

@@ -57,7 +57,7 @@ def axis_of(b: Builder, x: Value, axis: Value | int) -> int:
 
 
 def product(dims: Iterable[Int]) -> Int:
-    return math.prod(dims)  # type: ignore[type-var]
+    return math.prod(dims)
 
 
 def reshape(b: Builder, x: Value, dims: Sequence[Int]) -> Value:

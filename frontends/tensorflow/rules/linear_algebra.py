@@ -177,7 +177,8 @@ def _aligned_left(function: Callable[..., Value]) -> Callable[..., Value]:
     return lambda b, *inputs: function(b, *inputs, align="LEFT_LEFT")
 
 
-for _name, _function in {"DiagPart": diagonal_part, "SetDiag": set_diagonal, "Diag": from_diagonal}.items():
+_BANDED: dict[str, Callable[..., Value]] = {"DiagPart": diagonal_part, "SetDiag": set_diagonal, "Diag": from_diagonal}
+for _name, _function in _BANDED.items():
     rule(f"Matrix{_name}", f"Matrix{_name}V3")(_function)
     rule(f"Matrix{_name}V2")(_aligned_left(_function))
 

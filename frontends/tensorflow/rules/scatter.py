@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-import ml_dtypes
-import numpy as np
 from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
@@ -100,8 +98,7 @@ def members(b: Builder, ids: Value, count: Int, dtype: DataType = DataType.INT64
 def _neutral(b: Builder, x: Value, reduction: str) -> float:
     if reduction in ("add", "mul"):
         return int(reduction == "mul")
-    limits = ml_dtypes.finfo(b.dtype(x).numpy()) if is_float(b, x) else np.iinfo(b.dtype(x).numpy())
-    return limits.min if reduction == "max" else limits.max
+    return b.dtype(x).min if reduction == "max" else b.dtype(x).max
 
 
 def _counted_segments(reduction: str) -> Callable[..., Value]:
@@ -167,8 +164,6 @@ def dense_bincount(b: Builder, ids: Value, size: Value, weights: Value, *, binar
 
 @rule("Where")
 def where(b: Builder, x: Value) -> Value:
-    if not b.rank(x):
-        return filled(b, [b.size(b.cast(x, DataType.BOOL)), 0], 0, DataType.INT64)
     return transpose(b, b.NonZero(b.cast(x, DataType.BOOL)), [1, 0])
 
 

@@ -26,8 +26,15 @@ def checked(b: Builder, x: Value, *, message: str = "") -> Value:
     return x
 
 
-@rule("EnsureShape", "PlaceholderWithDefault")
-def with_stated_shape(b: Builder, x: Value, *, shape: Shape) -> Value:
+@rule("EnsureShape")
+def ensure_shape(b: Builder, x: Value, *, shape: Shape) -> Value:
+    if shape is None or (x.shape is not None and all(s in (None, d) for s, d in zip(shape, b.dims(x), strict=True))):
+        return x
+    return b.assume_shape(b.Identity(x), shape)
+
+
+@rule("PlaceholderWithDefault")
+def default_value(b: Builder, x: Value, *, shape: Shape) -> Value:
     return x
 
 

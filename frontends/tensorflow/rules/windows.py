@@ -62,6 +62,7 @@ class Window:
         explicit: Sequence[int] = (),
     ) -> Window:
         """`kernel` covers the spatial axes, and the others all axes."""
+        pads: list[int] | None
         if padding == "EXPLICIT":
             pads = layout.only_spatial(explicit[::2], 0) + layout.only_spatial(explicit[1::2], 0)
         else:
