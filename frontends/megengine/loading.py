@@ -66,35 +66,32 @@ def _lower_at_given_sizes(network: Network, options: Options) -> ir.Model:
             raise
         message = "the graph does not work at the sizes that --input-shape gives"
         raise UnsupportedModelError(message, _SYMBOLIC_HINT, refusal.problems) from refusal
-    # Axes that were traced at one size may have to agree, so they are varied together.
-    dynamic: dict[int, dict[str, None]] = {}
-    for name, shape in given.items():
-        for size, was in zip(shape, traced[name], strict=True):
-            if isinstance(size, str) and isinstance(was, int):
-                dynamic.setdefault(was, {})[size] = None
-    for was, names in dynamic.items():
-        _require_free(network, options, given, list(names), was)
+    _require_free_sizes(network, options, given)
     return model
 
 
-def _require_free(network: Network, options: Options, given: Mapping[str, Dims], names: list[str], was: int) -> None:
-    """Sizes frozen into constants fit a symbol without complaint, but no other number than the traced one."""
-    refusals = []
-    for other in dict.fromkeys(size for size in (2 * was, was // 2) if size):
-        shapes = {
-            name: tuple(
-                other if size in names else size if isinstance(size, int) else traced
-                for size, traced in zip(shape, network.inputs[name][1] or (), strict=True)
+def _require_free_sizes(network: Network, options: Options, given: Mapping[str, Dims]) -> None:
+    """A size that is frozen into a constant fits a symbol without complaint, but no number other than the traced."""
+    axes = [axis for name, shape in given.items() for axis in zip(shape, network.inputs[name][1] or (), strict=True)]
+    dynamic = {size: was for size, was in axes if isinstance(size, str) and isinstance(was, int)}
+
+    def refusal_with(changed: Mapping[str, int]) -> UnsupportedModelError | None:
+        sizes = dynamic | dict(changed)
+        shapes = {name: tuple(sizes[s] if isinstance(s, str) else s for s in shape) for name, shape in given.items()}
+        return _refusal_at(network, options, shapes)
+
+    if not dynamic or not refusal_with({name: 2 * was for name, was in dynamic.items()}):
+        return
+    # A size may also have an upper bound, as a table of positions sets. Sizes traced alike may have to stay alike.
+    for was in dict.fromkeys(dynamic.values()):
+        names = [name for name in dynamic if dynamic[name] == was]
+        refusal = refusal_with(dict.fromkeys(names, 2 * was))
+        if refusal and (was < 2 or refusal_with(dict.fromkeys(names, was // 2))):
+            listed = " and ".join(f"'{name}'" for name in names)
+            message = (
+                f"{listed} cannot be dynamic: the graph has the traced size {was} built in, and fails at {2 * was}"
             )
-            for name, shape in given.items()
-        }
-        if not (refusal := _refusal_at(network, options, shapes)):
-            return
-        refusals.append(refusal)
-    if refusals:
-        listed = " and ".join(f"'{name}'" for name in names)
-        message = f"{listed} cannot be dynamic: the graph has the traced size {was} built in, and fails at {2 * was}"
-        raise UnsupportedModelError(message, _SYMBOLIC_HINT, refusals[0].problems)
+            raise UnsupportedModelError(message, _SYMBOLIC_HINT, refusal.problems)
 
 
 def _refusal_at(

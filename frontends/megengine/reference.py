@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 MISSING_FRAMEWORK = 6
+OUTPUTS_SLOT, ALIASES_SLOT = 4, 5
 
 
 def with_outputs(data: bytes, start: int, version: int, variables: list[int]) -> io.BytesIO:
@@ -23,15 +24,23 @@ def with_outputs(data: bytes, start: int, version: int, variables: list[int]) ->
     buffer += bytes(-len(buffer) % 8)
     root = 4 + struct.unpack_from("<I", buffer, 4)[0]
     vtable = root - struct.unpack_from("<i", buffer, root)[0]
-    outputs = root + struct.unpack_from("<H", buffer, vtable + 12)[0]
-    struct.pack_into("<I", buffer, outputs, len(buffer) - outputs)
+
+    def point_at_end(slot: int) -> None:
+        entry = 4 + 2 * slot
+        if entry < struct.unpack_from("<H", buffer, vtable)[0]:
+            field = root + struct.unpack_from("<H", buffer, vtable + entry)[0]
+            if field != root:
+                struct.pack_into("<I", buffer, field, len(buffer) - field)
+
+    if version == 2:  # aliases would replace the outputs, so they become an empty list
+        point_at_end(ALIASES_SLOT)
+        buffer += bytes(8)
+    point_at_end(OUTPUTS_SLOT)
     count = len(variables)
     buffer += struct.pack("<I", count)
     if version == 1:
         buffer += b"".join(struct.pack("<II", variable, variable) for variable in variables)
     else:
-        if struct.unpack_from("<H", buffer, vtable)[0] > 14:
-            struct.pack_into("<H", buffer, vtable + 14, 0)  # aliases would replace the list
         # Offsets to the tables, the vtable that they share, then the tables of 12 bytes.
         buffer += b"".join(struct.pack("<I", 4 * count + 8 + 8 * index) for index in range(count))
         buffer += struct.pack("<4H", 8, 12, 4, 8)
@@ -107,10 +116,9 @@ def run_traced(job: dict[str, Any], inputs: Any, inner: list[str]) -> dict[str, 
 
 def main(job_path: str) -> None:
     try:
-        import megengine
+        import megengine  # noqa: F401
     except Exception:  # a broken install counts as absent
         sys.exit(MISSING_FRAMEWORK)
-    megengine.set_default_device("cpu0")
     with open(job_path, encoding="utf-8") as file:
         job = json.load(file)
     for run in job["runs"]:

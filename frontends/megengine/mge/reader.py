@@ -23,7 +23,7 @@ CONSTANTS = (
 # Format 1 stores no output numbers. An operator that has a rule and is not here has one output.
 _OUTPUT_COUNTS = {
     "Argsort": 2, "CondTake": 2, "GeneralNorm": 3, "GroupNorm": 3, "InstanceNorm": 3, "LayerNorm": 3,
-    "LSTMCellForward": 3, "LSTMForward": 4, "NMSKeep": 2, "RNNForward": 3, "ROIAlign": 2,
+    "LSTMCellForward": 3, "LSTMForward": 4, "NMSKeepMGB": 2, "RNNForward": 3, "ROIAlign": 2,
 }  # fmt: skip
 # Only so that a refusal can name them.
 _OTHER_TYPES = (

@@ -41,9 +41,11 @@ def _with_bias(
     if not b.dtype(x).is_floating_point():
         raise Refusal("a convolution of integers without a scale is not supported")
     channels = b.dim(filters, 0) if op_type == "Conv" else b.dim(filters, 1) * settings["group"]
-    if bias is not None and b.shape(bias) == [1, channels, *[1] * (b.rank(x) - 2)]:
-        return b.node(op_type, [x, filters, reshape(b, b.cast(bias, b.dtype(x)), [channels])], settings)[0]
-    y = b.node(op_type, [x, filters], settings)[0]
+    spatial, fused = b.rank(x) - 2, None
+    if bias is not None and b.shape(bias) == [1, channels, *[1] * spatial]:
+        fused, bias = reshape(b, b.cast(bias, b.dtype(x)), [channels]), None
+    y = b.node(op_type, [x, filters, fused], settings)[0]
+    y = b.assume_shape(y, [b.dims(x)[0], channels, *[None] * spatial])  # also where the filter's size is dynamic
     return y if bias is None else b.Add(y, b.cast(bias, b.dtype(y)))
 
 

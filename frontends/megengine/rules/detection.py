@@ -45,7 +45,7 @@ def surviving(b: Builder, boxes: Value, threshold: float, most: Int) -> Value:
     return b.cast(b.Gather(kept, 2, axis=1), DataType.INT32)
 
 
-@rule("NMSKeep")
+@rule("NMSKeepMGB")
 def nms_keep(b: Builder, boxes: Value, *, threshold: float, most: int) -> list[Value]:
     """`most` positions, of which the last survivor fills the rest, and the number that count."""
     if b.dims(boxes)[0] != 1:

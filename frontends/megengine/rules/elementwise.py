@@ -11,13 +11,14 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir import symbols
 from converter.ir.builder import Builder, Value
+from converter.ir.nodes import is_op
 from converter.ir.size_tracking import contents
 from converter.ir.weights import weight_of
 from frontends.common import arithmetic
 from frontends.megengine.rules.table import mode, rule
 
 _SAME_AS_ONNX = {
-    "ABS": "Abs", "ACOS": "Acos", "ACOSH": "Acosh", "ADD": "Add", "AND": "And", "ASIN": "Asin", "ASINH": "Asinh",
+    "ABS": "Abs", "ACOS": "Acos", "ACOSH": "Acosh", "AND": "And", "ASIN": "Asin", "ASINH": "Asinh",
     "ATANH": "Atanh", "CEIL": "Ceil", "COS": "Cos", "COSH": "Cosh", "EQ": "Equal", "ERF": "Erf", "EXP": "Exp",
     "FLOOR": "Floor", "GELU": "Gelu", "H_SWISH": "HardSwish", "ISINF": "IsInf", "ISNAN": "IsNaN", "LEQ": "LessOrEqual",
     "LOG": "Log", "LT": "Less", "MAX": "Max", "MIN": "Min", "MUL": "Mul", "NEGATE": "Neg", "NOT": "Not", "OR": "Or",
@@ -77,7 +78,7 @@ def _same_as_onnx(op_type: str, b: Builder, *operands: Value) -> Value:
 
 
 def _add_then(activation: str, b: Builder, x: Value, y: Value) -> Value:
-    return compute(b, activation, b.Add(x, y))
+    return compute(b, activation, add(b, x, y))
 
 
 for _name, _op_type in _SAME_AS_ONNX.items():
@@ -113,6 +114,18 @@ def _power_of_two(b: Builder, bits: Value) -> Value:
     return b.cast(
         b.BitShift(b.const(1, DataType.UINT32), b.cast(bits, DataType.UINT32), direction="LEFT"), b.dtype(bits)
     )
+
+
+@mode("ADD")
+def add(b: Builder, x: Value, y: Value) -> Value:
+    """Dumping moves a convolution's bias behind the residual that follows it. Moved back, it fuses with the Conv."""
+    bias, total = (x, y) if weight_of(x) else (y, x)
+    inner = total.producer()
+    if weight_of(bias) and b.rank(bias) == 4 and is_op(inner, "Add"):
+        for term, other in (inner.inputs, inner.inputs[::-1]):
+            if term and is_op(term.producer(), "Conv") and b.dims(bias) == (1, b.dims(term)[1], 1, 1):
+                return b.Add(b.Add(term, bias), other)
+    return b.Add(x, y)
 
 
 @mode("ROUND")

@@ -48,9 +48,21 @@ def integers(b: Builder, x: Value, kind: Quantized, bounds: tuple[int, int] | No
         return b.const(weight.mapped(rounded, kind.stored), name=x.name)
     if kind.stored == DataType.INT32:  # which QuantizeLinear cannot make
         return b.cast(round_away_from_zero(b, b.Div(x, kind.scale)), kind.stored)
+    x = _with_ties_broken(b, x, kind)
     if narrowed:
         x = b.Clip(x, *((bound - kind.zero_point) * kind.scale for bound in (lowest, highest)))
     return b.QuantizeLinear(x, *_grid(b, kind))
+
+
+def _with_ties_broken(b: Builder, x: Value, kind: Quantized) -> Value:
+    """A mean of integers often lies halfway. MegEngine rounds it away from zero, and QuantizeLinear to even."""
+    pool = x.producer()
+    if not is_op(pool, "AveragePool", "GlobalAveragePool") or not pool.inputs[0]:
+        return x
+    if quantization_of(pool.inputs[0]) != kind:
+        return x
+    nudge = kind.scale / 4096
+    return b.Add(x, nudge if kind.stored == DataType.UINT8 else b.Mul(b.Sign(x), nudge))
 
 
 def converted(b: Builder, x: Value, kind: ElementType) -> Value:

@@ -28,6 +28,7 @@ _NAMES = {
     "builtins": _BUILTINS,
     "collections": {"OrderedDict", "defaultdict"},
     "inspect": {"FullArgSpec"},
+    "megengine.distributed.group": {"Group"},
     "numpy": {"dtype", "ndarray", *_NUMPY_TYPES},
     "numpy.core.multiarray": {"_reconstruct", "scalar"},
     "numpy._core.multiarray": {"_reconstruct", "scalar"},

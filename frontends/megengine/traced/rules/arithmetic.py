@@ -8,6 +8,7 @@ from typing import Any
 from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
+from frontends.common import arithmetic
 from frontends.common.promotion import common_type
 from frontends.megengine.rules import elementwise, matrices
 from frontends.megengine.traced.rules.table import rule
@@ -81,7 +82,7 @@ def elemwise(b: Builder, *operands: Any, mode: str) -> Value:
 
 @rule("F.atan")
 def atan(b: Builder, x: Any) -> Value:
-    return b.Atan(*promoted(b, x, floating=True))
+    return arithmetic.atan(b, *promoted(b, x, floating=True))
 
 
 @rule("F.leaky_relu")

@@ -1,0 +1,113 @@
+"""Recognising and reading files, whole or damaged."""
+
+import contextlib
+import os
+import pickle
+import random
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from converter import convert
+from converter.errors import UnreadableModelError, UnsupportedModelError, UsageError
+from converter.options import Options
+from converter.source import Source
+from frontends.megengine import frontend
+from frontends.megengine.mge.type_ids import names_by_id, xxh64
+from frontends.megengine.rules import rule
+from tests.support import command, command_json
+
+FIXTURES = Path(__file__).with_name("fixtures")
+
+
+def test_the_command_detects_a_graph_by_content_and_checks_recorded_answers(tmp_path):
+    (tmp_path / "model.bin").write_bytes((FIXTURES / "layers.mge").read_bytes())
+    report = command_json("model.bin", "--expect", FIXTURES / "layers.npz", cwd=tmp_path)
+    assert report["source"] == {"framework": "megengine", "format": "mge"}
+    assert report["verification"]["status"] == "passed"
+
+
+def test_type_ids():
+    assert names_by_id(["Elemwise"]).keys() >= {0xEBB39BDD9278B6DA, 0xD6C488C11172EC08}
+    assert xxh64(b"", 0) == 0xEF46DB3751D8E999
+    assert xxh64(b"Nobody inspects the spammish repetition", 0) == 0xFBCEA83C8A378BF1
+
+
+def test_the_early_header_and_its_type_ids(tmp_path, matches_record):
+    data = (FIXTURES / "reductions.v1.mge").read_bytes()
+    for type_id, name in names_by_id([*rule.rules, "Host2DeviceCopy", "ImmutableTensor"]).items():
+        data = data.replace(struct.pack("<Q", type_id), struct.pack("<Q", xxh64(name.encode(), 20160701)))
+    (tmp_path / "early.mge").write_bytes(b"MGBS" + bytes(4) + data[16:])
+    matches_record(tmp_path / "early.mge", FIXTURES / "reductions.v1.npz")
+
+
+def test_format_1_stops_at_an_unknown_operator(tmp_path):
+    data = (FIXTURES / "reductions.v1.mge").read_bytes()
+    known, unknown = (struct.pack("<Q", xxh64(name, 20160701)) for name in (b"Argsort\0", b"SVD\0"))
+    (tmp_path / "m.mge").write_bytes(data.replace(known, unknown))
+    with pytest.raises(UnsupportedModelError, match="no rule for SVD"):
+        convert(tmp_path / "m.mge", tmp_path / "m.onnx")
+
+
+def test_all_unknown_operators_of_format_2_are_listed(tmp_path):
+    data = (FIXTURES / "packed.unnamed.mge").read_bytes()
+    (tmp_path / "m.mge").write_bytes(data.replace(b"ResizeV2", b"RotateV2").replace(b"PoolingV1", b"PoodlesV1"))
+    with pytest.raises(UnsupportedModelError) as refusal:
+        convert(tmp_path / "m.mge", tmp_path / "m.onnx")
+    assert [problem.operator for problem in refusal.value.problems] == ["Poodles", "Rotate"]
+
+
+def test_test_cases_lose_their_extra_inputs_and_unnamed_outputs_are_numbered(matches_record):
+    assert [tensor.name for tensor in matches_record(FIXTURES / "packed.tested.mge").inputs] == ["x0"]
+    outputs = matches_record(FIXTURES / "packed.unnamed.mge").outputs
+    assert [tensor.name for tensor in outputs] == ["output_0", "output_1"]
+
+
+def test_a_checkpoint_is_told_how_to_save_a_graph(tmp_path):
+    (tmp_path / "m.mge").write_bytes(pickle.dumps({"head.weight": np.ones(3, np.float32)}, protocol=4))
+    with pytest.raises(UnsupportedModelError, match=r"(?s)state dict.*jit\.trace.*trace_module"):
+        convert(tmp_path / "m.mge", tmp_path / "m.onnx")
+
+
+def test_a_pickle_that_names_another_global_does_not_run(tmp_path):
+    class MakesFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    data = pickle.dumps(MakesFolder(), protocol=4)
+    (tmp_path / "m.tm").write_bytes(data)
+    assert "mkdir" in command("m.tm", cwd=tmp_path, status=4).stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["m.tm"]
+    pickle.loads(data)  # Python's own unpickler does run it
+    assert (tmp_path / "ran").exists()
+
+
+def test_a_function_from_outside_megengine_is_refused_by_name(tmp_path):
+    data = (FIXTURES / "layers.traced.tm").read_bytes()
+    (tmp_path / "m.tm").write_bytes(data.replace(b"megengine.functional.elemwise", b"myproject.functional.elemwise"))
+    with pytest.raises(UnsupportedModelError, match=r"myproject\.functional\.elemwise\.tanh.*not in the file"):
+        convert(tmp_path / "m.tm", tmp_path / "m.onnx")
+
+
+def test_megengine_loads_a_traced_module_only_on_trust():
+    source = Source(FIXTURES / "layers.traced.tm")
+    assert "--trust-code" in frontend.load(source, Options()).reference
+    assert frontend.load(source, Options(trust_code=True)).reference.package == "megengine"
+
+
+@pytest.mark.parametrize("name", ["layers.mge", "normalizations.v1.mge", "layers.traced.tm"])
+def test_damaged_files_are_refused_cleanly(name, tmp_path):
+    data, path, generator = (FIXTURES / name).read_bytes(), tmp_path / name, random.Random(0)
+    for length in range(16, len(data), len(data) // 20):
+        path.write_bytes(data[:length])
+        with pytest.raises(UnreadableModelError, match="truncated"):
+            frontend.load(Source(path), Options())
+    for _ in range(150):
+        changed = bytearray(data)
+        for _ in range(2):
+            changed[generator.randrange(len(data))] = generator.choice([0, 1, 0x7F, 0xFF, generator.randrange(256)])
+        path.write_bytes(changed)
+        with contextlib.suppress(UnreadableModelError, UnsupportedModelError, UsageError):
+            frontend.load(Source(path), Options())
