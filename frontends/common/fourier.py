@@ -31,9 +31,9 @@ def with_length(b: Builder, x: Value, axis: int, length: Int) -> Value:
     size = b.dim(x, axis)
     if size == length:
         return x
-    dims = list[Int](b.shape(x))
+    dims = b.shape(x)
     dims[axis] = length
-    pads: list[Int] = [0] * 2 * len(dims)
+    pads = list[Int]([0] * 2 * len(dims))
     pads[len(dims) + axis] = length - size  # a negative one crops
     return b.assume_shape(b.Pad(x, pads), dims)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import ml_dtypes
 from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
@@ -81,7 +80,7 @@ def isnan(b: Builder, x: Value) -> Value:
 
 
 @rule("aten.isinf")
-@or_complex(lambda b, x: b.Or(isinf(b, x.real), isinf(b, x.imag)))
+@or_complex(lambda b, x: b.Equal(complex_numbers.magnitude(b, x), math.inf))
 def isinf(b: Builder, x: Value) -> Value:
     return b.Equal(b.Abs(x), math.inf) if is_float(b, x) else _never(b, x)
 
@@ -97,7 +96,7 @@ def isneginf(b: Builder, x: Value) -> Value:
 
 
 @rule("aten.isfinite", "prims.isfinite")
-@or_complex(lambda b, x: b.And(isfinite(b, x.real), isfinite(b, x.imag)))
+@or_complex(lambda b, x: b.And(arithmetic.is_finite(b, x.real), arithmetic.is_finite(b, x.imag)))
 def isfinite(b: Builder, x: Value) -> Value:
     return arithmetic.is_finite(b, x) if is_float(b, x) else b.Not(_never(b, x))
 
@@ -127,7 +126,7 @@ def nan_to_num(
 ) -> Value:
     if not is_float(b, x):
         return x
-    largest = float(ml_dtypes.finfo(b.dtype(x).numpy()).max)
+    largest = float(b.dtype(x).max)
     return choose(
         b,
         (b.IsNaN(x), nan or 0.0),

@@ -45,4 +45,5 @@ def embedding_bag(
 def embedding_bag_kernel(b: Builder, *arguments: Any, **settings: Any) -> tuple[Value, None, None, None]:
     """Here a `padding_idx` of -1 is none, and not the last row."""
     padding_idx = arguments[8] if len(arguments) > 8 else settings.pop("padding_idx", -1)
-    return embedding_bag(b, *arguments[:8], **settings | {"padding_idx": None if padding_idx == -1 else padding_idx})
+    settings["padding_idx"] = None if padding_idx == -1 else padding_idx
+    return embedding_bag(b, *arguments[:8], **settings)

@@ -28,7 +28,7 @@ def _pairs(b: Builder, x: Tensor) -> Value:
 
 
 def _normalised(b: Builder, x: Value, lengths: Lengths, norm: str | None, inverse: bool) -> Value:
-    points = b.const(math.prod(length for _, length in lengths), b.dtype(x))  # type: ignore[type-var]
+    points = b.const(math.prod(length for _, length in lengths), b.dtype(x))
     if norm == "ortho":
         return b.Div(x, b.Sqrt(points))
     return b.Div(x, points) if (norm == "forward") != inverse else x

@@ -130,13 +130,13 @@ def reduce(b: Builder, op_type: str, x: Value, dim: Axes = None, keepdim: bool =
 
 def count(b: Builder, x: Value, dim: Axes = None) -> Int:
     """How many elements a reduction joins into one."""
-    return math.prod(b.dim(x, axis) for axis in axes_of(b, x, dim))  # type: ignore[arg-type]
+    return math.prod(b.dim(x, axis) for axis in axes_of(b, x, dim))
 
 
 def extreme(dtype: DataType, *, highest: bool) -> float:
     if dtype.is_floating_point():
         return math.inf if highest else -math.inf
-    return dtype.max if highest else dtype.min
+    return int(dtype.max if highest else dtype.min)
 
 
 def per_axis(setting: Any, rank: int) -> list[Any]:

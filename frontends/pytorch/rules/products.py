@@ -84,13 +84,13 @@ def addr(b: Builder, x: Value, vec1: Value, vec2: Value, beta: Any = 1, alpha: A
 
 
 @rule("aten.tensordot")
-@or_complex(lambda b, x, y, *axes: complex_numbers.product(b, x, y, lambda p, q: tensordot(b, p, q, *axes)))
-def tensordot(b: Builder, x: Value, other: Value, dims_self: Sequence[int], dims_other: Sequence[int]) -> Value:
-    left, right = list(range(b.rank(x))), list(range(b.rank(x), b.rank(x) + b.rank(other)))
+def tensordot(b: Builder, x: Tensor, other: Tensor, dims_self: Sequence[int], dims_other: Sequence[int]) -> Tensor:
+    left = list(range(b.rank(real_part(x))))
+    right = [len(left) + axis for axis in range(b.rank(real_part(other)))]
     for mine, theirs in zip(dims_self, dims_other, strict=True):
         right[theirs] = left[mine]
     kept = [label for label in left + right if (label in left) != (label in right)]
-    return _contract(b, [x, other], [left, right], kept)
+    return _contract_parts(b, [x, other], [left, right], kept)
 
 
 @rule("aten.bilinear")

@@ -10,7 +10,18 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder
 from frontends.common import arithmetic
 from frontends.common.promotion import working_type
-from frontends.pytorch.rules.numeric import along, as_bool, by_parts, countable, extreme, filled, flat, scaled
+from frontends.pytorch.rules.numeric import (
+    along,
+    arange,
+    as_bool,
+    by_parts,
+    count,
+    countable,
+    extreme,
+    filled,
+    flat,
+    scaled,
+)
 from frontends.pytorch.rules.table import rule
 
 _REDUCTIONS = {
@@ -129,3 +140,9 @@ def masked_scatter(b: Builder, x: Value, mask: Value, source: Value) -> Value:
     taken = b.CumSum(b.cast(flat(b, mask), DataType.INT64), 0)
     supply = b.Concat(filled(b, [1], 0, b.dtype(x)), flat(b, source), axis=0)  # for the places before the first
     return b.Where(mask, b.Reshape(b.Gather(supply, taken), b.shape(mask)), x)
+
+
+@rule("aten.diagonal_scatter")
+def diagonal_scatter(b: Builder, x: Value, src: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
+    cells = b.Reshape(arange(b, count(b, x)), b.shape(x))
+    return put(b, x, rule.apply("aten.diagonal", b, [cells, offset, dim1, dim2], {}), b.cast(src, b.dtype(x)))

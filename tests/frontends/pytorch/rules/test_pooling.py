@@ -1,0 +1,27 @@
+import torch.nn.functional as F
+
+from tests.frontends.pytorch.rules.against_eager import check, real
+
+
+def test_windows_on_dynamic_sizes():
+    def model(x):
+        patches = F.unfold(x, (3, 2), dilation=(1, 2), padding=1, stride=(2, 1))
+        return {
+            "average": [F.avg_pool2d(x, 3, 2, 1, True, counted) for counted in (True, False)],
+            "divisor": F.avg_pool2d(x, 3, 2, 1, ceil_mode=True, divisor_override=4),
+            "maximum": (*F.max_pool2d(x, 2, 2, 1, 2, True, True), *F.max_pool1d(x[0, 0], 3, return_indices=True)),
+            "adaptive": (F.adaptive_avg_pool2d(x, (3, 9)), *F.adaptive_max_pool2d(x.round(), (4, 3), True)),
+            "columns": (patches, F.fold(patches, x.shape[2:], (3, 2), dilation=(1, 2), padding=1, stride=(2, 1))),
+        }
+
+    check(model, (real(2, 2, 12, 6),), (real(1, 2, 7, 11),), x=["n", 2, "h", "w"])
+
+
+def test_unpooling_and_a_window_that_covers_the_image():
+    def model(x):
+        return {
+            "unpool": F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2),
+            "whole": (F.avg_pool2d(x, x.shape[2:]), *F.max_pool2d(x, x.shape[2:], return_indices=True)),
+        }
+
+    check(model, (real(2, 2, 5, 6),))
