@@ -92,6 +92,11 @@ def missing_extra(extra: str, purpose: str) -> SetupError:
     )
 
 
+def unexpected(error: Exception) -> ConversionError:
+    message = f"a bug in convert: {type(error).__name__}: {first_line(error)}"
+    return ConversionError(message, "run again with --debug, and report the traceback")
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A hint for a name that is not among the known ones."""
     names = list(known)

@@ -19,9 +19,8 @@ from converter.ir.naming import fresh_names
 from converter.ir.nodes import all_nodes, captured_values
 from converter.ir.origins import origins_of
 from converter.ir.program import Program
-from converter.ir.runtime import NEWEST_OPSET
 from converter.ir.weights import Weight, weight_of
-from converter.options import Options
+from converter.options import NEWEST_OPSET, Options
 from converter.plugins import load_installed
 from converter.reading import read_program
 from converter.report import TensorInfo

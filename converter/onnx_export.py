@@ -14,23 +14,17 @@ from converter.backends import onnx as backend
 from converter.backends.kernels import cast_around_missing_kernels
 from converter.compression import compress
 from converter.describing import describe_model
-from converter.errors import UnsupportedModelError, UsageError
+from converter.errors import UnsupportedModelError
 from converter.interface import Interface
 from converter.ir.cir import snapshot
 from converter.ir.declared import restore_declared_shapes
 from converter.ir.program import MAIN, Program
-from converter.ir.runtime import NEWEST_OPSET
 from converter.opsets import convert_opset
 from converter.options import DEFAULT_OPSET, LOWEST_OPSET, Options
 from converter.passes import optimize
 from converter.report import ModelReport, Verification
 from converter.verification.blame import guilty_step, trial
 from converter.verification.verifier import Verifier, failure
-
-
-def check_opset(options: Options) -> None:
-    if options.opset is not None and not LOWEST_OPSET <= options.opset <= NEWEST_OPSET:
-        raise UsageError(f"--opset cannot be {options.opset}", f"choose one from {LOWEST_OPSET} to {NEWEST_OPSET}")
 
 
 @dataclasses.dataclass

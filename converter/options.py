@@ -14,6 +14,7 @@ from converter.errors import UsageError, suggest
 
 DEFAULT_OPSET = 21
 LOWEST_OPSET = 13
+NEWEST_OPSET = 28  # that the oldest onnxruntime we support loads
 
 Dims = tuple[int | str, ...]
 T = TypeVar("T")
@@ -65,6 +66,7 @@ class Options:
     save_expect: Path | None = None
     reference_python: Path | None = None
     tolerance: float | None = None
+    min_cosine: float | None = None
     report: Path | None = None
     trust_code: bool = False
     plugins: Sequence[str | os.PathLike[str]] = ()
@@ -182,6 +184,8 @@ def _normalised(name: str, value: Any) -> Any:
         return (value,) if isinstance(value, str | os.PathLike) else tuple(value)
     if name == "input_shapes":
         return {input_name: parse_shape(shape) for input_name, shape in value.items()}
+    if name == "opset" and value not in range(LOWEST_OPSET, NEWEST_OPSET + 1):
+        raise UsageError(f"--opset cannot be {value!r}", f"choose one from {LOWEST_OPSET} to {NEWEST_OPSET}")
     if name == "tolerance" and not value >= 0:
         raise UsageError(f"--tolerance cannot be {value}", "give the relative error allowed, such as 1e-3")
     return value

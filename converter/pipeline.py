@@ -11,7 +11,7 @@ from converter.backends.layout import plan_layout
 from converter.describing import describe_model
 from converter.interface import apply_interface, plan_interfaces
 from converter.ir.cir import write_cir
-from converter.onnx_export import Export, check_opset
+from converter.onnx_export import Export
 from converter.options import Options
 from converter.publishing import check_targets, staging
 from converter.reading import read_program
@@ -28,7 +28,6 @@ def run(
     source: Source, output: str | os.PathLike[str] | None, options: Options, progress: Progress = lambda *_: None
 ) -> Report:
     with reporting() as report:
-        check_opset(options)
         progress("reading", 0, 0)
         read = functools.partial(read_program, source, options)
         program = read()

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import sys
 import types
 from typing import Any
+
+
+def relax_collector() -> None:
+    """A graph is many long-lived objects, which the collector would walk again and again for nothing."""
+    gc.set_threshold(200_000, 30, 30)
 
 
 def import_onnx_ir_lightly() -> None:

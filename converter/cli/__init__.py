@@ -10,10 +10,11 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from converter.cli import convert, inspect, operators, run, verify, weights
+from converter.cli import batch, convert, inspect, operators, run, verify, weights
 from converter.cli.console import print_error
 from converter.errors import UsageError
 from converter.report import Report
+from converter.startup import relax_collector
 
 _DEFAULT = "MODEL"
 
@@ -46,6 +47,7 @@ app.command("verify")(verify.command)
 app.add_typer(weights.app, name="weights")
 app.command("run")(run.command)
 app.command("runtimes")(run.runtimes)
+app.command("batch")(batch.command)
 
 
 @app.callback()
@@ -64,8 +66,7 @@ def _version(asked: bool) -> None:
 
 
 def main() -> None:
-    # A graph is many long-lived objects, which the collector would walk again and again for nothing.
-    gc.set_threshold(200_000, 30, 30)
+    relax_collector()
     try:
         status = app(standalone_mode=False)
     except typer.TyperException as wrong_use:

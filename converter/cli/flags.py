@@ -75,6 +75,7 @@ VERIFICATION = Group("Verification", [
     Flag("save_expect", str, "FILE.npz", "Record the source's answers, for --expect."),
     Flag("reference_python", str, "PATH", "The Python of an environment that has the source's framework."),
     Flag("tolerance", float, "X", "The error allowed, relative to an output's largest value."),
+    Flag("min_cosine", float, "X", "Also demand this cosine similarity of each output."),
     Flag("input_ranges", Many, "NAME=LOW,HIGH", "The range of a generated input.", _range),
     Flag("report", str, "FILE.html", "Write a page with the error by layer."),
 ])  # fmt: skip

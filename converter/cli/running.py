@@ -16,7 +16,7 @@ import typer
 
 from converter.cli import flags
 from converter.cli.console import print_error
-from converter.errors import ConversionError, first_line
+from converter.errors import ConversionError, unexpected
 from converter.options import flag
 from converter.report import Report, environment_errors
 from converter.startup import import_onnx_ir_lightly
@@ -83,8 +83,7 @@ def command_with(
 
 def _failure(error: Exception) -> Outcome:
     if not isinstance(error, ConversionError):
-        message = f"a bug in convert: {type(error).__name__}: {first_line(error)}"
-        error = ConversionError(message, "run again with --debug, and report the traceback")
+        error = unexpected(error)
     print_error(error)
     report = error.report or Report()
     report.fail(error)

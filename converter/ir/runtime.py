@@ -6,8 +6,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-# The newest opset that the oldest onnxruntime we support loads.
-NEWEST_OPSET = 28
 _IR_VERSIONS = ((28, 14), (25, 13), (24, 12), (23, 11), (21, 10), (19, 9), (15, 8), (0, 7))
 
 

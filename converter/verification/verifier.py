@@ -131,6 +131,10 @@ class Verifier:
             for pair in zip(got, wanted, strict=True)
         ]
         result.outputs = [worst(column) for column in zip(*table, strict=True)]
+        for output in result.outputs:
+            least, cosine = self._options.min_cosine, output.cosine_similarity
+            if output.agrees and least is not None and cosine is not None and cosine < least:
+                output.agrees, output.message = False, f"cosine similarity {cosine:.6f}, below {least:g}"
         result.max_error = extreme(max, (output.relative_error for output in result.outputs))
         result.cosine_similarity = extreme(min, (output.cosine_similarity for output in result.outputs))
         result.top1_agreement = next((y.top1_agreement for y in result.outputs if y.top1_agreement is not None), None)

@@ -1,0 +1,125 @@
+"""`convert batch MANIFEST`"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from converter.cli.console import print_table, progress_bar, say
+from converter.cli.running import Outcome, command_with
+from converter.errors import UsageError
+from converter.options import parse_bytes
+from converter.wording import printable
+
+if TYPE_CHECKING:
+    from converter.jobs.batch import Listener
+    from converter.jobs.job import Job, Result
+
+
+@command_with(loads_models=False)
+def command(
+    manifest: Annotated[
+        Path | None, typer.Argument(metavar="MANIFEST", help="Ours, or a MACE deployment file.")
+    ] = None,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="At a time. Default: the cores, up to 4.")
+    ] = None,
+    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", min=0, help="For each job.")] = None,
+    only: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this model.")] = None,
+    shard: Annotated[str | None, typer.Option(metavar="I/N", help="This machine's share, from 1.")] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the jobs on this Dask cluster.")] = None,
+    fail_fast: Annotated[bool, typer.Option("--fail-fast", help="Stop at the first failure.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the manifest, and say what would be built.")
+    ] = False,
+    cache: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Default: model-convert in your cache folder.")
+    ] = None,
+    no_cache: Annotated[bool, typer.Option("--no-cache", help="Build everything, and keep nothing.")] = False,
+    cache_size: Annotated[str, typer.Option(metavar="SIZE", help="Past this, the oldest entries go.")] = "20GB",
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the results as JUnit XML.")] = None,
+    summary: Annotated[Path | None, typer.Option(metavar="FILE", help="Write them as Markdown.")] = None,
+    trust_code: Annotated[bool, typer.Option("--trust-code", help="Let every model's files run code.")] = False,
+    schema: Annotated[bool, typer.Option("--schema", help="Print the manifest's JSON Schema.")] = False,
+) -> Outcome:
+    """Convert the models of a manifest, each in its own process, skipping those that have not changed."""
+    from converter.jobs import reports
+    from converter.jobs.batch import Batch
+    from converter.jobs.cache import Cache, default_folder
+    from converter.jobs.manifest import Manifest, read_manifest, select
+
+    if schema:
+        return Outcome(Manifest.model_json_schema(), lambda: print(json.dumps(Manifest.model_json_schema(), indent=2)))
+    if manifest is None:
+        raise UsageError("name a manifest", "convert batch models.yaml")
+    plan = read_manifest(manifest)
+    chosen = select(plan.jobs, only or [], shard)
+    if trust_code:
+        chosen = [dataclasses.replace(job, options=job.options | {"trust_code": True}) for job in chosen]
+    store = None if no_cache else Cache(cache or default_folder())
+    batch = Batch(store, parse_bytes(cache_size), jobs, timeout, fail_fast, scheduler)
+    for note in plan.notes:
+        say(f"note: {note}", error=True)
+    if dry_run:
+        planned = {
+            job.name: {"cached": bool(store and store.holds(job)), "model": job.model, "output": job.output}
+            for job in chosen
+        }
+        rows = [(name, "cached" if job["cached"] else "to build", job["output"]) for name, job in planned.items()]
+        return Outcome({"status": "ok", "jobs": planned, "notes": plan.notes}, lambda: print_table(rows))
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # how CI systems cancel
+    with _progress(len(chosen)) as listener:
+        results = dict(zip((job.name for job in chosen), batch.run(chosen, listener), strict=True))
+    # Written in place, since CI systems hand out files such as $GITHUB_STEP_SUMMARY.
+    for path, content in (
+        (junit, reports.junit(results, manifest.name)),
+        (summary, reports.markdown(results).encode()),
+    ):
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        for line in reports.annotations(results, manifest.as_posix()):
+            say(line, error=True)
+    status = max((result.report["exit_status"] for result in results.values()), default=0)
+    data = {
+        "status": "failed" if status else "ok",
+        "jobs": {job.name: results[job.name].to_dict(job) for job in chosen},
+        "unverified": [name for name, result in results.items() if result.unverified],
+        "notes": plan.notes,
+    }
+    return Outcome(data, lambda: say(reports.totals(results)), status)
+
+
+@contextlib.contextmanager
+def _progress(total: int) -> Iterator[Listener]:
+    """A line for each job that ends; on a terminal also a bar with those under way."""
+    from converter.jobs.reports import outcome
+
+    running, ended, lock = dict[str, None](), list[str](), threading.Lock()
+    with progress_bar() as bar:
+
+        def listen(job: Job, result: Result | None) -> None:
+            with lock:
+                running[job.name] = None
+                if result is not None:
+                    ended.append(job.name)
+                    del running[job.name]
+                    lines = [outcome(result), *(f"  note: {note}" for note in result.report["notes"])]
+                    # Each line has a mark, so that a name in it cannot begin one as a command to the CI system.
+                    text = f"[{len(ended)}/{total}] {result.status:7} {job.name}: " + "\n".join(lines)
+                    print(printable(text).replace("\n", "\n  | "), file=sys.stderr, flush=True)
+                bar(", ".join(running)[:60], len(ended), total)
+
+        yield listen

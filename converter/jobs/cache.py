@@ -1,0 +1,118 @@
+"""Finished conversions, found again by all that they depend on.
+
+An entry is a folder `REQUEST-FACTS`: the digest of the job and the software, then that of what the job read. It appears
+by one rename and never changes, so runs can share a cache. What is taken from it is checked against its checksum.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from converter.jobs.dependencies import Facts, digest, observe, software, text_digest
+from converter.jobs.job import Job, Result
+from converter.locks import scratch_folder
+from converter.publishing import staging
+
+_ENTRY = re.compile("[0-9a-f]{32}-[0-9a-f]{32}")
+# An entry's time says when it was last used, only so exactly: a run with nothing to do then changes no file.
+_TOUCH_SECONDS = 3600
+
+
+def default_folder() -> Path:
+    return Path(
+        os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or Path.home() / ".cache", "model-convert"
+    )
+
+
+class Cache:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+
+    def holds(self, job: Job) -> bool:
+        return any(self._matching(job))
+
+    def restore(self, job: Job) -> Result | None:
+        """Puts the outputs in place, unless they are there already."""
+        for entry, record in self._matching(job):
+            if _put_in_place(job, entry, record):
+                with contextlib.suppress(OSError):
+                    if time.time() - entry.stat().st_mtime > _TOUCH_SECONDS:
+                        os.utime(entry)
+                return Result(record["report"], cached=True)
+            shutil.rmtree(entry, ignore_errors=True)
+        return None
+
+    def store(self, job: Job, report: dict[str, Any], facts: Facts) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        names = [*report["files"], *filter(None, map(job.options.get, ("report", "save_expect")))]
+        with scratch_folder(self.folder) as scratch:
+            (entry := scratch / "entry").mkdir()
+            files = {name: digest(shutil.copyfile(job.folder / name, entry / str(i))) for i, name in enumerate(names)}
+            text = json.dumps({"facts": facts, "files": files, "report": report})
+            (entry / "record").write_text(f"{text_digest(text)}\n{text}")
+            target = self.folder / f"{_request(job)}-{text_digest(json.dumps(facts))[:32]}"
+            if _record(target) is None:
+                shutil.rmtree(target, ignore_errors=True)
+                with contextlib.suppress(OSError):  # another run was faster
+                    entry.rename(target)
+
+    def trim(self, most_bytes: int) -> None:
+        """Removes the entries that were used longest ago."""
+        entries = []
+        for entry in self.folder.glob("*-*"):
+            with contextlib.suppress(OSError):
+                if _ENTRY.fullmatch(entry.name):
+                    entries.append((entry.stat().st_mtime, sum(file.stat().st_size for file in entry.iterdir()), entry))
+        for _, size, entry in sorted(entries, reverse=True):
+            most_bytes -= size
+            if most_bytes < 0:
+                shutil.rmtree(entry, ignore_errors=True)
+
+    def _matching(self, job: Job) -> Iterator[tuple[Path, dict[str, Any]]]:
+        now: dict[str, str | None] = {}
+        for entry in sorted(self.folder.glob(f"{_request(job)}-*")):
+            if (record := _record(entry)) is not None:
+                now |= {fact: observe(fact, job.folder) for fact in record["facts"] if fact not in now}
+                if record["facts"].items() <= now.items():
+                    yield entry, record
+
+
+def _request(job: Job) -> str:
+    asked = [software(), job.model, job.output, job.options, job.checksums, job.output_sizes]
+    return text_digest(json.dumps(asked))[:32]
+
+
+def _record(entry: Path) -> dict[str, Any] | None:
+    try:
+        checksum, _, text = (entry / "record").read_text().partition("\n")
+    except (OSError, ValueError):
+        return None
+    return dict(json.loads(text)) if checksum == text_digest(text) else None
+
+
+def _put_in_place(job: Job, entry: Path, record: dict[str, Any]) -> bool:
+    """Says whether the entry was whole."""
+    stored = {name: (entry / str(index), checksum) for index, (name, checksum) in enumerate(record["files"].items())}
+    models = record["report"]["files"]
+    for group in (models, *([name] for name in stored if name not in models)):
+        if all(digest(job.folder / name) == stored[name][1] for name in group):
+            continue
+        folder = Path(os.path.commonpath([(job.folder / name).parent for name in group]))
+        with staging(folder) as stage:
+            names = [str((job.folder / name).relative_to(folder)) for name in group]
+            for name, (file, checksum) in zip(names, map(stored.__getitem__, group), strict=True):
+                with contextlib.suppress(FileNotFoundError):
+                    shutil.copyfile(file, stage.path(name))
+                if digest(stage.path(name)) != checksum:
+                    return False
+            graphs = len(record["report"]["models"]) if len(names) > 1 else 1
+            stage.publish(names[: graphs or 1], names[graphs or 1 :])
+    return True

@@ -1,0 +1,58 @@
+"""One conversion of a batch, and how it ended."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from converter.errors import ConversionError
+from converter.report import Report
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    folder: Path  # the manifest's, which all relative paths start from
+    model: str
+    output: str
+    options: dict[str, Any]
+    checksums: dict[str, str] = field(default_factory=dict)  # SHA-256, of `model` and of `weights`
+    output_sizes: list[int] = field(default_factory=list)  # elements, where a MACE file states them
+
+
+@dataclass
+class Result:
+    report: dict[str, Any]  # as `--json` gives it, with files relative to the job's folder
+    cached: bool = False
+
+    @classmethod
+    def failure(cls, error: ConversionError) -> Result:
+        report = error.report or Report()
+        report.fail(error)
+        return cls(report.to_dict())
+
+    @classmethod
+    def skipped(cls, why: str) -> Result:
+        report = Report(status="skipped", error=why)
+        report.verification.reason = why
+        return cls(report.to_dict())
+
+    @property
+    def status(self) -> str:
+        return str(self.report["status"])
+
+    @property
+    def unverified(self) -> str | None:
+        """Why a model that was built went unverified."""
+        verification = self.report["verification"]
+        return verification["reason"] if self.status == "ok" and verification["status"] == "skipped" else None
+
+    def to_dict(self, job: Job) -> dict[str, Any]:
+        files = [os.path.relpath(job.folder / file) for file in self.report["files"]]
+        return {"cached": self.cached, **self.report, "files": files}
+
+
+def is_url(text: object) -> bool:
+    return isinstance(text, str) and text.lower().startswith(("http://", "https://"))

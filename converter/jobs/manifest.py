@@ -1,0 +1,149 @@
+"""The manifest: its schema, and the jobs that it asks for."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+
+from pydantic import BeforeValidator, Field, JsonValue
+
+from converter.errors import UsageError, suggest
+from converter.frontend import frontend_named
+from converter.jobs import mace
+from converter.jobs.documents import Document, Strict
+from converter.jobs.job import Job, is_url
+from converter.options import LOWEST_OPSET, NEWEST_OPSET, Options
+
+T = TypeVar("T")
+AnyCase = Annotated[T, BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)]
+Names = str | list[str]
+Checksum = Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")]
+
+
+class Settings(Strict):
+    """The options of the Python API, which mirror the flags of `convert`."""
+
+    from_: str | None = Field(None, alias="from")
+    to: AnyCase[Literal["onnx", "ir"]] | None = None
+    data: str | None = None
+    weights: str | None = None
+    weights_prefix: str | None = None
+    method: str | None = None
+    args: dict[str, JsonValue] | None = None
+    task: str | None = None
+    signature: str | None = None
+    input_shapes: dict[str, list[int | str | None] | str] | None = None
+    input_types: dict[str, str] | None = None
+    input_ranges: dict[str, tuple[float, float]] | None = None
+    input_tensors: Names | None = None
+    output_tensors: Names | None = None
+    rename: dict[str, str] | None = None
+    channels_first: Names | None = None
+    metadata: dict[str, str] | None = None
+    sample: str | None = None
+    opset: Annotated[int, Field(ge=LOWEST_OPSET, le=NEWEST_OPSET)] | None = None
+    precision: AnyCase[Literal["fp32", "fp16", "bf16"]] | None = None
+    quantize: AnyCase[Literal["dynamic", "static", "int4"]] | None = None
+    calibration: str | None = None
+    activations: AnyCase[Literal["uint8", "int8"]] | None = None
+    keep_fp32: Names | None = None
+    optimize: bool | None = None
+    inline_weights: bool | None = None
+    verify: bool | None = None
+    expect: str | None = None
+    save_expect: str | None = None
+    reference_python: str | None = None
+    tolerance: Annotated[float, Field(ge=0)] | None = None
+    min_cosine: Annotated[float, Field(le=1)] | None = None
+    report: str | None = None
+    trust_code: bool | None = None
+    plugins: Names | None = None
+
+
+class Model(Settings):
+    """One conversion. `model` and `weights` may be URLs, which need their checksums."""
+
+    model: str
+    output: str | None = None
+    sha256: Checksum | None = None
+    weights_sha256: Checksum | None = None
+
+
+class Manifest(Strict):
+    """What `convert batch` builds. Paths are relative to this file."""
+
+    output_dir: str = "build"
+    defaults: Settings = Settings.model_validate({})
+    models: Annotated[dict[str, Model], Field(min_length=1)]
+
+
+class Plan(NamedTuple):
+    jobs: list[Job]
+    notes: list[str]
+
+
+def read_manifest(path: Path) -> Plan:
+    """Validated whole: one error lists every mistake, by line."""
+    document, folder = Document(path), path.absolute().parent
+    if mace.is_deployment_file(document.data):
+        jobs, notes = mace.read_jobs(document, folder)
+    else:
+        manifest, notes = document.validated(Manifest), []
+        jobs = [_job(name, model, manifest, folder) for name, model in manifest.models.items()]
+    outputs: dict[str, str] = {}
+    for job in jobs:
+        _check(job, document)
+        if (other := outputs.setdefault(os.path.normpath(folder / job.output), job.name)) != job.name:
+            document.mistake(("models", job.name), f"writes {job.output}, as '{other}' does", "give it its own output")
+    document.check()
+    return Plan(jobs, notes)
+
+
+def _job(name: str, model: Model, manifest: Manifest, folder: Path) -> Job:
+    options = manifest.defaults.model_dump(exclude_none=True) | model.model_dump(exclude_none=True)
+    sums = {key: options.pop(field, "") for key, field in (("model", "sha256"), ("weights", "weights_sha256"))}
+    default = posixpath.join(manifest.output_dir, name + (".cir" if options.get("to") == "ir" else ".onnx"))
+    checksums = {key: checksum.lower() for key, checksum in sums.items() if checksum}
+    return Job(name, folder, options.pop("model"), options.pop("output", default), options, checksums)
+
+
+def _check(job: Job, document: Document) -> None:
+    place = ("models", job.name)
+    given: dict[str, Any] = {"model": job.model, "weights": job.options.get("weights")}
+    for key, location in given.items():
+        if is_url(location) and key not in job.checksums:
+            document.mistake(
+                (*place, key), "a URL needs its checksum", f"add {'sha256' if key == 'model' else 'weights_sha256'}"
+            )
+        if location is None and key in job.checksums:
+            document.mistake(place, "has a checksum for weights, and no weights", "add them, or leave it out")
+    for key, value in job.options.items():
+        try:
+            if key == "from_":
+                frontend_named(value)
+            elif key == "input_shapes":
+                Options.of(input_shapes=value)
+        except UsageError as error:
+            document.mistake((*place, key.strip("_")), error.message, error.hint)
+            return
+    try:
+        Options.of(**job.options)
+    except UsageError as error:
+        document.mistake(place, error.message, error.hint)
+
+
+def select(jobs: list[Job], only: list[str], shard: str | None) -> list[Job]:
+    """`shard` is `I/N`, from 1. Jobs are dealt out in the order of their names, so every machine agrees."""
+    names = [job.name for job in jobs]
+    for name in only:
+        if name not in names:
+            raise UsageError(f"the manifest has no model '{name}'", suggest(name, names))
+    names = sorted(set(only) or names)
+    if shard is not None:
+        index, _, count = (part.strip() for part in shard.partition("/"))
+        if not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count)):
+            raise UsageError(f"--shard cannot be {shard}", "write I/N, with I from 1 to N, as in 2/4")
+        names = names[int(index) - 1 :: int(count)]
+    return [job for job in jobs if job.name in names]

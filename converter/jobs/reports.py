@@ -1,0 +1,89 @@
+"""A batch's results for CI systems. Each form says which jobs went unverified, and keeps a model's names as text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from xml.etree import ElementTree
+
+from converter.jobs.job import Result
+from converter.wording import printable
+
+Results = Mapping[str, Result]
+
+
+def outcome(result: Result) -> str:
+    """A few words on how a job ended."""
+    if result.status != "ok":
+        return str(result.report["error"])
+    error = result.report["verification"]["max_error"]
+    verified = "verified" if error is None else f"verified to {error:.1g}"
+    return f"{'cached' if result.cached else 'built'}, " + (
+        f"unverified: {result.unverified}" if result.unverified else verified
+    )
+
+
+def totals(results: Results) -> str:
+    counts = {
+        "built": sum(result.status == "ok" and not result.cached for result in results.values()),
+        "cached": sum(result.cached for result in results.values()),
+        "failed": sum(result.status == "failed" for result in results.values()),
+        "skipped": sum(result.status == "skipped" for result in results.values()),
+    }
+    unverified = [name for name, result in results.items() if result.unverified]
+    text = ", ".join(f"{count} {state}" for state, count in counts.items() if count) or "no jobs"
+    return text + (f"; unverified: {', '.join(unverified)}" if unverified else "")
+
+
+def junit(results: Results, suite_name: str) -> bytes:
+    statuses = [result.status for result in results.values()]
+    counts = {
+        "tests": len(results),
+        "failures": statuses.count("failed"),
+        "errors": 0,
+        "skipped": statuses.count("skipped"),
+    }
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(
+        root, "testsuite", {key: str(n) for key, n in counts.items()}, name=printable(suite_name)
+    )
+    for name, result in results.items():
+        text = printable(outcome(result))
+        case = ElementTree.SubElement(
+            suite, "testcase", name=printable(name), classname="convert", time=str(result.report["seconds"])
+        )
+        if result.status == "ok":
+            ElementTree.SubElement(case, "system-out").text = text
+        else:
+            tag = "failure" if result.status == "failed" else "skipped"
+            ElementTree.SubElement(case, tag, message=text.partition("\n")[0]).text = text
+    return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))
+
+
+def markdown(results: Results) -> str:
+    lines = [
+        f"### Converted models: {_as_text(totals(results))}",
+        "",
+        "| model | status | seconds | |",
+        "| --- | --- | ---: | --- |",
+    ]
+    for name, result in results.items():
+        status = "**failed**" if result.status == "failed" else result.status
+        lines.append(f"| {_as_text(name)} | {status} | {result.report['seconds']:.1f} | {_as_text(outcome(result))} |")
+    return "\n".join(lines) + "\n"
+
+
+def _as_text(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$!#@]", r"\\\g<0>", printable(text)).replace("\n", "<br>")
+
+
+def annotations(results: Results, manifest: str) -> Iterator[str]:
+    """Workflow commands of GitHub Actions."""
+
+    def escaped(text: str, special: str) -> str:
+        return "".join(f"%{ord(letter):02X}" if letter in special else letter for letter in printable(text))
+
+    for name, result in results.items():
+        if level := "error" if result.status == "failed" else "warning" if result.unverified else None:
+            file, title = (escaped(text, "%\n:,") for text in (manifest, name))
+            yield f"::{level} file={file},title={title}::" + escaped(outcome(result), "%\n")

@@ -1,0 +1,84 @@
+"""A job's own process. It reads the job from standard input, and ends when its parent closes that."""
+
+from __future__ import annotations
+
+import gc
+import json
+import math
+import os
+import re
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from converter.errors import ConversionError, unexpected
+from converter.jobs.dependencies import software
+from converter.jobs.downloads import obtain
+from converter.jobs.job import Job, Result
+from converter.jobs.watching import Watcher
+from converter.options import Options
+from converter.report import Report, environment_errors
+from converter.source import Source
+from converter.startup import import_onnx_ir_lightly, relax_collector
+
+_PINNED = re.compile(r"hf:.*@[0-9a-f]{40}")
+GRACE_SECONDS = 3
+
+
+def convert(job: Job, scratch: Path, watch: bool) -> dict[str, Any]:
+    from converter import pipeline
+
+    given = dict(job.options)
+    model = obtain(job.model, job.checksums.get("model"), scratch / "model")
+    if "weights" in given:
+        given["weights"] = obtain(given["weights"], job.checksums.get("weights"), scratch / "weights")
+    options, pinned, version = Options.of(**given), bool(_PINNED.fullmatch(model)), software()
+    watcher = Watcher(job.folder, scratch, may_connect=pinned) if watch else None
+    source = Source(model)
+    if watcher and (source.path is None or options.trust_code) and not model.startswith("hf:"):
+        watcher.watch_code()
+    report = pipeline.run(source, job.output, options)
+    _note_other_sizes(job, report)
+    facts = watcher and watcher.facts(source.files)
+    if watcher and model.startswith("hf:") and not pinned:
+        facts, watcher.why_unknown = None, "it names no commit, as in hf:ORG/NAME@COMMIT"
+    if watcher and facts is None:
+        report.notes.append(f"not cached: {watcher.why_unknown}")
+    return {"report": report.to_dict(), "facts": facts, "software": version}
+
+
+def _note_other_sizes(job: Job, report: Report) -> None:
+    for size, output in zip(job.output_sizes, report.outputs, strict=False):
+        fixed = [dim for dim in output.shape or () if isinstance(dim, int)]
+        if output.shape == fixed and math.prod(fixed) != size:
+            report.notes.append(f"'{output.name}' has the shape {output.shape}, which is not what output_shapes says")
+
+
+def _end_with_parent() -> None:
+    os.read(0, 1)
+    signal.raise_signal(signal.SIGINT)  # so that staged files are removed
+    time.sleep(GRACE_SECONDS)
+    os._exit(1)
+
+
+def main() -> None:
+    relax_collector()
+    request = json.loads(sys.stdin.readline())
+    job, scratch = Job(**request["job"] | {"folder": Path.cwd()}), Path(request["scratch"])
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    try:
+        with environment_errors():
+            import_onnx_ir_lightly()
+            answer = convert(job, scratch, request["watch"])
+    except Exception as error:
+        answer = {"report": Result.failure(error if isinstance(error, ConversionError) else unexpected(error)).report}
+    (scratch / "answer.json").write_text(json.dumps(answer))
+    gc.freeze()
+
+
+if __name__ == "__main__":
+    main()

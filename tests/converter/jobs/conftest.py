@@ -1,0 +1,16 @@
+import pytest
+import yaml
+
+from tests.support import command_json
+
+
+@pytest.fixture
+def batch(tmp_path):
+    """Writes a manifest where models are given, and runs it."""
+
+    def run(*flags, status=0, env=None, **models):
+        if models:
+            (tmp_path / "models.yaml").write_text(yaml.safe_dump({"models": models}, sort_keys=False))
+        return command_json("batch", "models.yaml", "--cache", "cache", *flags, cwd=tmp_path, status=status, env=env)
+
+    return run

@@ -1,0 +1,187 @@
+import contextlib
+import hashlib
+import http.server
+import json
+import os
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from xml.etree import ElementTree
+
+import psutil
+import pytest
+
+from converter import UnreadableModelError
+from converter.jobs import downloads
+from tests.models import contents, saved
+from tests.support import CONVERT, ROOT, command
+
+CAFFE = ROOT / "tests" / "frontends" / "caffe" / "fixtures"
+# A plugin is the user's code, so it can play a job that is slow or dies. This one waits until `go` exists.
+WAITING = """
+import os, pathlib, time
+pathlib.Path(f"started-{os.getpid()}").touch()
+while not os.path.exists("go"):
+    time.sleep(0.05)
+"""
+
+
+def until(condition):
+    deadline = time.monotonic() + 120
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+def started(folder):
+    return [int(path.name.partition("-")[2]) for path in folder.glob("started-*")]
+
+
+def is_gone(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def test_failures_do_not_stop_the_others_and_every_report_says_why(tmp_path):
+    saved(tmp_path / "m.onnx")
+    (tmp_path / "die.py").write_text("import os\nos.kill(os.getpid(), 9)")
+    (tmp_path / "models.yaml").write_text("""models:
+  dies: {model: m.onnx, plugins: die.py}
+  "<b>|broken": {model: "gone\\n::warning::.onnx"}
+  good: {model: m.onnx, output: repo/good/1/model.onnx}
+  unchecked: {model: m.onnx, verify: false}""")
+    flags = "--no-cache", "--json", "--junit", "out/junit.xml", "--summary", "summary.md"
+    done = command("batch", "models.yaml", *flags, cwd=tmp_path, env={"GITHUB_ACTIONS": "true"}, status=6)
+    report = json.loads(done.stdout)
+    assert [job["exit_status"] for job in report["jobs"].values()] == [6, 3, 0, 0]
+    assert (report["status"], report["unverified"]) == ("failed", ["unchecked"])
+    assert all((tmp_path / file).is_file() for file in report["jobs"]["good"]["files"])
+    suite = ElementTree.parse(tmp_path / "out" / "junit.xml").find("testsuite")
+    assert (suite.get("tests"), suite.get("failures")) == ("4", "2")
+    assert "lack of memory" in suite.find("testcase[@name='dies']/failure").text
+    assert "unverified" in suite.find("testcase[@name='unchecked']/system-out").text
+    assert r"| \<b\>\|broken | **failed** |" in (tmp_path / "summary.md").read_text()
+    commands = [line.split(" ")[0] for line in done.stderr.splitlines() if line.lstrip().startswith("::")]
+    assert commands == ["::error", "::error", "::warning"]
+
+
+def test_a_timeout_ends_a_job_and_fail_fast_skips_the_rest(batch, tmp_path):
+    saved(tmp_path / "m.onnx")
+    (tmp_path / "wait.py").write_text(WAITING)
+    models = {"slow": {"model": "m.onnx", "plugins": "wait.py"}, "next": {"model": "m.onnx"}}
+    assert batch("--dry-run", **models)["jobs"]["next"] == {
+        "cached": False,
+        "model": "m.onnx",
+        "output": "build/next.onnx",
+    }
+    jobs = batch("--timeout", 0.5, "--fail-fast", "--jobs", 1, status=6)["jobs"]
+    assert ("did not finish in 0.5 seconds" in jobs["slow"]["error"], jobs["next"]["status"]) == (True, "skipped")
+    assert not (tmp_path / "build").exists()
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_batch_leaves_no_process_and_no_file(tmp_path, how):
+    saved(tmp_path / "m.onnx")
+    # It waits with the model staged, but not yet published.
+    pausing = "import converter.publishing as p\np.Stage.publish = lambda *_: exec(open('wait.py').read())"
+    (tmp_path / "pause.py").write_text(pausing)
+    (tmp_path / "wait.py").write_text(WAITING)
+    (tmp_path / "models.yaml").write_text("models: {m: {model: m.onnx, plugins: pause.py}}")
+    before = set(contents(tmp_path))
+    process = subprocess.Popen([CONVERT, "batch", "models.yaml", "--no-cache"], cwd=tmp_path)
+    (worker,) = until(lambda: started(tmp_path))
+    assert any(name.endswith("m.onnx.data") for name in contents(tmp_path))
+    process.send_signal(how)
+    assert process.wait() == (130 if how == signal.SIGINT else -how)
+    until(lambda: is_gone(worker))
+    assert set(contents(tmp_path)) == before | {f"started-{worker}"}
+
+
+@pytest.fixture
+def server():
+    """Serves the Caffe fixtures on loopback. It first plays the faults in `server.faults`, one a request."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            fault, file = served.faults.pop(0) if served.faults else None, CAFFE / self.path[1:].partition("?")[0]
+            if fault == "silent":
+                time.sleep(1)
+            elif fault == 503 or not file.exists():
+                self.send_error(fault or 404)
+            else:
+                self.send_response(200)
+                self.send_header("Content-Length", file.stat().st_size)
+                self.end_headers()
+                self.wfile.write(file.read_bytes()[: 10 if fault == "short" else None])
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as served:
+        served.faults, served.url = [], f"http://127.0.0.1:{served.server_port}"
+        threading.Thread(target=served.serve_forever).start()
+        yield served
+        served.shutdown()
+
+
+def checksum(name):
+    return hashlib.sha256((CAFFE / name).read_bytes()).hexdigest()
+
+
+def test_downloads_are_retried_bounded_and_checked(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(downloads, "SILENT_SECONDS", 0.5)
+    url, right = f"{server.url}/layers.prototxt", checksum("layers.prototxt")
+    server.faults = [503, "short", "silent"]
+    assert downloads.obtain(url, right, tmp_path / "a") == str(tmp_path / "a" / "layers.prototxt")
+    with pytest.raises(UnreadableModelError, match=f"has the SHA-256 {right}"):
+        downloads.obtain(url, "0" * 64, tmp_path / "b")
+    with pytest.raises(UnreadableModelError, match="/gone cannot be downloaded: HTTP Error 404"):
+        downloads.obtain(f"{server.url}/gone?token=secret", right, tmp_path / "c")
+
+
+def test_a_mace_file_with_a_url_runs_as_it_is_and_is_cached(batch, server, tmp_path):
+    shutil.copy(CAFFE / "layers.prototxt", tmp_path)
+    model = {
+        "platform": "caffe",
+        "model_file_path": "layers.prototxt",
+        "model_sha256_checksum": checksum("layers.prototxt"),
+        "weight_file_path": f"{server.url}/layers.caffemodel",
+        "weight_sha256_checksum": checksum("layers.caffemodel"),
+        "subgraphs": [{"input_tensors": "data", "input_shapes": "1,20,24,3", "output_tensors": "conv1"}],
+        "runtime": "cpu",
+    }
+    job = batch(net=model)["jobs"]["net"]
+    assert (job["inputs"][0]["shape"], job["cached"]) == ([1, 3, 20, 24], False)
+    assert batch()["jobs"]["net"]["cached"]
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_same_bytes(batch, tmp_path):
+    saved(tmp_path / "m.onnx")
+    (tmp_path / "wait.py").write_text(WAITING)
+    models = {name: {"model": "m.onnx", "plugins": "wait.py", "opset": opset} for name, opset in (("a", 17), ("b", 21))}
+    dask, file = CONVERT.with_name("dask"), tmp_path / "scheduler.json"
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", file]
+    with contextlib.ExitStack() as stack:
+
+        def start(*arguments):
+            process = stack.enter_context(subprocess.Popen([dask, *arguments, *local], stderr=subprocess.DEVNULL))
+            stack.callback(process.kill)
+            return process
+
+        start("scheduler", "--port", "0")
+        address = json.loads(until(lambda: file.exists() and file.read_text()))["address"]
+        workers = [start("worker", "--nthreads", "1", "--no-nanny") for _ in range(2)]
+
+        def kill_one_mid_job():
+            job = until(lambda: len(started(tmp_path)) == 2 and started(tmp_path))[0]
+            next(worker for worker in workers if worker.pid == psutil.Process(job).ppid()).kill()
+            until(lambda: is_gone(job))
+            (tmp_path / "go").touch()
+
+        threading.Thread(target=kill_one_mid_job, daemon=True).start()
+        assert batch("--scheduler", address, "--no-cache", "--timeout", 200, **models)["status"] == "ok"
+    assert len(started(tmp_path)) == 3
+    os.rename(tmp_path / "build", tmp_path / "cluster")
+    batch("--no-cache")
+    assert contents(tmp_path / "build") == contents(tmp_path / "cluster")

@@ -1,0 +1,115 @@
+import dataclasses
+import json
+
+import pytest
+
+from converter import UsageError
+from converter.jobs.manifest import Manifest, Settings, read_manifest, select
+from converter.options import Options
+from tests.support import ROOT
+
+SUM = "ab" * 32
+
+
+def read(tmp_path, text):
+    (tmp_path / "m.yaml").write_bytes(text.encode())
+    return read_manifest(tmp_path / "m.yaml")
+
+
+def test_a_manifest_as_people_save_it(tmp_path):
+    text = """\ufeffoutput_dir: out/modèles
+defaults: {opset: 18, precision: FP16}
+
+models:
+  größe: &first {model: a b.pt2, from: PyTorch, input_shapes: {x: [batch, 3, -1]}, weights: }
+  2024: {<<: *first, opset: 13, output: triton/1/model.onnx}
+""".replace("\n", "\r\n")
+    first, second = read(tmp_path, text).jobs
+    assert (first.name, first.model, first.output) == ("größe", "a b.pt2", "out/modèles/größe.onnx")
+    assert first.options == {
+        "from_": "PyTorch",
+        "opset": 18,
+        "precision": "fp16",
+        "input_shapes": {"x": ["batch", 3, -1]},
+    }
+    assert (second.name, second.options["opset"], second.output) == ("2024", 13, "triton/1/model.onnx")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("models:\n  a:\n    model: a.pb\n    opsett: 18", r"m.yaml:4: models.a.opsett.*\n.*did you mean 'opset'"),
+        ("models:\n  a: {model: a.pb}\n  a: {model: b.pb}", "m.yaml:3: 'a' is repeated from line 2"),
+        ("models:\n  a:\n    weights: w", "m.yaml:2: models.a.model: is missing"),
+        ("defaults:\n  precision: fp8\nmodels:\n  a: {model: a, opset: 7}", r"2 mistakes.*\n.*:2:.*'fp16'.*\n.*:4:"),
+        ("models:\n  a:\n    model: https://example.invalid/a.pb", r"m.yaml:3: .*\n.*add sha256"),
+        ("models:\n  a:\n    model: a\n    from: cafe", r"m.yaml:4: .*\n.*did you mean 'caffe'"),
+        ("models:\n  a:\n    model: a\n    input_shapes: {x: [1, 2.5]}", "1 mistake.*\n.*m.yaml:4"),
+        ("models:\n  a: {model: a, quantize: static}", "--calibration"),
+        ("models:\n  a: {model: a}\n  b: {model: b, output: build/a.onnx}", "m.yaml:3: .*as 'a' does"),
+        ("models:\n\ta: 1", "m.yaml:2: not valid YAML"),
+        ("", "should be a mapping"),
+        ("models: !!python/object/apply:os.getcwd []", "not valid YAML"),
+    ],
+)
+def test_a_mistake_gives_its_line_and_a_suggestion(tmp_path, text, message):
+    with pytest.raises(UsageError, match=message):
+        read(tmp_path, text)
+
+
+def test_the_keys_are_the_options_of_the_api_and_the_schema_is_published():
+    assert set(Settings.model_fields) == {option.name for option in dataclasses.fields(Options)}
+    assert json.loads((ROOT / "docs" / "manifest.schema.json").read_text()) == Manifest.model_json_schema()
+
+
+def test_shards_cover_the_jobs_whatever_their_order(tmp_path):
+    jobs = read(tmp_path, "models:\n" + "".join(f"  {name}: {{model: m}}\n" for name in "ecadb")).jobs
+    for order in (jobs, jobs[::-1]):
+        assert [{job.name for job in select(order, [], f"{i}/2")} for i in (1, 2)] == [set("ace"), set("bd")]
+    for only, shard in ((["f"], None), ([], "0/2"), ([], "3/2")):
+        with pytest.raises(UsageError):
+            select(jobs, only, shard)
+
+
+def test_a_mace_file_means_what_it_does_to_mace(tmp_path):
+    plan = read(
+        tmp_path,
+        f"""library_name: demo
+target_abis: [arm64-v8a]
+models:
+  faces:
+    platform: caffe
+    model_file_path: det.prototxt
+    weight_file_path: https://example.invalid/det.caffemodel
+    weight_sha256_checksum: {SUM}
+    subgraphs:
+      - input_tensors: [data, extra]
+        input_shapes:
+          - 1,30,40,3
+          - 1,7
+        input_ranges: 0,255
+        output_tensors: prob
+        output_shapes: 1,1,1,10
+        validation_threshold: {{CPU: 0.99, GPU: 0.9}}
+    runtime: cpu+gpu
+    data_type: fp16_fp32
+  words:
+    platform: TensorFlow
+    model_file_path: frozen.pb
+    subgraphs:
+      - {{input_tensors: x, input_shapes: "1,3,8,9", input_data_formats: NCHW, input_data_types: int32}}
+    runtime: dsp
+    quantize: 1
+""",
+    )
+    faces, words = plan.jobs
+    assert plan.notes == ["these keys of MACE do not apply: library_name, runtime, target_abis"]
+    assert faces.options["input_shapes"] == {"data": [1, 3, 30, 40], "extra": [1, 7]}
+    assert faces.options["input_ranges"] == {"data": [0, 255], "extra": [0, 255]}
+    assert (faces.options["precision"], faces.options["min_cosine"], faces.checksums) == (
+        "fp16",
+        0.99,
+        {"weights": SUM},
+    )
+    assert (words.options["input_shapes"], words.options["channels_first"]) == ({"x": [1, 8, 9, 3]}, ["x"])
+    assert (words.options["quantize"], words.options["input_types"]) == ("dynamic", {"x": "int32"})
