@@ -45,19 +45,21 @@ _MOST_CANDIDATES = 4
 def sink_transposes(graph: ir.Graph) -> bool:
     changed = False
     for inner in list(all_graphs(graph)):
-        transposes = [node for node in inner if is_op(node, "Transpose")]
-        if not transposes:
+        if not any(is_op(node, "Transpose") for node in inner):
             continue
         # A model's own Transposes are not worth more nodes. Those that a frontend put around each Conv are.
-        fixed = frozenset() if any(map(_wraps_a_conv, transposes)) else movable.RESPELLED
+        fixed = frozenset() if any(map(_wraps_a_conv, inner)) else movable.RESPELLED
         changed |= _transpose_regions(inner, movable.RELUCTANT | movable.RESPELLED)
         changed |= _transpose_regions(inner, fixed)
     return changed
 
 
-def _wraps_a_conv(transpose: ir.Node) -> bool:
-    conv = maker(transpose.inputs[0], "Conv")
-    return conv is not None and not set(origins_of(conv)).isdisjoint(origins_of(transpose))
+def _wraps_a_conv(node: ir.Node) -> bool:
+    """Whether this is a Transpose that was lowered from the same layer as a Conv next to it."""
+    if not is_op(node, "Transpose"):
+        return False
+    neighbours = (operand(node).producer(), *node.outputs[0].consumers())
+    return any(is_op(conv, "Conv") and set(origins_of(conv)) & set(origins_of(node)) for conv in neighbours)
 
 
 def _transpose_regions(graph: ir.Graph, fixed: frozenset[str]) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from converter.ir import symbols
 from converter.ir.builder import Builder
 from converter.ir.evaluation import RESHAPING
 from converter.ir.nodes import dims_of, setting
@@ -42,6 +43,18 @@ def added_axes(short: Sequence[Dim], long: Sequence[Dim]) -> list[int] | None:
             return None
         axes.append(axis)
     return axes if len(long) - len(axes) == len(short) else None
+
+
+def axis_groups(short: Sequence[Dim], long: Sequence[Dim]) -> list[range] | None:
+    """For each axis of `short`, the axes of `long` into which it is split, if that is all that tells them apart."""
+    groups: list[range] = []
+    for size in short:
+        start = groups[-1].stop if groups else 0
+        stop = next((n for n in range(start + 1, len(long) + 1) if symbols.product(long[start:n]) == size), None)
+        if stop is None:
+            return None
+        groups.append(range(start, stop))
+    return groups if groups and groups[-1].stop == len(long) else None
 
 
 def reshaped(b: Builder, x: ir.Value, result: Sequence[Dim], inferred: int | None = None) -> ir.Value | None:

@@ -11,10 +11,11 @@ import onnx_ir as ir
 
 from converter.ir.builder import Builder
 from converter.ir.nodes import dims_of, input_at, setting
-from converter.ir.weights import Array, constant, weight_of
+from converter.ir.weights import Array, computed, constant, weight_of
 from converter.passes.matching import (
     FLOAT_TYPES,
     is_rewritable,
+    maker,
     numbers_of,
     operand,
     private_maker,
@@ -58,7 +59,6 @@ def absorb_scale_and_shift(node: ir.Node) -> Replacement:
 
 @rewrites("Conv")
 def absorb_input_scale(node: ir.Node) -> Replacement:
-    """A shift stays: padding would not get it, and folding it can cancel digits."""
     inner = private_maker(node, node.inputs[0], "Mul", "Div")
     if inner is None or (affine := _affine(inner)) is None or not _can_scale(filters := operand(node, 1)):
         return None
@@ -67,6 +67,29 @@ def absorb_input_scale(node: ir.Node) -> Replacement:
         return None
     factor = _by_group(scale, setting(node, "group"), filters)
     return Builder.before(node, inner).Conv(affine.x, _scaled(filters, factor), *node.inputs[2:], **settings_of(node))
+
+
+@rewrites("Conv")
+def absorb_input_shift(node: ir.Node) -> Replacement:
+    """Padding would not get the shift, and folding it can cancel digits unless the input is normalized."""
+    inner, filters = private_maker(node, node.inputs[0], "Add"), weight_of(node.inputs[1])
+    affine = None if inner is None else _affine(inner)
+    if inner is None or affine is None or filters is None or not _is_normalized(affine.x):
+        return None
+    padded = any(setting(node, "pads", ())) or setting(node, "auto_pad").startswith("SAME")
+    shift, bias = _per_channel(affine.shift, affine.x, 1), _bias_of(node)
+    if shift is None or bias is None or padded or setting(node, "group") != 1 or not can_derive(node.inputs[1]):
+        return None
+    recipe = computed(filters.dtype, filters.dims[:1], lambda w: w.sum(tuple(range(2, w.ndim))) @ shift + bias, filters)
+    shifted = derived(recipe, node.inputs[1])
+    shifted.name = name_after(input_at(node, 2))
+    return Builder.before(node, inner).Conv(affine.x, node.inputs[1], shifted, **settings_of(node))
+
+
+def _is_normalized(x: ir.Value) -> bool:
+    gain = maker(x, "Mul")
+    quotient = maker(x if gain is None else gain.inputs[0], "Div")
+    return quotient is not None and maker(quotient.inputs[1], "Sqrt") is not None
 
 
 def _affine(node: ir.Node) -> _Affine | None:
@@ -110,6 +133,10 @@ def _wide(value: ir.Value | None) -> Array | None:
     return None if numbers is None else numbers.astype(np.float64)
 
 
+def _bias_of(layer: ir.Node) -> Array | None:
+    return np.zeros(()) if input_at(layer, 2) is None else _wide(layer.inputs[2])
+
+
 def _per_channel(numbers: Array, x: ir.Value, axis: int) -> Array | None:
     """The numbers as a vector, where they vary only along this axis of `x` and do not widen it."""
     dims = dims_of(x)
@@ -143,7 +170,7 @@ def _by_group(scale: Array, groups: int, filters: ir.Value) -> Array:
 def _rebuilt(b: Builder, layer: ir.Node, factor: Array, scale: Array, shift: Array) -> ir.Value | None:
     """For a layer whose inputs are data, weights and perhaps a bias."""
     bias, dtype = input_at(layer, 2), operand(layer, 1).dtype
-    numbers = np.zeros(()) if bias is None else _wide(bias)
+    numbers = _bias_of(layer)
     if numbers is None or dtype is None:
         return None
     numbers = numbers * setting(layer, "beta", 1.0) * scale + shift
@@ -190,4 +217,4 @@ _LAYERS: dict[str, Callable[[Builder, ir.Node, Array, Array], ir.Value | None]] 
     "LayerNormalization": _into_normalization,
     "RMSNormalization": _into_normalization,
 }
-RULES = (absorb_scale_and_shift, absorb_input_scale)
+RULES = (absorb_scale_and_shift, absorb_input_scale, absorb_input_shift)

@@ -11,7 +11,7 @@ from converter.ir.nodes import dims_of, setting
 from converter.ir.origins import set_source_tensors, source_tensors
 from converter.ir.symbols import Dim
 from converter.passes.matching import maker, operand, private_maker, rank_of
-from converter.passes.reshapes import RESHAPES, added_axes, reshaped
+from converter.passes.reshapes import RESHAPES, added_axes, axis_groups, constant_target, reshaped
 from converter.passes.sweep import Replacement, rewrites
 
 Order = tuple[int, ...]
@@ -102,6 +102,27 @@ def unsqueeze_last(node: ir.Node) -> Replacement:
     return b.Unsqueeze(transposed(b, operand(inner), without(order, axes)), axes=sorted(map(order.index, axes)))
 
 
+@rewrites("Transpose")
+def join_across_reshape(node: ir.Node) -> Replacement:
+    """Where a Reshape between two Transposes only splits or merges axes, one Transpose on the finer axes does both."""
+    reshape = private_maker(node, node.inputs[0], "Reshape")
+    inner = None if reshape is None else private_maker(reshape, reshape.inputs[0], "Transpose")
+    if reshape is None or inner is None or not (first := permutation(inner)) or not (second := permutation(node)):
+        return None
+    x, before, after = operand(inner), dims_of(reshape.inputs[0]) or (), dims_of(node.inputs[0]) or ()
+    if groups := axis_groups(before, after):
+        fine = [axis for coarse in inverse(first) for axis in groups[coarse]]
+        if target := constant_target(dims_of(x) or (), [after[axis] for axis in fine]):
+            b = Builder.before(node, inner, reshape)
+            return transposed(b, b.Reshape(x, target), composed(inverse(fine), second))
+    elif groups := axis_groups(after, before):
+        fine = [axis for coarse in second for axis in groups[coarse]]
+        if target := constant_target([before[axis] for axis in fine], [after[axis] for axis in second]):
+            b = Builder.before(node, inner, reshape)
+            return b.Reshape(transposed(b, x, composed(first, fine)), target)
+    return None
+
+
 def _added(short: ir.Value, long: ir.Value) -> list[int] | None:
     few, many = dims_of(short), dims_of(long)
     return None if few is None or many is None else added_axes(few, many)
@@ -116,4 +137,4 @@ def transpose_as_reshape(node: ir.Node) -> Replacement:
     return reshaped(Builder.before(node), operand(node), [dims[axis] for axis in order])
 
 
-RULES = (join_transposes, squeeze_first, unsqueeze_last)
+RULES = (join_transposes, squeeze_first, unsqueeze_last, join_across_reshape)

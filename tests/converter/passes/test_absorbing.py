@@ -47,6 +47,12 @@ def test_a_scale_before_a_conv_folds_and_a_shift_does_not():
     check(IMAGE, f"a = Add(x, w[4, 1, 1]); {conv}")
 
 
+def test_the_shift_of_a_normalization_folds_into_a_conv_without_padding():
+    norm = "v = ReduceSumSquare(x, [1]); r = Sqrt(v); n = Div(x, r); g = Mul(n, w[4, 1, 1]); a = Add(g, w[4, 1, 1])"
+    check(IMAGE, f"{norm}; y = Conv<strides=[2, 2]>(a, w[30, 4, 2, 2], w[30])", "ReduceSumSquare Sqrt Div Conv")
+    check(IMAGE, f"{norm}; y = Conv<pads=[0, 1, 0, 0]>(a, w[3, 4, 2, 2])")
+
+
 @pytest.mark.parametrize(
     ("body", "left"),
     [

@@ -61,6 +61,13 @@ def test_transposes_meet_across_squeezing():
     check("float[N, 4, 1, W] x", body, "Squeeze Relu Unsqueeze")
 
 
+def test_a_channel_shuffle_needs_only_its_own_transpose():
+    body = f"""t = {LAST}(x); g = Reshape(t, [-1, 4, 5, 2, 3]); s = Transpose<perm=[0, 1, 2, 4, 3]>(g)
+               m = Reshape(s, [-1, 4, 5, 6]); y = {FIRST}(m)"""
+    check("float[N, 6, 4, 5] x", body, "Reshape Transpose Reshape")
+    check("float[N, 6, 4, 5] x", f"t = {LAST}(x); m = Reshape(t, [-1, 5, 4, 6]); y = {FIRST}(m)")
+
+
 def test_a_models_own_transposes_keep_its_layer_normalization():
     check(X, f"c = Conv(x, w[4, 4, 1, 1]); t = {LAST}(c); a = LayerNormalization(t, w[4]); y = {FIRST}(a)")
 

@@ -85,6 +85,15 @@ class RandomGraph:
         first, second, *rest = b.shape(x)
         return b.Reshape(x, self.pick([[0, -1], [first * second, *rest], [second, first, *rest], [first, 1, -1]]))
 
+    def add_regrouping(self, b, x):
+        y, axis = self.add_transpose(b, x), self.axis(x) % b.rank(x)
+        sizes = b.shape(y)
+        if isinstance(sizes[axis], int) and sizes[axis] % 3 == 0:
+            sizes[axis : axis + 1] = [3, sizes[axis] // 3]
+        elif axis:
+            sizes[axis - 1 : axis + 1] = [sizes[axis - 1] * sizes[axis]]
+        return self.add_transpose(b, b.Reshape(y, sizes))
+
     def add_conv(self, b, x):
         if b.rank(x) > 2 and isinstance(channels := b.dims(x)[1], int):
             return b.Conv(x, self.weight(3, channels, *[1] * (b.rank(x) - 2)), self.pick([None, self.weight(3)]))
