@@ -90,7 +90,7 @@ def transposed_convolution(
         group, wanted = _groups(wanted[layout.channel_axis], b.dim(filters, -2)), layout.spatial(wanted)
     # What the full result has to spare on each side; a negative amount is rows that no window reaches.
     spare = [
-        (size - 1) * stride + reach(kernel, dilation) - target
+        size * stride - target + (reach(kernel, dilation) - stride)
         for size, target, kernel, stride, dilation in zip(
             b.shape(x)[2:], wanted, window.kernel, window.strides, window.dilations, strict=True
         )

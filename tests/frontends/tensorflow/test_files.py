@@ -204,20 +204,6 @@ def frozen(path, build):
 
 def test_constants_of_every_type(out, tmp_path):
     types = [row.name for row in TABLE if row.name not in ("string", "bfloat16")] + ["complex64"]
-        "float16",
-        "float32",
-        "float64",
-        "int8",
-        "int16",
-        "int32",
-        "int64",
-        "uint8",
-        "uint16",
-        "uint32",
-        "uint64",
-        "bool",
-        "complex64",
-    ]
     arrays = [np.asarray(values).astype(name) for name in types for values in ([3, 3, 3], np.arange(600) % 7)]
     convert(frozen(tmp_path / "m.pb", lambda x: [tf.constant(array) for array in arrays]), out, verify=False)
     for got, want in zip(run_onnx(out), arrays, strict=True):
