@@ -64,6 +64,8 @@ def _stacked(b: Builder, parts: Sequence[Value], order: Sequence[int], rows: int
     if len(weights) < len(parts):
         return b.Reshape(b.Gather(b.Reshape(b.Concat(*parts, axis=0), by_gate), list(order), axis=1), dims)
     if first % len(order) or any(weight.dims != weights[0].dims for weight in weights):
-        raise ValueError(f"weights of the shapes {[list(weight.dims) for weight in weights]} hold no {len(order)} gates")
+        raise ValueError(
+            f"weights of the shapes {[list(weight.dims) for weight in weights]} hold no {len(order)} gates"
+        )
     stacked = computed(weights[0].dtype, dims, lambda *arrays: np.stack(arrays).reshape(by_gate)[:, order], *weights)
     return b.const(stacked, name=parts[0].name)

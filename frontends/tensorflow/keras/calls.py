@@ -160,5 +160,6 @@ def _half(layer: Layer, inputs: Sequence[Tensor], result: Value) -> DataType | N
 
 
 def activate(b: Builder, activation: Layer | None, x: Value) -> Value:
-    """Apply a layer's `activation` setting."""
-    return x if activation is None else call_layer(b, activation, [Tensor(x)]).value
+    """Apply a layer's `activation` setting, or another layer of one input and one result."""
+    result: Tensor = Tensor(x) if activation is None else call_layer(b, activation, [Tensor(x)])
+    return result.value

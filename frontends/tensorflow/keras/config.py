@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -91,10 +92,17 @@ def _policy(dtype: Json) -> str:
 
 def _input_settings(config: Json) -> dict[str, Any]:
     return {
-        "shape": _decoded(config.get("batch_shape") or config.get("batch_input_shape"), 2),
-        "dtype": _policy(config.get("dtype")).replace("mixed_float16", "float32").replace("mixed_bfloat16", "float32"),
+        "shape": _shape(config.get("batch_shape") or config.get("batch_input_shape")),
+        "dtype": re.sub("mixed_.*", "float32", _policy(config.get("dtype"))),
         "dense": not (config.get("sparse") or config.get("ragged") or config.get("type_spec")),
     }
+
+
+def _shape(value: Json) -> list[int | None] | None:
+    shape = _decoded(value, 2)
+    if shape is not None and not all(size is None or (type(size) is int and 0 <= size < 2**63) for size in shape):
+        raise ValueError(f"an input has the shape {shape}")
+    return None if shape is None else list(shape)
 
 
 def _own_function(value: Json) -> str | None:
@@ -127,7 +135,7 @@ def _decoded(value: Json, dialect: int) -> Any:
         return value
     if value.keys() == {"start", "stop", "step"}:
         return slice(*_decoded([value["start"], value["stop"], value["step"]], dialect))
-    config = value.get("config")
+    config: Json = value.get("config")
     match value.get("class_name"):
         case "__keras_tensor__":
             return _port(config["keras_history"])
@@ -194,8 +202,8 @@ def _functional(config: Json, dialect: int) -> Graph:
         for index, node in enumerate(entry["inbound_nodes"]):
             graph.calls[layer.name, index] = _call(node, layer)
     _count_calls_from_zero(graph, dialect)
-    if not all(isinstance(port, Port) for port in leaves([graph.inputs, graph.outputs])):
-        raise ValueError("an input or output is no tensor")
+    if not all(isinstance(port, Port) and port.layer in graph.layers for port in leaves([graph.inputs, graph.outputs])):
+        raise ValueError("an input or output belongs to no layer")
     return graph
 
 
@@ -227,7 +235,7 @@ def _sequential(entry: Json, config: Json, dialect: int) -> Graph:
     if layers[0].kind != "InputLayer":
         settings = _input_settings(entries[0]["config"] if isinstance(entries[0]["config"], dict) else {})
         built = config.get("build_input_shape") or (entry.get("build_config") or {}).get("input_shape")
-        settings["shape"] = settings["shape"] or _decoded(built, dialect)
+        settings["shape"] = settings["shape"] or _shape(built)
         layers.insert(0, Layer("InputLayer", f"{layers[0].name}_input", dialect, settings))
     graph = Graph({layers[0].name: layers[0]}, {}, Port(layers[0].name), Port(layers[0].name))
     for layer in layers[1:]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
+import inspect
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -60,20 +62,27 @@ def _traced(model: Any, options: Options, form: str) -> Program:
     except ImportError as error:
         raise missing_extra("tensorflow", "tracing a Keras model") from error
     inputs = reference.flattened(getattr(model, "inputs", None) or [])
+    if inputs:
+        specs = [tf.TensorSpec(x.shape, x.dtype, x._keras_history[0].name) for x in inputs]
+        function = tf.function(lambda *arrays: _named_results(model, arrays), input_signature=specs)
+    else:
+        function = tf.function(_at_inference(model))
+    return dataclasses.replace(load(Source(function), options), format=form)
 
-    def call(*arrays: Any) -> Any:
-        if not inputs:
-            return model(arrays[0] if len(arrays) == 1 else list(arrays), training=False)
-        results = model(reference.nested_like(model, arrays), training=False)
-        names = getattr(model, "output_names", None) or [model.layers[-1].name]
-        flat = reference.flattened(results)
-        return (
-            results
-            if isinstance(results, dict) or len(set(names)) != len(flat)
-            else dict(zip(names, flat, strict=True))
-        )
 
-    signature = [tf.TensorSpec(x.shape, x.dtype, x._keras_history[0].name) for x in inputs]
-    program = load(Source(tf.function(call, input_signature=signature or None)), options)
-    program.format = form
-    return program
+def _named_results(model: Any, arrays: Sequence[Any]) -> Any:
+    results = model(reference.nested_like(model, arrays), training=False)
+    names, flat = getattr(model, "output_names", None) or [model.layers[-1].name], reference.flattened(results)
+    return results if isinstance(results, dict) or len(set(names)) != len(flat) else dict(zip(names, flat, strict=True))
+
+
+def _at_inference(model: Any) -> Callable[..., Any]:
+    """A subclassed model as a function, whose parameters name the inputs."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return model(*args, **kwargs, training=False)
+
+    parameters = inspect.signature(model.call).parameters.values()
+    kept = [each for each in parameters if each.name != "training" and each.kind is each.POSITIONAL_OR_KEYWORD]
+    vars(call)["__signature__"] = inspect.Signature(kept)
+    return call

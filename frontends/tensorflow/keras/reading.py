@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from converter import limits
 from converter.errors import UnreadableModelError, UnsupportedModelError, UsageError, first_line
 from converter.source import Archive, Source, read_text
 from frontends.tensorflow.keras import hdf5
@@ -59,7 +60,15 @@ def _parse(config: Any, version: str) -> Layer:
             f"'{model.kind}' is a subclassed model: the file holds its weights, but its architecture is Python code",
             "export a SavedModel with model.export(), or pass the live model to converter.convert()",
         )
+    limits.check("the number of layer calls", _call_count(model, 0), limits.NODES)
     return model
+
+
+def _call_count(layer: Layer, depth: int) -> int:
+    """With each call of a nested model spelled out."""
+    limits.check("the nesting of layers", depth, limits.NESTING)
+    counts = {part.name: _call_count(part, depth + 1) for part in layer.parts()}
+    return 1 + sum(counts[name] for name, _ in layer.graph.calls) if layer.graph else 1 + sum(counts.values())
 
 
 def _read_h5(path: Path) -> Saved:

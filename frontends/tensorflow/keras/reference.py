@@ -107,9 +107,7 @@ def load(keras: Any, request: Mapping[str, Any]) -> Any:
 
 def main() -> int:
     with open(sys.argv[1], encoding="utf-8") as file:
-        job = json.load(file)
-    request = job["request"]
-    sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(os.path.abspath(__file__))]
+        request = json.load(file)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ["TF_USE_LEGACY_KERAS"] = str(int(request["package"] == "tf_keras"))
     try:
@@ -120,9 +118,9 @@ def main() -> int:
         print(f"{request['package']} does not import: {error}", file=sys.stderr)
         return 6
     model = load(keras, request)
-    for files in job["runs"]:
+    for files in request["runs"]:
         with np.load(files["inputs"]) as inputs:
-            outputs, inner = run(model, request, dict(inputs), job["inner"])
+            outputs, inner = run(model, request, dict(inputs), request["inner"])
         arrays = {f"out:{name}": array for name, array in outputs.items()}
         np.savez(files["answers"], **arrays, **{f"inner:{key}": array for key, array in inner.items()})
     return 0

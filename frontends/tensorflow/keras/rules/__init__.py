@@ -3,6 +3,7 @@
 from frontends.tensorflow.keras.rules import (  # noqa: F401
     activations,
     attention,
+    contrast,
     convolution,
     dense,
     elementwise,

@@ -61,7 +61,7 @@ def _scores(b: Builder, query: Value, key: Value, axes: Sequence[int]) -> Value:
     """From batch x ... x heads x features, to the axes not attended over, then the query's, then the key's."""
     if b.rank(query) == 4 and axes == [1]:
         return b.MatMul(b.Transpose(query, perm=[0, 2, 1, 3]), b.Transpose(key, perm=[0, 2, 3, 1]))
-    return b.Einsum(query, key, equation="{0},{1}->{2}".format(*_subscripts(b.rank(query), axes)))
+    return b.Einsum(query, key, equation="{},{}->{}".format(*_subscripts(b.rank(query), axes)))
 
 
 def _weighted(b: Builder, weights: Value, value: Value, axes: Sequence[int]) -> Value:

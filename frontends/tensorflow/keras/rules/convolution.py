@@ -14,7 +14,7 @@ from frontends.common.layout import channels_first, channels_last
 from frontends.common.padding import pad_spatial, reach
 from frontends.tensorflow.keras.calls import activate
 from frontends.tensorflow.keras.model import Layer
-from frontends.tensorflow.keras.rules.operands import each
+from frontends.tensorflow.keras.rules.operands import each, table_size
 from frontends.tensorflow.keras.table import rule
 from frontends.tensorflow.rules import convolution as convolutions
 
@@ -165,7 +165,7 @@ def locally_connected(
         raise Refusal("only implementation 1 is supported, with the channels last", "export a SavedModel instead")
     kernel, bias = layer.variables(b, kernel=True, bias=use_bias)
     *sizes, channels = (int(size) for size in b.shape(x)[1:])
-    positions = np.arange(math.prod(sizes)).reshape(sizes)
+    positions = np.arange(table_size(math.prod(sizes))).reshape(sizes)
     windows = np.lib.stride_tricks.sliding_window_view(positions, tuple(kernel_size))
     windows = windows[tuple(slice(None, None, stride) for stride in strides)]
     patches = b.Gather(b.Reshape(x, [0, positions.size, channels]), windows.reshape(-1), axis=1)

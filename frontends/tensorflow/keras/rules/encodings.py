@@ -12,6 +12,7 @@ from converter.ir.builder import Builder, Value
 from frontends.tensorflow.keras.model import Layer, element_type
 from frontends.tensorflow.keras.rules.shapes import one_hot
 from frontends.tensorflow.keras.table import keeps_type, rule
+from frontends.tensorflow.tensors import bounded
 
 
 def _encoded(
@@ -90,7 +91,7 @@ def lookup(
 ) -> Value:
     of_strings = layer.kind == "StringLookup"
     masks = [mask_token] if mask_token is not None and output_mode == "int" else []
-    special = [*masks, *[oov_token] * num_oov_indices]
+    special = [*masks, *[oov_token] * bounded(num_oov_indices, "unknown tokens")]
     tokens = _tokens(layer, vocabulary, special)
     first = len(special)
     if invert:

@@ -61,7 +61,7 @@ def resize(
     fill_value: float = 0.0,
     data_format: str | None = None,
 ) -> Value:
-    x = channels_last(b, _batched(b, x)) if data_format == "channels_first" else _batched(b, x)
+    x = channels_last(b, batched(b, x)) if data_format == "channels_first" else batched(b, x)
     if crop_to_aspect_ratio or pad_to_aspect_ratio:
         height, width = b.shape(x)[1:3]
         # Each side as it is, and as it would have to be to fit the other.
@@ -74,7 +74,7 @@ def resize(
     return channels_first(b, y) if data_format == "channels_first" else y
 
 
-def _batched(b: Builder, x: Value) -> Value:
+def batched(b: Builder, x: Value) -> Value:
     if b.rank(x) != 4:
         raise Refusal(f"it takes a batch of images, and its input has {b.rank(x)} axes")
     return x
@@ -119,7 +119,7 @@ def upsampling(
 def center_crop(
     b: Builder, layer: Layer, x: Value, *, height: int, width: int, data_format: str | None = None
 ) -> Value:
-    x, size = b.cast(_batched(b, x), layer.dtype), [height, width]
+    x, size = b.cast(batched(b, x), layer.dtype), [height, width]
     axes = spatial_axes(b, x, data_format)
     spare = b.min(*(b.dim(x, axis) - length for axis, length in zip(axes, size, strict=True)))
     return b.if_(
@@ -137,12 +137,12 @@ def random_crop(
     return resizing(b, layer, x, height=height, width=width, crop_to_aspect_ratio=True) if layer.dialect == 2 else x
 
 
-_RANDOM = """Brightness ColorDegeneration ColorJitter Contrast ElasticTransform Erasing Flip GaussianBlur Grayscale Height
-    Hue Invert Perspective Posterization Rotation Saturation Sharpness Shear Translation Width Zoom"""
+_RANDOM = """Brightness ColorDegeneration ColorJitter Contrast ElasticTransform Erasing Flip GaussianBlur Grayscale
+    Height Hue Invert Perspective Posterization Rotation Saturation Sharpness Shear Translation Width Zoom"""
 
 
 @rule(*(f"Random{name}" for name in _RANDOM.split()), "AugMix", "CutMix", "MixUp", "Mosaic", "RandAugment",
-      "Equalization", "Solarization")  # fmt: skip
+      "Equalization", "Solarization", "MaxNumBoundingBoxes")  # fmt: skip
 def augmentation(b: Builder, layer: Layer, x: Value, **for_training: object) -> Value:
     return b.cast(x, layer.dtype)
 
@@ -152,16 +152,6 @@ def augmentation(b: Builder, layer: Layer, x: Value, **for_training: object) -> 
 def rescaling(b: Builder, layer: Layer, x: Value, *, scale: Any, offset: Any) -> Value:
     y = b.Mul(b.cast(x, layer.dtype), b.const(scale, layer.dtype))
     return b.Add(y, b.const(offset, layer.dtype)) if np.any(offset) or np.ndim(offset) else y
-
-
-@rule("AutoContrast")
-def auto_contrast(
-    b: Builder, layer: Layer, x: Value, *, value_range: Sequence[float], **for_other_data: object
-) -> Value:
-    x = b.cast(_batched(b, x), layer.dtype)
-    low, high = b.ReduceMin(x, [1, 2]), b.ReduceMax(x, [1, 2])
-    stretched = b.Add(b.Mul(b.Div(b.Sub(x, low), b.Sub(high, low)), value_range[1] - value_range[0]), value_range[0])
-    return b.Where(b.Equal(low, high), x, stretched)
 
 
 @rule("ops.RGBToGrayscale")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,17 +11,19 @@ import numpy as np
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from frontends.common.layout import move_axis
-from frontends.tensorflow.keras.calls import call_layer
+from frontends.tensorflow.keras.calls import activate
 from frontends.tensorflow.keras.model import Layer
-from frontends.tensorflow.keras.rules.operands import EPSILON, Axes, axes_of
+from frontends.tensorflow.keras.rules.operands import EPSILON, Axes, axes_of, table_size
 from frontends.tensorflow.keras.rules.reductions import variance_of
-from frontends.tensorflow.keras.table import Tensor, keeps_mask, rule
+from frontends.tensorflow.keras.table import keeps_mask, rule
 
 
 def _or_all(b: Builder, given: Any, default: float, x: Value, axes: Sequence[int]) -> Value:
     """A scale or an offset with the sizes of `x` along these axes."""
     dims = [int(b.dim(x, axis)) for axis in axes]
-    values = b.const(np.full(dims, default) if given is None else given, b.dtype(x))
+    if given is None:
+        return b.const(np.full(table_size(math.prod(dims)), default).reshape(dims), b.dtype(x))
+    values = b.const(given, b.dtype(x))
     return values if list(b.dims(values)) == dims else b.Reshape(values, dims)
 
 
@@ -170,7 +173,7 @@ def unit_normalization(b: Builder, layer: Layer, x: Value, *, axis: Axes) -> Val
 @rule("SpectralNormalization")
 def spectral_normalization(b: Builder, wrapper: Layer, x: Value, *, layer: Layer, power_iterations: int) -> Value:
     # Training has already normalized the kernel, in place.
-    return call_layer(b, layer, [Tensor(x)]).value
+    return activate(b, layer, x)
 
 
 @rule("Normalization")
@@ -180,6 +183,7 @@ def standardization(
 ) -> Value:
     axes = axes_of(b, x, [] if axis is None else axis)
     sizes = [int(b.dim(x, each)) for each in axes]
+    table_size(math.prod(sizes))
     if mean is None:
         mean, variance, _ = (b.array(each, "mean") for each in layer.variables(b, mean=True, variance=True, count=True))
     shape = [sizes[axes.index(each)] if each in axes else 1 for each in range(min(axes, default=b.rank(x)), b.rank(x))]

@@ -11,9 +11,11 @@ from onnx_ir import DataType
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
+from converter.ir.sizes import Int
 from frontends.common.promotion import common_type
 
 EPSILON = 1e-7  # Keras's own
+_LARGEST_TABLE = 1 << 24
 Axes = int | Sequence[int] | None
 
 
@@ -49,6 +51,13 @@ def axes_of(b: Builder, x: Value, axis: Axes) -> list[int]:
 def each(value: int | Sequence[int], count: int) -> list[int]:
     """A setting that is given once or for each spatial axis."""
     return [value] * count if isinstance(value, int) else list(value)
+
+
+def table_size(count: Int) -> int:
+    """Checks the number of elements of an array that a rule makes from a layer's settings."""
+    if not 0 <= int(count) <= _LARGEST_TABLE:
+        raise Refusal(f"its settings call for a table of {count} elements")
+    return int(count)
 
 
 def spatial_axes(b: Builder, x: Value, data_format: str | None) -> list[int]:

@@ -11,7 +11,7 @@ from converter.ir.builder import Builder, Value
 from frontends.tensorflow.keras.model import Layer
 from frontends.tensorflow.keras.rules.activations import zeroed
 from frontends.tensorflow.keras.rules.convolution import Sizes, for_all_axes, from_onnx_layout, to_onnx_layout
-from frontends.tensorflow.keras.rules.operands import each, spatial_axes
+from frontends.tensorflow.keras.rules.operands import each, spatial_axes, table_size
 from frontends.tensorflow.keras.table import rule
 from frontends.tensorflow.rules import pooling as pools
 
@@ -72,6 +72,7 @@ def adaptive_pooling(b: Builder, layer: Layer, x: Value, *, output_size: Sizes, 
     axes = spatial_axes(b, x, data_format)
     for axis, count in zip(axes, each(output_size, len(axes)), strict=True):
         size = int(b.dim(x, axis))
+        table_size(size + 2 * count)
         bounds = np.arange(count + 1) * size
         starts, ends = bounds[:-1, None] // count, -(-bounds[1:, None] // count)
         # A window that is shorter than the longest repeats its last element, which an average leaves out.
@@ -107,6 +108,6 @@ def _from_tensorflow(
     def spatial(sizes: Sequence[int]) -> list[int]:
         if len(sizes) == b.rank(x):
             return [sizes[axis] for axis in spatial_axes(b, x, layout)]
-        return np.broadcast_to(sizes, b.rank(x) - 2).tolist()
+        return each(sizes[0] if len(sizes) == 1 else sizes, b.rank(x) - 2)
 
     return spatial(each(ksize, 1)), spatial(each(strides, 1)), padding.lower(), layout

@@ -14,9 +14,10 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from frontends.tensorflow.keras.model import element_type
-from frontends.tensorflow.keras.rules.operands import Axes, alike, axes_of, each, filled, reversed_along
+from frontends.tensorflow.keras.rules.operands import Axes, alike, axes_of, each, filled, reversed_along, table_size
 from frontends.tensorflow.keras.table import rule
 from frontends.tensorflow.rules import slicing
+from frontends.tensorflow.tensors import bounded
 
 _END = 2**63 - 1
 
@@ -103,14 +104,16 @@ def split_of_tensorflow(
     b: Builder, x: Value, num_or_size_splits: int | Sequence[int], axis: int = 0, num: int | None = None
 ) -> list[Value]:
     if isinstance(num_or_size_splits, int):
-        return b.node("Split", [x], {"axis": axis, "num_outputs": num_or_size_splits}, num_or_size_splits)
-    sizes = [b.dim(x, axis) - (sum(num_or_size_splits) + 1) if size == -1 else size for size in num_or_size_splits]
-    return b.node("Split", [x, sizes], {"axis": axis}, len(sizes))
+        return slicing.split(b, axis, x, num_split=num_or_size_splits)
+    lengths = _integers(b, num_or_size_splits)
+    return slicing.split_by_sizes(b, x, lengths, b.const(axis), num_split=int(b.dim(lengths, 0)))
 
 
 @rule("ops.Unstack", "tf.unstack")
 def unstack(b: Builder, x: Value, num: int | None = None, axis: int = 0) -> list[Value]:
-    return [b.Gather(x, index, axis=axis) for index in range(b.dim(x, axis) if num is None else num)]
+    return [
+        b.Gather(x, index, axis=axis) for index in range(bounded(b.dim(x, axis) if num is None else num, "results"))
+    ]
 
 
 @rule("ops.Tile")
@@ -130,7 +133,9 @@ def tile_of_tensorflow(b: Builder, x: Value, multiples: Any) -> Value:
 def repeat(b: Builder, x: Value, repeats: Any, axis: int | None = None) -> Value:
     x, axis = (ravel(b, x), 0) if axis is None else (x, axis % b.rank(x))
     if isinstance(repeats, list | np.ndarray):
-        return b.Gather(x, np.repeat(np.arange(int(b.dim(x, axis))), repeats), axis=axis)
+        counts = np.broadcast_to(repeats, table_size(b.dim(x, axis)))
+        table_size(int(counts.sum()))
+        return b.Gather(x, np.repeat(np.arange(len(counts)), counts), axis=axis)
     count = b.size(b.const(repeats))
     before, size, after = b.shape(x)[:axis], b.dim(x, axis), b.shape(x)[axis + 1 :]
     copies = b.Expand(b.Unsqueeze(x, [axis + 1]), [count, *[1] * len(after)])
@@ -169,7 +174,7 @@ def ones(b: Builder, shape: Any, dtype: str = "float32") -> Value:
 
 @rule("tf.fill")
 def fill(b: Builder, shape: Any, value: Any) -> Value:
-    return broadcast_to(b, *alike(b, value), shape)
+    return broadcast_to(b, alike(b, value)[0], shape)
 
 
 @rule("tf.range")
@@ -282,7 +287,8 @@ def get_item(b: Builder, x: Value, key: Any = None, slice_spec: Any = None, var:
         ):
             masks[name] |= applies << position
         bounds.append((part.start or 0, part.stop or 0, part.step or 1))
-    return slicing.strided_slice(b, x, *(_integers(b, list(column)) for column in zip(*bounds, strict=True)), **masks)
+    begin, end, strides = (_integers(b, list(column)) for column in zip(*bounds, strict=True))
+    return slicing.strided_slice(b, x, begin, end, strides, **masks)
 
 
 @rule("ops.OneHot")

@@ -13,7 +13,7 @@ from frontends.common import arithmetic, fourier
 from frontends.common.layout import channels_first, channels_last
 from frontends.tensorflow.keras.model import Layer
 from frontends.tensorflow.keras.rules.convolution import convolve
-from frontends.tensorflow.keras.rules.operands import EPSILON
+from frontends.tensorflow.keras.rules.operands import EPSILON, table_size
 from frontends.tensorflow.keras.table import rule
 
 _COSINE_SHARES = {None: 0.0, "hann": 0.5, "hamming": 0.46}
@@ -84,6 +84,7 @@ def mel_spectrogram(
 ) -> Value:
     if not (window is None or isinstance(window, str)) or window not in _COSINE_SHARES or b.rank(x) != 2:
         raise Refusal("only a batch of signals, and the windows 'hann' and 'hamming', are supported")
+    table_size(max(fft_length, sequence_length) * num_mel_bins)
     share, margin = _COSINE_SHARES[window], fft_length - sequence_length
     period = sequence_length - sequence_length % 2  # TensorFlow makes only an even window periodic
     taper = 1 - share - share * np.cos(2 * np.pi * np.arange(sequence_length) / max(period, 1))
