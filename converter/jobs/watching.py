@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from converter import locks
 from converter.jobs.dependencies import Facts, observe, own_folders
 
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share")
@@ -74,12 +75,11 @@ class Watcher:
         setattr(owner, name, telling)
 
     def _asked(self, kind: str, subject: str) -> None:
-        if self._is_users_call(depth=4):
+        if self._is_users(self._caller(depth=4)):
             self._others.add(f"{kind}:{self._relative(os.path.abspath(subject)) if kind == 'exists' else subject}")
 
-    def _is_users_call(self, depth: int) -> bool:
-        caller = self._caller(depth + 1)
-        return bool(caller) and not caller.startswith(("<", *self._installed))
+    def _is_users(self, file: str) -> bool:
+        return bool(file) and not file.startswith(("<", *self._installed))
 
     def _caller(self, depth: int) -> str:
         """The file of the nearest caller outside the standard library; none while a module is being looked for."""
@@ -94,22 +94,26 @@ class Watcher:
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if not self._watching:
             return
-        if event == "open" and not isinstance(arguments[0], int):
-            path = os.path.abspath(os.fsdecode(arguments[0]))
-            if arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
-                self._written.add(path)
-            elif path not in self._written:
-                self._read.add(path)
-        elif event in ("os.listdir", "os.scandir") and not isinstance(arguments[0], int):
+        if event in ("open", "os.listdir", "os.scandir") and not isinstance(arguments[0], int):
             path, caller = os.path.abspath(os.fsdecode(arguments[0] or ".")), self._caller(depth=2)
-            if self._counts(path) and caller.startswith(self._own):
-                self._listed.add(path)
-            elif self._counts(path) and caller and self._runs_code:
-                self._others.add(f"names::{self._relative(path)}")
+            if not self._counts(path) or caller == locks.__file__:
+                return
+            if event != "open":
+                self._note_listing(path, caller)
+            elif arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
+                self._written.add(path)
+            elif path not in self._written and (os.path.isfile(path) or self._is_users(caller)):
+                self._read.add(path)
         elif event == "socket.connect" and not self._may_connect:
             self.why_unknown = "it used the network"
-        elif event in _OUTSIDE and self._is_users_call(depth=2):
+        elif event in _OUTSIDE and self._is_users(self._caller(depth=2)):
             self.why_unknown = f"its code uses {event}, whose reading cannot be followed"
+
+    def _note_listing(self, folder: str, caller: str) -> None:
+        if caller.startswith(self._own):
+            self._listed.add(folder)
+        elif self._is_users(caller) or (caller and os.path.isdir(folder) and folder not in sys.path):
+            self._others.add(f"names::{self._relative(folder)}")
 
     def facts(self, also_read: Iterable[Path]) -> Facts | None:
         """Ends the watch. `None` where the result must not be cached; `why_unknown` then says why."""
