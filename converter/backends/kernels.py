@@ -8,18 +8,20 @@ from typing import Any
 
 import onnx_ir as ir
 
+from converter.errors import Refusal
 from converter.frontend import RuleTable
 from converter.ir import runtime
 from converter.ir.builder import Builder, Value
 from converter.ir.editing import replace_node
-from converter.ir.nodes import all_nodes, dims_of, schema_for, setting
+from converter.ir.nodes import all_nodes, schema_for, setting
 from converter.opsets.expansion import expand, has_outdated_body
+from converter.opsets.products import as_matmul
 from converter.opsets.widening import Binding, binding_of, type_name, widen
 
 _OPEN_ENDED = 2**31 - 1
 _POORLY_SERVED = frozenset({ir.DataType.DOUBLE, ir.DataType.BFLOAT16})
 
-# For types that no wider one holds. A rule returns `None` where it does not apply.
+# For types that no wider one holds.
 rule = RuleTable("kernels")
 
 
@@ -46,12 +48,15 @@ def _replace(node: ir.Node) -> bool:
     def accepts(binding: Binding) -> bool:
         return _runs(node.op_type, opset, tuple(binding.items()))
 
-    if widen(node, opset, accepts):
-        return True
-    if node.op_type in rule and (result := rule.rules[node.op_type](Builder.before(node), node, *node.inputs)):
-        replace_node(node, [result])
-        return True
-    return expand(node)
+    try:
+        if widen(node, opset, accepts):
+            return True
+        if node.op_type not in rule:
+            return expand(node)
+        replace_node(node, [rule.rules[node.op_type](Builder.before(node), node, *node.inputs)])
+    except Refusal:
+        return False
+    return True
 
 
 @functools.cache
@@ -92,30 +97,23 @@ def _relu(b: Builder, node: ir.Node, x: Value) -> Value:
 
 
 @rule("NonZero")
-def _non_zero(b: Builder, node: ir.Node, x: Value) -> Value | None:
-    return None if x.dtype == ir.DataType.STRING else b.NonZero(b.Cast(x, to=ir.DataType.BOOL))
+def _non_zero(b: Builder, node: ir.Node, x: Value) -> Value:
+    if x.dtype == ir.DataType.STRING:
+        raise Refusal("strings are not numbers")
+    return b.NonZero(b.Cast(x, to=ir.DataType.BOOL))
 
 
-@rule("Gemm")
-def _gemm(b: Builder, node: ir.Node, x: Value, y: Value, bias: Value | None = None) -> Value | None:
-    alpha, beta = setting(node, "alpha"), setting(node, "beta")
-    if not (alpha.is_integer() and beta.is_integer()):
-        return None
-    x, y = (b.Transpose(matrix) if setting(node, name) else matrix for matrix, name in ((x, "transA"), (y, "transB")))
-    product = b.MatMul(x, y) if alpha == 1 else b.Mul(b.MatMul(x, y), int(alpha))
-    return product if bias is None else b.Add(product, bias if beta == 1 else b.Mul(bias, int(beta)))
+rule("Gemm")(as_matmul)
 
 
 @rule("GlobalAveragePool", "GlobalMaxPool")
-def _global_pool(b: Builder, node: ir.Node, x: Value) -> Value | None:
+def _global_pool(b: Builder, node: ir.Node, x: Value) -> Value:
     reduce = b.ReduceMax if node.op_type == "GlobalMaxPool" else b.ReduceMean
-    return None if dims_of(x) is None else reduce(x, list(range(2, b.rank(x))))
+    return reduce(x, list(range(2, b.rank(x))))
 
 
 @rule("InstanceNormalization")
-def _instance_normalization(b: Builder, node: ir.Node, x: Value, scale: Value, bias: Value) -> Value | None:
-    if dims_of(x) is None:
-        return None
+def _instance_normalization(b: Builder, node: ir.Node, x: Value, scale: Value, bias: Value) -> Value:
     axes = list(range(2, b.rank(x)))
     centred = b.Sub(x, b.ReduceMean(x, axes))
     deviation = b.Sqrt(b.Add(b.ReduceMean(b.Mul(centred, centred), axes), setting(node, "epsilon")))

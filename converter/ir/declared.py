@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from converter.ir import symbols
-from converter.ir.nodes import all_graphs, dims_of, set_dims
+from converter.ir.nodes import all_nodes, dims_of, set_dims
 from converter.ir.symbols import Dim
 
 _KEY = "convert.declared_shape"
@@ -20,10 +20,11 @@ def set_declared(value: ir.Value, dims: Sequence[Dim | None]) -> None:
 
 def restore_declared_shapes(model: ir.Model) -> None:
     """After the last rewrite: fill in what is unproven of each output's shape, unless a proven size disagrees."""
-    for graph in all_graphs(model.graph):
-        for value in graph.outputs:
-            if _KEY in value.metadata_props:
-                set_dims(value, _merged(dims_of(value), json.loads(value.metadata_props.pop(_KEY))))
+    for node in all_nodes(model.graph):
+        for value in node.outputs:
+            declared = value.metadata_props.pop(_KEY, None)
+            if declared is not None and value.is_graph_output():
+                set_dims(value, _merged(dims_of(value), json.loads(declared)))
 
 
 def _merged(proven: Sequence[Dim] | None, declared: Sequence[Dim | None]) -> Sequence[Dim | None]:

@@ -200,7 +200,9 @@ def _windows(node: ir.Node, spatial: Dims, kernel: Sequence[int]) -> Partial:
     for axis, (size, stride) in enumerate(zip(spatial, strides, strict=True)):
         reach = dilations[axis] * (kernel[axis] - 1) + 1
         room = symbols.add(size, -1 if same else pads[axis] + pads[axis + rank] - reach)
-        if isinstance(room, int) and room < 0 and not setting(node, "ceil_mode", 0):
+        if same and dilations[axis] > 1 and node.op_type != "Conv":
+            counts.append(None)  # onnxruntime pads for the kernel without its dilation
+        elif isinstance(room, int) and room < 0 and not setting(node, "ceil_mode", 0):
             counts.append(None)  # runtimes differ on a window that is larger than its input
         elif same or not setting(node, "ceil_mode", 0):
             counts.append(symbols.floor_divide(symbols.add(room, stride), stride))
@@ -235,7 +237,7 @@ def _convolution(node: ir.Node, x: Dims) -> Partial | None:
 @_rule("Gemm")
 def _gemm(node: ir.Node, x: Dims) -> None:
     matrix = dims_of(node.inputs[1])
-    if matrix is not None:
+    if matrix is not None and len(x) == 2:
         given, taken = x[0 if setting(node, "transA") else 1], matrix[1 if setting(node, "transB") else 0]
         if isinstance(given, int) and isinstance(taken, int) and given != taken:
             raise Refusal(f"its input has {given} features, and its matrix takes {taken}")

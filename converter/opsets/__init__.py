@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-import onnx
 import onnx_ir as ir
 
 from converter.errors import Problem, UnsupportedModelError
@@ -17,18 +16,23 @@ from converter.opsets import (  # noqa: F401  (importing a family registers its 
     attention,
     control_flow,
     elementwise,
+    grid_sampling,
     indexing,
     legacy,
     normalization,
     pooling,
+    products,
     quantization,
+    recurrent,
     reductions,
     resampling,
     shaping,
 )
 from converter.opsets.stepping import Obstacle, cross_versions, settle
-from converter.options import LOWEST_OPSET
+from converter.options import LOWEST_OPSET, NEWEST_OPSET
 
+# The last opset whose changes were read, one by one, for those that need a rule.
+NEWEST_SOURCE_OPSET = 29
 # The IR version that each opset of ai.onnx.ml came with, where it is above 7.
 _ML_IR_VERSIONS = {3: 8, 4: 9, 5: 10}
 
@@ -38,8 +42,8 @@ def convert_opset(model: ir.Model, opset: int) -> None:
     graph, source = model.graph, model.opset_imports.get("", opset)
     obstacles = {}
     if source != opset:
-        if source > onnx.defs.onnx_opset_version():
-            raise UnsupportedModelError(f"the model's opset, {source}, is newer than any we know", "upgrade onnx")
+        if source > NEWEST_SOURCE_OPSET:
+            raise UnsupportedModelError(f"the model's opset, {source}, is newer than any we know", "leave out --opset")
         if model.functions or any(is_op(node, "Constant") for node in all_nodes(graph)):
             inline_functions(model)
             lift_constants(graph)
@@ -54,16 +58,15 @@ def convert_opset(model: ir.Model, opset: int) -> None:
 
 
 def _refusal(obstacles: Mapping[ir.Node, Obstacle], opset: int) -> UnsupportedModelError:
+    choices = range(LOWEST_OPSET, NEWEST_OPSET + 1)
     problems: dict[Problem, None] = {}
     for node, (nearest, reason) in obstacles.items():
         origin = next(iter(origins_of(node)), Origin(node.op_type, node.name or ""))
         subject = "" if origin.operator == node.op_type else f"it becomes ONNX's {node.op_type}, and "
-        hint = f"--opset {nearest}" if nearest >= LOWEST_OPSET else None
+        hint = f"--opset {nearest}" if nearest in choices else None
         problems[Problem(origin.name, origin.operator, subject + reason, hint)] = None
-    lowest, highest = (pick(obstacle.nearest for obstacle in obstacles.values()) for pick in (max, min))
-    if lowest > opset:
-        hint = f"--opset {lowest}, the lowest opset that works"
-    else:
-        hint = f"--opset {highest}, the highest opset that works" if highest >= LOWEST_OPSET else "leave out --opset"
+    allowed = [obstacle.nearest for obstacle in obstacles.values()]
+    best, end = (max(allowed), "lowest") if max(allowed) > opset else (min(allowed), "highest")
+    hint = f"--opset {best}, the {end} opset that works" if best in choices else "leave out --opset"
     operators = ", ".join(dict.fromkeys(node.op_type for node in obstacles))
     return UnsupportedModelError(f"opset {opset} has nothing equal to this model's {operators}", hint, list(problems))

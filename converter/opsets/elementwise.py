@@ -12,6 +12,27 @@ from converter.ir.nodes import setting
 from converter.opsets.changes import Results, down, up
 
 
+@down(29)("Log1p")
+def log_of_one_plus(b: Builder, node: ir.Node, x: Value) -> Results:
+    """Where 1 + x loses digits of x, one Newton step from the logarithm brings them back."""
+    total = b.Add(x, 1)
+    lost = b.Div(b.Sub(x, b.Sub(total, 1)), total)
+    return b.Add(b.Log(total), b.Where(b.Less(b.Abs(x), 0.5), lost, 0))
+
+
+@down(29)("Expm1")
+def exp_minus_one(b: Builder, node: ir.Node, x: Value) -> Results:
+    return b.Mul(b.Add(b.Exp(x), 1), b.Tanh(b.Div(x, 2)))
+
+
+@down(29)("HammingWindow")
+def with_own_coefficients(b: Builder, node: ir.Node, size: Value) -> Results:
+    """The earlier definition has other coefficients, so this one is made from a Hann window."""
+    alpha, beta = setting(node, "alpha"), setting(node, "beta")
+    hann = b.HannWindow(size, periodic=setting(node, "periodic"))
+    return b.cast(b.Add(b.Mul(hann, 2 * beta), alpha - beta), ir.DataType(setting(node, "output_datatype")))
+
+
 @down(28)("Mod")
 def floored_remainder(b: Builder, node: ir.Node, x: Value, y: Value) -> Results:
     if setting(node, "fmod") or not b.dtype(x).is_floating_point():

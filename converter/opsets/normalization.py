@@ -26,6 +26,15 @@ def _standardized(b: Builder, x: Value, axes: list[int], epsilon: float) -> tupl
     return b.Div(centred, deviation), mean, deviation
 
 
+@down(29)("MeanVarianceNormalization")
+def from_centred_squares(b: Builder, node: ir.Node, x: Value) -> Results:
+    """The earlier definition takes the variance as a difference, which cancels."""
+    wide, axes = _stashed(b, node, x), setting(node, "axes") or None
+    centred = b.Sub(wide, b.ReduceMean(wide, axes))
+    deviation = b.Sqrt(b.ReduceMean(b.Mul(centred, centred), axes))
+    return b.cast(b.Div(centred, b.Add(deviation, setting(node, "epsilon"))), b.dtype(x))
+
+
 @down(23)("RMSNormalization")
 def rms_normalization(b: Builder, node: ir.Node, x: Value, scale: Value) -> Results:
     x = _stashed(b, node, x)

@@ -1,4 +1,4 @@
-"""Resizing, sampling at coordinates, and the Fourier transform."""
+"""Resizing, regions of interest, and the Fourier transform."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from converter.opsets.changes import Results, down, integers, rebuilt, up
 
 _COORDINATES = "coordinate_transformation_mode"
 _NO_REGION = np.empty(0, np.float32)
-_GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}
 
 
 @up(9)("Upsample")
@@ -93,18 +92,6 @@ def on_all_axes(
     roi = spread(roi, [0] * rank + [1] * rank, places + (axes + rank).tolist())
     inputs = [x, roi, spread(scales, [1] * rank, places), sizes and spread(sizes, b.Shape(x), places)]
     return rebuilt(b, node, inputs, axes=None, antialias=None, keep_aspect_ratio_policy=None)
-
-
-@down(20)("GridSample")
-def in_two_dimensions(b: Builder, node: ir.Node, x: Value, grid: Value) -> Results:
-    if b.rank(x) != 4:
-        raise Refusal(f"opset {b.opset} samples only images, which have 4 axes")
-    return rebuilt(b, node, mode=_GRID_MODES.get(setting(node, "mode"), "nearest"))
-
-
-@up(20)("GridSample")
-def with_renamed_modes(b: Builder, node: ir.Node, x: Value, grid: Value) -> Results:
-    return rebuilt(b, node, mode=setting(node, "mode").removeprefix("bi"))
 
 
 @up(16)("RoiAlign")

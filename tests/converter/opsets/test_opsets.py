@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 from converter.errors import UnsupportedModelError
 from converter.ir.origins import ORIGINS
@@ -45,6 +46,8 @@ DOWNWARD = {
         <float[2] scales={2,3}, int64[1] sizes={3}> {
         a = Resize<axes=[3,2], mode="linear", coordinate_transformation_mode="half_pixel_symmetric">(x, , scales)
         b = Resize<axes=[-1]>(x, , , sizes) }"""),
+    "columns": (18, """(float[n,12,12] x) => (float[n,2,5,7] y) <int64[2] image={5,7}, int64[2] block={2,3}> {
+        y = Col2Im<strides=[2,2], dilations=[2,1], pads=[1,0,1,2]>(x, image, block) }"""),
     "quantization": (23, """(float[n,4] x) => (float[n,4] y) <float scale={0.01}> {
         q = QuantizeLinear<output_dtype=3>(x, scale)  y = DequantizeLinear<output_dtype=1>(q, scale) }"""),
     "inside a branch": (23, """(float[n,4] x, float[4] k) => (float[n,4] y) <bool yes={1}> { y = If(yes) <
@@ -76,9 +79,10 @@ UPWARD = {
         a = Upsample<scales=[1.0,1.0,1.5,2.0]>(x)  b = Upsample<scales=[1.0,1.0,2.0,3.0], mode="linear">(x) }"""),
     "nearest grows and shrinks": (10, """(float[n,2,h,w] x) => (float[n,2,?,?] y) <float[4] scales={1,1,1.5,0.6}> {
         y = Resize(x, scales) }"""),
-    "tensorflow's nearest": (11, """(float[n,2,h,w] x) => (float[2,2,8,4] y)
+    "shifted nearest": (11, """(float[n,2,h,w] x) => (float[2,2,8,4] y)
         <float[0] none={}, int64[4] to={2,2,8,4}> {
-        y = Resize<coordinate_transformation_mode="tf_half_pixel_for_nn", nearest_mode="floor">(x, none, none, to) }"""),
+        y = Resize<coordinate_transformation_mode="tf_half_pixel_for_nn", nearest_mode="floor">(
+            x, none, none, to) }"""),
     "scan with a batch": (8, """(float[n,2] first, float[n,s,2] x) => (float[n,2] last, float[n,s,2] all) {
         last, all = Scan<num_scan_inputs=1, directions=[1], body = step (float[2] sum, float[2] next)
         => (float[2] total, float[2] shown) { total = Add(sum, next)
@@ -128,6 +132,34 @@ def test_opsets_that_onnxruntime_no_longer_runs(tmp_path):
     assert_close(run_onnx(converted(model, tmp_path, opset=13), x, c)[0], want)
 
 
+def test_from_an_opset_that_onnxruntime_does_not_run_yet(tmp_path):
+    model = parse(29, """(float[2,3,4] x, float[5,3] w) => (float[2,4,5] a, float[6] b, float[2,3,4] c, float[2,3,4] d,
+        float[2,3,4] e) <int64 six={6}, float tiny={1e-9}> {
+        a = Gemm<transA=1, transB=1, alpha=2.0>(x, w)  b = HammingWindow<periodic=0>(six)
+        c = MeanVarianceNormalization<axes=[1], epsilon=0.5>(x)
+        t = Mul(x, tiny)  d = Log1p(t)  e = Expm1(t) }""")  # fmt: skip
+    x, w = random_inputs(model).values()
+    normalized = (x - x.mean(1, keepdims=True)) / (x.std(1, keepdims=True) + 0.5)
+    wanted = [2 * x.swapaxes(1, 2) @ w.T, np.hamming(6).astype(np.float32), normalized, x * 1e-9, x * 1e-9]
+    for got, want in zip(run_onnx(converted(model, tmp_path, opset=21), x, w), wanted, strict=True):
+        assert_close(got, want)
+
+
+def test_recurrent_layers_with_the_batch_first(tmp_path):
+    model = parse(14, """(float[2,3,4] x, float[1,15,4] w, float[1,15,5] r, float[2,1,5] h) => (float[2,3,1,5] y,
+        float[2,1,5] last) { y, last = GRU<hidden_size=5, layout=1>(x, w, r, , , h) }""")  # fmt: skip
+    inputs = random_inputs(model)
+    wanted = ReferenceEvaluator(model).run(None, inputs)  # onnxruntime lacks this layout
+    for got, want in zip(run_onnx(converted(model, tmp_path, opset=13), inputs), wanted, strict=True):
+        assert_close(got, want)
+
+
+def test_a_newer_reduction_is_refused(tmp_path):
+    graph = '(float[3] x, int64[2] at, float[2] u) => (float[3] y) { y = ScatterElements<reduction="mean">(x, at, u) }'
+    with pytest.raises(UnsupportedModelError, match="no reduction='mean'"):
+        converted(parse(29, graph), tmp_path, opset=28)
+
+
 def test_rows_with_no_key_give_zeros_as_in_onnxruntime(tmp_path):
     model = parse(23, "(float[1,2,s,4] q, float[s,s] mask) => (float[1,2,s,4] y) { y = Attention(q, q, q, mask) }")
     lowest = np.finfo(np.float32).min
@@ -163,13 +195,35 @@ def test_ceil_mode_counts_the_same_windows(opset, dims, tmp_path):
             assert_close(got, want)
 
 
+@pytest.mark.parametrize("reduction", ["add", "mul", "max", "min"])
+def test_scattering_with_repeated_indices(reduction, tmp_path):
+    model = parse(18, f"""(float[4,3] x, int64[n,s] at, float[n,s] u, int64[n,s,1] rows, float[n,s,3] v)
+        => (float[4,3] a, float[4,3] b) <int64 one={{1}}> {{ signed = Sub(at, one)
+        a = ScatterElements<axis=1, reduction="{reduction}">(x, signed, u)
+        b = ScatterND<reduction="{reduction}">(x, rows, v) }}""")  # fmt: skip
+    path = converted(model, tmp_path, opset=13)
+    for n, s in ((4, 3), (1, 1), (2, 0)):
+        assert_same_answers(model, path, random_inputs(model, n=n, s=s))
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("aligned", [0, 1])
+def test_grid_sampling(padding, aligned, tmp_path):
+    common = f'padding_mode="{padding}", align_corners={aligned}'
+    model = parse(20, f"""(float[n,2,h,w] x, float[n,s,4,2] g, float[n,1,3,h,w] volume, float[n,2,s,4,3] points)
+        => (float[n,2,s,4] a, float[n,2,s,4] b, float[n,2,s,4] c, float[n,1,2,s,4] d) {{
+        a = GridSample<mode="nearest", {common}>(x, g)  b = GridSample<{common}>(x, g)
+        c = GridSample<mode="cubic", {common}>(x, g)  d = GridSample<{common}>(volume, points) }}""")  # fmt: skip
+    check(model, 13, tmp_path)
+
+
 def test_a_refusal_lists_all_problems_and_the_lowest_opset(tmp_path):
-    model = parse(20, """(float[1,1,4,4] x, float[1,2,2,2] g, int64[1] axes) => (float[?,?,?,?] y) {
-        ["sampler"] s = GridSample(x, g)  ["largest"] y = ReduceMax(s, axes) }""")  # fmt: skip
+    model = parse(20, """(float[1,4,2] x, int64[1] axes) => (float[?,?,?] y) {
+        ["spectrum"] s = DFT(x)  ["largest"] y = ReduceMax(s, axes) }""")  # fmt: skip
     with pytest.raises(UnsupportedModelError, match="--opset 18, the lowest opset that works") as caught:
         converted(model, tmp_path, opset=13)
     found = [(problem.name, problem.operator, problem.hint) for problem in caught.value.problems]
-    assert found == [("sampler", "GridSample", "--opset 16"), ("largest", "ReduceMax", "--opset 18")]
+    assert found == [("spectrum", "DFT", "--opset 17"), ("largest", "ReduceMax", "--opset 18")]
     check(model, 18, tmp_path)
 
 

@@ -81,7 +81,7 @@ def test_other_domains_pass_through_with_their_declared_shapes(tmp_path):
 def test_sequences_and_maps(tmp_path):
     model = parse(17, """(float[n,2] x) => (seq(map(int64, float)) scores, seq(float[?]) rows) {
         scores = ai.onnx.ml.ZipMap<classlabels_int64s=[4,9]>(x)  all = SplitToSequence<keepdims=0>(x)
-        rows = SequenceMap(all) <body = each (float[2] row) => (float[2] r) { r = HardSwish(row) }> }""",
+        rows = SequenceMap(all) <body = each (float[2] row) => (float[2] r) { r = Relu(row) }> }""",
         ', "ai.onnx.ml": 3')  # fmt: skip
     inputs = random_inputs(model)
     got, want = run_onnx(converted(model, tmp_path, opset=16, optimize=True), inputs), answers(model, inputs)
