@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+
 import onnx_ir as ir
 
+from converter.ir import symbols
 from converter.ir.builder import Builder
 from converter.ir.nodes import dims_of, input_at, setting, signature
 from converter.ir.weights import weight_of
 from converter.passes.matching import (
     FLOAT_TYPES,
     either_order,
+    is_rewritable,
     maker,
     operand,
     private_maker,
@@ -17,7 +21,7 @@ from converter.passes.matching import (
     same_shape,
     settings_of,
 )
-from converter.passes.reshapes import RESHAPES
+from converter.passes.reshapes import RESHAPES, constant_target
 from converter.passes.sweep import Replacement, rewrites
 from converter.passes.transposes import permutation, transposed
 
@@ -75,16 +79,32 @@ def share_tied_weight(node: ir.Node) -> Replacement:
 def keep_leading_axes(node: ir.Node) -> Replacement:
     """MatMul needs no flattening of its first input, and no Reshape back."""
     add = private_maker(node, node.inputs[0], "Add")
-    product = private_maker(node, (add or node).inputs[0], "MatMul")
+    product = private_maker(node, (add or node).inputs[0], "MatMul", "Gemm")
     flatten = None if product is None else maker(product.inputs[0], *RESHAPES)
-    if product is None or flatten is None or rank_of(product.inputs[1]) != 2 or (add and rank_of(add.inputs[1]) != 1):
+    if product is None or flatten is None or not _could_be_matmul(product):
         return None
-    x, matrix = operand(flatten), dims_of(product.inputs[1]) or ()
-    dims = dims_of(x)
-    if not dims or dims[-1] != matrix[0] or dims_of(node.outputs[0]) != (*dims[:-1], matrix[1]):
+    biases = [bias for bias in (input_at(product, 2), add.inputs[1] if add else None) if bias is not None]
+    x, rows, made = operand(flatten), dims_of(product.inputs[0]) or (), dims_of(product.outputs[0]) or ()
+    before, after = dims_of(x), dims_of(node.outputs[0])
+    if not (before and after and rows and made) or any(dims_of(bias) != made[-1:] for bias in biases):
         return None
-    y = Builder.before(product, flatten).MatMul(x, product.inputs[1])
-    return y if add is None else Builder.before(node, add).Add(y, add.inputs[1])
+    leading = before[:-1] if before[-1] == rows[-1] else after[:-1]
+    taken, given = (*leading, rows[-1]), (*leading, made[-1])
+    if symbols.product(leading) != symbols.product(rows[:-1]) or taken == rows or (taken != before and given != after):
+        return None
+    first, last = constant_target(before, taken), constant_target(given, after)
+    if first is None or last is None:
+        return None
+    b = Builder.before(node, flatten, product, *([add] if add else []))
+    matrix = transposed(b, operand(product, 1), (1, 0)) if setting(product, "transB", 0) else product.inputs[1]
+    y = functools.reduce(b.Add, biases, b.MatMul(x if taken == before else b.Reshape(x, first), matrix))
+    return y if given == after else b.Reshape(y, last)
+
+
+def _could_be_matmul(product: ir.Node) -> bool:
+    scaled = setting(product, "alpha", 1.0) != 1 or setting(product, "beta", 1.0) != 1
+    tied = setting(product, "transB", 0) and not is_rewritable(product.inputs[1])
+    return rank_of(product.inputs[1]) == 2 and not (scaled or tied or setting(product, "transA", 0))
 
 
 @rewrites("Transpose")

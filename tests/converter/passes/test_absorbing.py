@@ -79,6 +79,21 @@ def test_a_product_needs_no_flattening():
     check("float[N, 3, 4] x", body, "MatMul Add")
 
 
+@pytest.mark.parametrize(
+    ("width", "product", "tail", "left"),
+    [
+        (4, "Gemm<transB=1>(a, w[6, 4], w[6])", "[2, 6]", "MatMul Add"),
+        (4, "Gemm<alpha=2.0>(a, w[4, 6])", "[2, 6]", "Shape Reshape Gemm Concat Reshape"),
+        (4, "MatMul(a, w[4, 6])", "[2, 2, 3]", "MatMul Reshape"),
+        (8, "MatMul(a, w[8, 6])", "[6]", "Reshape MatMul"),
+    ],
+)
+def test_dynamic_leading_axes_stay_as_they_are(width, product, tail, left):
+    body = f"""s = Shape<end=2>(x); a = Reshape(x, [-1, {width}]); p = {product}
+               target = Concat<axis=0>(s, {tail}); y = Reshape(p, target)"""
+    check("float[N, T, 2, 4] x", body, left)
+
+
 def test_a_transposed_product_swaps_its_factors():
     body = """a = Transpose<perm=[1, 0, 2]>(k); b = Transpose<perm=[1, 2, 0]>(q); p = MatMul(a, b)
               y = Transpose<perm=[0, 2, 1]>(p)"""

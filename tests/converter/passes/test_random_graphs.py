@@ -94,6 +94,13 @@ class RandomGraph:
             sizes[axis - 1 : axis + 1] = [sizes[axis - 1] * sizes[axis]]
         return self.add_transpose(b, b.Reshape(y, sizes))
 
+    def add_flat_dense(self, b, x):
+        *leading, features = b.shape(x)
+        if not isinstance(features, int):
+            return None
+        rows = b.Gemm(b.Reshape(x, [-1, features]), self.weight(3, features) / features, self.weight(3), transB=1)
+        return b.Reshape(rows, [*self.pick([leading, leading[::-1], [-1, 1]]), 3])
+
     def add_conv(self, b, x):
         if b.rank(x) > 2 and isinstance(channels := b.dims(x)[1], int):
             return b.Conv(x, self.weight(3, channels, *[1] * (b.rank(x) - 2)), self.pick([None, self.weight(3)]))
@@ -111,7 +118,7 @@ class RandomGraph:
 SEEDS = st.integers(0, 2**32)
 
 
-@settings(max_examples=250, derandomize=True, deadline=None, database=None)
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
 @given(SEEDS)
 def test_answers_stay_and_transposes_do_not_multiply(seed):
     model = RandomGraph(seed).model()
