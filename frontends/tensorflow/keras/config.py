@@ -184,7 +184,7 @@ def _call(node: Json, layer: Layer) -> Call:
     # Keras 2 lists the tensors of the first argument, and repeats the other arguments with each.
     reference = node
     while not _is_reference(reference):
-        reference = next(iter(reference.values())) if isinstance(reference, dict) else reference[0]
+        reference = next(iter(reference if isinstance(reference, list) else reference.values()))
     kwargs = _with_ports(reference[3]) if len(reference) == 4 else {}
     first = _with_ports(node)
     if not layer.is_operation and isinstance(first, list) and len(first) == 1:

@@ -1,5 +1,7 @@
 """Convolution, pooling and resizing, against both versions of Keras."""
 
+import inspect
+
 import pytest
 
 from frontends.tensorflow.keras.rules import images, rule
@@ -120,28 +122,12 @@ def test_image_operations(keras):
 
 def test_augmentation_does_nothing(keras):
     def built(name):
-        arguments = {
-            "RandomCrop": (2, 2),
-            "RandomTranslation": (0.5, 0.5),
-            "RandomPosterization": (4,),
-            "MaxNumBoundingBoxes": (3,),
-        }
-        needs_factor = [
-            "Brightness",
-            "ColorDegeneration",
-            "Contrast",
-            "Hue",
-            "Rotation",
-            "Saturation",
-            "Sharpness",
-            "Zoom",
-        ]
-        return getattr(keras.layers, name)(*arguments.get(name, [0.5] * (name.removeprefix("Random") in needs_factor)))
+        parameters = inspect.signature(getattr(keras.layers, name)).parameters.values()
+        needed = [each.name for each in parameters if each.default is each.empty and each.name != "kwargs"]
+        whole = name in ("RandomCrop", "RandomPosterization", "MaxNumBoundingBoxes")
+        return getattr(keras.layers, name)(**dict.fromkeys(needed, 2 if whole else 0.5))
 
-    names = [
-        name for name, function in rule.rules.items() if function is images.augmentation and hasattr(keras.layers, name)
-    ]
-    names.remove("Equalization")  # Keras cannot put it in a functional model
-    assert_cases(
-        keras, {name: built(name) for name in [*names, "RandomCrop"]}, 100 + 30 * normal(4, 4, 4, 3), suffix=".h5"
-    )
+    names = {name for name, function in rule.rules.items() if function is images.augmentation} | {"RandomCrop"}
+    # Keras cannot put Equalization in a functional model.
+    cases = {name: built(name) for name in sorted(names & vars(keras.layers).keys() - {"Equalization"})}
+    assert_cases(keras, cases, 100 + 30 * normal(4, 4, 4, 3), suffix=".h5")

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from converter import convert
+from converter.errors import UnreadableModelError
 from converter.ir.weights import FileWeight
 from converter.source import Source
 from frontends.tensorflow.keras.reading import read_model
@@ -116,6 +117,13 @@ def test_a_sequential_model_as_a_list_without_an_input_layer():
     path = old_file({"class_name": "Sequential", "config": [{"class_name": "Dense", "config": dense}]}, d=normal(3, 2))
     assert names(convert(path, "model.onnx", verify=False).inputs) == ["d_input"]
     assert_close(run_onnx("model.onnx", normal(4, 3))[0], np.maximum(normal(4, 3) @ normal(3, 2), 0))
+
+
+def test_text_in_place_of_a_call_is_damage():
+    layers = [{"class_name": "Dense", "name": "d", "config": {}, "inbound_nodes": ["x"]}]
+    graph = {"layers": layers, "input_layers": [], "output_layers": []}
+    with pytest.raises(UnreadableModelError):
+        convert(old_file({"class_name": "Model", "config": graph}), "model.onnx")
 
 
 def test_layers_that_wrap_graph_nodes(keras2):

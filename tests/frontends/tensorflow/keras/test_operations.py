@@ -70,38 +70,14 @@ def test_keras_operations(keras, suffix):
 
 def test_tensorflow_functions(keras2):
     tf = pytest.importorskip("tensorflow")
-    unary = [
-        "exp",
-        "sin",
-        "tanh",
-        "sigmoid",
-        "softplus",
-        "erf",
-        "floor",
-        "round",
-        "abs",
-        "negative",
-        "sign",
-        "square",
-        "log_sigmoid",
-        "l2_normalize",
-    ]
-    binary = [
-        "add",
-        "subtract",
-        "multiply",
-        "divide",
-        "maximum",
-        "minimum",
-        "less",
-        "floordiv",
-        "floormod",
-        "squared_difference",
-    ]
-    reductions = ["sum", "prod", "mean", "max", "min", "variance", "std", "logsumexp"]
-    cases = {name: lambda x, y, name=name: getattr(tf.math, name)(x) for name in unary}
-    cases |= {name: lambda x, y, name=name: getattr(tf.math, name)(x, y) for name in binary}
-    cases |= {name: lambda x, y, name=name: getattr(tf.math, f"reduce_{name}")(x, [1, 2], True) for name in reductions}
+    unary = "exp sin tanh sigmoid softplus erf floor round abs negative sign square log_sigmoid l2_normalize"
+    binary = "add subtract multiply divide maximum minimum less floordiv floormod squared_difference"
+    reductions = "sum prod mean max min variance std logsumexp"
+    cases = {name: lambda x, y, name=name: getattr(tf.math, name)(x) for name in unary.split()}
+    cases |= {name: lambda x, y, name=name: getattr(tf.math, name)(x, y) for name in binary.split()}
+    cases |= {
+        name: lambda x, y, name=name: getattr(tf.math, f"reduce_{name}")(x, [1, 2], True) for name in reductions.split()
+    }
     cases |= {
         name: lambda x, y, name=name: getattr(tf.nn, name)(x)
         for name in ["relu", "relu6", "gelu", "softmax", "leaky_relu"]

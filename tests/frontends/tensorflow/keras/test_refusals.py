@@ -160,6 +160,15 @@ def test_damaged_bytes_give_a_model_or_an_error(keras, suffix):
         assert not loads("damaged") or len(data) == len(whole)
 
 
+def test_a_heap_entry_of_no_size_does_not_hang_the_reader():
+    with h5py.File("model.h5", "w") as file:
+        file.attrs["model_config"] = "{}"
+    data = Path("model.h5").read_bytes()
+    entry = data.index(b"GCOL") + 16
+    Path("model.h5").write_bytes(data[:entry] + bytes(16) + data[entry + 16 :])
+    assert "damaged" in refusal("model.h5", UnreadableModelError)
+
+
 def test_damaged_configs_give_a_model_or_an_error(keras):
     path, chance = saved(varied_model(keras)), random.Random(0)
 
