@@ -116,9 +116,10 @@ def run_traced(job: dict[str, Any], inputs: Any, inner: list[str]) -> dict[str, 
 
 def main(job_path: str) -> None:
     try:
-        import megengine  # noqa: F401
+        import megengine
     except Exception:  # a broken install counts as absent
         sys.exit(MISSING_FRAMEWORK)
+    megengine.config.async_level = 0  # so that an error names its cause
     with open(job_path, encoding="utf-8") as file:
         job = json.load(file)
     for run in job["runs"]:

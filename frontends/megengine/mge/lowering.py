@@ -177,7 +177,10 @@ class _Lowering:
         kind = _type_of(stated) if stated else None
         if isinstance(kind, ir.DataType) and kind.is_integer() and operator.type in _PRODUCTS:
             inputs = [b.cast(x, kind) for x in inputs]
-        inputs, restore = in_plain_layout(b, operator.type, settings.pop("layout", "NCHW"), inputs, settings)
+        layout = settings.pop("layout", "NCHW")
+        inputs, restore = in_plain_layout(b, operator.type, layout, inputs, settings)
+        if layout == "NHWC" and operator.type in ("WarpAffine", "WarpPerspective"):
+            settings["channels_last"] = True
         results = rule.apply(operator.type, b, inputs, settings)
         for number, result in zip(operator.outputs, [results] if isinstance(results, Value) else results, strict=False):
             if number in self.values:  # --input-tensor feeds it

@@ -70,7 +70,7 @@ class Graph:
 
 def read_graph(path: Path, known_types: Iterable[str]) -> Graph:
     data = memoryview(mapped(path))
-    start = _TESTS_HEADER_BYTES if data[:8] == b"mgbtest0" else 0
+    start = _TESTS_HEADER_BYTES if bytes(data[:8]) == b"mgbtest0" else 0
     if bytes(data[start : start + 12]).startswith((b"mgb000", b"packed_model")):
         raise UnsupportedModelError(
             f"{path} is in a closed or packed MegEngine format, which is not read",

@@ -6,7 +6,7 @@ import numpy as np
 from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
-from converter.ir.nodes import is_op
+from converter.ir.nodes import is_op, setting
 from converter.ir.weights import Array, array_of, weight_of
 from frontends.megengine.element_types import ElementType, Quantized
 from frontends.megengine.rules.elementwise import round_away_from_zero
@@ -43,7 +43,8 @@ def integers(b: Builder, x: Value, kind: Quantized, bounds: tuple[int, int] | No
 
         def rounded(part: Array) -> Array:
             steps = (part / np.float32(kind.scale)).astype(np.float64)
-            return np.clip(np.trunc(steps + np.copysign(0.5, steps)) + kind.zero_point, lowest, highest)
+            nearest: Array = np.trunc(steps + np.copysign(0.5, steps)) + kind.zero_point
+            return nearest.clip(lowest, highest)
 
         return b.const(weight.mapped(rounded, kind.stored), name=x.name)
     if kind.stored == DataType.INT32:  # which QuantizeLinear cannot make
@@ -56,10 +57,10 @@ def integers(b: Builder, x: Value, kind: Quantized, bounds: tuple[int, int] | No
 
 def _with_ties_broken(b: Builder, x: Value, kind: Quantized) -> Value:
     """A mean of integers often lies halfway. MegEngine rounds it away from zero, and QuantizeLinear to even."""
-    pool = x.producer()
-    if not is_op(pool, "AveragePool", "GlobalAveragePool") or not pool.inputs[0]:
+    mean = x.producer()
+    if not is_op(mean, "AveragePool", "GlobalAveragePool", "Resize") or not mean.inputs[0]:
         return x
-    if quantization_of(pool.inputs[0]) != kind:
+    if quantization_of(mean.inputs[0]) != kind or setting(mean, "mode") == "nearest":
         return x
     nudge = kind.scale / 4096
     return b.Add(x, nudge if kind.stored == DataType.UINT8 else b.Mul(b.Sign(x), nudge))

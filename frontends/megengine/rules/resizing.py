@@ -28,6 +28,8 @@ _BORDERS = {
     "REFLECT": ("reflection", 0),
     "REFLECT_101": ("reflection", 1),
 }
+# To a pixel, in the fixed point of pictures: for positions, and for the terms of an affine map.
+_STEPS, _FINE_STEPS = 32, 1024
 
 
 def _in_type_of(b: Builder, y: Value, x: Value) -> Value:
@@ -67,13 +69,17 @@ def remap(b: Builder, x: Value, points: Value, *, interpolation: str, border: st
     return _in_type_of(b, b.GridSample(image, grid, **settings), x)
 
 
-def _mapped_pixels(b: Builder, matrices: Value, size: Sequence[Int]) -> Value:
-    """Each matrix times (column, row, 1) for all pixels of the result: [N, H, W, the matrices' rows]."""
+def _mapped_pixels(b: Builder, matrices: Value, size: Sequence[Int]) -> tuple[Value, Value]:
+    """Each matrix times (column, row, 1), as two terms whose sum is [N, H, W, the matrices' rows]."""
     rows, columns = (b.cast(b.Range(0, length, 1), DataType.FLOAT) for length in size)
     matrices = b.Unsqueeze(b.cast(matrices, DataType.FLOAT), [1, 2])
     by_column, by_row, shift = (b.Gather(matrices, part, axis=-1) for part in range(3))
-    across, down = b.Mul(by_column, b.Unsqueeze(columns, [1])), b.Mul(by_row, b.Unsqueeze(rows, [1, 2]))
-    return b.Add(b.Add(across, down), shift)
+    return b.Mul(by_column, b.Unsqueeze(columns, [1])), b.Add(b.Mul(by_row, b.Unsqueeze(rows, [1, 2])), shift)
+
+
+def _is_picture(b: Builder, x: Value, channels_last: bool) -> bool:
+    """MegEngine warps these as OpenCV does, with positions in fixed point."""
+    return channels_last and b.dims(x)[1] in (1, 2, 3) and b.dtype(x) in (DataType.FLOAT, DataType.UINT8)
 
 
 def _aligns_corners(b: Builder, x: Value, matrices: Value, size: Sequence[Int]) -> bool:
@@ -87,17 +93,28 @@ def _aligns_corners(b: Builder, x: Value, matrices: Value, size: Sequence[Int]) 
 
 
 @rule("WarpPerspective")
-def warp_perspective(b: Builder, x: Value, matrices: Value, *operands: Any, interpolation: str, **border: Any) -> Value:
-    choose({"LINEAR": None}, interpolation, "interpolation")
+def warp_perspective(
+    b: Builder, x: Value, matrices: Value, *operands: Any, channels_last: bool = False, **settings: Any
+) -> Value:
+    choose({"LINEAR": None}, settings["interpolation"], "interpolation")
     if len(operands) == 2:  # the first says which image each matrix warps
         x = b.Gather(x, operands[0], axis=0)
-    size = sizes(b, operands[-1])
-    if _aligns_corners(b, x, matrices, size):
+    size, coarse = sizes(b, operands[-1]), _is_picture(b, x, channels_last)
+    if not coarse and _aligns_corners(b, x, matrices, size):
         return resize(b, x, size, interpolation="LINEAR", align_corners=True)
-    points, depth = b.node("Split", [_mapped_pixels(b, matrices, size), [2, 1]], {"axis": -1}, 2)
-    return remap(b, x, b.Div(points, depth), interpolation=interpolation, **border)
+    points, depth = b.node("Split", [b.Add(*_mapped_pixels(b, matrices, size)), [2, 1]], {"axis": -1}, 2)
+    points = b.Div(points, depth)
+    return remap(b, x, b.Div(b.Round(b.Mul(points, _STEPS)), _STEPS) if coarse else points, **settings)
 
 
 @rule("WarpAffine")
-def warp_affine(b: Builder, x: Value, matrices: Value, size: Any, **settings: Any) -> Value:
-    return remap(b, x, _mapped_pixels(b, matrices, sizes(b, size)), **settings)
+def warp_affine(
+    b: Builder, x: Value, matrices: Value, size: Any, *, channels_last: bool = False, **settings: Any
+) -> Value:
+    terms = _mapped_pixels(b, matrices, sizes(b, size))
+    if not _is_picture(b, x, channels_last):
+        choose({"LINEAR": None}, settings["interpolation"], "interpolation")
+        return remap(b, x, b.Add(*terms), **settings)
+    steps = 1 if settings["interpolation"] == "NEAREST" else _STEPS
+    fine = b.Add(*(b.Round(b.Mul(term, _FINE_STEPS)) for term in terms))
+    return remap(b, x, b.Div(b.Floor(b.Add(b.Mul(fine, steps / _FINE_STEPS), 0.5)), steps), **settings)

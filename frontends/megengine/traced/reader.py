@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from onnx_ir import DataType
 
 from converter import limits
 from converter.errors import Refusal, UnsupportedModelError
@@ -25,11 +26,13 @@ _PACKAGES = (
 _NUMPY_TYPES = {"bool_", "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16"}
 _BUILTINS = {"Ellipsis", "bool", "dict", "float", "int", "list", "slice", "str", "tuple", "type"}
 _NAMES = {
+    "abc": {"ABCMeta"},
     "builtins": _BUILTINS,
     "collections": {"OrderedDict", "defaultdict"},
     "inspect": {"FullArgSpec"},
     "megengine.distributed.group": {"Group"},
     "numpy": {"dtype", "ndarray", *_NUMPY_TYPES},
+    "numpy.core": {"_DType_reconstruct"},
     "numpy.core.multiarray": {"_reconstruct", "scalar"},
     "numpy._core.multiarray": {"_reconstruct", "scalar"},
 }
@@ -62,7 +65,7 @@ def graph_of(module: Record) -> dict[str, Any]:
 
 def type_of(dtype: Any) -> ElementType:
     """From a pickled numpy type, a class such as `np.int32`, or a name. MegEngine has no 64-bit types."""
-    if isinstance(dtype, Quantized | dtypes.DataType):
+    if isinstance(dtype, Quantized | DataType):
         return dtype
     if isinstance(dtype, Record):
         metadata = dtype.state[8] if len(dtype.state) > 8 else None
@@ -154,14 +157,14 @@ class Contents:
             case "_reconstruct":
                 return self._b.const(self._array(record), stored_type(type_of(record.state[2])))
             case "scalar":
-                return self._elements(*record.args, ()).numpy().item()
+                return self._array(record).numpy().item()
             case "dtype":
                 return type_of(record)
         return record.state if isinstance(record.state, str) else Layer(self, record, name)  # an enum is its name
 
     def _array(self, record: Record) -> Weight:
         if record.kind.name == "scalar":
-            return self._elements(*record.args, ())
+            return self._elements(record.args[0], record.args[1], ())
         _, shape, dtype, column_major, data = record.state
         if column_major:
             return self._elements(dtype, data, shape[::-1]).transposed(range(len(shape))[::-1])

@@ -112,6 +112,7 @@ def shapes(self, x=floats(2, 4, 3, 5)):
             F.diag(x[0, 0, 0], -2),
             F.concat([x, x + 1], -2),
         ),
+        *(F.stack([x.max(), x.min()]), mge.Tensor(x) * np.float32(2), F.broadcast_to(x[:, :1], (None, 2, None, None))),
         *F.meshgrid(x[0, 0, 0], x[:, 0, 0, 0]),
     ]
 
@@ -176,6 +177,7 @@ def normalizations(self, x=floats(2, 4, 3, 5)):
 @case(*EVERY)
 def resizing(self, x=floats(2, 2, 4, 5), bend=floats(2, 3, 3), points=3 * floats(2, 3, 4, 2)):
     matrix = F.eye(3, device="xpux") + bend * mge.Tensor([[0.2, 0.2, 2.0], [0.2, 0.2, 2.0], [0.01, 0.01, 0.0]])
+    picture = x.transpose(0, 2, 3, 1) * 2
     borders = ("replicate", "constant", "reflect", "reflect_101")
     return [
         *(F.nn.interpolate(x, (7, 3), mode=name) for name in ("nearest", "bilinear", "bicubic")),
@@ -186,6 +188,12 @@ def resizing(self, x=floats(2, 2, 4, 5), bend=floats(2, 3, 3), points=3 * floats
         ),
         *(F.vision.warp_perspective(x, matrix, (3, 6), border_mode=name, border_val=0.5) for name in borders),
         F.vision.warp_perspective(x, matrix, (3, 3), mge.Tensor([1, 1])),
+        F.vision.warp_perspective(picture, matrix, (3, 4), format="NHWC"),
+        *(
+            F.vision.warp_affine(picture, matrix[:, :2] * 1.1, (3, 4), interp_mode=name)
+            for name in ("linear", "nearest")
+        ),
+        F.vision.warp_affine(x, matrix[:, :2] * 1.1, (3, 4), format="NCHW"),
         *(F.vision.remap(x, points, "constant", 1.0), F.vision.remap(x, points, interp_mode="nearest")),
     ]
 
@@ -267,7 +275,8 @@ class Quantizable(Network):
         y = F.max_pool2d(self.add(y, self.depthwise(y)), 2)
         z = self.grouped(self.join([self.widen(y), self.widen(y)], 2))
         pooled = F.avg_pool2d(z, 2)
-        return [self.leave(part) for part in (z, pooled, self.head(F.flatten(pooled[:, :, :1, :1], 1)), self.up(y))]
+        scores, resized = self.head(F.flatten(pooled[:, :, :1, :1], 1)), F.nn.interpolate(y, scale_factor=2)
+        return [self.leave(part) for part in (z, pooled, scores, self.up(y), resized)]
 
 
 def calibrated(finish):

@@ -15,7 +15,7 @@ from frontends.megengine.rules.shapes import broadcast, one_size, sizes
 from frontends.megengine.rules.table import choose
 from frontends.megengine.traced.reader import type_of
 from frontends.megengine.traced.rules.arithmetic import promoted
-from frontends.megengine.traced.rules.shapes import astype, stack
+from frontends.megengine.traced.rules.shapes import astype
 from frontends.megengine.traced.rules.table import rule
 
 rule("F.diag")(creation.diagonal)
@@ -23,7 +23,7 @@ rule("F.diag")(creation.diagonal)
 
 @rule("Tensor.__new__")
 def tensor(b: Builder, cls: Any, data: Any, dtype: Any = None, *placement: Any, **named_placement: Any) -> Value:
-    value = stack(b, [tensor(b, cls, part) for part in data]) if isinstance(data, list | tuple) else _number(b, data)
+    value = _number(b, data)
     return value if dtype is None else astype(b, value, dtype)
 
 

@@ -65,9 +65,9 @@ def concat(b: Builder, layer: Layer, inps: Sequence[Value], axis: int = 0) -> Va
 @rule("M.BatchNorm1d", "M.BatchNorm2d", "M.SyncBatchNorm")
 def batch_norm(b: Builder, layer: Layer, x: Value) -> Value:
     tracked = layer.track_running_stats or layer.freeze
-    statistics = (layer.running_mean, layer.running_var) if tracked else (None, None)
+    mean, variance = (layer.running_mean, layer.running_var) if tracked else (None, None)
     training = layer.training and not layer.freeze
-    return networks.batch_norm(b, x, *statistics, layer.weight, layer.bias, training=training, eps=layer.eps)
+    return networks.batch_norm(b, x, mean, variance, layer.weight, layer.bias, training=training, eps=layer.eps)
 
 
 def _sequence(
@@ -108,7 +108,7 @@ def rnn_cell(b: Builder, layer: Layer, x: Value, hx: Value | None = None) -> Val
 @rule("M.LSTMCell")
 def lstm_cell(b: Builder, layer: Layer, x: Value, hx: Sequence[Value] | None = None) -> list[Value]:
     h, c = hx or (None, None)
-    return recurrent.lstm_cell(b, *_cell_operands(b, layer, x, h), _or_zeros(b, layer, x, c))
+    return recurrent.lstm_cell(b, *[*_cell_operands(b, layer, x, h), _or_zeros(b, layer, x, c)])
 
 
 @rule("M.DeformableConv2d")

@@ -94,7 +94,9 @@ def concat(b: Builder, inps: Sequence[Value], axis: int = 0, device: Any = None)
 
 @rule("F.stack")
 def stack(b: Builder, inps: Sequence[Value], axis: int = 0, device: Any = None) -> Value:
-    return b.Concat(*(b.Unsqueeze(x, [axis]) for x in promoted(b, *inps)), axis=axis)
+    """Where there are several, MegEngine takes a scalar for a vector of one."""
+    parts = [x if b.rank(x) or len(inps) == 1 else b.Reshape(x, [1]) for x in promoted(b, *inps)]
+    return b.Concat(*(b.Unsqueeze(x, [axis]) for x in parts), axis=axis)
 
 
 @rule("F.split")

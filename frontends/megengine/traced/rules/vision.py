@@ -63,7 +63,9 @@ def _warped(
 ) -> Value:
     last = choose({"NCHW": False, "NHWC": True}, layout.upper(), "format")
     apply = functools.partial(warp, interpolation=mode.upper(), border=border.upper(), fill=fill)
-    return channels_last(b, apply(b, channels_first(b, x), *operands)) if last else apply(b, x, *operands)
+    if not last:
+        return apply(b, x, *operands)
+    return channels_last(b, apply(b, channels_first(b, x), *operands, channels_last=True))
 
 
 @rule("F.warp_perspective")

@@ -10,7 +10,7 @@ from onnx_ir import DataType
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
-from converter.ir.weights import weight_of
+from converter.ir.weights import Array, weight_of
 from frontends.megengine.element_types import Quantized
 from frontends.megengine.rules.quantization import converted, quantization_of
 from frontends.megengine.traced.reader import Layer
@@ -63,8 +63,8 @@ def _float(product: Product, b: Builder, layer: Layer, x: Value) -> Value:
 def _folded(b: Builder, core: Layer, norm: Layer, *, transposed: bool) -> tuple[Value, Value]:
     """The weight and the bias with the BatchNorm in them, which is what QAT quantizes."""
 
-    def vector(value: Value | None, default: float) -> np.ndarray:
-        return np.float32([default]) if value is None else b.array(value, "BatchNorm").reshape(-1)
+    def vector(value: Value | None, default: float) -> Array:
+        return np.array([default], np.float32) if value is None else b.array(value, "BatchNorm").reshape(-1)
 
     weight = weight_of(core.weight)
     if norm.training or weight is None:
