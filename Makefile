@@ -24,9 +24,9 @@ test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile
 
 generate = $(BIN)/python -m grpc_tools.protoc -I$(GENERATED)=schemas --python_out=$(1) --pyi_out=$(1) schemas/*.proto \
-	&& cp schemas/*.fbs $(1)/$(GENERATED)/
+	&& cp schemas/*.fbs $(1)/$(GENERATED)/ && $(BIN)/python docs/operators.py > $(1)/docs/operators.md
 
-schemas:
+schemas: $(READY)
 	$(call generate,.)
 
 lint: $(READY)
@@ -34,9 +34,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	rm -rf build/schemas && mkdir -p build/schemas
+	rm -rf build/schemas && mkdir -p build/schemas/docs
 	$(call generate,build/schemas)
 	diff -r -x __init__.py -x __pycache__ build/schemas/$(GENERATED) $(GENERATED)
+	diff build/schemas/docs/operators.md docs/operators.md
 
 CORPUS := OMP_NUM_THREADS=1 $(BIN)/python $(SHARED)/accept/corpus.py
 

@@ -18,10 +18,10 @@ def describe_value(value: ir.Value) -> TensorInfo:
 def _type_name(value_type: ir.TypeProtocol | None) -> str:
     if isinstance(value_type, ir.SequenceType | ir.OptionalType):
         kind = "sequence" if isinstance(value_type, ir.SequenceType) else "optional"
-        return f"{kind}({_type_name(value_type.elem_type)})"  # type: ignore[arg-type]
+        return f"{kind}({_type_name(value_type.elem_type)})"
     if value_type is None:
         return "unknown"
-    return "opaque" if isinstance(value_type, ir.OpaqueType) else dtypes.name_of(value_type.dtype)
+    return "opaque" if value_type.dtype is None else dtypes.name_of(value_type.dtype)
 
 
 def describe_model(model: ir.Model) -> ModelReport:

@@ -110,7 +110,8 @@ def _graph_lines(title: str, graph: ir.Graph, names: dict[ir.Value | ir.Node, st
             a.name: a for a in node.attributes.values() if a.type in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
         }
         settings = [f"{name}={_short(a.value)}" for name, a in sorted(node.attributes.items()) if name not in nested]
-        call = f"{node.domain}{'.' * bool(node.domain)}{node.op_type}({', '.join([*map(operand, node.inputs), *settings])})"
+        operator = ".".join(filter(None, (node.domain, node.op_type)))
+        call = f"{operator}({', '.join([*map(operand, node.inputs), *settings])})"
         origins = ", ".join(f"{origin.operator} {origin.name}" for origin in origins_of(node))
         yield f"{indent}  {', '.join(map(declared, node.outputs))} = {call}" + (f"  # {origins}" if origins else "")
         for name, attribute in nested.items():

@@ -74,7 +74,7 @@ class Export:
         result = report.verification = self.verifier.verify(path, by_layer=options.report is not None)
         if compression and uncompressed and result.status != "skipped":
             before = trial(uncompressed(), self.verifier, None)
-            compression.error_before, compression.error_after = before and before.max_error, result.max_error
+            compression.error_before, compression.error_after = before.max_error if before else None, result.max_error
             # The tolerance of a smaller model must not hide a wrong conversion.
             if before and before.status == "failed":
                 result = report.verification = before

@@ -30,7 +30,7 @@ class _ConvertByDefault(TyperGroup):
         default = self.commands[_DEFAULT]
         whole = TyperGroup(
             name=self.name,
-            commands=self.commands,
+            commands=dict(self.commands),
             params=[*default.params, *self.params],
             help=default.help,
             subcommand_metavar="| COMMAND ...",

@@ -90,7 +90,7 @@ def command(
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
     if os.environ.get("GITHUB_ACTIONS") == "true":
-        for line in reports.annotations(results, manifest.as_posix()):
+        for line in reports.github_annotations(results, manifest.as_posix()):
             say(line, error=True)
     status = max((result.report["exit_status"] for result in results.values()), default=0)
     data = {

@@ -68,7 +68,7 @@ def command(
     steps = Preprocessing(
         scale, offset, _numbers("--mean", mean), _numbers("--std", std), reverse_channels, center_crop
     )
-    names, sample = labels and read_labels(labels), options["sample"] and Path(options["sample"])
+    names, sample = read_labels(labels) if labels else None, options["sample"] and Path(options["sample"])
     check_targets(filter(None, [save]), filter(None, [Path(model), sample, labels]))
     with Session(
         model, runtime=runtime, device=device, delegate=delegate, exclude_operators=exclude_operator or (),

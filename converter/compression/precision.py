@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-import ml_dtypes
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -15,6 +14,7 @@ from converter.ir.nodes import all_graphs, all_nodes, is_op, schema_for, setting
 from converter.ir.weights import LARGE_BYTES, Weight, constant, weight_of
 
 FLOAT = ir.DataType.FLOAT
+_NORMAL_RANGES = {ir.DataType.FLOAT16: (2.0**-14, 65504.0), ir.DataType.BFLOAT16: (2.0**-126, (2 - 2**-7) * 2.0**127)}
 
 # These go to half precision for a large weight's sake.
 _LEADERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Gather", "Einsum")
@@ -123,10 +123,10 @@ def _fits(weight: Weight, half: ir.DataType) -> bool:
     """Mask constants overflow, and a lone epsilon vanishes."""
     key = f"convert.fits_{half.name}"
     if key not in weight.meta:
-        limits = ml_dtypes.finfo(half.numpy())
+        smallest, greatest = _NORMAL_RANGES[half]
         sizes = (np.abs(np.frombuffer(chunk, np.float32)) for chunk in weight.chunks())
         largest = max((float(part.max(where=np.isfinite(part), initial=0)) for part in sizes), default=0)
-        weight.meta[key] = largest == 0 or float(limits.smallest_normal) <= largest <= float(limits.max)
+        weight.meta[key] = largest == 0 or smallest <= largest <= greatest
     return bool(weight.meta[key])
 
 

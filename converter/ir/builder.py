@@ -267,7 +267,7 @@ class Builder:
                 return body
             for node in body:
                 detach(node)
-            carried = kept
+            carried = list(kept)
 
     def body(self, inputs: Sequence[Signature], build: Callable[..., Sequence[Any]]) -> ir.Graph:
         """A subgraph whose inputs have these types and shapes, and whose outputs `build` makes from them."""

@@ -38,7 +38,7 @@ def write_cir(program: Program, file: BinaryIO, advance: Callable[[int, int], No
     """`advance` is told the bytes written so far, and in all."""
     message = schema.Program(format=program.format, constraints=program.constraints)
     if program.framework.upper() in schema.Framework.keys():  # noqa: SIM118
-        message.framework = schema.Framework.Value(program.framework.upper())
+        message.MergeFrom(schema.Program(framework=program.framework.upper()))
     else:
         message.other_framework = program.framework
     for path, content in program.side_files.items():
@@ -74,8 +74,8 @@ def read_cir(path: Path) -> Program:
 
     def external(tensor: onnx.TensorProto) -> Weight:
         entry = entries.get(_location(tensor))
-        weight = entry and FileWeight(path, start + entry.offset, ir.DataType(tensor.data_type), tensor.dims)
-        if entry is None or weight is None or weight.nbytes != entry.length:
+        weight = FileWeight(path, start + (entry.offset if entry else 0), ir.DataType(tensor.data_type), tensor.dims)
+        if entry is None or weight.nbytes != entry.length:
             raise _damaged(path, f"the tensor '{tensor.name}' is not in its weight table")
         return weight
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -49,14 +50,19 @@ def _attribute(name: str, value: Any, kind: ir.AttributeType) -> ir.Attr:
     if isinstance(value, ir.Attr):
         value = value.value
     elif kind in (ir.AttributeType.INT, ir.AttributeType.FLOAT):
-        value = int(value) if kind == ir.AttributeType.INT else float(np.float32(value))
+        value = int(value) if kind == ir.AttributeType.INT else _single(value)
     elif kind in (ir.AttributeType.INTS, ir.AttributeType.FLOATS):
-        value = tuple(int(x) if kind == ir.AttributeType.INTS else float(np.float32(x)) for x in value)
+        value = tuple(int(x) if kind == ir.AttributeType.INTS else _single(x) for x in value)
     elif kind == ir.AttributeType.STRINGS:
         value = tuple(value)
     elif kind == ir.AttributeType.TENSOR and isinstance(value, np.ndarray | Weight):
         value = ir.serde.deserialize_tensor(onnx.numpy_helper.from_array(np.asarray(value)))
     return ir.Attr(name, kind, value)
+
+
+def _single(number: Any) -> float:
+    """Rounded as the file will hold it, so that going through a .cir file changes nothing."""
+    return ctypes.c_float(float(number)).value
 
 
 @functools.cache

@@ -72,7 +72,7 @@ def to_proto(
 def clear_data(tensor: onnx.TensorProto) -> None:
     for field in tensor.DESCRIPTOR.fields:
         if field.name.endswith("_data") or field.name == "data_location":
-            tensor.ClearField(field.name)  # type: ignore[arg-type]
+            tensor.ClearField(field.name)
 
 
 def set_location(tensor: onnx.TensorProto, location: Location, length: int) -> None:

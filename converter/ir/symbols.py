@@ -61,7 +61,8 @@ def multiply(left: Dim, right: Dim) -> Dim:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    return functools.reduce(multiply, dims, 1)
+    one: Dim = 1
+    return functools.reduce(multiply, dims, one)
 
 
 def floor_divide(left: Dim, right: Dim) -> Dim:

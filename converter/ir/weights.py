@@ -36,7 +36,7 @@ class Weight:
             raise UnreadableModelError(f"a tensor has the shape {list(self.dims)}", "save the model again")
         limits.check("a tensor's rank", len(self.dims), limits.RANK)
         limits.check("a tensor's size in bytes", self.nbytes, limits.TENSOR_BYTES)
-        self.shape: ir.ShapeProtocol = ir.Shape(self.dims, frozen=True)  # type: ignore[assignment]
+        self.shape: ir.ShapeProtocol = ir.Shape(self.dims, frozen=True)
         self.name: str | None = None
         self.doc_string: str | None = None
         self.raw: Any = None

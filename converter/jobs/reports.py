@@ -77,7 +77,7 @@ def _as_text(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$!#@]", r"\\\g<0>", printable(text)).replace("\n", "<br>")
 
 
-def annotations(results: Results, manifest: str) -> Iterator[str]:
+def github_annotations(results: Results, manifest: str) -> Iterator[str]:
     """Workflow commands of GitHub Actions."""
 
     def escaped(text: str, special: str) -> str:

@@ -40,10 +40,15 @@ class Watcher:
     def __init__(self, folder: Path, scratch: Path, may_connect: bool) -> None:
         self._folder, self._may_connect, self._started = folder, may_connect, time.time_ns()
         self._standard = sysconfig.get_path("stdlib")
-        installed = [self._standard, *site.getsitepackages(), site.getusersitepackages(), *own_folders()]
+        installed: list[str | Path] = [
+            self._standard,
+            *site.getsitepackages(),
+            site.getusersitepackages(),
+            *own_folders(),
+        ]
         self._installed = tuple(os.path.join(path, "") for path in installed)
         self._own = tuple(os.path.join(path, "") for path in own_folders())
-        self._ignored = (*self._installed, *(os.path.join(path, "") for path in (*_SYSTEM, scratch)))
+        self._ignored = (*self._installed, *(os.path.join(path, "") for path in (*_SYSTEM, str(scratch))))
         self._read: set[str] = set()
         self._written: set[str] = set()
         self._listed: set[str] = set()

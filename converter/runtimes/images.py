@@ -48,7 +48,7 @@ def load_images(files: Sequence[Path], wanted: TensorInfo, steps: Preprocessing)
     size = sizes.get("W", images[0].width), sizes.get("H", images[0].height)
     bilinear = Image.Resampling.BILINEAR
     resized = [ImageOps.fit(x, size, bilinear) if steps.center_crop else x.resize(size, bilinear) for x in images]
-    batch = np.stack([np.atleast_3d(np.asarray(image, np.float32)) for image in resized])
+    batch: NDArray[Any] = np.stack([np.atleast_3d(np.asarray(image, np.float32)) for image in resized])
     if steps.reverse_channels and channels > 1:
         batch[..., :3] = batch[..., 2::-1].copy()
     batch = (steps.scale * batch + steps.offset - np.array(steps.mean, np.float32)) / np.array(steps.std, np.float32)

@@ -7,7 +7,7 @@ import dataclasses
 import itertools
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -25,7 +25,6 @@ from converter.ir.declared import restore_declared_shapes
 from converter.ir.nodes import all_nodes, count_nodes
 from converter.ir.program import MAIN, Arrays
 from converter.ir.serialization import free_constants
-from converter.ir.weights import array_of
 from converter.options import Options, by_input
 from converter.plugins import plugins_applied
 from converter.publishing import check_targets, staging
@@ -88,7 +87,7 @@ class Session:
             described, graph = describe_model(self._model), self._model.graph
             self.inputs, self.outputs = described.inputs, described.outputs
             self._ports = plan_interfaces({MAIN: self._model}, Options())[MAIN].inputs
-            self._constants = {y.name or "": array_of(y) for y in graph.outputs if y.const_value is not None}
+            self._constants = {y.name or "": y.const_value.numpy() for y in graph.outputs if y.const_value is not None}
             self.left_behind: dict[str, int] = {}
             if engine and delegate:
                 self._steps = self._split(engine, exclude_operators)
@@ -185,7 +184,7 @@ def _check_choices(runtime: str, delegate: object, excluded: Sequence[str], libr
 def _delegate(which: str | Delegate, device: str, library: str | os.PathLike[str] | None, timeout: float) -> Delegate:
     if isinstance(which, Delegate):
         return which
-    makers = {
+    makers: dict[str, Callable[[], Delegate]] = {
         "openvino": lambda: openvino.OpenVino(device),
         "onnxifi": lambda: onnxifi.Onnxifi(library, device, timeout),
     }

@@ -87,7 +87,8 @@ def _height_of(error: float) -> float:
 def _plot(result: Verification) -> str:
     def level(kind: str, error: float, label: str, x: int) -> str:
         y = _height_of(error)
-        return f'<g class="{kind}"><path d="M{_LEFT} {y}H{_WIDTH}"/><text x="{x}" y="{y + (4 if x < _LEFT else -5)}">{label}</text></g>'
+        text = f'<text x="{x}" y="{y + (4 if x < _LEFT else -5)}">{label}</text>'
+        return f'<g class="{kind}"><path d="M{_LEFT} {y}H{_WIDTH}"/>{text}</g>'
 
     parts = [level("grid", 10.0**power, f"1e{power}", _LEFT - 6) for power in range(_LOWEST, _HIGHEST + 1)]
     parts.append(level("allowed", result.tolerance or 0, "allowed in the outputs", _WIDTH - 4))

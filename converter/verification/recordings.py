@@ -37,7 +37,7 @@ def npz_files(path: Path) -> list[Path]:
 
 def read_arrays(path: Path) -> Arrays:
     try:
-        with np.lib.npyio.NpzFile(path) as archive:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             return {key: archive[key] for key in archive.files}
     except (FileNotFoundError, IsADirectoryError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise UsageError(
@@ -76,7 +76,7 @@ def encode_arrays(arrays: Arrays) -> bytes:
 
 
 def encode_runs(runs: Mapping[str, Sequence[Run]]) -> bytes:
-    arrays = {}
+    arrays: Arrays = {}
     for model, recorded in runs.items():
         for index, (inputs, answers) in enumerate(recorded):
             prefix = f"{model}.{index}/" if index or len(runs) > 1 else ""

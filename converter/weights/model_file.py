@@ -84,7 +84,7 @@ def _nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 def _tensors(main: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> Iterator[tuple[str, onnx.TensorProto, bool]]:
     """Each tensor with its name, and whether it is only part of a weight or a setting."""
-    sparse = []
+    sparse: list[onnx.SparseTensorProto] = []
     for graph in (main, *(body for node in nodes for body in _bodies(node))):
         yield from ((tensor.name, tensor, False) for tensor in graph.initializer)
         sparse += graph.sparse_initializer

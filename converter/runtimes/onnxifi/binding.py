@@ -92,7 +92,7 @@ class Library:
 
     def __init__(self, path: str | None = None) -> None:
         try:
-            loader = ctypes.WinDLL if sys.platform == "win32" else ctypes.CDLL
+            loader = getattr(ctypes, "WinDLL", ctypes.CDLL)
             self._library: ctypes.CDLL | None = loader(path or DEFAULT_LIBRARY)
         except OSError as error:
             raise LibraryError(f"it cannot be loaded: {error}") from error

@@ -6,7 +6,6 @@ import contextlib
 import ctypes
 import os
 import pickle
-import sys
 import time
 from collections.abc import Mapping
 from ctypes import byref, c_int32, c_size_t, c_uint64, c_void_p
@@ -43,7 +42,7 @@ class Driver:
             self._releases.callback(self._library.call, "onnxReleaseBackendID", backend_id)
         return [{key.name.lower(): self._info(backend_id, key) for key in Info} for backend_id in self._ids]
 
-    def _info(self, backend_id: int, key: Info) -> str:
+    def _info(self, backend_id: int | None, key: Info) -> str:
         buffer, size = ctypes.create_string_buffer(4096), c_size_t(4096)
         if self._library.call("onnxGetBackendInfo", backend_id, key, buffer, byref(size)) and size.value < 1 << 24:
             buffer = ctypes.create_string_buffer(size.value + 1)
@@ -74,7 +73,7 @@ class Driver:
         return len(self._graphs) - 1
 
     def run(self, graph: int, inputs: Tensors, outputs: Tensors, seconds: float) -> Tensors:
-        """Outputs start out filled with a marker. An element that holds it after runs with two markers was not written."""
+        """Outputs start out filled with a marker. What holds it after runs with two markers was not written."""
         suspect = {name: np.ones(array.size, bool) for name, (_, array) in outputs.items()}
         for marker in _MARKERS:
             cells = {
@@ -132,11 +131,11 @@ def _described(tensors: Tensors) -> tuple[int, Any]:
 
 def serve() -> None:
     """Answers each `(method, arguments)` from our parent with `(error, result)`."""
-    answers = os.fdopen(os.dup(1), "wb")
+    requests, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # the library may print
     driver = Driver()
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
-        method, arguments = pickle.load(sys.stdin.buffer)
+    while requests.peek(1):
+        method, arguments = pickle.load(requests)
         try:
             answer: tuple[str | None, object] = None, getattr(driver, method)(*arguments)
         except LibraryError as error:

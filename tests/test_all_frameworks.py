@@ -1,0 +1,146 @@
+"""What must hold for every frontend alike."""
+
+import os
+import random
+import re
+import shutil
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import yaml
+
+import converter
+from converter import ConversionError, VerificationError, convert, weights
+from tests.models import saved
+from tests.support import ROOT, command, command_json
+
+FIXTURES = ROOT / "tests" / "frontends"
+# By framework: the model, a weight in its middle, and the layer that reads it.
+MODELS = {
+    "pytorch": ("net.pt2", "2.weight", "2"),
+    "tensorflow": ("saved", "middle", "middle"),
+    "keras": ("net.keras", "middle", "middle"),
+    "caffe": ("layers.prototxt", "conv2", "conv2"),
+    "megengine": ("layers.mge", "conv2", "conv2"),
+    "onnx": ("net.onnx", "w2", "middle"),
+}
+RECORDED = ("caffe", "megengine")
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    import keras
+    import tensorflow as tf
+    import torch
+    from torch import nn
+
+    folder = tmp_path_factory.mktemp("models")
+    torch.manual_seed(0)
+    layers = (
+        nn.Conv2d(3, 4, 3),
+        nn.ReLU(inplace=True),
+        nn.Conv2d(4, 4, 3),
+        nn.BatchNorm2d(4),
+        nn.Tanh(),
+        nn.Conv2d(4, 2, 1),
+    )
+    torch.export.save(torch.export.export(nn.Sequential(*layers).eval(), (torch.ones(1, 3, 8, 8),)), folder / "net.pt2")
+
+    keras.utils.set_random_seed(0)
+    stack = [keras.layers.Conv2D(4, 3, activation="tanh", name=name) for name in ("first", "middle", "last")]
+    model = keras.Sequential([keras.Input((8, 8, 3), name="x"), *stack])
+    model.save(folder / "net.keras")
+    module = tf.Module()
+    module.variables_ = [variable.value for variable in model.weights]
+    signature = tf.function(model).get_concrete_function(tf.TensorSpec([None, 8, 8, 3], name="x"))
+    tf.saved_model.save(module, str(folder / "saved"), signatures=signature)
+
+    for framework in RECORDED:
+        for file in (FIXTURES / framework / "fixtures").glob("layers.*"):
+            if ".traced." not in file.name:
+                shutil.copy(file, folder / (f"{framework}.npz" if file.suffix == ".npz" else file.name))
+    saved(folder / "net.onnx")
+    return folder
+
+
+@pytest.mark.parametrize("framework", MODELS)
+def test_a_changed_weight_is_traced_to_its_layer(made, tmp_path, framework):
+    (model, weight, layer), out = MODELS[framework], tmp_path / "out.onnx"
+    convert(made / model, out, verify=False)
+    name = next(info.name for info in weights.list_weights(out) if weight in info.name and len(info.shape) == 4)
+    weights.replace_weight(out, name, weights.read_weight(out, name) * np.float32(1.2))
+    with pytest.raises(VerificationError) as caught:
+        converter.verify(made / model, out, expect=made / f"{framework}.npz" if framework in RECORDED else None)
+    assert caught.value.exit_status == 5
+    assert layer in re.split(r"[/.]|_\d$", caught.value.report.verification.first_divergence.name)
+
+
+def test_one_manifest_converts_them_all_and_only_what_changed_is_rebuilt(made, tmp_path):
+    shutil.copytree(made, tmp_path, dirs_exist_ok=True)
+    models = {name: {"model": model} for name, (model, _, _) in MODELS.items()}
+    (tmp_path / "models.yaml").write_text(yaml.safe_dump({"defaults": {"verify": False}, "models": models}))
+    arguments = "batch", "models.yaml", "--cache", "cache"
+
+    def times():
+        return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+
+    assert [job["cached"] for job in command_json(*arguments, cwd=tmp_path)["jobs"].values()] == [False] * len(models)
+    before, again = times(), command(*arguments, cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert f"{len(models)} cached" in again.stdout
+    assert times() == before
+    assert not {line.rpartition("|")[2].strip() for line in again.stderr.splitlines()} & {
+        "torch",
+        "tensorflow",
+        "numpy",
+    }
+
+    with (tmp_path / "saved" / "variables" / "variables.data-00000-of-00001").open("r+b") as file:
+        byte = file.read(1)[0]
+        file.seek(0)
+        file.write(bytes([byte ^ 1]))
+    os.truncate(tmp_path / "net.pt2", 2000)
+    jobs = command_json(*arguments, "--junit", "junit.xml", cwd=tmp_path, status=3)["jobs"]
+    assert [name for name, job in jobs.items() if not job["cached"]] == ["pytorch", "tensorflow"]
+    (failure,) = ElementTree.parse(tmp_path / "junit.xml").iter("failure")
+    assert "net.pt2 is damaged or cut short" in failure.text
+
+
+def mutated(data, choose):
+    at = choose.randrange(len(data))
+    piece = data[choose.randrange(len(data)) :][: choose.randint(1, 16)]
+    return choose.choice(
+        [
+            data[:at],
+            data[:at]
+            + bytes([choose.choice([0, 1, 0x7F, 0xFF, data[at] ^ 1 << choose.randrange(8)])])
+            + data[at + 1 :],
+            data[:at] + choose.choice([b"\xff\xff\xff\x7f", b"\xff" * 4, b"9999"]) + data[at + 4 :],
+            data[:at] + piece + data[at + len(piece) :],
+            data[:at] + piece + data[at:],
+        ]
+    )
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("rounds", [25, pytest.param(1500, marks=pytest.mark.conformance)])
+@pytest.mark.parametrize(
+    ("model", "part"),
+    [
+        *((model, model) for model, _, _ in MODELS.values() if model != "saved"),
+        ("saved", "saved/saved_model.pb"),
+        ("saved", "saved/variables/variables.index"),
+        ("layers.prototxt", "layers.caffemodel"),
+    ],
+)
+def test_any_bytes_give_a_valid_model_or_a_refusal(made, tmp_path, model, part, rounds):
+    shutil.copytree(made, tmp_path, dirs_exist_ok=True)
+    whole, choose, statuses = (made / part).read_bytes(), random.Random(part), set()
+    for _ in range(rounds):
+        (tmp_path / part).write_bytes(mutated(whole, choose))
+        try:
+            convert(tmp_path / model, tmp_path / "out" / "m.onnx", verify=False)
+        except ConversionError as error:
+            statuses.add(error.exit_status)
+    assert statuses
+    assert statuses <= {2, 3, 4}
