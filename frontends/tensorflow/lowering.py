@@ -59,7 +59,7 @@ class Lowering:
         node, port = resolved(tensor)
         results = self._results[node]
         if results is None:
-            raise Skipped
+            raise Skipped if self.b.problems else node.scope.graph.damaged(f"'{node.name}' needs its own result")
         return results[port]
 
     def evaluate(self, tensors: Sequence[Tensor]) -> list[Any]:

@@ -12,6 +12,7 @@ OUTPUT_NAMES = {
     "BroadcastGradientArgs": "r0 r1",
     "CTCGreedyDecoder": "decoded_indices decoded_values decoded_shape log_probability",
     "CombinedNonMaxSuppression": "nmsed_boxes nmsed_scores nmsed_classes valid_detections",
+    "DenseToDenseSetOperation": "result_indices result_values result_shape",
     "FusedBatchNorm": _BATCH_NORM,
     "FusedBatchNormV2": _BATCH_NORM,
     "FusedBatchNormV3": _BATCH_NORM + " reserve_space_3",

@@ -16,6 +16,7 @@ from converter.ir.builder import Builder, Skipped, Value
 from converter.ir.evaluation import evaluate, is_foldable
 from converter.ir.weights import Array, ArrayWeight, Weight, array_of
 from converter.source import read_text
+from frontends.common.order import needed_in_order
 from frontends.tensorflow.checkpoint import Checkpoint
 from frontends.tensorflow.graph import Graph, Node, Tensor, origin
 from frontends.tensorflow.liveness import needed_tensors
@@ -108,6 +109,7 @@ class State:
         self.used_fillers.append(writes[-1].name)
         if writes[-1].op in TABLE_FILES:
             return self._table_from_file(handle, writes[-1])
+        self._values[handle] = None  # so that contents which need the table itself end in a refusal
         return Table(*map(self._array, writes[-1].inputs[1:]))
 
     def _table_from_file(self, handle: Node, reader: Node) -> Table:
@@ -146,15 +148,17 @@ class State:
 
 def _computed(value: Value) -> Array:
     """The builder folds only small constants."""
-    node = value.producer()
-    if node is not None:
-        for operand in filter(None, node.inputs):
-            operand.const_value = ArrayWeight(_computed(operand))
-    results = evaluate(node, [array_of(x) for x in node.inputs]) if node is not None and is_foldable(node) else None
-    array = results[value.index() or 0] if results else array_of(value)
-    if array is None:
-        raise Refusal("the table's contents cannot be computed ahead of time")
-    return ArrayWeight(array).numpy()
+
+    def operands(x: Value) -> list[Value]:
+        return [operand for operand in node.inputs if operand] if (node := x.producer()) else []
+
+    for x in needed_in_order([value], operands):
+        if (node := x.producer()) is not None:
+            results = evaluate(node, list(map(array_of, node.inputs))) if is_foldable(node) else None
+            if results is None:
+                raise Refusal("the table's contents cannot be computed ahead of time")
+            x.const_value = ArrayWeight(results[x.index() or 0])
+    return np.asarray(array_of(value))
 
 
 def _identity(handle: Node) -> object:

@@ -6,11 +6,10 @@ import math
 
 from onnx_ir import DataType
 
-from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.tensors import filled, reshape, trailing, transpose
+from frontends.tensorflow.tensors import TO_THE_END, filled, int64, reshape, trailing, transpose
 
 FLOAT, INT32 = DataType.FLOAT, DataType.INT32
 
@@ -65,11 +64,55 @@ def suppress_v5(
     *,
     pad_to_max_output_size: bool = False,
 ) -> tuple[Value, Value, Value]:
-    if b.array(sigma, "soft_nms_sigma") != 0:
-        raise Refusal("ONNX has no soft non-max suppression", "end the graph before it, with --output-tensor")
-    kept = suppress(b, boxes, scores, most, overlap, lowest)
-    indices, chosen = (_padded(b, x, most, pad_to_max_output_size) for x in (kept, b.Gather(scores, kept, axis=0)))
-    return indices, chosen, b.const(b.dim(kept, 0), INT32)
+    def hard() -> list[Value]:
+        kept = suppress(b, boxes, scores, most, overlap, lowest)
+        return [kept, b.Gather(scores, kept, axis=0)]
+
+    found = b.if_(b.Greater(sigma, 0), lambda: _suppress_softly(b, boxes, scores, most, lowest, sigma), hard)
+    indices, chosen = (_padded(b, x, most, pad_to_max_output_size) for x in found)
+    return indices, chosen, b.const(b.dim(found[0], 0), INT32)
+
+
+def _overlaps(b: Builder, first: Value, second: Value) -> Value:
+    """Intersection over union of [n, 4] boxes, whose corners come in either order."""
+
+    def ends(boxes: Value) -> tuple[Value, Value]:
+        one, other = b.Slice(boxes, [0], [2], [1]), b.Slice(boxes, [2], [4], [1])
+        return b.Min(one, other), b.Max(one, other)
+
+    def area(low: Value, high: Value) -> Value:
+        return b.ReduceProd(b.Relu(b.Sub(high, low)), [1], keepdims=0)
+
+    (low, high), (other_low, other_high) = ends(first), ends(second)
+    shared = area(b.Max(low, other_low), b.Min(high, other_high))
+    union = b.Sub(b.Add(area(low, high), area(other_low, other_high)), shared)
+    return b.Where(b.Greater(shared, 0), b.Div(shared, union), 0)
+
+
+def _suppress_softly(b: Builder, boxes: Value, scores: Value, most: Value, lowest: Value, sigma: Value) -> list[Value]:
+    """The best box is weighed against those kept since its last turn, and is kept if that leaves its score as it is."""
+
+    def goes_on(left: Value, kept: Value) -> Value:
+        best = b.ReduceMax(b.Concat(left, [-math.inf], axis=0), keepdims=0)
+        return b.And(b.Greater(best, lowest), b.Less(b.Size(kept), int64(b, most)))
+
+    def turn(_: Value, left: Value, compared: Value, kept: Value, kept_scores: Value) -> list[Value]:
+        best = b.ArgMax(left)
+        rivals = b.Gather(boxes, b.Slice(kept, b.Gather(compared, best), [TO_THE_END]))
+        overlaps, before = _overlaps(b, b.Gather(boxes, best), rivals), b.Gather(left, best)
+        after = b.Mul(before, b.Exp(b.Div(b.ReduceSumSquare(overlaps), b.Mul(sigma, -2))))
+        keep = b.Equal(after, before)
+        left = b.ScatterElements(left, best, b.Where(keep, -math.inf, after))
+        compared = b.ScatterElements(compared, best, b.Shape(kept))
+        kept, kept_scores = (
+            b.Concat(xs, b.Compress(x, keep), axis=0) for xs, x in ((kept, best), (kept_scores, after))
+        )
+        return [goes_on(left, kept), left, compared, kept, kept_scores]
+
+    none = filled(b, [0], 0, DataType.INT64)
+    start = [scores, filled(b, b.Shape(scores), 0, DataType.INT64), none, b.cast(none, b.dtype(scores))]
+    *_, kept, kept_scores = b.loop(None, goes_on(scores, none), start, turn)
+    return [b.cast(kept, INT32), kept_scores]
 
 
 @rule("CombinedNonMaxSuppression")

@@ -10,7 +10,7 @@ from onnx_ir import DataType
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from frontends.common.arithmetic import is_float
-from frontends.tensorflow.rules.slicing import require_checked_indices
+from frontends.tensorflow.rules.slicing import require_checked_indices, strided_slice
 from frontends.tensorflow.rules.table import rule
 from frontends.tensorflow.tensors import (
     bounded,
@@ -75,6 +75,30 @@ def scatter_into_zeros(
 ) -> Value:
     require_checked_indices(bad_indices_policy)
     return scatter_nd(b, filled(b, shape, 0, b.dtype(updates)), indices, updates, "add")
+
+
+@rule("TensorStridedSliceUpdate")
+def update_slice(
+    b: Builder,
+    x: Value,
+    begin: Value,
+    end: Value,
+    strides: Value,
+    updates: Value,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Value:
+    dims = b.shape(x)
+    places = strided_slice(
+        b, reshape(b, count_up(b, product(dims)), dims), begin, end, strides, begin_mask=begin_mask, end_mask=end_mask,
+        ellipsis_mask=ellipsis_mask, new_axis_mask=new_axis_mask, shrink_axis_mask=shrink_axis_mask,
+    )  # fmt: skip
+    flat = (b.Reshape(part, [-1]) for part in (x, places, b.Expand(updates, b.Shape(places))))
+    return reshape(b, b.ScatterElements(*flat), dims)
 
 
 def one_past_largest(b: Builder, ids: Value) -> Int:

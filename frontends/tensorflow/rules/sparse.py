@@ -165,15 +165,40 @@ def ragged_to_dense(
 def greedy_decode(
     b: Builder, logits: Value, lengths: Value, *, merge_repeated: bool = False, blank_index: int = -1
 ) -> tuple[Value, Value, Value, Value]:
-    steps, batch, classes = b.shape(logits)
+    steps, _, classes = b.shape(logits)
     logits = transpose(b, logits, [1, 0, 2])
     best = b.ArgMax(logits, axis=2, keepdims=0)
     running = b.Less(count_up(b, steps), trailing(b, int64(b, lengths), 1))
     kept = b.And(running, b.Not(b.Equal(best, b.const(blank_index + classes if blank_index < 0 else blank_index))))
     if merge_repeated:
         kept = b.And(kept, b.Not(b.Equal(best, b.Pad(b.Slice(best, [0], [-1], [1]), [0, 1, 0, 0], -1))))
-    places = transpose(b, b.NonZero(kept), [1, 0])
-    positions = b.GatherND(b.CumSum(int64(b, kept), b.const(1), exclusive=1), places)
     cost = b.Neg(b.ReduceSum(b.Where(running, b.ReduceMax(logits, [2], keepdims=0), 0), [1]))
-    indices = stack(b, [b.Gather(places, 0, axis=1), positions])
-    return indices, b.GatherND(best, places), b.const([batch, one_past_largest(b, positions)]), cost
+    return *_compacted(b, best, kept), cost
+
+
+def _compacted(b: Builder, x: Value, kept: Value) -> tuple[Value, Value, Value]:
+    """A sparse tensor of the kept elements, moved to the start of the last axis."""
+    places, last = transpose(b, b.NonZero(kept), [1, 0]), b.rank(x) - 1
+    positions = b.GatherND(b.CumSum(int64(b, kept), b.const(last), exclusive=1), places)
+    indices = b.Concat(b.Slice(places, [0], [last], [1]), trailing(b, positions, 1), axis=1)
+    return indices, b.GatherND(x, places), b.const([*b.shape(x)[:last], one_past_largest(b, positions)])
+
+
+@rule("DenseToDenseSetOperation")
+def set_operation(b: Builder, first: Value, second: Value, *, set_operation: str) -> tuple[Value, Value, Value]:
+    """The sets lie along the last axis."""
+    both = b.Concat(first, second, axis=-1)
+    ordered = b.assume_shape(b.node("TopK", [both, [b.dim(both, -1)]], {"largest": 0}, 2)[0], b.dims(both))
+
+    def among(others: Value, mask: Value | bool = True) -> Value:
+        matches = b.And(b.Equal(trailing(b, ordered, 1), b.Unsqueeze(others, [-2])), mask)
+        return b.Greater(b.ReduceSum(int64(b, matches), [b.rank(ordered)], keepdims=0), 0)
+
+    in_first, in_second, order = among(first), among(second), count_up(b, b.dim(both, -1))
+    wanted = {
+        "union": b.Or(in_first, in_second),
+        "intersection": b.And(in_first, in_second),
+        "a-b": b.Not(in_second),
+        "b-a": b.Not(in_first),
+    }[set_operation.lower()]
+    return _compacted(b, ordered, b.And(wanted, b.Not(among(ordered, b.Less(order, trailing(b, order, 1))))))

@@ -166,6 +166,17 @@ def test_sparse_and_ragged_tensors(agrees, normal):
     agrees(model, normal(6, 3), normal(5, 4))
 
 
+def test_sets_and_slice_updates(agrees, normal):
+    def model(x):
+        whole = tf.cast(x * 2, tf.int32)
+        kinds = ("union", "intersection", "a-b", "b-a")
+        sets = [ops.DenseToDenseSetOperation(set1=whole, set2=-whole[..., 1:], set_operation=kind) for kind in kinds]
+        place = {"begin": [1, 3], "end": [2, 0], "strides": [1, -2], "shrink_axis_mask": 1}
+        return numbered(*itertools.chain(*sets), ops.TensorStridedSliceUpdate(input=x, value=x[0, :2], **place))
+
+    agrees(model, normal(2, 4, 5), normal(3, 5, 4))
+
+
 def test_tables_and_strings(agrees):
     def table(keys, values, default):
         return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, values), default)

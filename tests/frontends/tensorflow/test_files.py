@@ -210,6 +210,17 @@ def test_constants_of_every_type(out, tmp_path):
         assert_close(got, np.stack([want.real, want.imag], -1) if want.dtype.kind == "c" else want)
 
 
+def test_a_frozen_table_whose_values_are_computed(out, tmp_path):
+    def build(x):
+        squares = tf.lookup.KeyValueTensorInitializer(tf.range(3000), tf.cast(tf.range(3000), tf.float32) ** 2)
+        tf.identity(v1.lookup.StaticHashTable(squares, -1).lookup(tf.cast(x, tf.int32)), "y")
+
+    x, want = np.float32([[3, 2999, 3000]]), np.float32([[9, 2999**2, -1]])
+    convert(frozen(tmp_path / "m.pb", build), out, output_tensors=["y"], verify=False)
+    assert_close(run_onnx(out, x)[0], want, 0)
+    assert_close(reference_answers(tmp_path / "m.pb", {"x": x}, tmp_path, output_tensors=["y"])[2]["out:y"], want)
+
+
 def test_an_input_without_a_shape(out, tmp_path):
     path = frozen(tmp_path / "m.pb", lambda x: x * v1.placeholder(tf.float32, name="rate"))
     assert "'rate'" in convert(path, out, verify=False).notes[0]

@@ -185,6 +185,9 @@ def test_suppression(agrees, normal):
             limits = {"iou_threshold": 0.2, "score_threshold": 0.1}
             found = [
                 *ops.NonMaxSuppressionV4(**one, **limits, pad_to_max_output_size=pad),
+                *ops.NonMaxSuppressionV5(
+                    **one, iou_threshold=0.2, score_threshold=-0.5, soft_nms_sigma=0.1, pad_to_max_output_size=pad
+                ),
                 *ops.NonMaxSuppressionV5(**one, **limits, soft_nms_sigma=0.0, pad_to_max_output_size=pad),
                 *tf.image.combined_non_max_suppression(
                     boxes, scores, 2, 40, **limits, pad_per_class=pad, clip_boxes=pad
