@@ -22,6 +22,18 @@ def build(name="weights"):
     from transformers import BertModel
     return BertModel.from_pretrained(name).eval()
 
+class Traceable(torch.nn.Module):
+    # The legacy exporter passes every default by position, which transformers does not take.
+    def __init__(self):
+        super().__init__()
+        self.bert = build()
+
+    def forward(self, input_ids, attention_mask, token_type_ids):
+        return self.bert(input_ids, attention_mask=attention_mask, token_type_ids=token_type_ids).to_tuple()
+
+def traceable():
+    return Traceable().eval()
+
 def download():
     build("google-bert/bert-base-uncased").save_pretrained("weights")
 """
@@ -39,6 +51,8 @@ def build():
     model = resnet50()
     model.load_state_dict(load_file("model.safetensors"))
     return model.eval()
+
+traceable = build
 
 def download():
     from huggingface_hub import hf_hub_download
@@ -61,8 +75,8 @@ def preparing(model: str, then: str = "") -> Callable[[Path], None]:
     return prepare
 
 
-def exporter(name: str, arguments: str) -> Peer:
-    code = f"{PRELUDE}torch.onnx.export({arguments}, f='out/model.onnx', verbose=False)"
+def exporter(name: str, arguments: str, imports: str = "") -> Peer:
+    code = f"{PRELUDE}{imports}\ntorch.onnx.export({arguments}, f='out/model.onnx', verbose=False)"
     return Peer(name, ["python", "-c", code], ["onnxscript==0.7.2"])
 
 
@@ -70,10 +84,14 @@ FROM_SOURCE = [
     exporter("torch.onnx.export", "build(), (), kwargs=sample(), dynamic_shapes=dynamic, dynamo=True"),
     exporter(
         "torch.onnx.export(dynamo=False)",
-        "build(), (), kwargs=sample(), input_names=list(AXES), dynamic_axes=AXES, dynamo=False",
+        "traceable(), (), kwargs=sample(), input_names=list(AXES), dynamic_axes=AXES, dynamo=False",
     ),
 ]
-FROM_PT2 = exporter("torch.onnx.export of the .pt2", "torch.export.load('model.pt2'), dynamo=True")
+FROM_PT2 = exporter(
+    "torch.onnx.export of the .pt2",
+    "torch.export.load('model.pt2'), dynamo=True",
+    "import transformers.modeling_outputs",
+)
 BERT_INPUTS = [
     word
     for name in ("input_ids", "attention_mask", "token_type_ids")

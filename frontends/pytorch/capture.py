@@ -66,6 +66,8 @@ def inference(module: Any) -> Iterator[None]:
             yield
     finally:
         torch.backends.mha.set_fastpath_enabled(fused)
+        if modes[module]:
+            module.train()  # which a module may override, to undo what its eval() did
         for part, training in modes.items():
             part.training = training
 

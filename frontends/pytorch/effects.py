@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
-from collections.abc import Iterable
 
 from frontends.pytorch.graph import Graph, Layout, Node, Ref, names_in
 
@@ -42,6 +42,7 @@ _PLAIN_OPERATORS = {
     "aten.requires_grad_.default": "aten.requires_grad.default",
 }
 _AUGMENTED = {f"aten.__i{name}__": f"aten.__{name}__" for name in ("and", "or", "xor", "lshift", "rshift")}
+_OUT_OVERLOADS = (".out", "_out", ".dim_max", ".dim_min", ".values", ".values_stable")
 _KNOWN_NAMESPACES = ("aten.", "prims.", "python.", "torchvision.", "higher_order.", "profiler.")
 
 
@@ -69,9 +70,9 @@ def written(node: Node) -> list[str]:
         return [] if keeps_elements else list(names_in(node.args[:1]))
     if not node.operator.startswith(_KNOWN_NAMESPACES) and not any(node.outputs):
         return node.reads()  # a custom operator with no result is called for what it writes
-    if node.operator.startswith("aten.") and node.operator.endswith(
-        (".out", "_out", ".dim_max", ".dim_min", ".values")
-    ):
+    if any(isinstance(body, Graph) and written_inputs(body) for body in node.args):
+        return node.reads()
+    if node.operator.startswith("aten.") and node.operator.endswith(_OUT_OVERLOADS):
         return list(names_in(list(node.kwargs.values())))
     return list(names_in(node.kwargs.get("out")))
 
@@ -150,10 +151,16 @@ def bases(graph: Graph) -> dict[str, str]:
     return owners
 
 
-def needed_nodes(graph: Graph, wanted: Iterable[str] | None = None) -> list[Node]:
+@functools.lru_cache(maxsize=64)  # or nested bodies would be walked again at each level
+def written_inputs(graph: Graph) -> set[str]:
+    owners = bases(graph)
+    return {owners.get(name, name) for node in graph.nodes for name in written(node)} & set(graph.inputs)
+
+
+def needed_nodes(graph: Graph) -> list[Node]:
     """The nodes that the outputs depend on, through results or through writes, in their order."""
     owners = bases(graph)
-    read = set(names_in(graph.outputs) if wanted is None else wanted)
+    read = set(names_in(graph.outputs))
     memory = {owners.get(name, name) for name in read}
     needed = []
     for node in reversed(graph.nodes):

@@ -95,7 +95,8 @@ def read_graph(module: Any, prefix: str = "") -> tuple[Graph, list[Any]]:
         else:
             path, _ = next(reversed((node.meta.get("nn_module_stack") or {}).values()), ("", ""))
             several = isinstance(example, list | tuple) or any(user.target is operator.getitem for user in node.users)
-            returns = example is not None or bool(node.users)
+            writes = isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+            returns = bool(node.users) or (example is not None and not writes)
             call = Node(
                 _operator_name(node.target),
                 read(node.args),
@@ -138,7 +139,7 @@ def _declare(graph: Graph, name: str, example: Any) -> None:
 
 
 def _hint(size: Any) -> int | None:
-    return size if isinstance(size, int) else size.node.hint  # type: ignore[no-any-return]
+    return size if isinstance(size, int) else size.node.hint
 
 
 def _size(size: Any) -> int | str:

@@ -49,6 +49,7 @@ def interface_of(export: Export, wanted: Mapping[str, Dims]) -> Interface:
         )
         for axis, (size, given) in enumerate(zip(tensor.sizes, shapes[name], strict=True)):
             axes[axis_key(key, axis)] = given
+            axes.setdefault(axis_key(name, axis), given)
             if isinstance(size, str):
                 texts.append(f"{axis_key(key, axis)} == {size}")
             if isinstance(given, str):

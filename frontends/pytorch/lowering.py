@@ -51,13 +51,13 @@ class Lowering:
         for name, value in zip(self.graph.inputs, inputs, strict=True):
             self.bind(name, value)
         nodes = effects.needed_nodes(self.graph)
-        records = {name: record for name, *record in inner_names(self.graph, nodes)}
+        records = {name: (path, number) for name, path, number in inner_names(self.graph, nodes)}
         for node in nodes:
             with self.b.lowering(node.operator.removesuffix(".default"), node.name, user_location(node.trace)):
-                for name, result in zip(node.outputs, self.step(node), strict=False):
-                    if name in records and isinstance(result, Value):
-                        self.b.record(result, *records[name])  # type: ignore[arg-type]
-        outputs = []
+                for made, result in zip(node.outputs, self.step(node), strict=False):
+                    if made in records and isinstance(result, Value):
+                        self.b.record(result, *records[made])
+        outputs: list[Any] = []
         with self.b.lowering("output", "output"):  # reading one may carry a write to it
             outputs = self.resolve(self.graph.outputs)
         self.b.check()

@@ -54,8 +54,8 @@ def stored_tensor(b: Builder, stored: Stored) -> Tensor:
 
 def _refuse_state(export: Export) -> None:
     """A model that writes to a buffer which its outputs depend on gives other answers the second time."""
-    graph, owners = export.graph, effects.bases(export.graph)
-    changed = {owners.get(name, name) for node in graph.nodes for name in effects.written(node)} & set(export.weights)
+    graph = export.graph
+    changed = effects.written_inputs(graph) & set(export.weights)
     if changed:
         read = [*names_in(graph.outputs), *(name for node in effects.needed_nodes(graph) for name in node.reads())]
         for name in read:

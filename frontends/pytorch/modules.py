@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
+from onnx_ir import DataType
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from converter.errors import ConversionError, UnsupportedModelError, UsageError, first_line
@@ -24,6 +26,8 @@ from frontends.pytorch.interface import interface_of
 from frontends.pytorch.programs import make_program
 from frontends.pytorch.project import Project, located
 from frontends.pytorch.state import load_weights
+
+_WIDER = {DataType.INT32: DataType.INT64} | dict.fromkeys((DataType.UINT8, DataType.FLOAT16), DataType.FLOAT)
 
 
 def convert_module(module: Any, source: Source, options: Options, project: Project | None) -> Program:
@@ -42,7 +46,7 @@ def convert_module(module: Any, source: Source, options: Options, project: Proje
     else:
         call = Call(method, method.bind(samples.read_sample(options.sample), options.args))
         shapes = options.shapes_for(list(call.sample))
-        attempts = _stretched(call.sample, shapes)
+        attempts = _stretched(call.sample, shapes, options.types_for(list(call.sample)))
     given = None if options.sample is None else call.sample
     export = _first_capture(call, shapes, attempts, given)
 
@@ -72,16 +76,23 @@ def _made_up_call(method: Method, options: Options) -> tuple[Call, dict[str, Dim
     if not shapes and method.parameters and not options.args:
         raise UsageError(f"{method.name}() needs example inputs", f"give --sample, or --input-shape {names[0]}=...")
     if set(call.sample) != set(shapes):  # a method that takes *args names them by position
-        shapes, types = (dict(zip(call.sample, part.values(), strict=True)) for part in (shapes, types))
-    return call, shapes, (samples.made_up(shapes, types, sizes) for sizes in samples.made_up_sizes(shapes))
+        shapes = dict(zip(call.sample, shapes.values(), strict=True))
+        types = dict(zip(call.sample, types.values(), strict=True))
+    # Where the model takes no int32 ids or uint8 images, the pipeline casts them to what it does take.
+    widened = {name: _WIDER.get(dtype, dtype) for name, dtype in types.items()}
+    choices = itertools.product(samples.made_up_sizes(shapes), [types] + [widened] * (widened != types))
+    return call, shapes, (samples.made_up(shapes, chosen, sizes) for sizes, chosen in choices)
 
 
-def _stretched(sample: Arrays, shapes: Mapping[str, Dims]) -> Iterator[Arrays]:
+def _stretched(sample: Arrays, shapes: Mapping[str, Dims], types: Mapping[str, str]) -> Iterator[Arrays]:
     """Capture fixes a size of 0 or 1. Doubling all sizes keeps sums among them, such as total = past + new."""
     sizes = samples.sizes_in(sample, shapes)
     yield samples.at_sizes(sample, shapes, {name: max(size, 2) for name, size in sizes.items()})
     if min(sizes.values(), default=2) < 2:
         yield samples.at_sizes(sample, shapes, {name: max(2 * size, 2) for name, size in sizes.items()})
+    if types:  # numpy's default of float64 rarely suits a model
+        cast = {name: sample[name].astype(dtypes.named(kind).numpy()) for name, kind in types.items()}
+        yield from _stretched(sample | cast, shapes, {})
 
 
 def _first_capture(call: Call, shapes: Mapping[str, Dims], attempts: Iterator[Arrays], given: Arrays | None) -> Export:

@@ -53,7 +53,7 @@ class Project:
             with contextlib.redirect_stdout(sys.stderr):  # standard output is for the report
                 yield
         finally:
-            for name in [name for name in sys.modules if name not in before and self._is_own(name)]:
+            for name in [name for name in sys.modules if name.partition(".")[0] not in before and self._is_own(name)]:
                 self._modules[name] = sys.modules.pop(name)
                 if file := self._file_of(self._modules[name]):
                     self._source.named(file, may_be_empty=True)

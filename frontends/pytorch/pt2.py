@@ -73,8 +73,8 @@ def _weights(archive: Archive, top: str, model: str) -> dict[str, Weight]:
         for name, entry in json.loads(archive.read(f"{folder}/{model}_{kind}_config.json"))["config"].items():
             if not entry["use_pickle"]:
                 meta, location = entry["tensor_meta"], f"{folder}/{entry['path_name']}"
-                layout = [[x["as_int"] for x in part] for part in (meta["sizes"], meta["strides"])]
-                view = (element_type(meta["dtype"]), *layout, meta["storage_offset"]["as_int"])
+                sizes, strides = ([x["as_int"] for x in meta[part]] for part in ("sizes", "strides"))
+                view = (element_type(meta["dtype"]), sizes, strides, meta["storage_offset"]["as_int"])
                 weights[name] = tied.setdefault(repr((location, view)), strided(entry_bytes(archive, location), *view))
     return weights
 

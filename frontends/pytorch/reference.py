@@ -61,7 +61,7 @@ def _run(graph: Graph, values: dict[str, Any], wanted: Mapping[str, str], found:
         kwargs = {key: substitute(x, resolve) for key, x in node.kwargs.items()}
         results = _function(node.operator)(*substitute(node.args, resolve), **kwargs)
         for name, result in zip(node.outputs, flatten(results), strict=False):
-            if name in wanted:
+            if name and name in wanted:
                 found[wanted[name]] = objects.to_array(result).copy()  # a later write must not reach it
             if name:
                 values[name] = result

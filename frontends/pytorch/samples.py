@@ -29,7 +29,7 @@ def read_sample(sample: Any) -> tuple[Any, ...] | Mapping[str, Any]:
             sample if isinstance(sample, Mapping) else tuple(sample if isinstance(sample, tuple | list) else [sample])
         )
     try:
-        with np.lib.npyio.NpzFile(sample) as archive:
+        with sample.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             arrays = {key: archive[key] for key in archive.files}
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise UsageError(

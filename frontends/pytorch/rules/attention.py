@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-import ml_dtypes
 import numpy as np
 from onnx_ir import DataType
 
@@ -58,8 +57,8 @@ def attention(
 def _bias(b: Builder, mask: Value) -> Value:
     """To onnxruntime the lowest finite number hides a key as minus infinity does, which shows in a row of them."""
     dtype = b.dtype(mask).numpy()
-    lowest = np.array(ml_dtypes.finfo(dtype).min, dtype)
-    return b.Where(b.Equal(mask, lowest), np.array(np.nextafter(lowest, np.zeros((), dtype))), mask)
+    lowest = np.nextafter(np.array(-np.inf, dtype), np.zeros((), dtype))
+    return b.Where(b.Equal(mask, np.array(lowest)), np.array(np.nextafter(lowest, np.zeros((), dtype))), mask)
 
 
 def _as_batch(b: Builder, x: Value, shape: list[Int], batch: list[Int], heads: Int) -> Value:

@@ -81,6 +81,19 @@ def test_a_dynamic_axis_that_squeeze_would_drop_is_reported(tmp_path):
     assert report.constraints == ["batch != 1"]
 
 
+def test_input_types_that_the_model_does_not_take_are_cast(tmp_path):
+    class Model(nn.Linear):
+        def forward(self, image, ids):
+            return super().forward(image) + nn.functional.one_hot(ids, 2)
+
+    shapes, types = {"image": "1,3", "ids": "1"}, {"image": "uint8", "ids": "int32"}
+    report = convert(Model(3, 2), tmp_path / "m.onnx", input_shapes=shapes, input_types=types, verify=True)
+    assert {x.name: x.type for x in report.inputs} == types
+    sample = (numbers(1, 3).double(),)
+    report = convert(nn.Linear(3, 2), tmp_path / "m.onnx", sample=sample, input_types={"": "float32"}, verify=True)
+    assert report.inputs[0].type == "float32"
+
+
 def test_smaller_sizes_are_made_up_where_the_model_refuses_the_first(tmp_path):
     class Positions(nn.Module):
         def __init__(self):

@@ -12,7 +12,8 @@ def test_views_and_joins_on_fixed_sizes():
     def fixed(x):
         image = x.reshape(1, 4, 3, 4)
         return (
-            x.squeeze(), x[:1].squeeze((0, 1)), x[0, 0, 0].flatten(), x.unflatten(2, (2, -1)), x.movedim((0, 1), (2, 0)),
+            x.squeeze(), x[:1].squeeze((0, 1)), x[0, 0, 0].flatten(), x.unflatten(2, (2, -1)),
+            x.movedim((0, 1), (2, 0)),
             x.expand(2, -1, -1, -1), x.unfold(2, 3, 2), x.as_strided((2, 3), (5, 2), 1), x[1].as_strided((2,), (3,)),
             (x.mT * 2).as_strided((4,), (5,)), x.diagonal(-1, 2, 1), torch.diag_embed(x, 1, 0, 2), x[0].diag(2),
             F.pixel_shuffle(image, 2), F.pixel_unshuffle(x[None], 2), F.channel_shuffle(image, 2),
