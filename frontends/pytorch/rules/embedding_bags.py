@@ -7,9 +7,10 @@ from typing import Any
 from onnx_ir import Value
 
 from converter.ir.builder import Builder
-from frontends.pytorch.rules.numeric import arange, filled, part
-from frontends.pytorch.rules.scatter import index_reduce
+from frontends.pytorch.rules.numeric import arange, filled, flat, part
+from frontends.pytorch.rules.scatter import index_copy, index_reduce
 from frontends.pytorch.rules.searching import searchsorted
+from frontends.pytorch.rules.statistics import vector_norm
 from frontends.pytorch.rules.table import rule
 
 _MODES = ("sum", "mean", "amax")
@@ -47,3 +48,11 @@ def embedding_bag_kernel(b: Builder, *arguments: Any, **settings: Any) -> tuple[
     padding_idx = arguments[8] if len(arguments) > 8 else settings.pop("padding_idx", -1)
     settings["padding_idx"] = None if padding_idx == -1 else padding_idx
     return embedding_bag(b, *arguments[:8], **settings)
+
+
+@rule("aten.embedding_renorm")
+def embedding_renorm(b: Builder, weight: Value, indices: Value, max_norm: float, norm_type: float) -> Value:
+    rows = b.Gather(weight, flat(b, indices))
+    norms = vector_norm(b, rows, norm_type, 1, True)
+    shrunk = b.Where(b.Greater(norms, max_norm), b.Mul(rows, b.Div(max_norm, b.Add(norms, 1e-7))), rows)
+    return index_copy(b, weight, 0, indices, shrunk)

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from converter import convert
-from tests.support import assert_close, run_onnx
+from tests.frontends.pytorch.modules import assert_same_answers
 
 
 def real(*shape, spread=2.0):
@@ -18,7 +18,7 @@ def integers(low, high, *shape):
 
 
 def check(function, *runs, tolerance=1e-5, **dynamic):
-    """`function` returns a dict. Each run is a tuple of its arguments, and the first is the sample.
+    """Each run is a tuple of the function's arguments, and the first is the sample.
 
     A keyword gives that argument's shape, with a word for each size that the runs vary.
     """
@@ -27,12 +27,4 @@ def check(function, *runs, tolerance=1e-5, **dynamic):
         path = Path(folder, "model.onnx")
         convert(module, path, sample=runs[0], input_shapes=dynamic, verify=False)
         for run in runs:
-            found = iter(run_onnx(path, *(x.numpy() for x in run)))
-            for name, results in function(*run).items():
-                for want in results if isinstance(results, tuple | list) else [results]:
-                    want = torch.view_as_real(want.resolve_conj()) if want.is_complex() else want
-                    try:
-                        assert_close(next(found), want.numpy(), tolerance)
-                    except AssertionError as error:
-                        error.add_note(f"in '{name}', on inputs of shapes {[tuple(x.shape) for x in run]}")
-                        raise
+            assert_same_answers(path, module, run, tolerance)

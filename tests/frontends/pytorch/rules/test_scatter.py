@@ -35,3 +35,11 @@ def test_embedding_bags_that_are_empty_or_padded():
 
     runs = [(real(4, 3), integers(0, 4, n), torch.tensor(at)) for n, at in [(7, [0, 2, 5]), (9, [0, 4, 4, 8])]]
     check(model, *runs, ids=["n"], offsets=["bags"])
+
+
+def test_only_the_rows_that_are_read_are_renormalised():
+    def model(table, ids):
+        table = table.clone()
+        return {"rows": F.embedding(ids, table, max_norm=2.0), "table": table}
+
+    check(model, (real(5, 3), torch.tensor([[0, 3], [3, 1]])))
