@@ -22,6 +22,9 @@ _READ_BY_INFERENCE = {
 }
 
 
+_NESTED = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
+
+
 class Location(NamedTuple):
     file: str
     offset: int
@@ -136,7 +139,10 @@ class _GraphWriter:
         proto.input.extend("" if value is None else self._names[value] for value in node.inputs)
         proto.output.extend(self._names[value] for value in node.outputs)
         _add_metadata(proto.metadata_props, node.metadata_props)
-        for name, attribute in sorted(node.attributes.items()):
+        # Subgraphs keep their order, since the names inside them follow from it.
+        for name, attribute in sorted(
+            node.attributes.items(), key=lambda item: "" if item[1].type in _NESTED else item[0]
+        ):
             if attribute.type == ir.AttributeType.GRAPH:
                 self.write(proto.attribute.add(name=name, type=onnx.AttributeProto.GRAPH).g, attribute.value)
             elif attribute.type == ir.AttributeType.GRAPHS:
