@@ -73,7 +73,7 @@ def record(folder, name, form):
 
 
 if __name__ == "__main__":
-    mge.config.async_level = 0
+    mge.config.async_level = 0  # running ahead, MegEngine sometimes answers F.gather wrongly
     for name in sys.argv[2:] or CASES:
         for form in CASES[name][2]:
             record(Path(sys.argv[1]), name, form)
