@@ -8,12 +8,11 @@ import onnx_ir as ir
 
 from converter.ir import symbols
 from converter.ir.builder import Builder
-from converter.ir.nodes import dims_of, input_at, setting, signature
+from converter.ir.nodes import dims_of, input_at, setting, signature, use_count
 from converter.ir.weights import weight_of
 from converter.passes.matching import (
     FLOAT_TYPES,
     either_order,
-    is_rewritable,
     maker,
     operand,
     private_maker,
@@ -103,8 +102,9 @@ def keep_leading_axes(node: ir.Node) -> Replacement:
 
 def _could_be_matmul(product: ir.Node) -> bool:
     scaled = setting(product, "alpha", 1.0) != 1 or setting(product, "beta", 1.0) != 1
-    tied = setting(product, "transB", 0) and not is_rewritable(product.inputs[1])
-    return rank_of(product.inputs[1]) == 2 and not (scaled or tied or setting(product, "transA", 0))
+    matrix = operand(product, 1)
+    tied = setting(product, "transB", 0) and (weight_of(matrix) is None or use_count(matrix) > 1)
+    return rank_of(matrix) == 2 and not (scaled or tied or setting(product, "transA", 0))
 
 
 @rewrites("Transpose")

@@ -66,6 +66,12 @@ def test_a_tied_weight_is_stored_once(shape, left):
     assert weight_bytes(check(f"int64[{shape}] ids", body, left, table=table)) < table.nbytes + 100
 
 
+def test_a_gemm_on_a_tied_weight_stays_however_small():
+    body = """a = Gather(table, ids); f = Reshape(a, [-1, 4]); p = Gemm<transB=1>(f, table)
+              y = Reshape(p, [-1, 3, 6])"""
+    check("int64[N, 3] ids", body, table=normal(6, 4))
+
+
 def test_a_weight_transposed_twice_alike_folds_once():
     matrix = normal(30, 30)
     body = "s = Transpose(matrix); t = Transpose(matrix); a = MatMul(x, s); y = MatMul(a, t)"
