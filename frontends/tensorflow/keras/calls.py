@@ -16,6 +16,7 @@ from frontends.tensorflow.keras.model import MODELS, Graph, Layer, Port, element
 from frontends.tensorflow.keras.table import KEEP_MASK, KEEP_TYPE, Tensor, rule
 
 _HALVES = {"mixed_float16": DataType.FLOAT16, "mixed_bfloat16": DataType.BFLOAT16, "bfloat16": DataType.BFLOAT16}
+_DROP_MASK_IN_KERAS_2 = ("Identity", "Normalization", "Rescaling")
 
 
 def lower_graph(b: Builder, graph: Graph, given: Mapping[Port, Tensor], wanted: Any, scope: str | None = "") -> Any:
@@ -108,12 +109,13 @@ def call_layer(
 
     values, settings = map_leaves(value_of, [list(args), kwargs])
     results = rule.apply(layer.kind, b, values if layer.is_operation else [layer, *values], layer.settings | settings)
-    if function in KEEP_MASK and results is inputs[0].value and _half(layer, inputs, results) == inputs[0].half:
+    keeps_mask = function in KEEP_MASK and not (layer.dialect == 2 and layer.kind in _DROP_MASK_IN_KERAS_2)
+    if keeps_mask and results is inputs[0].value and _half(layer, inputs, results) == inputs[0].half:
         return inputs[0]  # the same object, which loses its mask along with the input
     results = map_leaves(lambda result: result if isinstance(result, Tensor) else Tensor(b.const(result)), results)
     for result in leaves(results):
         result.half = _half(layer, inputs, result.value)
-    if function in KEEP_MASK and layer.settings.get("return_sequences", True):
+    if keeps_mask and layer.settings.get("return_sequences", True):
         next(leaves(results)).mask = next(leaves(settings.get("mask"))) or inputs[0].mask
     if layer.kind == "MultiHeadAttention" and layer.dialect == 3:  # it strips its inputs, for later layers too
         for x in inputs:
@@ -160,6 +162,6 @@ def _half(layer: Layer, inputs: Sequence[Tensor], result: Value) -> DataType | N
 
 
 def activate(b: Builder, activation: Layer | None, x: Value) -> Value:
-    """Apply a layer's `activation` setting, or another layer of one input and one result."""
+    """Apply a layer's `activation` setting."""
     result: Tensor = Tensor(x) if activation is None else call_layer(b, activation, [Tensor(x)])
     return result.value

@@ -11,11 +11,11 @@ import numpy as np
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from frontends.common.layout import move_axis
-from frontends.tensorflow.keras.calls import activate
+from frontends.tensorflow.keras.calls import call_layer
 from frontends.tensorflow.keras.model import Layer
 from frontends.tensorflow.keras.rules.operands import EPSILON, Axes, axes_of, table_size
 from frontends.tensorflow.keras.rules.reductions import variance_of
-from frontends.tensorflow.keras.table import keeps_mask, rule
+from frontends.tensorflow.keras.table import Tensor, keeps_mask, rule
 
 
 def _or_all(b: Builder, given: Any, default: float, x: Value, axes: Sequence[int]) -> Value:
@@ -171,9 +171,11 @@ def unit_normalization(b: Builder, layer: Layer, x: Value, *, axis: Axes) -> Val
 
 
 @rule("SpectralNormalization")
-def spectral_normalization(b: Builder, wrapper: Layer, x: Value, *, layer: Layer, power_iterations: int) -> Value:
+def spectral_normalization(
+    b: Builder, wrapper: Layer, x: Value, mask: Value | None, *, layer: Layer, power_iterations: int
+) -> Any:
     # Training has already normalized the kernel, in place.
-    return activate(b, layer, x)
+    return call_layer(b, layer, [Tensor(x, mask)])
 
 
 @rule("Normalization")

@@ -54,8 +54,7 @@ def expand_dims(b: Builder, x: Value, axis: int | Sequence[int]) -> Value:
 
 @rule("ops.Squeeze", "tf.squeeze", "tf.v1.squeeze")
 def squeeze(b: Builder, x: Value, axis: Axes = None) -> Value:
-    # Without an axis, Keras builds the rest of the model as if no dynamic size were 1.
-    axes = [index for index, size in enumerate(b.dims(x)) if size == 1] if axis is None else axes_of(b, x, axis)
+    axes = [index for index, size in enumerate(b.shape(x)) if int(size) == 1] if axis is None else axes_of(b, x, axis)
     return b.Squeeze(x, axes) if axes else x
 
 

@@ -130,4 +130,4 @@ def test_augmentation_does_nothing(keras):
     names = {name for name, function in rule.rules.items() if function is images.augmentation} | {"RandomCrop"}
     # Keras cannot put Equalization in a functional model.
     cases = {name: built(name) for name in sorted(names & vars(keras.layers).keys() - {"Equalization"})}
-    assert_cases(keras, cases, 100 + 30 * normal(4, 4, 4, 3), suffix=".h5")
+    assert_cases(keras, cases, 100 + 30 * normal(4, 4, 4, 3))

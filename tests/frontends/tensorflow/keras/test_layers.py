@@ -163,6 +163,9 @@ def test_masks_pass_through_layers_as_in_keras(either):
         "stripped": stripped,
         "dense": after(layers.Dense(3)),
         "normalized": after(layers.LayerNormalization()),
+        "identity": after(layers.Identity()),
+        "rescaled": after(layers.Rescaling(2.0)),
+        "standardized": after(layers.Normalization(mean=1.0, variance=2.0)),
         "convolved": after(layers.Conv1D(2, 1)),
         "distributed": after(layers.TimeDistributed(layers.Dense(2))),
         "both_ways": after(layers.Bidirectional(layers.GRU(2, return_sequences=True))),
@@ -170,6 +173,8 @@ def test_masks_pass_through_layers_as_in_keras(either):
         "masking": lambda ids, _: shown(layers.Masking(2.0)(layers.Rescaling(1.0)(layers.Reshape((-1, 1))(ids)))),
         "pooled": lambda _, others: layers.GlobalAveragePooling1D()(embedded(others)),
     }
+    if is_keras_3(either):
+        cases["spectral"] = after(layers.SpectralNormalization(layers.Dense(3)))
     others = np.array([[1, 0, 2, 3, 0], [4, 0, 0, 1, 1], [1, 2, 3, 4, 5], [0, 6, 0, 0, 0]], np.int32)
     assert_cases(either, cases, TOKENS, others, dynamic=(0, 1), suffix=".h5")
 
