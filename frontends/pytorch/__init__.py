@@ -26,5 +26,5 @@ def _rule_tables() -> Sequence[RuleTable]:
     return [rule]
 
 
-_HONOURED = frozenset({"weights", "weights_prefix", "method", "args", "input_shapes"})
+_HONOURED = frozenset({"weights", "weights_prefix", "method", "args", "task", "input_shapes"})
 frontend = Frontend("pytorch", recognise, _load, _rule_tables, _HONOURED)

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 import zipfile
+from pathlib import Path
 
 from converter.source import Source
 
 LEGACY_MAGIC = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"  # of `torch.save` before release 1.6
+HUB_CHECKPOINTS = (
+    "model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json",
+)  # fmt: skip
 _CODE = re.compile(r"(?!hf:)(?P<module>.+\.py|[^\W\d][\w.]*):(?P<attribute>[^\W\d][\w.]*)")
 _ZIP_MARKS = {
     "pt2": ("archive_format", "serialized_exported_program.json", "data/weights/model_weights_config.json"),
@@ -20,6 +25,8 @@ _ZIP_MARKS = {
 def recognise(source: Source) -> str | None:
     if source.text is None:
         return _live_format(source.model)
+    if _is_hub_folder(source.path) if source.path else source.text.startswith("hf:"):
+        return "huggingface"
     if source.path is None:
         return "source" if code_reference(source.text) else None
     head = source.head(128)
@@ -38,6 +45,13 @@ def code_reference(text: str) -> tuple[str, str] | None:
 
 def is_safetensors(head: bytes) -> bool:
     return head[8:10] == b'{"' and head[4:8] == bytes(4)
+
+
+def _is_hub_folder(path: Path) -> bool:
+    config = path / "config.json"
+    return any(os.path.lexists(path / name) for name in HUB_CHECKPOINTS) or (
+        os.path.isfile(config) and b'"model_type"' in config.read_bytes() and not (path / "metadata.json").exists()
+    )
 
 
 def _live_format(model: object) -> str | None:

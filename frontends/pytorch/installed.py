@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 
 from converter.errors import missing_extra
 
@@ -18,3 +18,8 @@ def has_torch() -> bool:
 def require_torch(purpose: str) -> None:
     if not has_torch():
         raise missing_extra("torch", purpose)
+
+
+def require_transformers() -> None:
+    if not all(map(importlib.util.find_spec, ("torch", "transformers", "huggingface_hub"))):
+        raise missing_extra("transformers", "converting a Hugging Face model")

@@ -11,7 +11,8 @@ from converter.source import Source
 from frontends.pytorch import checkpoints
 from frontends.pytorch.formats import recognise
 from frontends.pytorch.graph import Export
-from frontends.pytorch.installed import require_torch
+from frontends.pytorch.hub.repository import Repository
+from frontends.pytorch.installed import require_torch, require_transformers
 from frontends.pytorch.interface import interface_of
 from frontends.pytorch.programs import make_program
 from frontends.pytorch.project import Project
@@ -22,7 +23,12 @@ _FROM_SOURCE = "name the code that builds the model, as in: convert model.py:bui
 
 
 def load(source: Source, options: Options) -> Program:
-    match recognise(source):
+    kind = recognise(source)
+    if options.task and kind != "huggingface":
+        raise UsageError("--task is for Hugging Face models", "leave it out")
+    match kind:
+        case "huggingface":
+            return _from_hub(source, options)
         case "source":
             return _from_code(source, options)
         case "module" | "exported-program":
@@ -61,6 +67,16 @@ def _from_code(source: Source, options: Options) -> Program:
     require_torch("converting PyTorch source")
     with project.entered():
         return _from_object(project.build(), source, options, project)
+
+
+def _from_hub(source: Source, options: Options) -> Program:
+    for option in options.given(("weights", "weights_prefix", "method", "args")):
+        raise UsageError(f"{flag(option)} does not apply to a Hugging Face model", "leave it out, or convert source")
+    require_transformers()
+    repository = Repository(source, with_code=options.trust_code)  # before the long import, in case the id is wrong
+    from frontends.pytorch.hub import loading
+
+    return loading.load(repository, options)
 
 
 def _from_pickle(path: Path, source: Source, options: Options) -> Program:

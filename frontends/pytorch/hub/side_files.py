@@ -1,0 +1,30 @@
+"""The files that Optimum and transformers.js expect beside the graphs."""
+
+from __future__ import annotations
+
+import json
+
+import transformers
+
+from converter.errors import first_line
+from converter.options import Options
+from frontends.pytorch.hub.repository import Repository
+
+_VOCABULARIES = {"vocab.txt", "merges.txt"}
+
+
+def side_files(repository: Repository, options: Options, notes: list[str]) -> dict[str, bytes]:
+    files = repository.side_files()
+    # transformers.js would look for a quantized file, and for none with weights.
+    told = {"dtype": "fp32", "use_external_data_format": not options.inline_weights}
+    config = repository.settings("config.json") | {"transformers.js_config": told}
+    files["config.json"] = json.dumps(config, indent=2).encode() + b"\n"
+    if "tokenizer.json" not in files and not _VOCABULARIES.isdisjoint(files):  # the only form that it reads
+        try:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(
+                repository.folder, trust_remote_code=options.trust_code
+            )
+            files["tokenizer.json"] = tokenizer.backend_tokenizer.to_str().encode()
+        except Exception as error:  # each tokenizer has its own needs, and the graph has none of them
+            notes.append(f"there is no tokenizer.json, and none could be made: {first_line(error)}")
+    return files
