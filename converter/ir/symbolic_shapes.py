@@ -272,10 +272,14 @@ def attention(node: ir.Node) -> list[Partial | None]:
         counts = [setting(node, f"{name}_num_heads") for name in ("q", "kv", "kv")]
         if not all(counts):
             return [None] * 4
-        q, k, v = ((x[0], n, x[1], symbols.floor_divide(x[2], n)) for x, n in zip((q, k, v), counts, strict=True))
+        q, k, v = (_by_head(dims, heads) for dims, heads in zip((q, k, v), counts, strict=True))
     keys = k[2] if input_at(node, 4) is None else symbols.add(past[2], k[2]) if past and len(past) == 4 else None
     y = [q[0], q[2], symbols.multiply(q[1], v[3])] if packed else [*q[:3], v[3]]
-    return [y, [*k[:2], keys, k[-1]], [*v[:2], keys, v[-1]], [*q[:3], keys]]
+    return [y, [*k[:2], keys, k[3]], [*v[:2], keys, v[3]], [*q[:3], keys]]
+
+
+def _by_head(packed: Dims, heads: int) -> tuple[Dim, ...]:
+    return packed[0], heads, packed[1], symbols.floor_divide(packed[2], heads)
 
 
 @_rule("BatchNormalization", "InstanceNormalization")
