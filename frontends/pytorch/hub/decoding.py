@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,13 +15,17 @@ from transformers.modeling_outputs import BaseModelOutput
 from converter.errors import UnsupportedModelError
 from converter.ir.program import MAIN, Arrays
 from converter.options import Dims
+from frontends.pytorch.graph import Export
+from frontends.pytorch.guards import Condition
 from frontends.pytorch.hub.encoding import single_run
 from frontends.pytorch.hub.inputs import BATCH, LENGTH, Inputs, parameters_of
 from frontends.pytorch.hub.merging import FLAG, PAST, PRESENT, merge_first_step
 from frontends.pytorch.hub.parts import Function, Part, Run, Tensors, result_shapes
+from frontends.pytorch.interface import Interface
 
 _CACHED_STEPS = 3
 _PAST_LENGTH, _CAPTURED_PAST = "past_sequence_length", 4
+_TOTAL = "total_sequence_length"
 _KEYS_AND_VALUES = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
@@ -112,8 +117,18 @@ def _decoder(model: Any, inputs: Inputs) -> Part:
     past = _as_past(result_shapes(model, _decoder_step, prompt(text)))
     example = prompt(text, _CAPTURED_PAST)
     shapes: dict[str, Dims] = dict.fromkeys(example, (BATCH, LENGTH))
-    shapes |= {"attention_mask": (BATCH, "total_sequence_length")} | _past_dims(past, _PAST_LENGTH)
-    return Part(_decoder_step, shapes, example | _blank(past, inputs.sizes[BATCH], _CAPTURED_PAST), samples)
+    shapes |= {"attention_mask": (BATCH, _TOTAL)} | _past_dims(past, _PAST_LENGTH)
+    return Part(
+        _decoder_step, shapes, example | _blank(past, inputs.sizes[BATCH], _CAPTURED_PAST), samples, _state_total
+    )
+
+
+def _state_total(_: Export, interface: Interface) -> None:
+    """Capture finds in several roundabout ways that the mask covers the cache and the new tokens. Say it once."""
+    lengths = (2, 3, 17, 1000, 10**6)
+    trials = [{BATCH: 2, LENGTH: new, _PAST_LENGTH: old, _TOTAL: old + new} for new in lengths for old in lengths]
+    interface.conditions = [condition for condition in interface.conditions if not all(map(condition.holds, trials))]
+    interface.conditions.append(Condition(ast.parse(f"{_TOTAL} == {_PAST_LENGTH} + {LENGTH}", mode="eval").body))
 
 
 def _attending_step(model: Any, input_ids: Any, encoder_hidden_states: Any, **tensors: Any) -> Tensors:

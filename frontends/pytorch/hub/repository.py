@@ -29,6 +29,7 @@ def hub_client() -> Any:
     """The one place that imports the Hub's client, so that its telemetry is off before it loads."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import huggingface_hub.errors
+    import huggingface_hub.utils
 
     return huggingface_hub
 
@@ -43,7 +44,7 @@ class Repository:
             self.folder = source.path
             return
         patterns = [*_SIDE_FILES, *["*.py"] * with_code]
-        with self._asking():
+        with self._asking(), client.utils.disable_progress_bars():
             found = client.snapshot_download(self._id, revision=revision or None, allow_patterns=patterns)
         self.folder = Path(found)
 

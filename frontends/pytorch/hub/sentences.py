@@ -17,7 +17,8 @@ def _token_at(tokens: Any, position: Any) -> Any:
 
 
 def _positions(mask: Any) -> Any:
-    return torch.arange(1, mask.shape[1] + 1, dtype=mask.dtype)[:, None]
+    """Counted from 1, and 0 in the padding."""
+    return mask * mask.cumsum(1)
 
 
 def _mean(tokens: Any, shares: Any, power: float = 1) -> Any:
@@ -31,8 +32,8 @@ _POOLINGS: dict[tuple[str, str], Callable[[Any, Any], Any]] = {
     ("max", "max_tokens"): lambda tokens, mask: tokens.masked_fill(mask == 0, -torch.inf).amax(1),
     ("mean", "mean_tokens"): _mean,
     ("mean_sqrt_len_tokens", "mean_sqrt_len_tokens"): lambda tokens, mask: _mean(tokens, mask, 0.5),
-    ("weightedmean", "weightedmean_tokens"): lambda tokens, mask: _mean(tokens, mask * _positions(mask)),
-    ("lasttoken", "lasttoken"): lambda tokens, mask: _token_at(tokens * mask, (mask * _positions(mask)).argmax(1)),
+    ("weightedmean", "weightedmean_tokens"): lambda tokens, mask: _mean(tokens, _positions(mask)),
+    ("lasttoken", "lasttoken"): lambda tokens, mask: _token_at(tokens * mask, _positions(mask).argmax(1)),
 }
 _ACTIVATIONS = ("Identity", "Tanh", "ReLU", "GELU", "Sigmoid", "SiLU")
 

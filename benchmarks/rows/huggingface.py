@@ -1,0 +1,55 @@
+"""A seeded Llama of 1.1 billion parameters, beside two builders that are written for each architecture."""
+
+from __future__ import annotations
+
+import json
+import math
+from pathlib import Path
+
+from benchmarks.harness import Peer, Row, copying
+
+LLAMA = {
+    "hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 22, "num_attention_heads": 32,
+    "num_key_value_heads": 4, "vocab_size": 32000, "max_position_embeddings": 2048, "dtype": "float32",
+    "architectures": ["LlamaForCausalLM"],
+}  # fmt: skip
+_SHARDS = 5
+
+
+def write_llama(folder: Path) -> None:
+    """A shard at a time, so that the whole model is never in memory."""
+    import numpy as np
+    import torch
+    from safetensors.numpy import save_file
+    from tokenizers import Tokenizer, models
+    from transformers import GenerationConfig, LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+    folder /= "llama"
+    config, random = LlamaConfig(**LLAMA), np.random.default_rng(0)
+    config.save_pretrained(folder)
+    GenerationConfig.from_model_config(config).save_pretrained(folder)
+    words = models.WordLevel({"<unk>": 0, "<s>": 1, "</s>": 2}, "<unk>")  # onnxruntime-genai wants a tokenizer
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(words), bos_token="<s>", eos_token="</s>")
+    tokenizer.save_pretrained(folder)
+    with torch.device("meta"):
+        shapes = {key: tuple(x.shape) for key, x in LlamaForCausalLM(config).state_dict().items()}
+
+    def weight(shape: tuple[int, ...]) -> np.ndarray:
+        return (random.random(shape, np.float32) - 0.5) * 0.07 + np.float32(len(shape) == 1)
+
+    homes = {
+        key: f"model-{at * _SHARDS // len(shapes) + 1:05}-of-{_SHARDS:05}.safetensors" for at, key in enumerate(shapes)
+    }
+    for shard in dict.fromkeys(homes.values()):
+        save_file({key: weight(shapes[key]) for key in homes if homes[key] == shard}, folder / shard, {"format": "pt"})
+    index = {"metadata": {"total_size": 4 * sum(map(math.prod, shapes.values()))}, "weight_map": homes}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+
+
+MOBIUS = Peer("Mobius", ["mobius", "build", "--config", "llama", "out"], ["mobius-onnx==0.1.0"])
+BUILDER = Peer(
+    "onnxruntime-genai's builder",
+    ["python", "-m", "onnxruntime_genai.models.builder", "-i", "llama", "-o", "out", "-p", "fp32", "-e", "cpu"],
+    ["onnxruntime-genai==0.18.0"],
+)
+ROWS = [Row("Llama, 1.1 B", write_llama, ["llama"], [MOBIUS, BUILDER, copying("llama")])]
