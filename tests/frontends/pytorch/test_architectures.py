@@ -10,12 +10,14 @@ from tests.frontends.pytorch.modules import assert_same_answers, numbers
 pytestmark = pytest.mark.conformance
 
 CLASSIFIERS = {
-    "alexnet": 64, "convnext_tiny": 32, "densenet121": 32, "efficientnet_b0": 32, "efficientnet_v2_s": 32,
+    "alexnet": 64, "convnext_tiny": 32, "densenet121": 32, "efficientnet_b0": 32, "efficientnet_v2_s": 96,
     "googlenet": 32, "inception_v3": 80, "maxvit_t": 224, "mnasnet0_5": 32, "mobilenet_v2": 32,
     "mobilenet_v3_small": 32, "regnet_y_400mf": 32, "resnet18": 32, "resnext50_32x4d": 32, "shufflenet_v2_x0_5": 32,
     "squeezenet1_1": 32, "swin_t": 64, "swin_v2_t": 64, "vgg11": 32, "vit_b_32": 224, "wide_resnet50_2": 32,
 }  # fmt: skip
 SEGMENTERS = {"fcn_resnet50": 32, "deeplabv3_mobilenet_v3_large": 64, "lraspp_mobilenet_v3_large": 64}
+SETTINGS = {name: {"weights_backbone": None} for name in SEGMENTERS}
+SETTINGS |= {name: {"init_weights": False, "aux_logits": False} for name in ("googlenet", "inception_v3")}
 
 
 @pytest.fixture(autouse=True)
@@ -36,8 +38,7 @@ def test_torchvision_family(name, tmp_path):
     from torchvision import models
 
     torch.manual_seed(0)
-    size, settings = (CLASSIFIERS | SEGMENTERS)[name], {"weights_backbone": None} if name in SEGMENTERS else {}
-    module = models.get_model(name, **settings | ({"init_weights": False} if name[:3] in ("goo", "inc") else {}))
+    size, module = (CLASSIFIERS | SEGMENTERS)[name], models.get_model(name, **SETTINGS.get(name, {}))
     # As built, a head may be all zeros and the signal may fade, so that any graph would match.
     for part in module.modules():
         if isinstance(part, torch.nn.Linear) and not part.weight.any():
