@@ -20,7 +20,8 @@ def main() -> None:
     modules = [
         importlib.import_module(f"{rows.__name__}.{found.name}") for found in pkgutil.iter_modules(rows.__path__)
     ]
-    print("| row | program | seconds | peak MiB | its time over ours |\n| --- | --- | ---: | ---: | ---: |")
+    print("| row | program | seconds | peak MiB | its time over ours | nodes | latency, ms |")
+    print("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
     for row in (row for module in modules for row in module.ROWS if re.search(arguments.pattern, row.name, re.I)):
         try:
             if arguments.prepare:
@@ -32,12 +33,13 @@ def main() -> None:
         ours = results["convert"]
         for name, result in results.items():
             if isinstance(result, Unavailable):
-                cells = f"not run: {result} | |"
+                cells = f"not run: {result} | | | |"
             else:
                 ratio = (
                     f"{result.seconds / ours.seconds:.2f}" if isinstance(ours, Measure) and result is not ours else ""
                 )
-                cells = f"{result.seconds:.2f} | {result.mebibytes:.0f} | {ratio}"
+                cells = f"{result.seconds:.2f} | {result.mebibytes:.0f} | {ratio} | "
+                cells += f"{result.nodes} | {result.milliseconds:.1f}" if result.nodes else "|"
             print(f"| {row.name if result is ours else ''} | {name} | {cells} |", flush=True)
 
 

@@ -9,11 +9,14 @@ import statistics
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+
+from benchmarks.outputs import latencies, node_count
 
 WORK = Path(os.environ.get("BENCH_DIR", Path(__file__).parent.parent / "build" / "bench")).absolute()
 CONVERT = str(Path(sys.executable).with_name("convert"))
@@ -47,6 +50,7 @@ class Row:
     prepare: Callable[[Path], None]  # fills the row's folder, once; raises `Unavailable` where it cannot
     arguments: Sequence[str]  # of `convert`, in that folder; `-o out/model.onnx --no-verify` is added
     peers: Sequence[Peer] = ()
+    runs_outputs: bool = False  # also measure each `out/model.onnx`
 
 
 class Unavailable(Exception):
@@ -56,6 +60,8 @@ class Unavailable(Exception):
 class Measure(NamedTuple):
     seconds: float
     mebibytes: float
+    nodes: int | None = None
+    milliseconds: float | None = None
 
 
 def copying(*files: str) -> Peer:
@@ -110,14 +116,21 @@ def run_row(row: Row, repeats: int) -> dict[str, Measure | Unavailable]:
     sides = [Peer("convert", [CONVERT, *row.arguments, "-o", "out/model.onnx", "--no-verify"]), *row.peers]
     runs: dict[str, list[Measure]] = {side.name: [] for side in sides}
     failures: dict[str, Unavailable] = {}
-    for side in sides * repeats:
-        try:
-            if side.name not in failures:
-                runs[side.name].append(measure(side, folder))
-        except Unavailable as error:
-            failures[side.name] = error
+    with tempfile.TemporaryDirectory(dir=folder) as kept:
+        written: dict[str, Path] = {}
+        for index, side in enumerate(sides * repeats):
+            try:
+                if side.name not in failures:
+                    runs[side.name].append(measure(side, folder))
+                    if row.runs_outputs and side.name not in written and (folder / "out" / "model.onnx").exists():
+                        written[side.name] = (folder / "out").rename(Path(kept, str(index))) / "model.onnx"
+            except Unavailable as error:
+                failures[side.name] = error
+        outputs = {name: (node_count(written[name]), ms) for name, ms in latencies(written).items()}
     shutil.rmtree(folder / "out", ignore_errors=True)
-    return {
-        name: failures.get(name) or Measure(*map(statistics.median, zip(*measures, strict=True)))
-        for name, measures in runs.items()
-    }
+
+    def medians(name: str) -> Measure:
+        seconds, mebibytes = ([getattr(run, key) for run in runs[name]] for key in ("seconds", "mebibytes"))
+        return Measure(statistics.median(seconds), statistics.median(mebibytes), *outputs.get(name, ()))
+
+    return {name: failures.get(name) or medians(name) for name in runs}

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.harness import Peer, Row, Unavailable
+from benchmarks.harness import Peer, Row, Unavailable, copying
 
 BERT = """
 import torch
@@ -92,6 +92,10 @@ FROM_PT2 = exporter(
     "torch.export.load('model.pt2'), dynamo=True",
     "import transformers.modeling_outputs",
 )
+CAPTURE = Peer(
+    "import, build and capture",
+    ["python", "-c", f"{PRELUDE}torch.export.export(build(), (), sample(), dynamic_shapes=dynamic)"],
+)
 BERT_INPUTS = [
     word
     for name in ("input_ids", "attention_mask", "token_type_ids")
@@ -99,7 +103,19 @@ BERT_INPUTS = [
 ]
 
 ROWS = [
-    Row("BERT-base, .pt2", preparing(BERT, SAVE_PT2), ["model.pt2"], [FROM_SOURCE[0], FROM_PT2]),
-    Row("BERT-base, source", preparing(BERT), ["model.py:build", *BERT_INPUTS], FROM_SOURCE),
-    Row("ResNet-50, source", preparing(RESNET), ["model.py:build", "--input-shape", "x=batch,3,224,224"], FROM_SOURCE),
+    Row("BERT-base, .pt2", preparing(BERT, SAVE_PT2), ["model.pt2"], [FROM_SOURCE[0], FROM_PT2, copying("model.pt2")]),
+    Row(
+        "BERT-base, source",
+        preparing(BERT),
+        ["model.py:build", *BERT_INPUTS],
+        [*FROM_SOURCE, CAPTURE],
+        runs_outputs=True,
+    ),
+    Row(
+        "ResNet-50, source",
+        preparing(RESNET),
+        ["model.py:build", "--input-shape", "x=batch,3,224,224"],
+        [*FROM_SOURCE, CAPTURE],
+        runs_outputs=True,
+    ),
 ]

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.harness import Peer, Row, Unavailable
+from benchmarks.harness import Peer, Row, Unavailable, copying
 
 _EXPORT = """
 import keras
@@ -29,4 +29,6 @@ _TF2ONNX = Peer(
     ["--no-deps"],
 )
 
-ROWS = [Row("TensorFlow EfficientNetB0", _prepare, ["saved_model"], [_TF2ONNX])]
+ROWS = [
+    Row("TensorFlow EfficientNetB0", _prepare, ["saved_model"], [_TF2ONNX, copying("saved_model")], runs_outputs=True)
+]
