@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from converter.errors import UnsupportedModelError, UsageError
+from converter.errors import UsageError
 from converter.ir.program import Program
 from converter.options import Options, flag
 from converter.source import Source
@@ -36,7 +36,7 @@ def load(source: Source, options: Options) -> Program:
         case "checkpoint":
             return _from_pickle(Path(source.name), source, options)
         case "torchscript":
-            raise UnsupportedModelError(f"{source.name} is TorchScript", "convert the model's source, or a .pt2")
+            return _from_script(source, options)
         case _:
             return _from_export(read_pt2(source.named(Path(source.name))), "pt2", options)
 
@@ -58,8 +58,20 @@ def _from_object(model: object, source: Source, options: Options, project: Proje
         case "exported-program":
             return _from_export(fx.read_export(model), "exported-program", options)
         case "torchscript":
-            raise UnsupportedModelError(f"{source.name} gives TorchScript", "return the module that was scripted")
+            return _from_script(Source(model), options)
     raise UsageError(f"{source.name} gives a {type(model).__name__}", "return a torch.nn.Module from it")
+
+
+def _from_script(source: Source, options: Options) -> Program:
+    if source.path and not options.trust_code:
+        raise UsageError(
+            f"{source.name} is TorchScript, and loading it can run code that it holds",
+            "pass --trust-code if you trust the file; or convert the model's source, or a .pt2",
+        )
+    require_torch("loading TorchScript")
+    from frontends.pytorch.torchscript.loading import convert_script, read_script
+
+    return convert_script(read_script(source.path) if source.path else source.model, options)
 
 
 def _from_code(source: Source, options: Options) -> Program:

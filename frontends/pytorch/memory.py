@@ -29,6 +29,7 @@ class _Storage:
     def __init__(self) -> None:
         self.writes = 0
         self.unsettled: Cell | None = None  # the view last written to, until that has reached the base
+        self.cells: list[Cell] = []  # the base, then its views
 
 
 class Cell:
@@ -39,6 +40,23 @@ class Cell:
         self._link = (parent, view) if parent and view else None
         self._storage: _Storage = parent._storage if parent else _Storage()
         self._seen = self._storage.writes
+        self._storage.cells.append(self)
+
+    @property
+    def base(self) -> Cell:
+        return self._storage.cells[0]
+
+    def saved(self) -> Callable[[], None]:
+        """A function that puts this memory back as it is now: what a branch did to it is not seen outside."""
+        storage = self._storage
+        counters, states = (storage.writes, storage.unsettled), [(c, c._value, c._seen) for c in storage.cells]
+
+        def restore() -> None:
+            storage.writes, storage.unsettled = counters
+            for cell, value, seen in states:
+                cell._value, cell._seen = value, seen
+
+        return restore
 
     def read(self) -> Any:
         if self._seen != self._storage.writes:

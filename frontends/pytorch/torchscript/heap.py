@@ -1,0 +1,171 @@
+"""The values of a running script, and the memory that its tensors, lists and objects live in.
+
+A tensor is a `Ref`, and a list, dict or object a `Box`. A number that is not known is a `Size` or a 0-d `Value`.
+All else is the Python value itself.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from onnx_ir import DataType
+
+from converter.errors import Problem, Refusal
+from converter.ir.builder import Value
+from converter.ir.symbols import Dim
+from frontends.pytorch.graph import Ref
+from frontends.pytorch.memory import Cell
+from frontends.pytorch.names import stateful
+
+UNDEFINED = object()  # what a variable holds on a path that never reads it
+
+
+class Failed(Exception):
+    """Stands for a value that cannot be converted, and is raised on use. It matters only if an output needs it."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = tuple(dict.fromkeys(problems))
+
+
+class Raised(Exception):
+    """The script itself raises on this path."""
+
+
+@dataclass(eq=False)
+class Box:
+    """A list holds a tuple or `Items`; a dict or an object holds a dict. A content is replaced, never changed."""
+
+    content: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Items:
+    """Tensors whose number is known only when the model runs: an ONNX sequence."""
+
+    sequence: Value
+    dtype: DataType
+    dims: tuple[Dim | None, ...]  # what holds of each
+    memory: Box  # stands for the memory of all of them
+
+
+Place = Cell | Box
+
+
+@dataclass
+class Scope:
+    """What a branch or a loop's body does to the places that were there before it."""
+
+    undo: dict[Place, Callable[[], None]] = field(default_factory=dict)
+    written: dict[Place, None] = field(default_factory=dict)
+
+
+class Heap:
+    def __init__(self, cells: dict[str, Cell], fail: Callable[[Refusal], Failed]) -> None:
+        self._cells, self._fail = cells, fail
+        self._numbers = itertools.count()
+        self._scopes: list[Scope] = []
+        self._depths: dict[Place, int] = {}  # of the scope that made each
+        self._lasting: dict[Place, str] = {}  # what outlives a call, by its name in the model
+        self._maybe_same: dict[Place, dict[Place, None]] = {}
+        self._spoiled: dict[Place, Failed] = {}
+
+    def new_name(self) -> str:
+        return f"t{next(self._numbers)}"
+
+    def tensor(self, value: Any) -> Ref:
+        name = self.new_name()
+        self._cells[name] = Cell(value)
+        return self.adopt(name)
+
+    def adopt(self, name: str) -> Ref:
+        self._depths.setdefault(self._cells[name].base, len(self._scopes))
+        return Ref(name)
+
+    def box(self, content: Any) -> Box:
+        box = Box(content)
+        self._depths[box] = len(self._scopes)
+        return box
+
+    def place(self, x: Ref | Place) -> Place:
+        return self._cells[x.name].base if isinstance(x, Ref) else x
+
+    def keep(self, x: Ref | Box, name: str) -> None:
+        """Say that this belongs to the module, so that a write to it would be state."""
+        self._lasting[self.place(x)] = name
+
+    def is_outer(self, x: Ref | Place) -> bool:
+        return self._depths.get(self.place(x), 0) < len(self._scopes)
+
+    def read(self, x: Ref | Place | Failed) -> Any:
+        if isinstance(x, Failed):
+            raise x
+        place = self._visit(x)
+        if place in self._spoiled:
+            raise self._spoiled[place]
+        return x.content if isinstance(x, Box) else (self._cells[x.name] if isinstance(x, Ref) else x).read()
+
+    def write(self, place: Place, content: Any) -> None:
+        self.announce_write(place)
+        if isinstance(content, Failed):
+            self.spoil(place, content)
+        elif isinstance(place, Box):
+            place.content = content
+        else:
+            place.write(content)
+
+    def announce_write(self, x: Ref | Place) -> None:
+        place = self._visit(x)
+        if self.is_outer(place):
+            self._scopes[-1].written[place] = None
+        for other in self._maybe_same.get(place, [place]):
+            if other in self._lasting:
+                raise stateful(self._lasting[other])
+            if other is not place and other not in self._spoiled:
+                message = "it writes to something that is read later, and a branch or loop decides whether they are one"
+                self._spoiled[other] = self._fail(Refusal(message, "write out of place, or to a clone()"))
+
+    def spoil(self, x: Ref | Place, failed: Failed) -> None:
+        """What it holds is no longer known, on any path."""
+        for place in self._maybe_same.get(self.place(x), [self.place(x)]):
+            self._spoiled.setdefault(place, failed)
+
+    def count_spoiled(self) -> int:
+        """Among the places that the current scope can see."""
+        return sum(self._depths.get(place, 0) <= len(self._scopes) for place in self._spoiled)
+
+    def entangle(self, *things: Ref | Place) -> None:
+        """These may be the same memory, so that a write to one leaves the others unknown."""
+        group = {p: None for x in things for p in self._maybe_same.get(self.place(x), [self.place(x)])}
+        self._maybe_same.update(dict.fromkeys(group, group))
+
+    def _visit(self, x: Ref | Place) -> Place:
+        place = self.place(x)
+        if self.is_outer(place) and place not in self._scopes[-1].undo:
+            self._scopes[-1].undo[place] = place.saved() if isinstance(place, Cell) else _saved(place)
+        return place
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[Scope]:
+        """Writes inside are undone at the end."""
+        self._scopes.append(Scope())
+        try:
+            yield self._scopes[-1]
+        finally:
+            for undo in self._scopes.pop().undo.values():
+                undo()
+
+    def plain(self, x: Any) -> Any:
+        """The value with each list and tuple in it as a Python list."""
+        content = self.read(x) if isinstance(x, Box | Failed) else x
+        if isinstance(content, Items):
+            raise Refusal("it takes a list whose length is known only when the model runs", "torch.stack it first")
+        return [self.plain(part) for part in content] if isinstance(content, tuple) else x
+
+
+def _saved(box: Box) -> Callable[[], None]:
+    content = box.content
+    return lambda: setattr(box, "content", content)

@@ -1,0 +1,158 @@
+"""Runs TorchScript's instructions. A branch or loop whose course is known is followed, and the others are kept."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import torch
+
+from converter import limits
+from converter.errors import Problem, Refusal, UnsupportedModelError
+from converter.ir.builder import Builder
+from converter.ir.origins import Origin
+from converter.ir.sizes import Int
+from frontends.pytorch.graph import Ref
+from frontends.pytorch.torchscript import containers, numbers, primitives  # noqa: F401 (they fill the table)
+from frontends.pytorch.torchscript.attributes import Attributes, Module
+from frontends.pytorch.torchscript.code import Block, Code, Instruction
+from frontends.pytorch.torchscript.control_flow import ControlFlow, Results
+from frontends.pytorch.torchscript.heap import Box, Failed, Heap, Raised
+from frontends.pytorch.torchscript.merging import Merging
+from frontends.pytorch.torchscript.table import DECLINED, MOVES, Machine, operations
+from frontends.pytorch.torchscript.tensors import Tensors
+
+_ENDLESS = 2**63 - 1  # the count of a `while` loop
+_MOST_UNROLLED = 512
+_WITH_EFFECTS = ("prim.SetAttr", "prim.Enter")
+Variables = dict[int, Any]
+
+
+class Interpreter:
+    def __init__(self, b: Builder, module_types: Collection[str]) -> None:
+        self._b, self._module_types = b, module_types
+        self._tensors = Tensors(b)
+        self.heap = self._tensors.heap = Heap(self._tensors.cells, self._fail)
+        self.attributes = Attributes(b, self.heap)
+        self.machine = Machine(b, self.heap, self.attributes)
+        self._control = ControlFlow(b, self.heap, Merging(b, self.heap, self._fail))
+        self._code: dict[tuple[str, str], Code] = {}
+        self._calls: list[str] = []  # the paths of the modules that are running
+        self._current: Instruction | None = None
+        # Unlike a failed value, these count whatever the outputs need: what the code would have changed is not known.
+        self.problems: dict[Problem, None] = {}
+
+    def call(self, module: Module, method: str, arguments: Sequence[Any]) -> Any:
+        is_function = isinstance(module.script, torch.jit.ScriptFunction)
+        key = (method if is_function else module.script.qualified_name, method)
+        if key not in self._code:
+            function = module.script if is_function else module.script._get_method(method)
+            self._code[key] = Code(function.graph, self._module_types)
+        limits.check("the nesting of modules", len(self._calls), limits.NESTING)
+        self._calls.append(module.path)
+        try:
+            return self._run(self._code[key].body, {}, *[module] * (not is_function), *arguments)[0]
+        finally:
+            self._calls.pop()
+
+    def _run(self, block: Block, variables: Variables, *inputs: Any) -> Results:
+        variables.update(zip(block.inputs, inputs, strict=True))
+        outer = self._current, self._b.origins
+        try:
+            for instruction in block.instructions:
+                self._current = instruction
+                self._b.origins = [Origin(instruction.kind, self._calls[-1] or instruction.kind.partition(".")[2])]
+                try:
+                    results = self._execute(instruction, [variables[x] for x in instruction.inputs], variables)
+                except Failed as failed:
+                    results = [failed.with_traceback(None)] * len(instruction.outputs)
+                variables.update(zip(instruction.outputs, results, strict=False))
+        finally:
+            self._current, self._b.origins = outer
+        return tuple(variables[y] for y in block.outputs)
+
+    def _execute(self, instruction: Instruction, given: list[Any], variables: Variables) -> Sequence[Any]:
+        bodies = [functools.partial(self._run, block, variables) for block in instruction.blocks]
+        try:
+            match instruction.kind:
+                case "prim.If":
+                    return self._branch(instruction, given[0], *bodies)
+                case "prim.Loop":
+                    return self._loop(bodies[0], *given)
+                case "prim.CallMethod" if isinstance(module := _usable(given[0]), Module):
+                    if not isinstance(module.script, torch._C.ScriptModule):
+                        raise self._fail(Refusal("it calls a method of a custom C++ class"))
+                    return [self.call(module, instruction.node.s("name"), given[1:])]
+        except Failed as failed:
+            self.problems.update(dict.fromkeys(failed.problems))
+            raise
+        try:
+            return self._attempt(instruction, given)
+        except Failed as failed:
+            for parameter, x in zip(instruction.schema.arguments if instruction.schema else (), given, strict=False):
+                if parameter.is_write and isinstance(x, Ref | Box):
+                    self.heap.spoil(x, failed)
+            if instruction.kind in _WITH_EFFECTS or (instruction.schema is None and instruction.kind not in operations):
+                self.problems.update(dict.fromkeys(failed.problems))
+            raise
+
+    def _branch(
+        self, instruction: Instruction, condition: Any, then: Callable[[], Results], otherwise: Callable[[], Results]
+    ) -> Results:
+        if isinstance(condition, int):
+            return then() if condition else otherwise()
+        if any(block.always_raises for block in instruction.blocks):  # an assertion
+            return otherwise() if instruction.blocks[0].always_raises else then()
+        return self._control.branch(_usable(condition), then, otherwise)
+
+    def _loop(self, body: Callable[..., Results], count: Int, goes_on: Any, *initial: Any) -> Results:
+        done, carried = 0, initial
+        if isinstance(count, int) and (count <= _MOST_UNROLLED or count == _ENDLESS):
+            while goes_on is True and done < min(count, _MOST_UNROLLED):
+                results = body(done, *carried)
+                done, goes_on, carried = done + 1, results[0], results[1:]
+        if goes_on is False or (isinstance(count, int) and done >= count):
+            return carried
+        left = None if count == _ENDLESS else _usable(count) - done
+        return self._control.loop(left, _usable(goes_on), carried, lambda number, *x: body(number + done, *x))
+
+    def _attempt(self, instruction: Instruction, given: list[Any]) -> Sequence[Any]:
+        """Refusals become a failed value, since much of a script computes what no output needs."""
+        b = self._b
+        with b.lowering(*b.origins[0]):
+            try:
+                return self._operate(instruction, given)
+            except UnsupportedModelError as error:
+                if not isinstance(error, Refusal):  # state, which no output shows
+                    self.problems[Problem(b.origins[0].name, instruction.kind, error.message, error.hint)] = None
+                raise
+        problem, _ = b.problems.popitem()
+        raise self._fail(Refusal(problem.message, problem.hint))
+
+    def _operate(self, instruction: Instruction, given: list[Any]) -> Sequence[Any]:
+        if instruction.kind == "prim.RaiseException":
+            raise Raised(given[0] if isinstance(given[0], str) else "an exception", instruction.location)
+        failures = [x for x in given if isinstance(x, Failed)]
+        if failures and instruction.kind not in MOVES:
+            raise Failed(problem for failed in failures for problem in failed.problems)
+        self.machine.instruction = instruction
+        for operation in operations.get(instruction.kind, ()):
+            if (result := operation(self.machine, *given)) is not DECLINED:
+                return [result] if len(instruction.outputs) == 1 and not isinstance(result, list) else result or []
+        if instruction.schema is None:
+            raise Refusal("this instruction of TorchScript is not supported", "convert the model's source")
+        if numbers.is_plain(instruction.schema):
+            return numbers.compute(self.machine, given)
+        return self._tensors.execute(instruction, given)
+
+    def _fail(self, refusal: Refusal) -> Failed:
+        operator, name = self._b.origins[0]
+        where = self._current and self._current.location
+        return Failed([Problem(name, operator, refusal.message + (f" ({where})" if where else ""), refusal.hint)])
+
+
+def _usable(x: Any) -> Any:
+    if isinstance(x, Failed):
+        raise x
+    return x

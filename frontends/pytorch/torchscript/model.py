@@ -1,0 +1,92 @@
+"""From a call of a script's method to a model of the IR."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import onnx_ir as ir
+import torch
+
+from converter.errors import Refusal, UnsupportedModelError
+from converter.ir.builder import Builder, Value
+from converter.options import Dims
+from frontends.pytorch.calls import Call, Method
+from frontends.pytorch.graph import Ref
+from frontends.pytorch.lowering import export_tensor, import_tensor
+from frontends.pytorch.torchscript.attributes import Module
+from frontends.pytorch.torchscript.heap import Box, Failed, Items, Raised
+from frontends.pytorch.torchscript.interpreter import Interpreter
+from frontends.pytorch.values import COMPLEX_PARTS
+
+
+class ScriptLowering:
+    def __init__(self, script: Any) -> None:
+        is_module = isinstance(script, torch.jit.ScriptModule)
+        self._root = Module(script._c if is_module else script, "")
+        self._b = Builder()
+        module_types = {part._c.qualified_name for part in script.modules()} if is_module else set()
+        self._interpreter = Interpreter(self._b, module_types)
+        self.squeezed = self._interpreter.machine.squeezed
+
+    def call(
+        self, name: str, method: Method, call: Call, types: Mapping[str, ir.DataType], shapes: Mapping[str, Dims]
+    ) -> list[Value]:
+        """Lower the method `name`, and give the tensors and numbers that it returns."""
+        b, interpreter = self._b, self._interpreter
+        args, kwargs = call.rebuild([self._input(key, types[key], shapes[key]) for key in call.sample])
+        bound = method.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        arguments = [
+            interpreter.attributes.value(_as_declared(x, method.module.types[key]), key, lasting=False)
+            for key, x in bound.arguments.items()
+        ]
+        try:
+            returned = interpreter.call(self._root, name, arguments)
+        except Raised as raised:
+            message, where = raised.args
+            raise UnsupportedModelError(
+                f"the script raises whatever the inputs hold: {message}" + (f" ({where})" if where else ""),
+                "check the inputs' shapes and types",
+            ) from raised
+        b.problems.update(interpreter.problems)
+        results = list(self._outputs(returned))
+        with b.lowering("output", "output"):
+            interpreter.attributes.check_no_state()
+        b.check()
+        return results
+
+    def _input(self, name: str, dtype: ir.DataType, shape: Dims) -> Ref:
+        b, pair = self._b, (2,) if dtype in COMPLEX_PARTS else ()
+        with b.lowering("input", name):
+            x = import_tensor(b, b.input(name, COMPLEX_PARTS.get(dtype, dtype), (*shape, *pair)), dtype)
+        return self._interpreter.heap.tensor(x)
+
+    def _outputs(self, x: Any) -> Iterator[Value]:
+        b = self._b
+        with b.lowering("output", "output"):
+            try:
+                content = self._interpreter.heap.read(x) if isinstance(x, Ref | Box | Failed) else x
+            except Failed as failed:
+                b.problems.update(dict.fromkeys(failed.problems))
+                return
+            if isinstance(content, Items):
+                raise Refusal("it is a list whose length is known only when the model runs", "torch.stack it")
+            if isinstance(content, tuple | dict):
+                for part in content.values() if isinstance(content, dict) else content:
+                    yield from self._outputs(part)
+            elif content is not None and not isinstance(content, str):
+                is_float = content is x and isinstance(x, Value) and x.dtype != ir.DataType.BOOL
+                yield b.cast(content, ir.DataType.FLOAT) if is_float else export_tensor(b, content)
+
+    def finish(self, names: Sequence[str], results: Sequence[Value]) -> ir.Model:
+        if not results:
+            raise UnsupportedModelError("the model returns no tensor", "choose a method that does with --method")
+        return self._b.finish(dict(zip(names, results, strict=True)))
+
+
+def _as_declared(x: Any, kind: str) -> Any:
+    """PyTorch takes a whole number for a float, and a list for a tuple."""
+    if type(x) is int and kind in ("float", "Optional[float]"):
+        return float(x)
+    return tuple(x) if isinstance(x, list) and kind.startswith(("Tuple", "Optional[Tuple")) else x

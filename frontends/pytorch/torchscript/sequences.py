@@ -1,0 +1,75 @@
+"""Lists of tensors whose length is known only when the model runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from converter.errors import Refusal
+from converter.ir.builder import Builder, Value
+from converter.ir.sizes import Int
+from converter.ir.symbols import Dim
+from frontends.pytorch.graph import Ref
+from frontends.pytorch.rules.views import axis_of
+from frontends.pytorch.torchscript.heap import Heap, Items, Place
+
+Dims = tuple[Dim | None, ...]
+
+
+def common_dims(first: Dims, second: Dims) -> Dims:
+    if len(first) != len(second):
+        raise Refusal(
+            f"a tensor has {len(first)} axes on one path and {len(second)} on another",
+            "give it one rank; where a size decides, fix that size with --input-shape",
+        )
+    return tuple(size if size == other else None for size, other in zip(first, second, strict=True))
+
+
+def new_items(heap: Heap, sequence: Value, dtype: Any, dims: Dims, sources: Iterable[Ref | Place]) -> Items:
+    items = Items(sequence, dtype, dims, heap.box(None))
+    heap.entangle(items.memory, *sources)
+    return items
+
+
+def sequence_of(heap: Heap, items: Items) -> Value:
+    heap.read(items.memory)  # which fails after a write that may have reached one of them
+    return items.sequence
+
+
+def inserted(b: Builder, heap: Heap, items: Items, tensor: Ref, position: Int | None = None) -> Items:
+    x = heap.read(tensor)
+    if not isinstance(x, Value) or x.dtype != items.dtype:
+        raise Refusal("a list whose length is not known must hold real tensors of one type")
+    sequence = b.SequenceInsert(sequence_of(heap, items), x, None if position is None else b.const(position))
+    return new_items(heap, sequence, items.dtype, common_dims(items.dims, b.dims(x)), [items.memory, tensor])
+
+
+def as_items(b: Builder, heap: Heap, tensors: Sequence[Ref]) -> Items:
+    first = heap.read(tensors[0])
+    items = new_items(heap, b.SequenceConstruct(first), b.dtype(first), b.dims(first), tensors[:1])
+    for tensor in tensors[1:]:
+        items = inserted(b, heap, items, tensor)
+    return items
+
+
+def item_at(b: Builder, heap: Heap, items: Items, index: Int) -> Ref:
+    tensor = heap.tensor(b.assume_shape(b.SequenceAt(sequence_of(heap, items), b.const(index)), items.dims))
+    heap.entangle(tensor, items.memory)
+    return tensor
+
+
+def joined(b: Builder, heap: Heap, items: Items, dim: int, *, stack: bool) -> Ref:
+    axis = axis_of(dim, len(items.dims) + stack)
+    y = b.ConcatFromSequence(sequence_of(heap, items), axis=axis, new_axis=int(stack))
+    return heap.tensor(b.assume_shape(y, [*items.dims[:axis], None, *items.dims[axis + (not stack) :]]))
+
+
+def parted(b: Builder, heap: Heap, tensor: Ref, dim: int, size: Int | None) -> Items:
+    """Parts of that size along an axis, or without a size the slices across it."""
+    x = heap.read(tensor)
+    dims, axis = b.dims(x), axis_of(dim, b.rank(x))
+    if size is None:
+        sequence, kept = b.SplitToSequence(x, axis=axis, keepdims=0), []
+    else:
+        sequence, kept = b.SplitToSequence(x, b.const(size), axis=axis), [None]
+    return new_items(heap, sequence, b.dtype(x), (*dims[:axis], *kept, *dims[axis + 1 :]), [tensor])
