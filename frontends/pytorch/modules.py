@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -46,9 +45,10 @@ def convert_module(module: Any, source: Source, options: Options, project: Proje
     else:
         call = Call(method, method.bind(samples.read_sample(options.sample), options.args))
         shapes = options.shapes_for(list(call.sample))
-        attempts = _stretched(call.sample, shapes, options.types_for(list(call.sample)))
+        attempts = _stretched(call.sample, shapes)
     given = None if options.sample is None else call.sample
-    export = _first_capture(call, shapes, attempts, given)
+    types = {name: dtypes.named(kind) for name, kind in options.types_for(list(call.sample)).items()}
+    export = _first_capture(call, shapes, (_in_types_that_run(call, inputs, types) for inputs in attempts), given)
 
     def eager(inputs: Arrays) -> list[Any]:
         with project.entered() if project else contextlib.nullcontext():
@@ -78,21 +78,30 @@ def _made_up_call(method: Method, options: Options) -> tuple[Call, dict[str, Dim
     if set(call.sample) != set(shapes):  # a method that takes *args names them by position
         shapes = dict(zip(call.sample, shapes.values(), strict=True))
         types = dict(zip(call.sample, types.values(), strict=True))
-    # Where the model takes no int32 ids or uint8 images, the pipeline casts them to what it does take.
-    widened = {name: _WIDER.get(dtype, dtype) for name, dtype in types.items()}
-    choices = itertools.product(samples.made_up_sizes(shapes), [types] + [widened] * (widened != types))
-    return call, shapes, (samples.made_up(shapes, chosen, sizes) for sizes, chosen in choices)
+    return call, shapes, (samples.made_up(shapes, types, sizes) for sizes in samples.made_up_sizes(shapes))
 
 
-def _stretched(sample: Arrays, shapes: Mapping[str, Dims], types: Mapping[str, str]) -> Iterator[Arrays]:
+def _stretched(sample: Arrays, shapes: Mapping[str, Dims]) -> Iterator[Arrays]:
     """Capture fixes a size of 0 or 1. Doubling all sizes keeps sums among them, such as total = past + new."""
     sizes = samples.sizes_in(sample, shapes)
     yield samples.at_sizes(sample, shapes, {name: max(size, 2) for name, size in sizes.items()})
     if min(sizes.values(), default=2) < 2:
         yield samples.at_sizes(sample, shapes, {name: max(2 * size, 2) for name, size in sizes.items()})
-    if types:  # numpy's default of float64 rarely suits a model
-        cast = {name: sample[name].astype(dtypes.named(kind).numpy()) for name, kind in types.items()}
-        yield from _stretched(sample | cast, shapes, {})
+
+
+def _in_types_that_run(call: Call, inputs: Arrays, types: Mapping[str, DataType]) -> Arrays:
+    """Tries the inputs as they are, as `--input-type` says, and wider. The pipeline casts to what the model takes.
+
+    Capture does not check types, so only running the model tells that it takes no int32 ids or uint8 image.
+    """
+    widened = {name: _WIDER.get(dtype, dtype) for name, dtype in types.items()}
+    if all(inputs[name].dtype == dtype.numpy() for name, dtype in widened.items()):
+        return inputs
+    choices = (
+        inputs | {name: inputs[name].astype(dtype.numpy()) for name, dtype in chosen.items()}
+        for chosen in (dict[str, DataType](), types, widened)
+    )
+    return next((choice for choice in choices if _failure(call, choice) is None), inputs)
 
 
 def _first_capture(call: Call, shapes: Mapping[str, Dims], attempts: Iterator[Arrays], given: Arrays | None) -> Export:
