@@ -45,7 +45,8 @@ def remainder(b: Builder, x: Value, y: Value) -> Value:
 def floor_divide(b: Builder, x: Value, y: Value) -> Value:
     """Python's `//`. For floats that is not `floor(x / y)`, whose quotient may round up to a whole number."""
     if not is_float(b, x):
-        return b.Div(b.Sub(x, b.Mod(x, y)), y) if b.dtype(x).is_signed() else b.Div(x, y)
+        rounded_up = b.Not(b.Equal(b.Mod(x, y), fmod(b, x, y)))
+        return b.Sub(b.Div(x, y), b.cast(rounded_up, b.dtype(x))) if b.dtype(x).is_signed() else b.Div(x, y)
     rest = fmod(b, x, y)
     quotient = b.Sub(b.Round(b.Div(b.Sub(x, rest), y)), b.cast(_overshoots(b, rest, y), b.dtype(x)))
     return b.Where(b.Equal(y, 0), b.Div(x, y), quotient)

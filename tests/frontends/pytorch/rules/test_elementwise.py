@@ -27,6 +27,7 @@ def test_integer_arithmetic_is_exact():
     def model(x, y):
         return {
             "division": (x // y, x % y, torch.fmod(x, y), torch.div(x, y, rounding_mode="trunc")),
+            "lowest": (y.to(torch.int8) * 64) // 3,
             "powers": (y**3, y**39, y**y),
             "bits": (x & y, x | y, x ^ y, ~x, x << y, x >> y, x >> 2, x << 63),
             "divisors": (torch.gcd(x, y), torch.lcm(x, y)),
