@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from onnx_ir import DataType
 
@@ -119,7 +120,7 @@ def members(b: Builder, ids: Value, count: Int, dtype: DataType = DataType.INT64
     return segments(b, filled(b, b.Shape(ids), 1, dtype), ids, count)
 
 
-def _neutral(b: Builder, x: Value, reduction: str) -> float:
+def _neutral(b: Builder, x: Value, reduction: str) -> Any:
     if reduction in ("add", "mul"):
         return int(reduction == "mul")
     return b.dtype(x).min if reduction == "max" else b.dtype(x).max
