@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import enum
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +19,7 @@ from frontends.pytorch.objects import to_array
 from frontends.pytorch.torchscript.heap import Box, Heap
 
 CPU = Placement("cpu")
+_SCRIPTED_TYPES = ("EnumType", "ClassType")
 
 
 @dataclass(eq=False)
@@ -25,7 +28,23 @@ class Module:
 
     script: Any
     path: str
+    steps: Sequence[Any] = ()  # for an object: the instructions that reach it from the module `script`
     read: dict[str, Any] = field(default_factory=dict)  # the attributes that the call found, and depends on
+
+
+@dataclass(frozen=True)
+class Member:
+    """Of an enum."""
+
+    name: str
+    value: Any
+
+
+def _from_torch(fetch: Callable[[], Any]) -> Any:
+    try:
+        return fetch()
+    except RuntimeError as error:
+        raise Refusal(f"PyTorch cannot give its value: {first_line(error)}", "convert the model's source") from error
 
 
 class Attributes:
@@ -36,16 +55,39 @@ class Attributes:
         self._alive: list[Any] = []  # so that no other tensor gets the address of one
         self.trainable: set[Ref] = set()
 
-    def get(self, module: Module, name: str) -> Any:
+    def get(self, module: Module, name: str, node: Any = None) -> Any:
+        """`node` is the instruction that asks, where the attribute may be no module."""
         if (module, name) in (assigned := self._heap.read(self._assigned)):
             return assigned[module, name]
         if name not in module.read:
-            try:
-                found = False if name == "training" else getattr(module.script, name)
-            except RuntimeError as error:
-                raise Refusal(f"PyTorch cannot give the attribute '{name}': {first_line(error)}") from error
-            module.read[name] = self.value(found, f"{module.path}.{name}".lstrip("."))
+            module.read[name] = False if name == "training" else self._fetch(module, name, node)
         return module.read[name]
+
+    def constant(self, node: Any) -> Any:
+        if node.output().type().kind() in _SCRIPTED_TYPES:
+            return self._reached(None, [node], "constant")
+        return self.value(_from_torch(node.output().toIValue), "constant", lasting=False)
+
+    def _fetch(self, module: Module, name: str, node: Any) -> Any:
+        path = f"{module.path}.{name}".lstrip(".")
+        is_scripted = node is not None and node.output().type().kind() in _SCRIPTED_TYPES
+        if module.steps or (is_scripted and not torch._C.ModuleDict(module.script).contains(name)):
+            return self._reached(module.script, [*module.steps, node], path)
+        return self.value(_from_torch(lambda: module.script.getattr(name)), path)
+
+    def _reached(self, script: Any, steps: Sequence[Any], path: str) -> Any:
+        """Python cannot hold an object whose class only the script defines, so the script is asked for its parts."""
+        kind = steps[-1].output().type().kind()
+        if kind == "ClassType":
+            return Module(script, path, steps)
+        graph = torch._C.Graph()
+        last = None if script is None else graph.addInput().setType(steps[0].input().type())
+        for step in steps:
+            last = graph.appendNode(graph.createClone(step, lambda _, given=last: given)).output()
+        for part in ("prim::EnumName", "prim::EnumValue") if kind == "EnumType" else ("prim::unchecked_cast",):
+            graph.registerOutput(graph.appendNode(graph.create(part, [last], 1)).output())
+        found = _from_torch(lambda: torch._C._jit_interpret_graph(graph, () if script is None else (script,)))
+        return Member(*found) if kind == "EnumType" else self.value(found, path)
 
     def assign(self, module: Module, name: str, value: Any) -> None:
         if name not in module.read:
@@ -66,6 +108,8 @@ class Attributes:
     def value(self, x: Any, name: str, *, lasting: bool = True) -> Any:
         """Ours for a Python value. One that is `lasting` is the same object in each call."""
         match x:
+            case enum.Enum():
+                return Member(x.name, x.value)
             case None | int() | float() | complex() | str() | Ref():
                 return x
             case torch.device():
@@ -76,8 +120,10 @@ class Attributes:
                 content: Any = tuple(self.value(part, f"{name}.{at}", lasting=lasting) for at, part in enumerate(x))
             case dict():
                 content = {key: self.value(part, f"{name}.{key}", lasting=lasting) for key, part in x.items()}
-            case _:
+            case torch._C.ScriptModule():
                 return Module(x, name)
+            case _:
+                raise Refusal(f"'{name}' is a {type(x).__name__}, which is not supported there")
         if isinstance(x, tuple) and not isinstance(x, torch.Size):
             return content
         box = self._heap.box(content)

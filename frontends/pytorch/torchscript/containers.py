@@ -15,7 +15,7 @@ from frontends.pytorch.graph import Placement, Ref
 from frontends.pytorch.rules import rule
 from frontends.pytorch.rules.views import axis_of
 from frontends.pytorch.torchscript import sequences
-from frontends.pytorch.torchscript.attributes import Module
+from frontends.pytorch.torchscript.attributes import Member, Module
 from frontends.pytorch.torchscript.heap import Box, Failed, Items, Raised
 from frontends.pytorch.torchscript.numbers import at_run_time
 from frontends.pytorch.torchscript.table import DECLINED, Machine, operation
@@ -198,7 +198,7 @@ def contains(m: Machine, container: Any, x: Any) -> Any:
 
 @operation("aten.eq", "aten.ne")
 def compare(m: Machine, left: Any, right: Any) -> Any:
-    if not isinstance(left, Box | tuple | Placement | Module):
+    if not isinstance(left, Box | tuple | Placement | Member):
         return DECLINED
     same = _equal(m, left, right)
     return same if m.instruction.kind == "aten.eq" else at_run_time(m.b, "__not__", same)
@@ -209,8 +209,6 @@ def _equal(m: Machine, left: Any, right: Any) -> Any:
     if isinstance(left, tuple) and isinstance(right, tuple):
         pairs = zip(left, right, strict=False)
         return len(left) == len(right) and at_run_time(m.b, "all", [True, *(_equal(m, *pair) for pair in pairs)])
-    if isinstance(left, Module) and isinstance(right, Module):  # members of an enum
-        return left.script == right.script
     if any(isinstance(x, Size | Value | Ref | dict) for x in (left, right)):
         return at_run_time(m.b, "eq", left, right)
     return left == right

@@ -64,8 +64,9 @@ class Scope:
 
 
 class Heap:
-    def __init__(self, cells: dict[str, Cell], fail: Callable[[Refusal], Failed]) -> None:
-        self._cells, self._fail = cells, fail
+    def __init__(self, fail: Callable[[Refusal], Failed]) -> None:
+        self.cells: dict[str, Cell] = {}
+        self._fail = fail
         self._numbers = itertools.count()
         self._scopes: list[Scope] = []
         self._depths: dict[Place, int] = {}  # of the scope that made each
@@ -78,11 +79,11 @@ class Heap:
 
     def tensor(self, value: Any) -> Ref:
         name = self.new_name()
-        self._cells[name] = Cell(value)
+        self.cells[name] = Cell(value)
         return self.adopt(name)
 
     def adopt(self, name: str) -> Ref:
-        self._depths.setdefault(self._cells[name].base, len(self._scopes))
+        self._depths.setdefault(self.cells[name].base, len(self._scopes))
         return Ref(name)
 
     def box(self, content: Any) -> Box:
@@ -91,7 +92,7 @@ class Heap:
         return box
 
     def place(self, x: Ref | Place) -> Place:
-        return self._cells[x.name].base if isinstance(x, Ref) else x
+        return self.cells[x.name].base if isinstance(x, Ref) else x
 
     def keep(self, x: Ref | Box, name: str) -> None:
         """Say that this belongs to the module, so that a write to it would be state."""
@@ -106,7 +107,7 @@ class Heap:
         place = self._visit(x)
         if place in self._spoiled:
             raise self._spoiled[place]
-        return x.content if isinstance(x, Box) else (self._cells[x.name] if isinstance(x, Ref) else x).read()
+        return x.content if isinstance(x, Box) else (self.cells[x.name] if isinstance(x, Ref) else x).read()
 
     def write(self, place: Place, content: Any) -> None:
         self.announce_write(place)
@@ -141,6 +142,14 @@ class Heap:
         """These may be the same memory, so that a write to one leaves the others unknown."""
         group = {p: None for x in things for p in self._maybe_same.get(self.place(x), [self.place(x)])}
         self._maybe_same.update(dict.fromkeys(group, group))
+
+    def is_same(self, first: Any, second: Any) -> bool:
+        """Python's `is`."""
+        if isinstance(first, Ref) and isinstance(second, Ref):
+            first, second = self.cells[first.name], self.cells[second.name]
+        if first is not second and isinstance(first, Place) and second in list(self._maybe_same.get(first, ())):
+            raise Refusal("a branch or loop decides whether the two are one", "compare their values")
+        return first is second
 
     def _visit(self, x: Ref | Place) -> Place:
         place = self.place(x)

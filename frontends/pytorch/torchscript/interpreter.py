@@ -32,8 +32,8 @@ Variables = dict[int, Any]
 class Interpreter:
     def __init__(self, b: Builder, module_types: Collection[str]) -> None:
         self._b, self._module_types = b, module_types
-        self._tensors = Tensors(b)
-        self.heap = self._tensors.heap = Heap(self._tensors.cells, self._fail)
+        self.heap = Heap(self._fail)
+        self._tensors = Tensors(b, self.heap)
         self.attributes = Attributes(b, self.heap)
         self.machine = Machine(b, self.heap, self.attributes)
         self._control = ControlFlow(b, self.heap, Merging(b, self.heap, self._fail))
@@ -81,8 +81,10 @@ class Interpreter:
                 case "prim.Loop":
                     return self._loop(bodies[0], *given)
                 case "prim.CallMethod" if isinstance(module := _usable(given[0]), Module):
-                    if not isinstance(module.script, torch._C.ScriptModule):
-                        raise self._fail(Refusal("it calls a method of a custom C++ class"))
+                    if module.steps:
+                        raise self._fail(
+                            Refusal("it calls a method of a C++ class, or of an interface that is no module")
+                        )
                     return [self.call(module, instruction.node.s("name"), given[1:])]
         except Failed as failed:
             self.problems.update(dict.fromkeys(failed.problems))

@@ -129,6 +129,9 @@ def _examples(method: Method, options: Options) -> tuple[Call, dict[str, Dims], 
         call = Call(
             method, method.bind(_nested(method, sample) if isinstance(sample, Mapping) else sample, options.args)
         )
+        for name, kind in options.types_for(list(call.sample)).items():
+            if call.sample[name].dtype == np.float64:  # numpy's default, which rarely suits a model
+                call.sample[name] = call.sample[name].astype(dtypes.named(kind).numpy())
         shapes = {name: array.shape for name, array in call.sample.items()} | options.shapes_for(list(call.sample))
         sizes = samples.sizes_in(call.sample, shapes)
         return call, shapes, [samples.at_sizes(call.sample, shapes, sizes)]

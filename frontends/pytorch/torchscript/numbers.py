@@ -14,12 +14,12 @@ from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int, Size
 from frontends.pytorch.graph import Ref, flatten
 from frontends.pytorch.rules import rule
-from frontends.pytorch.torchscript.heap import Box, Raised
 from frontends.pytorch.torchscript.table import DECLINED, Machine, operation
 
 _RULES = {
-    **{name: name for name in "add sub mul neg abs floordiv floor ceil eq ne lt le gt ge".split()},
-    **{name: f"sym_{name}" for name in "sqrt sin cos tanh min max".split()},
+    **{name: name for name in ("add", "sub", "mul", "neg", "abs", "floordiv", "floor", "ceil")},
+    **{name: name for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+    **{name: f"sym_{name}" for name in ["sqrt", "sin", "cos", "tanh", "min", "max"]},
     "remainder": "mod", "div": "truediv", "Int": "sym_int", "Float": "sym_float", "__not__": "sym_not",
     "__and__": "and_", "__or__": "or_", "__xor__": "xor",
 }  # fmt: skip
@@ -42,7 +42,7 @@ def compute(m: Machine, given: Sequence[Any]) -> list[Any]:
     try:
         result = getattr(getattr(getattr(torch.ops, namespace), name), overload)(*values)
     except (RuntimeError, ArithmeticError, IndexError) as error:
-        raise Raised(first_line(error), m.instruction.location) from error
+        raise Refusal(first_line(error)) from error
     results = [result] if len(m.instruction.outputs) == 1 else result or ()
     return [m.attributes.value(x, name, lasting=False) for x in results]
 
@@ -88,7 +88,10 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "__range_length": _range_length,
     "__derive_index": lambda b, index, start, step: index * step + start,
     "Bool": lambda b, x: at_run_time(b, "ne", x, 0),
-    **{name: _on_doubles(name) for name in "pow round exp log log1p log10 fmod isnan isinf isfinite".split()},
+    **{
+        name: _on_doubles(name)
+        for name in ["pow", "round", "exp", "log", "log1p", "log10", "fmod", "isnan", "isinf", "isfinite"]
+    },
 }
 
 
@@ -107,11 +110,7 @@ def number_of_tensor(m: Machine, x: Any) -> Any:
 def text(m: Machine, *given: Any) -> Any:
     """Mostly messages. Only whole numbers and strings are written the same in Python."""
     if not all(type(x) in (int, str) for x in given):
-        return DECLINED if m.instruction.kind == "aten.str" and not isinstance(given[0], Ref | Box) else _no_text()
+        raise Refusal("only known integers and strings can be formatted")
     if m.instruction.kind == "aten.format":
         return given[0].format(*given[1:])
     return str(given[0]) if m.instruction.kind == "aten.str" else given[0] % given[1:]
-
-
-def _no_text() -> Any:
-    raise Refusal("only known integers and strings can be formatted")

@@ -15,7 +15,7 @@ from converter.ir.sizes import Size
 from frontends.pytorch.graph import Placement, Ref, flatten
 from frontends.pytorch.objects import argument, element_type
 from frontends.pytorch.rules import rule
-from frontends.pytorch.torchscript.attributes import CPU, Module
+from frontends.pytorch.torchscript.attributes import CPU, Member, Module
 from frontends.pytorch.torchscript.containers import numbers_as_tensor
 from frontends.pytorch.torchscript.heap import UNDEFINED, Box
 from frontends.pytorch.torchscript.table import DECLINED, Machine, operation
@@ -29,8 +29,8 @@ _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
 
 # The answers for plain tensors on the CPU.
 _ALWAYS = {
-    **dict.fromkeys((f"prim.is_{name}" for name in "cuda nested sparse sparse_csr quantized mkldnn".split()), False),
-    **dict.fromkeys((f"prim.is_{name}" for name in "meta mps xla xpu vulkan mtia".split()), False),
+    **{f"prim.is_{name}": False for name in ("nested", "sparse", "sparse_csr", "quantized", "mkldnn")},
+    **{f"prim.is_{name}": False for name in ("cuda", "meta", "mps", "xla", "xpu", "vulkan", "mtia")},
     **dict.fromkeys(("aten.is_autocast_enabled", "aten.is_autocast_cpu_enabled", "aten.has_torch_function"), False),
     **dict.fromkeys(("prim.is_cpu", "aten.is_scripting"), True),
     **dict.fromkeys(("prim.device", "aten.device"), CPU),
@@ -47,10 +47,8 @@ for _kind, _answer in _ALWAYS.items():
 
 @operation("prim.Constant")
 def constant(m: Machine) -> Any:
-    output = m.instruction.node.output()
-    if output.type().kind() == "FunctionType":
-        return UNDEFINED  # its calls are inlined
-    return m.attributes.value(output.toIValue(), "constant", lasting=False)
+    node = m.instruction.node
+    return UNDEFINED if node.output().type().kind() == "FunctionType" else m.attributes.constant(node)
 
 
 @operation("prim.unchecked_cast", "prim.unchecked_unwrap_optional", "aten._unwrap_optional", moves=True)
@@ -62,7 +60,7 @@ def same(m: Machine, x: Any, *_: Any) -> Any:
 @operation("prim.GetAttr")
 def get_attribute(m: Machine, owner: Module | Box) -> Any:
     name = m.instruction.node.s("name")
-    return m.attributes.get(owner, name) if isinstance(owner, Module) else m.heap.read(owner)[name]
+    return m.attributes.get(owner, name, m.instruction.node) if isinstance(owner, Module) else m.heap.read(owner)[name]
 
 
 @operation("prim.SetAttr")
@@ -89,8 +87,8 @@ def new_object(m: Machine) -> Box:
 
 
 @operation("prim.EnumValue", "prim.EnumName")
-def enum_part(m: Machine, member: Any) -> Any:
-    return getattr(getattr(member, "script", member), m.instruction.kind.removeprefix("prim.Enum").lower())
+def enum_part(m: Machine, member: Member) -> Any:
+    return getattr(member, m.instruction.kind.removeprefix("prim.Enum").lower())
 
 
 @operation("prim.Enter")
@@ -119,8 +117,9 @@ def requires_grad(m: Machine, x: Ref) -> bool:
 
 @operation("aten.__is__", "aten.__isnot__")
 def is_same(m: Machine, left: Any, right: Any) -> bool:
-    alike = left == right if isinstance(left, Ref) else left is right
-    return bool(alike) == (m.instruction.kind == "aten.__is__")
+    if isinstance(left, bool) != isinstance(right, bool) and any(isinstance(x, Value) for x in (left, right)):
+        raise Refusal("it uses `is` on a boolean that is known only when the model runs", "use == in its place")
+    return m.heap.is_same(left, right) == (m.instruction.kind == "aten.__is__")
 
 
 @operation("prim.isinstance")

@@ -20,7 +20,7 @@ from frontends.pytorch.torchscript.heap import Heap
 from frontends.pytorch.values import Complex, type_of
 
 # TorchScript holds these as numbers.
-_ELEMENT_TYPES = dict(enumerate("uint8 int8 int16 int32 int64 float16 float32 float64".split()))
+_ELEMENT_TYPES = dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]))
 _ELEMENT_TYPES |= {9: "complex64", 10: "complex128", 11: "bool", 15: "bfloat16"}
 _TYPE_NUMBERS = {getattr(torch, name): number for number, name in _ELEMENT_TYPES.items()}
 _PLACEMENTS = {
@@ -39,26 +39,18 @@ def numbered_type(number: int) -> DataType:
     return element_type(getattr(torch, _ELEMENT_TYPES[number]))
 
 
-class _Results(list[str | None]):
-    """Names for a call's results, however many they prove to be."""
-
-    def cover(self, count: int, heap: Heap) -> None:
-        self.extend(heap.new_name() for _ in range(count - len(self)))
-
-
 class Tensors(Lowering):
     """A lowering whose nodes come one at a time, with nothing declared of their results."""
 
-    heap: Heap
-
-    def __init__(self, b: Builder) -> None:
+    def __init__(self, b: Builder, heap: Heap) -> None:
         super().__init__(b, Graph([], [], []))
-        self._names = _Results()
+        self.heap, self.cells = heap, heap.cells
+        self._names: list[str | None] = []  # of the current call's results, given once their number is known
 
     def execute(self, instruction: Instruction, given: Sequence[Any]) -> list[Any]:
         """The instruction's outputs."""
         heap, schema = self.heap, instruction.schema
-        self._names = _Results()
+        self._names = []
         node = Node(instruction.operator, *_arguments(schema, [heap.plain(x) for x in given]), self._names)
         for name in node.reads():
             heap.read(Ref(name))
@@ -90,7 +82,7 @@ class Tensors(Lowering):
 
     def _compute(self, node: Node, args: Sequence[Any], kwargs: Any) -> Any:
         results = super()._compute(node, args, kwargs)
-        self._names.cover(len(flatten(results)), self.heap)
+        self._names.extend(self.heap.new_name() for _ in flatten(results)[len(self._names) :])
         return results
 
     def _cell_for(self, node: Node, position: int, result: Any, args: list[Any], kwargs: dict[str, Any]) -> Cell:
