@@ -54,6 +54,7 @@ conformance: $(READY)
 	for opset in 17 13; do $(BIN)/python $(SHARED)/accept/onnx_nodes.py --opset $$opset --at-least 0.6 || exit; done
 	$(BIN)/python $(SHARED)/accept/opinfo.py
 	$(BIN)/python $(SHARED)/accept/opinfo.py --seed 1 --samples 5
+	$(BIN)/pip install --quiet --no-deps scikit-image  # for its photographs
 	$(BIN)/pytest -q -m conformance
 
 bench: $(READY)

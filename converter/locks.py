@@ -14,7 +14,7 @@ from pathlib import Path
 if sys.platform != "win32":
     import fcntl
 
-_PREFIX = ".convert-"
+_PREFIX = ".convert-staging-"
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 
 

@@ -28,6 +28,8 @@ def run(
     source: Source, output: str | os.PathLike[str] | None, options: Options, progress: Progress = lambda *_: None
 ) -> Report:
     with reporting() as report:
+        if options.to is None and os.fspath(output or "").endswith(".cir"):
+            options = Options.of(**vars(options) | {"to": "ir"})
         progress("reading", 0, 0)
         read = functools.partial(read_program, source, options)
         program = read()

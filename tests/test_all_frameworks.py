@@ -22,7 +22,7 @@ MODELS = {
     "tensorflow": ("saved", "middle", "middle"),
     "keras": ("net.keras", "middle", "middle"),
     "caffe": ("layers.prototxt", "conv2", "conv2"),
-    "megengine": ("layers.mge", "conv2", "conv2"),
+    "megengine": ("layers.mge", "second", "second"),
     "onnx": ("net.onnx", "w2", "middle"),
 }
 RECORDED = ("caffe", "megengine")

@@ -142,9 +142,11 @@ class _Writer:
             y = b.MatMul(x, b.DequantizeLinear(*blocks, axis=0, block_size=integer_weights.BLOCK))
         else:
             matrix = self._by_channel(site.value, site.weight, 1, BESIDE_UINT8, transposed)
-            integers, scale, zero_point = b.node("DynamicQuantizeLinear", [x], outputs=3)
+            # Each row is brought to the same range first, or a few tokens with outliers would flatten all the others.
+            ranges = b.Max(b.ReduceMax(b.Abs(x), axes=[-1]), 1e-12)
+            integers, scale, zero_point = b.node("DynamicQuantizeLinear", [b.Div(x, ranges)], outputs=3)
             sums = b.MatMulInteger(integers, matrix.values, zero_point, matrix.zero_point)
-            y = b.Mul(b.cast(sums, FLOAT), b.Mul(scale, matrix.scale))
+            y = b.Mul(b.Mul(b.cast(sums, FLOAT), b.Mul(scale, matrix.scale)), ranges)
         bias = input_at(site.node, 2)
         replace_node(site.node, [y if bias is None else b.Add(y, bias)])
 

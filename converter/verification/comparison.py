@@ -60,6 +60,12 @@ def compare(name: str, got: Any, want: Any, tolerance: float) -> Comparison:
     return result
 
 
+def at_tokens(output: Any, mask: NDArray[Any] | None) -> Any:
+    """The rows of an output that belong to real tokens, where it has one row for each position of the mask."""
+    by_position = mask is not None and isinstance(output, np.ndarray) and output.shape[:-1] == mask.shape
+    return output[mask != 0] if by_position else output
+
+
 def severity(comparison: Comparison) -> tuple[bool, float]:
     return not comparison.agrees, comparison.relative_error or 0
 

@@ -18,7 +18,7 @@ from converter.ir.program import Answers, Arrays, NoReference, Program
 from converter.options import Options, by_input
 from converter.report import Comparison, Verification
 from converter.verification import samples as sampling
-from converter.verification.comparison import compare, extreme, severity, why_uninformative, worst
+from converter.verification.comparison import at_tokens, compare, extreme, severity, why_uninformative, worst
 from converter.verification.converted import QUANTIZING, TOLERANCES, Converted, RunFailed
 from converter.verification.divergence import compare_layers, first_divergence
 from converter.verification.recordings import Run, read_runs
@@ -126,6 +126,13 @@ class Verifier:
         except RunFailed as error:
             result.reason = f"onnxruntime does not run it on inputs that the source takes: {error}"
             return result, None
+        masks = [run.inputs.get("attention_mask") for run in self.runs]
+        if converted.precision.startswith("int") and any(mask is not None and not mask.all() for mask in masks):
+            # Nothing reads them, and a little noise can change them wholly.
+            got, wanted = (
+                [[at_tokens(y, m) for y in run] for run, m in zip(side, masks, strict=True)] for side in (got, wanted)
+            )
+            result.notes.append("results at positions that attention_mask marks as padding were not compared")
         table = [
             [compare(*each, tolerance) for each in zip(names, *pair, strict=True)]
             for pair in zip(got, wanted, strict=True)

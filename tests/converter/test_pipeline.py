@@ -128,6 +128,7 @@ def test_the_default_output_is_the_stem_in_the_current_folder(source, tmp_path, 
     monkeypatch.chdir(tmp_path / "here")
     assert convert(source).files == ["net.onnx", "net.onnx.data"]
     assert convert(source, to="ir").files == ["net.cir"]
+    assert converter.inspect(convert(source, "other.cir").files[0]).source == {"framework": "onnx", "format": "cir"}
     assert convert(source, "dir/").files[0] == "dir/net.onnx"
 
 

@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 from tests.models import CONVNET, CONVNET_WEIGHTS, contents, saved, seeded
-from tests.support import CONVERT, command, command_json
+from tests.support import CONVERT, ROOT, command, command_json
 
 
 def test_help_shows_flags_and_commands_and_imports_nothing_heavy():
@@ -77,3 +77,13 @@ def test_a_terminal_gets_a_progress_bar_and_no_control_characters_from_names(tmp
     os.close(reader)
     assert b"writing" in shown
     assert rb"[red]y\x1b]0;title\x07" in shown
+
+
+def test_inspect_lists_what_cannot_be_converted_and_operators_what_can(tmp_path):
+    fixtures = ROOT / "tests" / "frontends" / "caffe" / "fixtures"
+    (tmp_path / "net.prototxt").write_text((fixtures / "layers.prototxt").read_text().replace('"Softmax"', '"Riddle"'))
+    found = command_json("inspect", tmp_path / "net.prototxt", "--weights", fixtures / "layers.caffemodel")
+    assert [problem["operator"] for problem in found["problems"]] == ["Riddle"]
+    assert (found["inputs"][0]["name"], found["operators"]["Convolution"]) == ("data", 2)
+    listed = command_json("operators", "--from", "Caffe")["operators"]
+    assert (list(listed), "Convolution" in listed["caffe"], "Riddle" in listed["caffe"]) == (["caffe"], True, False)

@@ -134,3 +134,24 @@ def test_kept_weights_are_reported_and_a_pattern_must_match(tmp_path):
     assert report.compression.unchanged == ["down"]
     with pytest.raises(UsageError, match="did you mean 'down'"):
         convert(source, tmp_path / "out.onnx", quantize="dynamic", keep_fp32=["dawn"])
+
+
+def test_a_row_with_outliers_does_not_flatten_the_others(tmp_path):
+    text = (
+        """<ir_version: 10, opset_import: ["" : 21]> rows (float[2, 64] x) => (float[2, 64] y) { y = MatMul(x, w) }"""
+    )
+    source = saved(tmp_path / "m.onnx", text, {"w": (64, 64)})
+    convert(source, tmp_path / "out.onnx", quantize="dynamic")
+    x = np.float32(np.random.default_rng(0).normal(size=(2, 64)) * [[1], [1000]])
+    assert_close(run_onnx(tmp_path / "out.onnx", x)[0][0], run_onnx(source, x)[0][0], 0.03)
+
+
+def test_padding_is_left_out_only_for_a_quantized_model(tmp_path):
+    source = saved(
+        tmp_path / "m.onnx", TEXT.replace(" ids)", " ids, int64[batch, length] attention_mask)", 1), TEXT_WEIGHTS
+    )
+    sample = {"ids": [[5, 6, 0]], "attention_mask": [[1, 1, 0]]}
+    notes = [
+        convert(source, tmp_path / "o.onnx", sample=sample, quantize=how).verification.notes for how in (None, "int4")
+    ]
+    assert notes == [[], ["results at positions that attention_mask marks as padding were not compared"]]
