@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -10,7 +12,7 @@ import torch
 
 from converter import limits
 from converter.errors import Problem, Refusal, UnsupportedModelError
-from converter.ir.builder import Builder
+from converter.ir.builder import Builder, Value
 from converter.ir.origins import Origin
 from converter.ir.sizes import Int
 from frontends.pytorch.graph import Ref
@@ -39,6 +41,8 @@ class Interpreter:
         self._control = ControlFlow(b, self.heap, Merging(b, self.heap, self._fail))
         self._code: dict[tuple[str, str], Code] = {}
         self._calls: list[str] = []  # the paths of the modules that are running
+        self._layer_calls: Counter[str] = Counter()
+        self._open_blocks = 0
         self._current: Instruction | None = None
         # Unlike a failed value, these count whatever the outputs need: what the code would have changed is not known.
         self.problems: dict[Problem, None] = {}
@@ -55,6 +59,23 @@ class Interpreter:
             return self._run(self._code[key].body, {}, *[module] * (not is_function), *arguments)[0]
         finally:
             self._calls.pop()
+
+    def _call_layer(self, module: Module, method: str, arguments: Sequence[Any]) -> Any:
+        result = self.call(module, method, arguments)
+        if not self._open_blocks:
+            self._b.origins = [Origin(module.script.qualified_name.rpartition(".")[2], module.path)]
+            with contextlib.suppress(Failed, Refusal):  # they count only where the result is used
+                if module.path and isinstance(result, Ref) and isinstance(x := self.heap.read(result), Value):
+                    self._b.record(x, module.path, self._layer_calls[module.path])
+            self._layer_calls[module.path] += 1
+        return result
+
+    def _run_block(self, block: Block, variables: Variables, *inputs: Any) -> Results:
+        self._open_blocks += 1
+        try:
+            return self._run(block, variables, *inputs)
+        finally:
+            self._open_blocks -= 1
 
     def _run(self, block: Block, variables: Variables, *inputs: Any) -> Results:
         variables.update(zip(block.inputs, inputs, strict=True))
@@ -73,7 +94,7 @@ class Interpreter:
         return tuple(variables[y] for y in block.outputs)
 
     def _execute(self, instruction: Instruction, given: list[Any], variables: Variables) -> Sequence[Any]:
-        bodies = [functools.partial(self._run, block, variables) for block in instruction.blocks]
+        bodies = [functools.partial(self._run_block, block, variables) for block in instruction.blocks]
         try:
             match instruction.kind:
                 case "prim.If":
@@ -85,7 +106,7 @@ class Interpreter:
                         raise self._fail(
                             Refusal("it calls a method of a C++ class, or of an interface that is no module")
                         )
-                    return [self.call(module, instruction.node.s("name"), given[1:])]
+                    return [self._call_layer(module, instruction.node.s("name"), given[1:])]
         except Failed as failed:
             self.problems.update(dict.fromkeys(failed.problems))
             raise

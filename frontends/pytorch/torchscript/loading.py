@@ -21,7 +21,8 @@ from frontends.pytorch.calls import Call, Method
 from frontends.pytorch.interface import Interface
 from frontends.pytorch.names import output_names
 from frontends.pytorch.reference import as_arrays
-from frontends.pytorch.torchscript.model import ScriptLowering
+from frontends.pytorch.torchscript.layers import layer_results
+from frontends.pytorch.torchscript.model import ScriptLowering, arguments_of
 
 _UNKNOWN_OPERATOR = re.compile(r"Unknown builtin op: (\w+)::(\w+)")
 
@@ -68,7 +69,7 @@ class _Scripted(torch.nn.Module):  # type: ignore[misc]
         self.types = {x.name: str(x.type) for x in function.schema.arguments}
 
         def forward(*args: Any, **kwargs: Any) -> Any:
-            with _in_eval_mode(script), torch.enable_grad(), torch.jit.optimized_execution(False), objects.quietly():
+            with _running(script):
                 return function(*args, **kwargs)
 
         forward.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -82,8 +83,9 @@ def _training(script: Any) -> list[Any]:
 
 
 @contextlib.contextmanager
-def _in_eval_mode(script: Any) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
+def _running(script: Any) -> Iterator[None]:
+    """In eval mode, and as the code is written."""
+    with contextlib.ExitStack() as stack, torch.enable_grad(), torch.jit.optimized_execution(False), objects.quietly():
         for part in _training(script):
             part.setattr("training", False)
             stack.callback(part.setattr, "training", True)
@@ -110,14 +112,19 @@ def convert_script(script: Any, options: Options) -> Program:
     interface = Interface(shapes, [], samples.sizes_in(inputs, shapes), lowering.squeezed)
     names = [str(value.name) for value in lowered.graph.outputs]
 
-    def answer(inputs: Arrays) -> Answers:
-        return Answers(dict(zip(names, as_arrays(_run(call, inputs)), strict=True)))
+    def answer(inputs: Arrays, inner: Sequence[str] = ()) -> Answers:
+        answers = Answers(dict(zip(names, as_arrays(_run(call, inputs)), strict=True)))
+        if inner:
+            given = arguments_of(method, call, [objects.to_tensor(inputs[key]) for key in call.sample])
+            with _running(script):
+                answers.inner = layer_results(script._c, name, list(given.values()), set(inner))
+        return answers
 
     program = Program("pytorch", "torchscript", {MAIN: lowered}, interface.constraints)
     if _training(script):
         program.notes.append("the module was in training mode, and was converted as in eval mode")
     given = None if options.sample is None else inputs
-    program.reference = lambda _, runs, inner: [answer(inputs) for inputs in runs]
+    program.reference = lambda _, runs, inner: [answer(inputs, inner) for inputs in runs]
     program.samples = lambda _: samples.verification_samples(interface, types, given, answer, program.notes)
     return program
 

@@ -34,16 +34,13 @@ class ScriptLowering:
     ) -> list[Value]:
         """Lower the method `name`, and give the tensors and numbers that it returns."""
         b, interpreter = self._b, self._interpreter
-        args, kwargs = call.rebuild([self._input(key, types[key], shapes[key]) for key in call.sample])
-        bound = method.signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        arguments = [
-            interpreter.attributes.value(_as_declared(x, method.module.types[key]), key, lasting=False)
-            for key, x in bound.arguments.items()
-        ]
+        given = arguments_of(method, call, [self._input(key, types[key], shapes[key]) for key in call.sample])
+        arguments = [interpreter.attributes.value(x, key, lasting=False) for key, x in given.items()]
         try:
             returned = interpreter.call(self._root, name, arguments)
         except Raised as raised:
+            b.problems.update(interpreter.problems)
+            b.check()  # what was refused before may be the cause
             message, where = raised.args
             raise UnsupportedModelError(
                 f"the script raises whatever the inputs hold: {message}" + (f" ({where})" if where else ""),
@@ -83,6 +80,14 @@ class ScriptLowering:
         if not results:
             raise UnsupportedModelError("the model returns no tensor", "choose a method that does with --method")
         return self._b.finish(dict(zip(names, results, strict=True)))
+
+
+def arguments_of(method: Method, call: Call, tensors: Sequence[Any]) -> dict[str, Any]:
+    """Each parameter's value, with these in place of the sample's tensors."""
+    args, kwargs = call.rebuild(tensors)
+    bound = method.signature.bind(*args, **kwargs)
+    bound.apply_defaults()
+    return {name: _as_declared(x, method.module.types[name]) for name, x in bound.arguments.items()}
 
 
 def _as_declared(x: Any, kind: str) -> Any:

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from converter import convert
-from converter.errors import UnreadableModelError, UnsupportedModelError, UsageError
+from converter.errors import UnreadableModelError, UnsupportedModelError, UsageError, VerificationError
 from converter.ir.origins import origins_of
 from converter.options import Options
 from converter.source import Source
 from frontends.pytorch import frontend
+from frontends.pytorch.rules import rule
 from tests.frontends.pytorch.modules import assert_same_answers, numbers
 from tests.frontends.pytorch.torchscript.scripts import save, scripted, traced
 from tests.support import assert_close, command, run_onnx
@@ -86,6 +87,16 @@ def test_origins_and_weights_are_named_by_module_path(file):
     layers = [node for node in model.graph if node.op_type == "Gemm"]
     assert [origins_of(node)[0] for node in layers] == [("aten.linear", "blocks.0.0"), ("aten.linear", "blocks.1.0")]
     assert layers[1].inputs[1].name == "blocks.1.0.weight"
+
+
+@pytest.mark.parametrize("trace", [False, True])
+def test_a_wrong_rule_is_found_and_its_layer_named(trace, tmp_path, monkeypatch):
+    relu = nn.ReLU(inplace=True)
+    model = nn.Sequential(nn.Linear(4, 4), relu, nn.Sequential(nn.Linear(4, 4), nn.Tanh()), nn.Linear(4, 2)).eval()
+    monkeypatch.setitem(rule.rules, "aten.tanh", lambda b, x: b.Sin(x))
+    with pytest.raises(VerificationError, match=r"Tanh.*'2\.1'|'2\.1'.*Tanh"):
+        script = traced(model, numbers(2, 4)) if trace else scripted(model)
+        convert(script, tmp_path / "m.onnx", sample=(numbers(2, 4) * 5,), verify=True)
 
 
 @pytest.mark.parametrize(
