@@ -68,7 +68,7 @@ class Weight:
         else:
             rows = max(1, CHUNK_BYTES * len(array) // max(array.nbytes, 1))
             for start in range(0, len(array), rows):
-                yield np.ascontiguousarray(array[start : start + rows]).reshape(-1).view(np.uint8).data
+                yield _contiguous(array[start : start + rows]).reshape(-1).view(np.uint8).data
 
     def files(self) -> list[Path]:
         """The files that it is read from."""
@@ -251,6 +251,15 @@ class _Computed(Weight):
         with np.errstate(all="ignore"):
             result = self._function(*(operand.numpy() for operand in self._operands))
             return np.asarray(result, self.dtype.numpy()).reshape(self.dims)
+
+
+def _contiguous(array: Array) -> Array:
+    """A copy in row-major order. Taken a few columns at a time, a transposed matrix stays in the processor's cache."""
+    copy = np.empty(array.shape, array.dtype)
+    step = 64 if abs(array.strides[-1]) >= 1024 else array.shape[-1]
+    for start in range(0, array.shape[-1], step):
+        copy[..., start : start + step] = array[..., start : start + step]
+    return copy
 
 
 def computed(dtype: ir.DataType, dims: Sequence[int], function: Callable[..., ArrayLike], *operands: Weight) -> Weight:
