@@ -59,7 +59,7 @@ class Lowering:
                         self.b.record(result, *records[made])
         outputs: list[Any] = []
         with self.b.lowering("output", "output"):  # reading one may carry a write to it
-            outputs = self.resolve(self.graph.outputs)
+            outputs += self.resolve(self.graph.outputs)
         self.b.check()
         return outputs
 
