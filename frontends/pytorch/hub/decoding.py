@@ -127,7 +127,7 @@ def _state_total(_: Export, interface: Interface) -> None:
     """Capture finds in several roundabout ways that the mask covers the cache and the new tokens. Say it once."""
     lengths = (2, 3, 17, 1000, 10**6)
     trials = [{BATCH: 2, LENGTH: new, _PAST_LENGTH: old, _TOTAL: old + new} for new in lengths for old in lengths]
-    interface.conditions = [condition for condition in interface.conditions if not all(map(condition.holds, trials))]
+    interface.conditions = [x for x in interface.conditions if _TOTAL not in x.names or not all(map(x.holds, trials))]
     interface.conditions.append(Condition(ast.parse(f"{_TOTAL} == {_PAST_LENGTH} + {LENGTH}", mode="eval").body))
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from unittest import mock
 
 from converter.errors import ConversionError, UnreadableModelError, UnsupportedModelError, UsageError, first_line
-from converter.ir.program import MAIN, Answers, Arrays, Program
+from converter.ir.program import MAIN, Answers, Arrays, NoReference, Program
 from converter.ir.weights import ArrayWeight
 from converter.options import Options
 from frontends.pytorch import objects, reference
@@ -49,8 +49,19 @@ def load(repository: Repository, options: Options) -> Program:
         values = reference.replay(captured[name][0], inputs, inner)[1] if inner else {}
         return Answers(pretrained.run(parts[name].function, inputs), values)
 
+    def samples(name: str) -> list[Arrays]:
+        try:
+            return parts[name].samples(pretrained.run, captured[name][1])
+        except (ConversionError, MemoryError):
+            raise
+        except Exception as error:  # a decoder's samples come from running the model
+            reason = f"transformers does not run the model: {type(error).__name__}: {first_line(error)}"
+            if options.sample is None:
+                raise NoReference(reason) from error
+            raise UsageError(reason, "give a --sample as its tokenizer or preprocessor makes it") from error
+
     program.reference = lambda name, runs, inner: [answer(name, inputs, inner) for inputs in runs]
-    program.samples = lambda name: parts[name].samples(pretrained.run, captured[name][1])
+    program.samples = samples
     return program
 
 
@@ -84,8 +95,13 @@ def _captured(skeleton: Skeleton, part: Part) -> tuple[Export, Interface]:
 @contextlib.contextmanager
 def _capturing() -> Iterator[None]:
     try:
-        # transformers would repeat keys and values for each group of heads, where ONNX's Attention shares them.
-        with objects.quietly(), mock.patch.dict(os.environ, TRANSFORMERS_SDPA_FORCE_GQA="1"):
+        with (
+            objects.quietly(),
+            # transformers would repeat keys and values for each group of heads, where ONNX's Attention shares them.
+            mock.patch.dict(os.environ, TRANSFORMERS_SDPA_FORCE_GQA="1"),
+            # A stack for each node takes long to record, and would name no line of the user's.
+            mock.patch("torch.fx.config.do_not_emit_stack_traces", True),
+        ):
             yield
     except (ConversionError, MemoryError):
         raise

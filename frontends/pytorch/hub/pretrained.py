@@ -95,4 +95,6 @@ def _read_config(repository: Repository, trust_code: bool) -> Any:
         )
     config = transformers.AutoConfig.from_pretrained(repository.folder, trust_remote_code=trust_code)
     config.return_dict = True
+    if config.model_type == "timm_wrapper" and config.model_args:
+        config.model_args.pop("num_classes", None)  # timm saves it twice, and transformers would pass both
     return config

@@ -88,10 +88,13 @@ class Repository:
         return weights
 
     def _checked(self, name: str, *, may_be_empty: bool = False) -> Path:
-        if os.path.isabs(name) or ".." in Path(name).parts:
+        folder = self.folder.resolve()
+        # In the Hub's cache, files are links into a store that all its models share.
+        home = folder.parent.parent.parent if folder.parent.name == "snapshots" else folder
+        if ".." in Path(name).parts or not (folder / name).resolve().is_relative_to(home):
             raise UnreadableModelError(
                 f"{self.source.name} refers to '{name}', which is outside the model's folder",
-                "keep a model's files in its folder, under relative names",
+                "keep a model's files in its folder, as plain files under relative names",
             )
         return self.source.named(self.folder / name, may_be_empty=may_be_empty)
 

@@ -20,6 +20,7 @@ from frontends.pytorch import objects
 
 # Each tensor that one of transformers' converters takes: its key, the pattern that it matched, and its data.
 Operands = list[tuple[str, str, Weight]]
+_BOOKKEEPING = (r"rotary_emb\.inv_freq$", "position_ids$", "num_batches_tracked$")  # that older checkpoints hold
 
 
 @dataclass
@@ -41,7 +42,7 @@ def build_skeleton(builder: Any, config: Any, saved: Mapping[str, Weight], **set
     missing = [key for key in own if key not in weights and not _matches(key, optional)]
     _fill(model, {*weights, *missing})
     buffers = {name for name, _ in model.named_buffers()}
-    needless = (*(model._keys_to_ignore_on_load_unexpected or ()), r"rotary_emb\.inv_freq", "position_ids$")
+    needless = (*(model._keys_to_ignore_on_load_unexpected or ()), *_BOOKKEEPING)
     unused = [key for key in renamed if key not in own and key not in buffers and not _matches(key, needless)]
     return Skeleton(model, weights, missing, unused)
 
