@@ -31,7 +31,7 @@ _KEYS_AND_VALUES = {"full_attention", "sliding_attention", "chunked_attention"}
 
 def generating(model: Any, inputs: Inputs) -> dict[str, Part]:
     kinds = set(get_layer_types_and_kwargs(model.config.get_text_config(decoder=True))[0]) - _KEYS_AND_VALUES
-    if kinds or not _cache_parameter(model):
+    if kinds or _cache_parameter(model) not in parameters_of(model):
         raise UnsupportedModelError(
             f"{type(model).__name__} keeps another state between tokens than keys and values"
             + (f" ({', '.join(sorted(kinds))})" if kinds else ""),
@@ -40,8 +40,9 @@ def generating(model: Any, inputs: Inputs) -> dict[str, Part]:
     return _encoder_and_decoder(model, inputs) if model.config.is_encoder_decoder else {MAIN: _decoder(model, inputs)}
 
 
-def _cache_parameter(model: Any) -> str | None:
-    return next((name for name in ("cache", PAST) if name in parameters_of(model)), None)
+def _cache_parameter(model: Any) -> str:
+    """A model's own code may still use the older name."""
+    return "cache" if "cache" in parameters_of(model) else PAST
 
 
 def _cache(tensors: Mapping[str, Any], side: str = "") -> Any:
