@@ -285,6 +285,6 @@ def _by_head(packed: Dims, heads: int) -> tuple[Dim, ...]:
 @_rule("BatchNormalization", "InstanceNormalization")
 def _normalisation(node: ir.Node, x: Dims) -> None:
     for parameter in map(dims_of, node.inputs[1:]):
-        sizes = (x[1], parameter[0]) if parameter and len(x) > 1 else ()
+        sizes = [x[1], parameter[0]] if parameter and len(x) > 1 else []
         if all(isinstance(size, int) for size in sizes) and len(set(sizes)) > 1:
             raise Refusal(f"its input has {sizes[0]} channels, and its parameters have {sizes[1]}")

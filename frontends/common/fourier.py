@@ -60,7 +60,7 @@ def _by_product(b: Builder, signal: Value, axis: int, length: int, inverse: bool
     order = [*range(axis), *range(axis + 1, b.rank(signal) - 1), axis, b.rank(signal) - 1]
     rows = b.Transpose(signal, perm=order)
     product = b.MatMul(b.Reshape(rows, [-1, parts * length]), b.const(basis, b.dtype(signal)))
-    return b.Transpose(b.Reshape(product, [*b.shape(rows)[:-1], 2]), perm=np.argsort(order))
+    return b.Transpose(b.Reshape(product, [*b.shape(rows)[:-1], 2], allowzero=1), perm=np.argsort(order))
 
 
 def from_real(b: Builder, x: Value, axis: int, length: Int, *, inverse: bool = False) -> Value:

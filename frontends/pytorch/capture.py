@@ -27,7 +27,7 @@ def capture(
     ]
     paths: list[Any] = []
     hook = call.register_forward_hook(lambda *_: paths.extend(call.paths))  # export undoes changes to attributes
-    with hook, inference(call.model), _recurrent_shapes(), objects.quietly():
+    with hook, inference(call.model), _lengths_left_free(), objects.quietly():
         program = torch.export.export(
             call, (_tensors(call, inputs),), dynamic_shapes=(dynamic,) if any(dynamic) else None, strict=False
         )
@@ -73,14 +73,19 @@ def inference(module: Any) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _recurrent_shapes() -> Iterator[None]:
-    """To learn the shapes of a recurrent layer's results PyTorch unrolls it, which fixes the length. So state them."""
+def _lengths_left_free() -> Iterator[None]:
+    """To learn the shapes of their results, PyTorch unrolls recurrent layers and reads the length for MaxPool1d.
+
+    Either fixes that length, so state the shapes in another way.
+    """
     key = torch._C.DispatchKey.CompositeImplicitAutograd
-    layers = [getattr(torch.ops.aten, name).input for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")]
+    aten = torch.ops.aten
+    layers: dict[Any, Any] = {getattr(aten, x).input: _empty_results for x in ("lstm", "gru", "rnn_tanh", "rnn_relu")}
+    layers[aten.max_pool1d.default] = lambda *inputs, **settings: aten.max_pool1d_with_indices(*inputs, **settings)[0]
     kernels = [dict(layer.py_kernels) for layer in layers]
     try:
-        for layer in layers:
-            layer.py_kernels[key] = _empty_results
+        for layer, stand_in in layers.items():
+            layer.py_kernels[key] = stand_in
             layer._dispatch_cache.clear()
         yield
     finally:

@@ -41,20 +41,23 @@ _PLAIN_OPERATORS = {
     "aten.float_power_.Tensor": "aten.float_power.Tensor_Tensor",
     "aten.requires_grad_.default": "aten.requires_grad.default",
 }
-_AUGMENTED = {f"aten.__i{name}__": f"aten.__{name}__" for name in ("and", "or", "xor", "lshift", "rshift")}
+_OTHERWISE_IN_PLACE = {f"aten.__i{name}__": f"aten.__{name}__" for name in ("and", "or", "xor", "lshift", "rshift")}
+_OTHERWISE_IN_PLACE["prims.copy_to"] = "aten.copy"  # by which decompositions write
 _OUT_OVERLOADS = (".out", "_out", ".dim_max", ".dim_min", ".values", ".values_stable")
 _KNOWN_NAMESPACES = ("aten.", "prims.", "python.", "torchvision.", "higher_order.", "profiler.")
 
 
 def is_in_place(node: Node) -> bool:
     family = node.family
-    return family in _AUGMENTED or (family.startswith("aten.") and family.endswith("_") and not family.endswith("__"))
+    return family in _OTHERWISE_IN_PLACE or (
+        family.startswith("aten.") and family.endswith("_") and not family.endswith("__")
+    )
 
 
 def plain_form(node: Node) -> Node:
     """The call that computes the same, and writes to nothing."""
     if is_in_place(node):
-        family = _AUGMENTED.get(node.family, node.family[:-1])
+        family = _OTHERWISE_IN_PLACE.get(node.family, node.family[:-1])
         operator = _PLAIN_OPERATORS.get(node.operator) or node.operator.replace(node.family, family, 1)
         return dataclasses.replace(node, operator=operator)
     if "out" in node.kwargs:

@@ -108,7 +108,7 @@ class Lowering:
         if plain.family in ("aten.as_strided", "aten.as_strided_copy"):
             args, kwargs = self._over_memory(plain, args, kwargs)
         made = flatten(self._compute(plain, args, kwargs))
-        if len(targets) > len(made) or (targets and not node.operator.startswith("aten.")):
+        if len(targets) > len(made) or (targets and not plain.operator.startswith("aten.")):
             raise Refusal("it writes to its arguments in a way that is not supported", "call it out of place")
         results = []
         for position, result in enumerate(made):

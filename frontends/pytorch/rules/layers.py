@@ -40,10 +40,13 @@ def convolution(
     settings = {"strides": each(stride), "pads": pads, "dilations": each(dilation), "group": groups}
     if all(isinstance(size, int) for size in kernel):
         settings["kernel_shape"] = kernel
-    if transposed and any(output_padding):
-        settings["output_padding"] = each(output_padding)
     batched = b.rank(input) == b.rank(weight)
     x = input if batched else b.Unsqueeze(input, [0])
+    if transposed and any(output_padding):
+        # onnxruntime wants it below the stride, and a whole stride of it is one more input pixel of zeros.
+        pixels, rest = zip(*map(divmod, each(output_padding), each(stride)), strict=True)
+        settings["output_padding"] = rest
+        x = b.Pad(x, [0] * (len(pixels) + 4) + list(pixels)) if any(pixels) else x
     (y,) = b.node("ConvTranspose" if transposed else "Conv", [x, weight, bias], settings)
     return y if batched else b.Squeeze(y, [0])
 

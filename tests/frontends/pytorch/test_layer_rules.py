@@ -86,3 +86,8 @@ def test_a_tied_embedding_is_stored_once(tmp_path):
 def test_dropout_that_stays_on_is_refused(tmp_path):
     with pytest.raises(UnsupportedModelError, match="at random"):
         convert(Function(F.dropout), tmp_path / "m.onnx", sample=(numbers(4),))
+
+
+def test_max_pool1d_and_output_padding_of_a_whole_stride_take_any_length():
+    layers = {"pool": nn.MaxPool1d(3, 2), "transposed": nn.ConvTranspose1d(2, 3, 2, 2, output_padding=3, dilation=4)}
+    check(each, (numbers(1, 2, 9),), (numbers(1, 2, 14),), shapes=["1,2,length"], **layers)

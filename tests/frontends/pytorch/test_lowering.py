@@ -60,3 +60,8 @@ def test_a_wrong_rule_is_traced_to_its_layer_past_later_writes(monkeypatch, tmp_
     with pytest.raises(VerificationError) as caught:
         convert(module, tmp_path / "m.onnx", sample=(numbers(3, 4),))
     assert (caught.value.problems[0].name, caught.value.problems[0].operator) == ("4.0", "aten.tanh")
+
+
+def test_a_decomposition_that_writes_through_a_view_keeps_the_write(monkeypatch):
+    monkeypatch.delitem(rule.rules, "aten.diagonal_scatter")
+    check(torch.diagonal_scatter, (numbers(3, 3), numbers(3) + 9))

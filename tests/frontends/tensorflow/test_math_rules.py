@@ -234,3 +234,7 @@ def test_random_numbers_follow_their_distributions(tmp_path):
     )
     assert set(whole) == {-2, -1, 0, 1, 2}
     assert sorted(shuffled) == list(x) != list(shuffled)
+
+
+def test_a_signal_shorter_than_one_frame_gives_no_frames(agrees, normal):
+    agrees(lambda x: {"magnitude": tf.abs(tf.signal.stft(x, 16, 4))}, normal(2, 30), normal(2, 5))
