@@ -50,15 +50,15 @@ def _from_torch(fetch: Callable[[], Any]) -> Any:
 class Attributes:
     def __init__(self, b: Builder, heap: Heap) -> None:
         self._b, self._heap = b, heap
-        self._assigned = Box({})  # by module and name, what the call has set
+        self._assigned: dict[tuple[Module, str], Box] = {}  # each is empty on the paths that do not set it
         self._tensors: dict[Any, Ref] = {}
         self._alive: list[Any] = []  # so that no other tensor gets the address of one
         self.trainable: set[Ref] = set()
 
     def get(self, module: Module, name: str, node: Any = None) -> Any:
         """`node` is the instruction that asks, where the attribute may be no module."""
-        if (module, name) in (assigned := self._heap.read(self._assigned)):
-            return assigned[module, name]
+        if (module, name) in self._assigned and (assigned := self._heap.read(self._assigned[module, name])):
+            return assigned[name]
         if name not in module.read:
             module.read[name] = False if name == "training" else self._fetch(module, name, node)
         return module.read[name]
@@ -91,13 +91,13 @@ class Attributes:
 
     def assign(self, module: Module, name: str, value: Any) -> None:
         if name not in module.read:
-            self._heap.write(self._assigned, self._heap.read(self._assigned) | {(module, name): value})
+            self._heap.write(self._assigned.setdefault((module, name), Box({})), {name: value})
         elif self._contents(module.read[name]) != self._contents(value):
             raise stateful(f"{module.path}.{name}".lstrip("."))
 
     def check_no_state(self) -> None:
         """An attribute may be set on one path, and found as it was on another."""
-        for module, name in self._heap.read(self._assigned):
+        for module, name in self._assigned:
             if name in module.read:
                 raise stateful(f"{module.path}.{name}".lstrip("."))
 

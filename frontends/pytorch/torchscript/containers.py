@@ -132,7 +132,7 @@ def concatenate(m: Machine, left: Any, right: Any, *_: Any) -> Any:
 
 
 @operation("aten.mul")
-def repeat(m: Machine, left: Any, right: Any) -> Any:
+def repeat(m: Machine, left: Any, right: Any, *_: Any) -> Any:
     if not isinstance(left, Box) and not isinstance(right, Box):
         return DECLINED
     container, times = (left, right) if isinstance(left, Box) else (right, left)
@@ -197,7 +197,7 @@ def contains(m: Machine, container: Any, x: Any) -> Any:
 
 
 @operation("aten.eq", "aten.ne")
-def compare(m: Machine, left: Any, right: Any) -> Any:
+def compare(m: Machine, left: Any, right: Any, *_: Any) -> Any:
     if not isinstance(left, Box | tuple | Placement | Member):
         return DECLINED
     same = _equal(m, left, right)
@@ -224,7 +224,7 @@ def join(m: Machine, tensors: Box, dim: int = 0, *out: Any) -> Any:
 @operation("aten.unbind", "aten.split")
 def split(m: Machine, tensor: Any, *settings: Any) -> Any:
     """Where the number of parts is dynamic."""
-    size, dim = (None, *settings)[-2:]
+    size, dim = settings[0] if len(settings) > 1 else None, settings[-1]
     if not isinstance(tensor, Ref) or isinstance(size, Box) or not isinstance(x := m.heap.read(tensor), Value):
         return DECLINED
     if isinstance(m.b.dims(x)[axis_of(dim, m.b.rank(x))], int) and not isinstance(size, Size):

@@ -108,6 +108,8 @@ class ControlFlow:
         ending.remove(nodes)
         path.graph.extend(nodes)
         path.graph.outputs.extend(outputs)
+        for position, output in enumerate(outputs):
+            _drop_copy(path.graph, position, output)
         return path.graph
 
     def _enter(self, form: tuple[Mapping[Place, Any], Results], values: Iterator[Value]) -> Results:
@@ -119,6 +121,15 @@ class ControlFlow:
             content = self._merging.unpack(form[0][place], iter(parts[place]))
             heap.write(place, heap.read(content) if isinstance(content, Ref) else content)
         return tuple(self._merging.unpack(form[1], values))
+
+
+def _drop_copy(graph: ir.Graph, position: int, output: Value) -> None:
+    """The ending copied what the path itself made, and opset 13 cannot copy a sequence."""
+    copy = output.producer()
+    source = copy.inputs[0] if copy and copy.op_type == "Identity" and not output.uses() else None
+    if copy and source and source.producer() and source.graph is graph and not source.is_graph_output():
+        graph.outputs[position] = source
+        graph.remove(copy, safe=True)
 
 
 def _discard(graph: ir.Graph) -> None:

@@ -28,8 +28,8 @@ def layer_results(module: Any, method: str, arguments: Sequence[Any], keys: Coll
             else:
                 results = list(graph.appendNode(graph.createClone(node, lambda x: values[x.unique()])).outputs())
             values.update(zip((y.unique() for y in node.outputs()), results, strict=True))
-            is_attribute = parent is not None and node.kind() == "prim::GetAttr"
-            if is_attribute and torch._C.ModuleDict(parent).contains(child := node.s("name")):
+            child = node.s("name") if node.kind() == "prim::GetAttr" else ""
+            if parent is not None and torch._C.ModuleDict(parent).contains(child):
                 modules[node.output().unique()] = parent.getattr(child), f"{at}.{child}".lstrip(".")
         return values[next(body.outputs()).unique()]
 

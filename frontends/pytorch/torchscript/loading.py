@@ -31,7 +31,7 @@ def read_script(path: Path) -> Any:
     """This can run code that the file holds."""
     try:
         with objects.quietly():
-            return torch.jit.load(path, map_location="cpu")
+            return _on_cpu(torch.jit.load(path, map_location="cpu"))
     except Exception as error:  # the compiler, the unpickler and the file's own code each have theirs
         unknown = _UNKNOWN_OPERATOR.search(str(error))
         if unknown is None:
@@ -44,6 +44,16 @@ def read_script(path: Path) -> Any:
             f"{path} calls the operator {name}, which this PyTorch does not have",
             "install its package, or load its library and add a rule in a file given with --plugin",
         ) from error
+
+
+def _on_cpu(script: Any) -> Any:
+    """A trace names the device that it was made on, which `map_location` changes only for the weights."""
+    for part in script.modules():
+        for name in part._c._method_names():
+            for node in part._c._get_method(name).graph.findAllNodes("prim::Constant"):
+                if isinstance(node.output().type(), torch.DeviceObjType):
+                    node.s_("value", "cpu")
+    return script
 
 
 class _Scripted(torch.nn.Module):  # type: ignore[misc]

@@ -45,22 +45,24 @@ class Tensors(Lowering):
     def __init__(self, b: Builder, heap: Heap) -> None:
         super().__init__(b, Graph([], [], []))
         self.heap, self.cells = heap, heap.cells
-        self._names: list[str | None] = []  # of the current call's results, given once their number is known
+        self._names: list[str | None] = []  # of the current call's results; a list adds more, once its length is known
 
     def execute(self, instruction: Instruction, given: Sequence[Any]) -> list[Any]:
         """The instruction's outputs."""
         heap, schema = self.heap, instruction.schema
-        self._names = []
+        self._names = [heap.new_name() for _ in schema.returns]
         node = Node(instruction.operator, *_arguments(schema, [heap.plain(x) for x in given]), self._names)
         for name in node.reads():
             heap.read(Ref(name))
         targets = [Ref(name) for name in effects.written(node)]
         for target in targets:
             heap.announce_write(target)
-        if effects.is_in_place(node) and not targets:  # such as `unsqueeze_`, which gives its tensor another shape
-            if heap.is_outer(given[0]):
-                raise Refusal("it reshapes a tensor in place inside a branch or loop", "call it out of place")
+        if effects.is_in_place(node) and not targets:
             targets = [given[0]]
+            if node.family[:-1] in effects.VIEWS:  # such as `unsqueeze_`
+                if heap.is_outer(given[0]):
+                    raise Refusal("it reshapes a tensor in place inside a branch or loop", "call it out of place")
+                heap.announce_write(given[0])
         elif schema.is_mutable and not targets:
             raise Refusal("it writes to its arguments in a way that is not supported", "call it out of place")
         results = self.step(node)
@@ -68,6 +70,8 @@ class Tensors(Lowering):
             heap.adopt(str(name)) if isinstance(x, Value | Complex) else x
             for name, x in zip(self._names, results, strict=False)
         ]
+        if not targets and effects.viewed(node, 0) is None and any(y.alias_info for y in schema.returns):
+            heap.entangle(*(x for x in [*made, *given[:1]] if isinstance(x, Ref)))  # a view of a kind not followed
         return list(self._grouped(schema.returns, [*targets, *made[len(targets) :]]))
 
     def _grouped(self, returns: Sequence[Any], results: list[Any]) -> Iterator[Any]:

@@ -27,12 +27,13 @@ def save(script, path):
     return path
 
 
-def check(model, sample, *others, **shapes):
+def check(model, sample, *others, opset=None, **shapes):
     """A model that is no script yet is scripted. Gives the converted graph."""
     script = scripted(model)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "m.onnx")
-        convert(save(script, Path(folder, "m.pt")), path, sample=sample, input_shapes=shapes, trust_code=True)
+        file = save(script, Path(folder, "m.pt"))
+        convert(file, path, sample=sample, input_shapes=shapes, opset=opset, trust_code=True)
         for inputs in (sample, *others):
             with torch.jit.optimized_execution(False):
                 assert_same_answers(path, script, inputs)

@@ -130,6 +130,10 @@ def test_what_depends_on_the_inputs_is_kept(function, kept):
     assert kept in kinds(check(function, *RUNS, x="rows,3"))
 
 
+def test_a_list_is_appended_to_at_the_lowest_opset():
+    assert "ConcatFromSequence" in kinds(check(recurrence, *RUNS, opset=13, x="rows,3"))
+
+
 def test_what_is_known_is_followed_and_assertions_are_dropped():
     def function(x):
         bias: Tensor | None = None

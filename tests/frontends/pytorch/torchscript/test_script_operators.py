@@ -7,9 +7,12 @@ import pytest
 import torch
 from torch import Tensor, nn
 
+from converter import convert
 from converter.errors import UnsupportedModelError
+from frontends.pytorch.rules import rule
 from tests.frontends.pytorch.modules import numbers
-from tests.frontends.pytorch.torchscript.scripts import check, traced
+from tests.frontends.pytorch.torchscript.scripts import check, save, scripted, traced
+from tests.support import assert_close, run_onnx
 
 RUNS = [(numbers(2, 6),), (numbers(7, 6),)]
 
@@ -76,17 +79,19 @@ class Holder(nn.Module):
         super().__init__()
         self.mode, self.scaler, self.offsets = Mode.DOWN, Scaler(3.0), {"down": [1, 2]}
         self.layers = nn.ModuleDict({"first": nn.Linear(6, 6), "second": nn.PReLU()})
-        self.last = torch.zeros(1)
+        self.last, self.positive = torch.zeros(1), torch.zeros(1)
 
     def forward(self, x):
         for layer in self.layers.values():
             x = layer(x)
+        if x.sum() > 0:
+            self.positive = nn.functional.dropout(x, 0.5, self.training, inplace=True)
         self.last = Scaler(0.5).apply(x) if self.mode == Mode.UP else self.scaler.apply(x)
         return self.last + self.offsets[self.mode.value][1]
 
 
 def test_enums_objects_and_attributes():
-    check(Holder(), *RUNS, x="rows,6")
+    check(Holder().eval(), *RUNS, x="rows,6")
 
 
 class Layers(nn.Module):
@@ -130,6 +135,27 @@ def test_fused_transformer_layers():
     assert "_transformer_encoder_layer_fwd" in str(script.inlined_graph)
     check(model, (numbers(2, 5, 8),), (numbers(3, 4, 8),), x="batch,length,8")
     check(script, (numbers(2, 5, 8),), (numbers(3, 4, 8),), x="batch,length,8")
+
+
+def test_a_file_made_for_a_gpu(tmp_path):
+    def function(x):
+        return x.to(torch.device("cuda:1")) + torch.ones(6, device="cuda")
+
+    file = save(scripted(function), tmp_path / "m.pt")
+    convert(file, tmp_path / "m.onnx", sample=RUNS[0], trust_code=True, verify=True)
+    assert_close(run_onnx(tmp_path / "m.onnx", *RUNS[0])[0], RUNS[0][0] + 1)
+
+
+def test_a_custom_operator_with_a_rule(monkeypatch):
+    library = torch.library.Library("scripted", "DEF")
+    library.define("times(Tensor x, float factor) -> Tensor")
+    library.impl("times", torch.mul, "CPU")
+    monkeypatch.setitem(rule.rules, "scripted.times", lambda b, x, factor: b.Mul(x, factor))
+
+    def function(x):
+        return torch.ops.scripted.times(x, 2.5)
+
+    check(function, *RUNS, x="rows,6")
 
 
 def test_each_needed_operator_that_has_no_rule_is_named():
