@@ -12,9 +12,10 @@ from converter.options import Options
 from converter.report import Report
 from tests.support import ROOT
 
-SOURCE = """--from --weights --weights-prefix --method --arg --task --signature --input-shape --input-type --input-tensor
-    --output-tensor --sample --trust-code --plugin"""
-CHECKING = "--rename --channels-first --expect --save-expect --reference-python --tolerance --min-cosine --input-range --report"
+SOURCE = """--from --weights --weights-prefix --method --arg --task --signature --input-shape --input-type
+    --input-tensor --output-tensor --sample --trust-code --plugin"""
+CHECKING = """--rename --channels-first --expect --save-expect --reference-python --tolerance --min-cosine
+    --input-range --report"""
 FLAGS = {
     "MODEL": f"""{SOURCE} {CHECKING} -o --output --to --data --inline-weights --opset --optimize --no-optimize
         --metadata --precision --quantize --calibration --activations --keep-fp32 --verify --no-verify""",
@@ -27,8 +28,8 @@ FLAGS = {
     "run": f"""{SOURCE} --input --output --save --repeat --scale --offset --mean --std --reverse-channels --center-crop
         --labels --top --softmax --runtime --device --library --timeout --delegate --exclude-operator --save-parts""",
     "runtimes": "--library",
-    "batch": """--jobs --timeout --only --shard --scheduler --fail-fast --dry-run --cache --no-cache --cache-size --junit
-        --summary --trust-code --schema""",
+    "batch": """--jobs --timeout --only --shard --scheduler --fail-fast --dry-run --cache --no-cache --cache-size
+        --junit --summary --trust-code --schema""",
 }
 
 
@@ -47,8 +48,8 @@ def test_names():
 def test_arguments():
     assert {option.name for option in dataclasses.fields(Options)} == words("""from_ to data weights weights_prefix
         method args task signature input_shapes input_types input_ranges input_tensors output_tensors rename
-        channels_first metadata sample opset precision quantize calibration activations keep_fp32 optimize inline_weights
-        verify expect save_expect reference_python tolerance min_cosine report trust_code plugins""")
+        channels_first metadata sample opset precision quantize calibration activations keep_fp32 optimize
+        inline_weights verify expect save_expect reference_python tolerance min_cosine report trust_code plugins""")
     for function, parameters in {
         converter.convert: "model output options",
         converter.inspect: "model graph options",

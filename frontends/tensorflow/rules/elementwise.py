@@ -52,10 +52,7 @@ def add_all(b: Builder, *terms: Value, shape: Shape = None) -> Value:
 
 @rule("FloorDiv")
 def floor_divide(b: Builder, x: Value, y: Value) -> Value:
-    if is_float(b, x):
-        return b.Floor(b.Div(x, y))
-    # Div truncates, and was one too high wherever the two remainders differ.
-    return b.Sub(b.Div(x, y), b.cast(b.Not(b.Equal(b.Mod(x, y), arithmetic.fmod(b, x, y))), b.dtype(x)))
+    return b.Floor(b.Div(x, y)) if is_float(b, x) else arithmetic.floor_divide(b, x, y)
 
 
 @rule("Round", "Rint")
