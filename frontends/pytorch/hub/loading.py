@@ -37,7 +37,7 @@ def load(repository: Repository, options: Options) -> Program:
     with _capturing():
         parts = _parts(pretrained, repository, options)
         captured = {name: _captured(skeleton, part) for name, part in parts.items()}
-        program.side_files = side_files(repository, options, program.notes)
+        program.side_files = side_files(repository, skeleton.model.config, options, program.notes)
     for name, (export, interface) in captured.items():
         program.models[name] = lower_export(export, interface)
         program.constraints += [text for text in interface.constraints if text not in program.constraints]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from typing import Any
 
 import transformers
 
@@ -13,12 +14,14 @@ from frontends.pytorch.hub.repository import Repository
 _VOCABULARIES = {"vocab.txt", "merges.txt"}
 
 
-def side_files(repository: Repository, options: Options, notes: list[str]) -> dict[str, bytes]:
+def side_files(repository: Repository, config: Any, options: Options, notes: list[str]) -> dict[str, bytes]:
     files = repository.side_files()
     # transformers.js would look for a quantized file, and for none with weights.
     told = {"dtype": "fp32", "use_external_data_format": not options.inline_weights}
-    config = repository.settings("config.json") | {"transformers.js_config": told}
-    files["config.json"] = json.dumps(config, indent=2).encode() + b"\n"
+    # It also names the cache by these counts, and does not know the defaults of those that an older file leaves out.
+    counts = {key: x for key, x in vars(config).items() if key.endswith(("layers", "heads")) and isinstance(x, int)}
+    settings = counts | repository.settings("config.json") | {"transformers.js_config": told}
+    files["config.json"] = json.dumps(settings, indent=2).encode() + b"\n"
     if "tokenizer.json" not in files and not _VOCABULARIES.isdisjoint(files):  # the only form that it reads
         try:
             tokenizer = transformers.AutoTokenizer.from_pretrained(

@@ -50,7 +50,11 @@ def test_decoders(tmp_path, architecture, settings):
 def test_text_to_text(tmp_path):
     sizes = {"vocab_size": 50, "d_model": 16, "d_kv": 4, "d_ff": 16, "num_layers": 1, "num_heads": 2}
     model = saved(tmp_path, "T5ForConditionalGeneration", **sizes)
+    config = json.loads((tmp_path / "config.json").read_text())
+    del config["num_decoder_layers"]  # as in older files; transformers.js needs it
+    (tmp_path / "config.json").write_text(json.dumps(config))
     converted(tmp_path)
+    assert json.loads((tmp_path / "out/config.json").read_text())["num_decoder_layers"] == 1
     cache = [f"past_key_values.0.{side}.{part}" for side in ("decoder", "encoder") for part in ("key", "value")]
     names = [x.name for x in open_model(tmp_path / "out", "decoder_model_merged").get_inputs()]
     assert names == ["input_ids", "encoder_hidden_states", "encoder_attention_mask", *cache, "use_cache_branch"]
