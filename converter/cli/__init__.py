@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import io
 import json
 import sys
 from typing import Any
@@ -67,6 +68,8 @@ def _version(asked: bool) -> None:
 
 def main() -> None:
     relax_collector()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a model's names may not fit the terminal's encoding
     try:
         status = app(standalone_mode=False)
     except typer.TyperException as wrong_use:

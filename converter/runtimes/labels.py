@@ -32,7 +32,7 @@ def read_labels(path: Path) -> list[str]:
     text = read_text(path).strip()
     if path.suffix.lower() == ".json" or re.match(r'\{|\[\s*["\[]', text):
         return _from_json(path, text)
-    lines = [line.strip() for line in text.split("\n") if line.strip(" \t,;")]
+    lines = [line.strip(" \t,;") for line in text.split("\n") if line.strip(" \t,;")]
     rows = [_INDEXED.fullmatch(line) for line in lines]
     has_header = bool(lines) and not rows[0] and bool(re.search("[,;\t]", lines[0]))
     if any(rows) and all(rows[has_header:]):

@@ -33,13 +33,24 @@ def compare_layers(got: Mapping[ir.Value, Any], expected: Arrays, tolerance: flo
             want = want.transpose(tensor.permutation)
         if want.size == np.size(array) and [d for d in want.shape if d != 1] == [d for d in np.shape(array) if d != 1]:
             want = want.reshape(np.shape(array))  # some frameworks have no scalars
-        producer = value.producer()
-        fused = origins_of(producer) if producer else []
-        origins = fused if tensor.layer in fused else [tensor.layer]
+        origins = _fused_with(tensor.layer, value)
         comparison = compare(origins[0].name or tensor.name, array, want, tolerance)
         comparison.operator = origins[0].operator
         layers[value] = Layer(origins, comparison)
     return layers
+
+
+def _fused_with(layer: Origin, result: ir.Value) -> list[Origin]:
+    """The layer, and those that share a node with it, earliest first. They have no result of their own to compare."""
+    nodes: dict[ir.Node, None] = {}
+    pending = [result]
+    while pending:
+        node = pending.pop().producer()
+        if node is not None and node not in nodes and layer in origins_of(node):
+            nodes[node] = None
+            pending += [value for value in node.inputs if value is not None and not source_tensors(value)]
+    fused = [node for node in reversed(nodes) if len(origins_of(node)) > 1]
+    return origins_of(*fused) or [layer]
 
 
 def first_divergence(graph: ir.Graph, layers: Mapping[ir.Value, Layer], wrong: Collection[ir.Value]) -> Problem | None:

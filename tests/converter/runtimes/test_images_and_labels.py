@@ -72,7 +72,7 @@ def test_an_image_that_cannot_fit_is_refused(tmp_path, shape, dtype, steps, mess
     [
         "\n".join(LABELS),
         "\ufeff" + "\r\n\r\n".join(LABELS) + "\r\n",
-        "2,café\n0,tench, Tinca tinca\n1, 2 fish\n",
+        "2,café,\n0,tench, Tinca tinca\n1, 2 fish\n",
         'index,label\n0,"tench, Tinca tinca"\n1,2 fish\n2,café\n',
         "\n".join(f"n0144076{index} {label}" for index, label in enumerate(LABELS)),
         json.dumps(LABELS),
