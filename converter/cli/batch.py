@@ -78,7 +78,8 @@ def command(
         rows = [(name, "cached" if job["cached"] else "to build", job["output"]) for name, job in planned.items()]
         return Outcome({"status": "ok", "jobs": planned, "notes": plan.notes}, lambda: print_table(rows))
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # how CI systems cancel
+    for cancelling in (signal.SIGINT, signal.SIGTERM):  # a CI system sends either, also to a job in the background
+        signal.signal(cancelling, signal.default_int_handler)
     with _progress(len(chosen)) as listener:
         results = dict(zip((job.name for job in chosen), batch.run(chosen, listener), strict=True))
     # Written in place, since CI systems hand out files such as $GITHUB_STEP_SUMMARY.

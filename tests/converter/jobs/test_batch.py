@@ -96,7 +96,7 @@ def test_an_interrupted_batch_leaves_no_process_and_no_file(tmp_path, how):
     (worker,) = until(lambda: started(tmp_path))
     assert any(name.endswith("m.onnx.data") for name in contents(tmp_path))
     process.send_signal(how)
-    assert process.wait() == (130 if how == signal.SIGINT else -how)
+    assert process.wait(120) == (130 if how == signal.SIGINT else -how)
     until(lambda: is_gone(worker))
     assert set(contents(tmp_path)) == before | {f"started-{worker}"}
 
