@@ -56,13 +56,13 @@ def load_images(files: Sequence[Path], wanted: TensorInfo, steps: Preprocessing)
     batch = batch if "C" in layout else batch[..., 0]
     batch = batch if "N" in layout else batch[0]
     if wanted.type.startswith("float"):
-        return batch.astype(wanted.type)
+        return np.asarray(batch, wanted.type)
     limits = np.iinfo(wanted.type)
     if not limits.min <= np.round(batch).min() <= np.round(batch).max() <= limits.max:
         raise UsageError(
             f"the pixels do not fit {wanted.type}, which '{wanted.name}' takes", "change --scale and --offset"
         )
-    return np.round(batch).astype(wanted.type)
+    return np.asarray(np.round(batch), wanted.type)
 
 
 def _layout(wanted: TensorInfo) -> str:

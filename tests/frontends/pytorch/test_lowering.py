@@ -62,6 +62,7 @@ def test_a_wrong_rule_is_traced_to_its_layer_past_later_writes(monkeypatch, tmp_
     assert (caught.value.problems[0].name, caught.value.problems[0].operator) == ("4.0", "aten.tanh")
 
 
-def test_a_decomposition_that_writes_through_a_view_keeps_the_write(monkeypatch):
+def test_a_write_inside_a_decomposition_is_not_dropped(monkeypatch):
     monkeypatch.delitem(rule.rules, "aten.diagonal_scatter")
-    check(torch.diagonal_scatter, (numbers(3, 3), numbers(3) + 9))
+    with pytest.raises(UnsupportedModelError, match="a write through aten"):
+        check(torch.diagonal_scatter, (numbers(3, 3), numbers(3) + 9))
