@@ -16,7 +16,7 @@ from converter.describing import describe_model, describe_value
 from converter.errors import Problem, UnsupportedModelError
 from converter.frontend import detect, frontend_named, frontends
 from converter.ir.naming import fresh_names
-from converter.ir.nodes import all_nodes, captured_values
+from converter.ir.nodes import NESTED, all_nodes, captured_values
 from converter.ir.origins import origins_of
 from converter.ir.program import Program
 from converter.ir.weights import Weight, weight_of
@@ -106,9 +106,7 @@ def _graph_lines(title: str, graph: ir.Graph, names: dict[ir.Value | ir.Node, st
         f" captures {', '.join(outer)}" if outer else ""
     )
     for node in graph:
-        nested = {
-            a.name: a for a in node.attributes.values() if a.type in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
-        }
+        nested = {a.name: a for a in node.attributes.values() if a.type in NESTED}
         settings = [f"{name}={_short(a.value)}" for name, a in sorted(node.attributes.items()) if name not in nested]
         operator = ".".join(filter(None, (node.domain, node.op_type)))
         call = f"{operator}({', '.join([*map(operand, node.inputs), *settings])})"

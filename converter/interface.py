@@ -13,7 +13,7 @@ from converter.ir import dtypes
 from converter.ir.builder import Builder
 from converter.ir.nodes import dims_of, fed_inputs, set_dims
 from converter.ir.symbols import Dim
-from converter.options import Options
+from converter.options import DEFAULT_OPSET, Options
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def _port(value: ir.Value, options: Options) -> Port:
 
 
 def apply_interface(model: ir.Model, interface: Interface, metadata: Mapping[str, str]) -> None:
-    graph, opset = model.graph, model.opset_imports.get("", 21)
+    graph, opset = model.graph, model.opset_imports.get("", DEFAULT_OPSET)
     model.metadata_props.update(metadata)
     # A pair of markers gives the builder a place at each end, also in a graph with no nodes.
     start, end = (ir.Node("", "Identity", [], version=opset) for _ in range(2))

@@ -42,7 +42,11 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
     with contextlib.ExitStack() as stack:
         with locked(parent):
             _sweep(parent)
-            folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+            try:
+                folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+            except OSError as error:
+                error.filename = str(parent)  # the one that the user knows
+                raise
             stack.enter_context(locked(folder))
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
         yield folder

@@ -7,8 +7,8 @@ import os
 import posixpath
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import BinaryIO
 
 import onnx
 import onnx_ir as ir
@@ -23,6 +23,8 @@ from converter.ir.weights import Weight
 Advance = Callable[[int, int], None]
 MESSAGE_LIMIT = 2**31 - 1
 _WRITE_BACK_BYTES = 32 << 20
+# Reading, rewriting and writing a weight all free the interpreter's lock. More writers would hold more in memory.
+_WRITERS = 2
 
 
 def aligned(offset: int, length: int) -> int:
@@ -48,21 +50,28 @@ def write_external(model: ir.Model, path: Path, data: str, advance: Advance = la
     path.write_bytes(to_proto(model, place).SerializeToString())
     if offsets:
         (path.parent / data).parent.mkdir(parents=True, exist_ok=True)
-        with (path.parent / data).open("wb") as file:
-            stream(file, offsets, advance)
+        (path.parent / data).unlink(missing_ok=True)
+        stream(path.parent / data, offsets, advance)
     return bool(offsets)
 
 
-def stream(file: BinaryIO, offsets: Mapping[Weight, int], advance: Advance = lambda done, total: None) -> None:
+def stream(path: Path, offsets: Mapping[Weight, int], advance: Advance = lambda done, total: None) -> None:
+    """Write weights into a file, which is made if it is missing. The offsets ascend."""
+
+    def write(weight: Weight) -> Weight:
+        with path.open("r+b") as file:
+            file.seek(offsets[weight])
+            weight.tofile(file)
+        return weight
+
     total, done, started = sum(weight.nbytes for weight in offsets), 0, 0
-    for weight, offset in offsets.items():
-        file.write(bytes(offset - file.tell()))
-        for chunk in weight.chunks():
-            done += file.write(chunk)
-            if file.tell() - started >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
+    with path.open("ab") as whole, ThreadPoolExecutor(_WRITERS) as pool:
+        for weight in pool.map(write, offsets):
+            done, end = done + weight.nbytes, offsets[weight] + weight.nbytes
+            if end - started >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
                 # This starts the disk on what is written, so that the final sync has little left to wait for.
-                os.posix_fadvise(file.fileno(), started, file.tell() - started, os.POSIX_FADV_DONTNEED)
-                started = file.tell()
+                os.posix_fadvise(whole.fileno(), started, end - started, os.POSIX_FADV_DONTNEED)
+                started = end
             advance(done, total)
 
 

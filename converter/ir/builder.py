@@ -24,6 +24,7 @@ from converter.ir.weights import Array, Weight, array_of, constant
 Value = ir.Value
 Signature = tuple[ir.TypeProtocol | None, Sequence[Dim | None] | None]
 
+_ALLOWZERO_OPSET = 14
 _DEFAULT_TYPES = {"b": ir.DataType.BOOL, "i": ir.DataType.INT64, "u": ir.DataType.UINT64, "f": ir.DataType.FLOAT}
 
 
@@ -61,6 +62,17 @@ class Builder:
         if not op_type[0].isupper():
             raise AttributeError(op_type)
         return lambda *inputs, **settings: self.node(op_type, inputs, settings)[0]
+
+    def Reshape(self, x: Any, shape: Any, **settings: Any) -> Value:
+        """A 0 written in `shape` copies the input's size, as in ONNX. A computed size that turns out to be 0 is 0."""
+        x = self.const(x)
+        if isinstance(shape, list | tuple) and not settings.get("allowzero") and self.opset >= _ALLOWZERO_OPSET:
+            dims = dims_of(x) or ()
+            computed = [(axis, size) for axis, size in enumerate(shape) if isinstance(size, Size | Value)]
+            if not all(isinstance(size, Size) and size.symbol in dims[axis : axis + 1] for axis, size in computed):
+                shape = [self.dim(x, axis) if size == 0 else size for axis, size in enumerate(shape)]
+                settings["allowzero"] = 1
+        return self.node("Reshape", [x, shape], settings)[0]
 
     def has(self, op_type: str) -> bool:
         return schema_for(op_type, self.opset) is not None

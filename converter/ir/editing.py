@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from converter.ir import shapes
-from converter.ir.nodes import all_nodes, bodies, detach, dims_of, use_count
+from converter.ir.nodes import all_nodes, detach, dims_of, use_count, with_inner
 from converter.ir.origins import SOURCE_TENSORS, origins_of, set_origins, set_source_tensors, source_tensors
 
 
@@ -60,8 +60,7 @@ def remove_if_unused(node: ir.Node) -> bool:
         current = pending.pop()
         if current.graph is None or any(map(use_count, current.outputs)):
             continue
-        readers = [current, *(inner for body in bodies(current) for inner in all_nodes(body))]
-        feeding = (value.producer() for reader in readers for value in reader.inputs if value is not None)
+        feeding = (value.producer() for reader in with_inner(current) for value in reader.inputs if value is not None)
         pending += [producer for producer in feeding if producer is not None]
         detach(current)
         current.graph.remove(current)

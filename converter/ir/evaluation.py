@@ -11,15 +11,13 @@ import onnx
 import onnx_ir as ir
 
 from converter.ir import runtime
-from converter.ir.nodes import RANDOM, bodies, schema_for, setting, static_dims
+from converter.ir.nodes import QUANTIZING, RANDOM, bodies, schema_for, setting, static_dims
 from converter.ir.size_tracking import contents
 from converter.ir.symbolic_shapes import slice_range
 from converter.ir.weights import Array, array_of, weight_of
 
 SMALL_ELEMENTS = 1024
 _BOUNDED_BY_INPUT = ("NonZero", "Unique", "Compress")
-# Folding these would turn a quantized model into a float one.
-_QUANTIZING = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Neg": np.negative, "Abs": np.abs, "Sqrt": np.sqrt,
@@ -37,11 +35,11 @@ def is_foldable(node: ir.Node) -> bool:
     return (
         node.domain == ""
         and node.op_type not in RANDOM
-        and node.op_type not in _QUANTIZING
+        and node.op_type not in QUANTIZING  # folding would turn a quantized model into a float one
         and all(value is None or weight_of(value) is not None for value in node.inputs)
         and all(isinstance(output.type, ir.TensorType) for output in node.outputs)
         and schema_for(node.op_type, node.version or 0) is not None
-        and not any(True for _ in bodies(node))
+        and not bodies(node)
     )
 
 

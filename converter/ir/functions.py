@@ -11,7 +11,7 @@ import onnx_ir as ir
 from converter import limits
 from converter.errors import UnreadableModelError
 from converter.ir.editing import replace_node
-from converter.ir.nodes import all_nodes, bodies, input_at, is_op, schema_for
+from converter.ir.nodes import all_nodes, input_at, is_op, schema_for, with_inner
 from converter.ir.origins import origins_of, set_origins
 from converter.ir.shapes import copied
 from converter.ir.weights import Weight, constant
@@ -123,16 +123,12 @@ def inline_functions(model: ir.Model) -> None:
             replace_node(call, results)
             if call.graph is not None:
                 raise UnreadableModelError(f"a call of '{call.op_type}' takes a result that it does not give", _AGAIN)
-            pending += [inner for node in nodes if node.graph for inner in _with_inner(node)]
+            pending += [inner for node in nodes if node.graph for inner in with_inner(node)]
     used = {"", *(node.domain for node in all_nodes(model.graph))}
     for function in functions.values():
         if function.domain not in used:
             model.opset_imports.pop(function.domain, None)
     model.functions.clear()
-
-
-def _with_inner(node: ir.Node) -> list[ir.Node]:
-    return [node, *(inner for body in bodies(node) for inner in all_nodes(body))]
 
 
 def _check_size(graph: ir.Graph, functions: Mapping[ir.OperatorIdentifier, ir.Function]) -> None:

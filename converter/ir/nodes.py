@@ -16,6 +16,8 @@ from converter.ir.weights import array_of
 RANDOM = frozenset(
     {"Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
+QUANTIZING = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+NESTED = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 
 @functools.cache
@@ -61,11 +63,26 @@ def setting(node: ir.Node, name: str, default: Any = None) -> Any:
     return default
 
 
+class _ProvenShape(ir.Shape):
+    """Frozen, so that values can share it, and with its sizes at hand, since every rule and pass asks for them."""
+
+    def __init__(self, dims: Sequence[Dim]) -> None:
+        super().__init__(dims, frozen=True)
+        self.sizes = _sizes(self)
+
+
+_shared_shape = functools.lru_cache(maxsize=1024)(_ProvenShape)
+
+
+def _sizes(shape: ir.Shape) -> tuple[Dim, ...]:
+    return tuple(dim if isinstance(dim, int) else dim.value or symbols.unknown() for dim in shape)
+
+
 def dims_of(value: ir.Value | None) -> tuple[Dim, ...] | None:
     """A tensor's proven shape; `None` where even its rank is unknown."""
-    if value is None or value.shape is None or not isinstance(value.type, ir.TensorType):
+    if value is None or (shape := value.shape) is None or not isinstance(value.type, ir.TensorType):
         return None
-    return tuple(dim if isinstance(dim, int) else dim.value or symbols.unknown() for dim in value.shape)
+    return shape.sizes if type(shape) is _ProvenShape else _sizes(shape)
 
 
 def static_dims(value: ir.Value | None) -> tuple[int, ...] | None:
@@ -74,7 +91,7 @@ def static_dims(value: ir.Value | None) -> tuple[int, ...] | None:
 
 
 def set_dims(value: ir.Value, dims: Sequence[Dim | None] | None) -> None:
-    value.shape = None if dims is None else ir.Shape([symbols.unknown() if dim is None else dim for dim in dims])
+    value.shape = None if dims is None else _shared_shape(tuple(symbols.unknown() if d is None else d for d in dims))
 
 
 def use_count(value: ir.Value) -> int:
@@ -82,12 +99,12 @@ def use_count(value: ir.Value) -> int:
     return len(value._uses) + value.is_graph_output()  # `uses()` copies, which is quadratic for a shared constant
 
 
-def bodies(node: ir.Node) -> Iterator[ir.Graph]:
-    for attribute in node.attributes.values():
-        if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
-            yield attribute.value
-        elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():
-            yield from attribute.value
+def bodies(node: ir.Node) -> list[ir.Graph]:
+    found = []
+    for attribute in node.attributes.data.values():  # every walk asks this, and the plain dict is much faster
+        if attribute.type in NESTED and not attribute.is_ref():
+            found += [attribute.value] if attribute.type == ir.AttributeType.GRAPH else attribute.value
+    return found
 
 
 def all_graphs(graph: ir.Graph) -> Iterator[ir.Graph]:
@@ -105,6 +122,11 @@ def all_nodes(graph: ir.Graph) -> Iterator[ir.Node]:
         if node.graph is not None:
             for body in bodies(node):
                 yield from all_nodes(body)
+
+
+def with_inner(node: ir.Node) -> list[ir.Node]:
+    """The node, and all those in its bodies."""
+    return [node, *(inner for body in bodies(node) for inner in all_nodes(body))]
 
 
 def captured_values(body: ir.Graph) -> list[ir.Value]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, MutableSequence
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import onnx
@@ -10,7 +11,7 @@ import onnx_ir as ir
 
 from converter.ir import symbols
 from converter.ir.naming import fresh_names
-from converter.ir.nodes import all_graphs, bodies
+from converter.ir.nodes import NESTED, all_graphs, bodies
 from converter.ir.onnx_maps import restore_map
 from converter.ir.weights import LARGE_BYTES, Weight
 
@@ -20,9 +21,6 @@ _READ_BY_INFERENCE = {
     **dict.fromkeys(("TopK", "Split", "SplitToSequence", "OneHot", "ReduceSum", "Col2Im", "CenterCropPad"), 1),
     "ConstantOfShape": 0,
 }
-
-
-_NESTED = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 
 class Location(NamedTuple):
@@ -84,8 +82,9 @@ def set_location(tensor: onnx.TensorProto, location: Location, length: int) -> N
         tensor.external_data.add(key=key, value=str(text))
 
 
-def _add_metadata(entries: MutableSequence[Any], metadata: Mapping[str, str]) -> None:
-    entries.extend(onnx.StringStringEntryProto(key=key, value=value) for key, value in sorted(metadata.items()))
+def _add_metadata(entries: Any, metadata: Mapping[str, str]) -> None:
+    for key in sorted(metadata):
+        entries.add(key=key, value=metadata[key])
 
 
 def _homes(main: ir.Graph) -> dict[ir.Graph, list[ir.Value]]:
@@ -108,6 +107,17 @@ def _homes(main: ir.Graph) -> dict[ir.Graph, list[ir.Value]]:
     for value, path in scopes.items():
         homes.setdefault(path[-1], []).append(value)
     return homes
+
+
+@functools.lru_cache(maxsize=1024)
+def _tensor_type(
+    dtype: ir.DataType, denotation: str | None, sizes: tuple[symbols.Dim | None, ...] | None, stored: bool
+) -> onnx.TypeProto:
+    shape = sizes and [size if stored or not symbols.is_ours(size) else None for size in sizes]
+    proto = onnx.helper.make_tensor_type_proto(dtype.value, shape)
+    if denotation:
+        proto.denotation = denotation
+    return proto
 
 
 class _GraphWriter:
@@ -140,9 +150,8 @@ class _GraphWriter:
         proto.output.extend(self._names[value] for value in node.outputs)
         _add_metadata(proto.metadata_props, node.metadata_props)
         # Subgraphs keep their order, since the names inside them follow from it.
-        for name, attribute in sorted(
-            node.attributes.items(), key=lambda item: "" if item[1].type in _NESTED else item[0]
-        ):
+        for attribute in sorted(node.attributes.data.values(), key=lambda a: "" if a.type in NESTED else a.name):
+            name = attribute.name
             if attribute.type == ir.AttributeType.GRAPH:
                 self.write(proto.attribute.add(name=name, type=onnx.AttributeProto.GRAPH).g, attribute.value)
             elif attribute.type == ir.AttributeType.GRAPHS:
@@ -159,20 +168,15 @@ class _GraphWriter:
         _add_metadata(proto.metadata_props, value.metadata_props)
         if value.type is None:
             return
+        if isinstance(value.type, ir.TensorType):
+            sizes = None if value.shape is None else tuple(d if isinstance(d, int) else d.value for d in value.shape)
+            proto.type.CopyFrom(_tensor_type(value.type.dtype, value.type.denotation, sizes, self._stored))
+            return
         ir.serde.serialize_type_into(proto.type, value.type)
-        if not isinstance(value.type, ir.TensorType):
-            if value.shape is not None:
-                ir.serde.serialize_shape_into(proto.type, value.shape)
-            if not self._stored:
-                restore_map(proto.type)
-        elif value.shape is not None:
-            shape = proto.type.tensor_type.shape
-            shape.SetInParent()
-            for size in value.shape:
-                if isinstance(size, int):
-                    shape.dim.add(dim_value=size)
-                else:
-                    shape.dim.add(dim_param=size.value if self._stored or not symbols.is_ours(size.value) else None)
+        if value.shape is not None:
+            ir.serde.serialize_shape_into(proto.type, value.shape)
+        if not self._stored:
+            restore_map(proto.type)
 
     def _tensor(self, proto: onnx.TensorProto, value: ir.Value) -> None:
         weight = value.const_value

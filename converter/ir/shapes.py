@@ -16,7 +16,7 @@ from converter.ir.nodes import all_nodes, bodies, dims_of, is_op, schema_for, se
 from converter.ir.size_tracking import track
 from converter.ir.symbolic_shapes import Partial
 from converter.ir.symbols import Dim
-from converter.ir.weights import weight_of
+from converter.ir.weights import Weight, weight_of
 
 Inferred = tuple[ir.TypeProtocol | None, Partial | None]
 
@@ -187,35 +187,38 @@ def copied(value_type: ir.TypeProtocol | None) -> ir.TypeProtocol | None:
 
 def _by_onnx(node: ir.Node) -> list[Inferred]:
     unknown: list[Inferred] = [(None, None)] * len(node.outputs)
-    if schema_for(node.op_type, node.version or 0, node.domain) is None or any(True for _ in bodies(node)):
+    if schema_for(node.op_type, node.version or 0, node.domain) is None or bodies(node):
         return unknown
     if any(value is not None and isinstance(value.type, ir.OpaqueType | None) for value in node.inputs):
         return unknown
     # Symbols go in by number, so that alike nodes share an answer from the cache.
-    numbers: dict[str, int] = {}
+    numbers: dict[str, str] = {}
     inputs = tuple(value and _described(value, numbers) for value in node.inputs)
-    attributes = tuple(ir.serde.serialize_attribute(a).SerializeToString() for a in node.attributes.values())
+    attributes = tuple(ir.serde.serialize_attribute(a).SerializeToString() for a in node.attributes.data.values())
     answer = _ask_onnx(node.op_type, node.domain, node.version, attributes, inputs, len(node.outputs))
     if isinstance(answer, str):
         raise Refusal(answer)
-    names = {str(number): name for name, number in numbers.items()}
+    names = {number: name for name, number in numbers.items()}
     return [
-        (copied(value_type), None if dims is None else [d if isinstance(d, int) else names.get(str(d)) for d in dims])
+        (copied(value_type), None if dims is None else [d if isinstance(d, int) else names.get(d or "") for d in dims])
         for value_type, dims in answer
     ]
 
 
-def _described(value: ir.Value, numbers: dict[str, int]) -> Any:
+def _described(value: ir.Value, numbers: dict[str, str]) -> Any:
     if not isinstance(value.type, ir.TensorType):
         proto = onnx.TypeProto()
         ir.serde.serialize_type_into(proto, value.type)  # type: ignore[arg-type]
         return proto.SerializeToString()
     dims = dims_of(value)
-    shape = dims and tuple(d if isinstance(d, int) else str(numbers.setdefault(d, len(numbers))) for d in dims)
+    shape = dims and tuple(d if isinstance(d, int) else numbers.setdefault(d, str(len(numbers))) for d in dims)
     weight = weight_of(value)
-    may_be_shape_data = weight is not None and len(weight.dims) <= 1 and weight.dtype != ir.DataType.STRING
-    small = weight is not None and weight.size <= (4096 if weight.dtype == ir.DataType.INT64 else 8)
-    return value.type.dtype.value, shape, weight.tobytes() if weight and may_be_shape_data and small else None
+    return value.type.dtype.value, shape, weight.tobytes() if weight and _may_be_shape_data(weight) else None
+
+
+def _may_be_shape_data(weight: Weight) -> bool:
+    small = weight.size <= (4096 if weight.dtype == ir.DataType.INT64 else 8)
+    return small and len(weight.dims) <= 1 and weight.dtype != ir.DataType.STRING
 
 
 @functools.lru_cache(maxsize=4096)

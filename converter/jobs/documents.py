@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import pydantic
 import yaml
@@ -13,7 +13,9 @@ from converter.errors import UnreadableModelError, UsageError, suggest
 from converter.source import read_text
 
 M = TypeVar("M", bound=pydantic.BaseModel)
+T = TypeVar("T")
 Place = Sequence[str | int]
+AnyCase = Annotated[T, pydantic.BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)]
 
 
 class Strict(pydantic.BaseModel):

@@ -17,14 +17,13 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from converter.errors import ConversionError, SetupError, first_line, missing_extra
-from converter.jobs.job import Job, Result
+from converter.jobs.job import GRACE_SECONDS, Job, Result
 from converter.locks import clear_abandoned
 
 # The job's `report`; and where it may be cached, the `facts` and the `software` that it depends on.
 Answer = dict[str, Any]
 
 _POLL_SECONDS = 0.1
-_GRACE_SECONDS = 2
 _CONNECT_SECONDS = 30
 
 
@@ -80,7 +79,7 @@ def _end(process: subprocess.Popen[bytes]) -> None:
     assert process.stdin is not None
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
         process.stdin.close()
-        process.wait(_GRACE_SECONDS)
+        process.wait(GRACE_SECONDS)
     with contextlib.suppress(OSError):
         if sys.platform == "win32":
             process.kill()

@@ -10,6 +10,9 @@ from typing import Any
 from converter.errors import ConversionError
 from converter.report import Report
 
+# How long a job that is told to stop may take to clear up.
+GRACE_SECONDS = 2
+
 
 @dataclass(frozen=True)
 class Job:

@@ -10,13 +10,12 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field
 
-from converter.jobs.documents import Document, Strict
+from converter.jobs.documents import AnyCase, Document, Strict
 from converter.jobs.job import Job
 
 T = TypeVar("T")
 Several = Annotated[list[T], BeforeValidator(lambda given: given if isinstance(given, list) else [given])]
 Numbers = Annotated[list[T], BeforeValidator(lambda given: given if isinstance(given, list) else str(given).split(","))]
-AnyCase = Annotated[T, BeforeValidator(lambda text: str(text).lower())]
 
 # About MACE's devices, its builds, or its own ways to calibrate and validate.
 _NOT_APPLYING = frozenset(

@@ -5,19 +5,17 @@ from __future__ import annotations
 import os
 import posixpath
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BeforeValidator, Field, JsonValue
+from pydantic import Field, JsonValue
 
 from converter.errors import UsageError, suggest
 from converter.frontend import frontend_named
 from converter.jobs import mace
-from converter.jobs.documents import Document, Strict
+from converter.jobs.documents import AnyCase, Document, Strict
 from converter.jobs.job import Job, is_url
 from converter.options import LOWEST_OPSET, NEWEST_OPSET, Options
 
-T = TypeVar("T")
-AnyCase = Annotated[T, BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)]
 Names = str | list[str]
 Checksum = Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")]
 

@@ -17,7 +17,7 @@ from typing import Any
 from converter.errors import ConversionError, unexpected
 from converter.jobs.dependencies import software
 from converter.jobs.downloads import obtain
-from converter.jobs.job import Job, Result
+from converter.jobs.job import GRACE_SECONDS, Job, Result
 from converter.jobs.watching import Watcher
 from converter.options import Options
 from converter.report import Report, environment_errors
@@ -25,7 +25,6 @@ from converter.source import Source
 from converter.startup import import_onnx_ir_lightly, relax_collector
 
 _PINNED = re.compile(r"hf:.*@[0-9a-f]{40}")
-GRACE_SECONDS = 3
 
 
 def convert(job: Job, scratch: Path, watch: bool) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import onnx_ir as ir
 
-from converter.ir.nodes import all_nodes, bodies, operands
+from converter.ir.nodes import operands, with_inner
 from converter.runtimes.partition import partition
 from converter.runtimes.parts import Kernel, as_model, given_by, taken_by
 
@@ -62,16 +62,14 @@ class Delegate(abc.ABC):
         return self.compile(part_of(node))
 
     def _reason(self, node: ir.Node) -> str | None:
-        inner = (nested for body in bodies(node) for nested in all_nodes(body))
-        if any(each.op_type in self.excluded_operators for each in (node, *inner)):
+        if any(each.op_type in self.excluded_operators for each in with_inner(node)):
             return "excluded by --exclude-operator"
         if not all(isinstance(x.type, ir.TensorType) for x in (*operands(node), *node.outputs) if x.name != ""):
             return "it reads or makes what is not known to be a tensor"
         return self.why_unsupported(node)
 
     def _wrap(self, graph: ir.Graph, nodes: list[ir.Node]) -> None:
-        results, inside = given_by(nodes), set(nodes)
-        inside.update(inner for node in nodes for body in bodies(node) for inner in all_nodes(body))
+        results, inside = given_by(nodes), {inner for node in nodes for inner in with_inner(node)}
         stand_ins = [ir.Value(name=value.name, type=value.type, shape=value.shape) for value in results]
         delegate_node = ir.Node(_DOMAIN, self.name, taken_by(nodes), outputs=stand_ins)
         graph.insert_before(nodes[0], delegate_node)
@@ -79,10 +77,8 @@ class Delegate(abc.ABC):
             for user, index in result.uses():
                 if user not in inside:
                     user.replace_input_with(index, stand_in)
-            for index in (
-                [index for index, y in enumerate(graph.outputs) if y is result] if result.is_graph_output() else ()
-            ):
-                graph.outputs[index] = stand_in
+            while result.is_graph_output():
+                graph.outputs[graph.outputs.index(result)] = stand_in
         graph.remove(nodes)
         delegate_node.attributes.add(ir.AttrGraph("body", ir.Graph([], results, nodes=nodes)))
 

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from converter.ir import runtime
 from converter.ir.naming import fresh_names
-from converter.ir.nodes import all_nodes, bodies, operands
+from converter.ir.nodes import operands, with_inner
 from converter.ir.program import Arrays
 from converter.ir.serialization import Location, to_proto
 from converter.ir.weights import Weight
@@ -34,13 +34,9 @@ def taken_by(nodes: Sequence[ir.Node]) -> list[ir.Value]:
 
 def given_by(nodes: Sequence[ir.Node]) -> list[ir.Value]:
     """What the nodes make for others."""
-    inside = {inner for node in nodes for inner in _with_bodies(node)}
+    inside = {inner for node in nodes for inner in with_inner(node)}
     results = (value for node in nodes for value in node.outputs)
     return [y for y in results if y.is_graph_output() or any(user not in inside for user, _ in y.uses())]
-
-
-def _with_bodies(node: ir.Node) -> list[ir.Node]:
-    return [node, *(inner for body in bodies(node) for inner in all_nodes(body))]
 
 
 def as_model(nodes: Sequence[ir.Node], outputs: Sequence[ir.Value], opsets: Mapping[str, int]) -> ir.Model:

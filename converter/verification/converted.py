@@ -15,7 +15,7 @@ from converter.backends.onnx import write_external
 from converter.errors import first_line
 from converter.interface import Interface
 from converter.ir.dtypes import HALVES
-from converter.ir.nodes import RANDOM, all_nodes, fed_inputs, input_at, is_op
+from converter.ir.nodes import QUANTIZING, RANDOM, all_nodes, fed_inputs, input_at, is_op
 from converter.ir.onnx_reader import read_onnx
 from converter.ir.origins import source_tensors
 from converter.ir.program import Arrays
@@ -27,7 +27,6 @@ from converter.verification.comparison import plain
 from converter.verification.rounding import round_explicitly
 from converter.verification.samples import matched
 
-QUANTIZING = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 TOLERANCES = {"fp32": 1e-3, "fp16": 2e-2, "bf16": 0.1, "int8": 0.3, "int4": 0.6}
 
 

@@ -20,7 +20,7 @@ def round_explicitly(model: ir.Model) -> None:
     for node in list(all_nodes(graph)):
         values = [value for value in (*node.inputs, *node.outputs) if value is not None]
         tensors = all(isinstance(value.type, ir.TensorType) for value in values)
-        typed = "dtype" in node.attributes or "output_datatype" in node.attributes or any(True for _ in bodies(node))
+        typed = "dtype" in node.attributes or "output_datatype" in node.attributes or bodies(node)
         if tensors and not typed and node.domain == "" and not is_op(node, *_LEFT_ALONE):
             _compute_in_float32(node)
     # numpy has no bfloat16 to feed or fetch.

@@ -12,14 +12,14 @@ import onnx_ir as ir
 from converter.errors import Problem, SetupError, UsageError, VerificationError
 from converter.interface import Interface, Port
 from converter.ir import dtypes
-from converter.ir.nodes import dims_of, fed_inputs, is_op
+from converter.ir.nodes import QUANTIZING, dims_of, fed_inputs, is_op
 from converter.ir.origins import source_tensors
 from converter.ir.program import Answers, Arrays, NoReference, Program
 from converter.options import Options, by_input
 from converter.report import Comparison, Verification
 from converter.verification import samples as sampling
 from converter.verification.comparison import at_tokens, compare, extreme, severity, why_uninformative, worst
-from converter.verification.converted import QUANTIZING, TOLERANCES, Converted, RunFailed
+from converter.verification.converted import TOLERANCES, Converted, RunFailed
 from converter.verification.divergence import compare_layers, first_divergence
 from converter.verification.recordings import Run, read_runs
 from converter.verification.references import SourceFailed, ask

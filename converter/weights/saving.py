@@ -55,8 +55,8 @@ def save(
 
     with staging(folder) as stage, _appending(folder / data, start if append else None) as commit:
         for name in files:
-            with (stage.path(name) if name in fresh else folder / name).open("wb" if name in fresh else "ab") as file:
-                stream(file, {entry.weight: place.offset for entry, place in places.items() if place.file == name})
+            offsets = {entry.weight: place.offset for entry, place in places.items() if place.file == name}
+            stream(stage.path(name) if name in fresh else folder / name, offsets)
         for entry, place in places.items():
             entry.location = place
         model.write_graph(stage.path(target.name))

@@ -6,6 +6,8 @@ import itertools
 import os
 import shutil
 import signal
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -18,6 +20,7 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning"),
 ]
 STEPS = ("replace", "fsync", "unlink")
+NOBODY = 65534
 
 
 def at_step(number, action):
@@ -126,3 +129,22 @@ def test_conversions_racing_for_one_output_leave_one_of_them_whole(versions, tmp
     assert [os.waitpid(child, 0)[1] for child in children] == [0, 0]
     assert answers(out) in map(answers, versions)
     assert list(contents(out.parent)) == ["m.onnx", "m.onnx.data"]
+
+
+def test_a_read_only_folder_is_refused_and_left_as_it_was(versions):
+    # pytest's own folders are closed to other users.
+    with tempfile.TemporaryDirectory() as name:
+        source, out = Path(shutil.copy(versions[1], name)), Path(name, "m.onnx")
+        convert(versions[0], out, verify=False)
+        before = contents(out.parent)
+
+        def denied():
+            if os.geteuid() == 0:  # who may write anywhere
+                os.setuid(NOBODY)
+            for work in (lambda: convert(source, out, verify=False), lambda: weights.inline(out)):
+                with pytest.raises(SetupError, match=f"{name}: Permission denied"):
+                    work()
+
+        os.chmod(name, 0o555)
+        assert os.waitpid(in_child(denied), 0)[1] == 0
+        assert contents(out.parent) == before

@@ -27,6 +27,14 @@ def test_small_constants_and_fixed_sizes_fold():
     assert b.dims(b.Reshape(x, [b.dim(x, 0), 2, -1])) == ("n", 2, 3)
 
 
+def test_a_computed_size_of_zero_copies_nothing():
+    b = Builder()
+    x = b.input("x", FLOAT, ["batch", 2, "boxes"])
+    y = b.Reshape(x, [0, b.dim(x, 2), 2])
+    model = b.finish({"y": y})
+    assert [run_onnx(model, np.zeros((3, 2, n), np.float32))[0].shape for n in (0, 5)] == [(3, 0, 2), (3, 5, 2)]
+
+
 @pytest.mark.parametrize("opset", [11, 13, 18])
 def test_axes_go_where_the_opset_has_them(opset):
     b = Builder(opset)
