@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from converter.errors import ConversionError
 from converter.source import Archive, Source
+from frontends.common import hdf5
 
 if TYPE_CHECKING:
     from converter.frontend import RuleTable
     from converter.ir.program import Program
     from converter.options import Options
 
-_HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _ARCHITECTURE = rb'(\xef\xbb\xbf)?\s*\{\s*("module":\s*"[\w.]+",\s*)?"class_name":\s*"(Functional|Model|Sequential)"'
 _KERAS_PACKAGES = ("keras", "tf_keras")
 
@@ -29,8 +28,8 @@ def recognise(source: Source) -> str | None:
     if source.path.is_dir():
         return "keras" if (source.path / "model.weights.h5").is_file() else None
     head = source.head()
-    if head.startswith(_HDF5_MAGIC):
-        return None if _is_from_caffe(source.path) else "h5"
+    if head.startswith(hdf5.MAGIC):
+        return None if hdf5.is_from_caffe(head) else "h5"
     if re.match(_ARCHITECTURE, head):
         return "keras json"
     if not head.startswith(b"PK"):
@@ -39,17 +38,6 @@ def recognise(source: Source) -> str | None:
         return "keras" if {"config.json", "metadata.json"} <= Archive(source.path).entries.keys() else None
     except ConversionError:  # cut short: the first entry still tells whose it is
         return "keras" if b'metadata.json{"keras_version"' in head else None
-
-
-def _is_from_caffe(path: Path) -> bool:
-    """Caffe writes HDF5 too, with all under a group named `data`."""
-    import h5py
-
-    try:
-        with h5py.File(path, "r") as file:
-            return "data" in file and "layer_names" not in file.attrs
-    except Exception:  # h5py has many exceptions for a damaged file, which the reader will explain
-        return False
 
 
 def load(source: Source, options: Options) -> Program:

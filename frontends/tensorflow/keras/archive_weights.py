@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from converter.ir.weights import Weight
-from frontends.tensorflow.keras.hdf5 import Contents
+from frontends.common.hdf5 import Contents
 from frontends.tensorflow.keras.model import Layer
 
 # Sublayers that no config lists, in the order in which they are built. Some versions put `_` before each.
@@ -21,9 +21,11 @@ class ArchiveWeights:
     """`asset` returns the text of a file under `assets/`, or `None`."""
 
     def __init__(self, contents: Contents, asset: Callable[[str], str | None]) -> None:
-        self._datasets = contents.datasets
+        # Some versions wrote backslashes on Windows.
+        self._datasets = {path.replace("\\", "/"): weight for path, weight in contents.datasets.items()}
         self._asset = asset
-        self._paths = {path[: slash.end()] for path in contents.groups for slash in re.finditer("/", path + "/")}
+        groups = (path.replace("\\", "/") + "/" for path in contents.groups)
+        self._paths = {path[: slash.end()] for path in groups for slash in re.finditer("/", path)}
         self._seen: dict[object, list[Layer]] = {}
 
     def bind(self, layer: Layer, path: str = "") -> None:

@@ -6,12 +6,13 @@ The list of a nested model or a wrapper holds all its trainable weights, and the
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from converter.errors import UnsupportedModelError
 from converter.ir.weights import Weight
-from frontends.tensorflow.keras.hdf5 import Contents
+from frontends.common.hdf5 import Contents
 from frontends.tensorflow.keras.model import Layer
 
 
@@ -20,11 +21,18 @@ class _Slot(NamedTuple):
     index_in_layer: int
 
 
+def listed_names(contents: Contents, group: str, attribute: str) -> list[str]:
+    """Keras splits a long list over numbered attributes."""
+    attributes = contents.groups[group]
+    keys = [attribute, *(f"{attribute}{number}" for number in range(len(attributes)))]
+    return [name for key in keys for name in attributes.get(key, ())]
+
+
 def bind_weights(model: Layer, contents: Contents, root: str) -> None:
     """`root` is the group that lists the layers."""
-    for name in contents.names(root, "layer_names"):
+    for name in listed_names(contents, root, "layer_names"):
         group = f"{root}/{name}".lstrip("/")
-        names = contents.names(group, "weight_names")
+        names = listed_names(contents, group, "weight_names")
         weights = [contents.datasets[f"{group}/{weight}"] for weight in names]
         layer = model.graph.layers.get(name) if model.graph else None
         if layer and layer.parts():
@@ -34,7 +42,7 @@ def bind_weights(model: Layer, contents: Contents, root: str) -> None:
 
 
 def _distribute(layer: Layer, names: Sequence[str], weights: Sequence[Weight]) -> None:
-    trainable, rest = _slots(layer, names)
+    trainable, rest = _slots(layer, Counter(owner for name in names for owner in name.split("/")[-2:-1]))
     # A layer that is shared within this one is listed once.
     keys = {slot: (slot.layer.shared_id or slot.layer, slot.index_in_layer) for slot in [*trainable, *rest]}
     positions = {key: position for position, key in enumerate(dict.fromkeys(keys.values()))}
@@ -47,14 +55,15 @@ def _distribute(layer: Layer, names: Sequence[str], weights: Sequence[Weight]) -
         slot.layer.weights.append(weights[positions[keys[slot]]])
 
 
-def _slots(layer: Layer, names: Sequence[str]) -> tuple[list[_Slot], list[_Slot]]:
+def _slots(layer: Layer, owners: Counter[str]) -> tuple[list[_Slot], list[_Slot]]:
     """The places for the trainable weights of a layer and of all inside it, and those for the rest."""
-    trainable_count, other_count = _own_counts(layer, names)
+    trainable_count, other_count = _own_counts(layer, owners)
     own = [_Slot(layer, index) for index in range(trainable_count + other_count)]
     trainable, rest = own[:trainable_count], own[trainable_count:]
     for part in layer.parts():
-        more_trainable, more_rest = _slots(part, names)
-        trainable, rest = trainable + more_trainable, rest + more_rest
+        more_trainable, more_rest = _slots(part, owners)
+        trainable += more_trainable
+        rest += more_rest
     if layer.trainable:
         return trainable, rest
     if layer.dialect == 2:
@@ -63,7 +72,7 @@ def _slots(layer: Layer, names: Sequence[str]) -> tuple[list[_Slot], list[_Slot]
     return [], sorted(trainable + rest, key=lambda slot: (order[slot.layer], slot.index_in_layer))
 
 
-def _own_counts(layer: Layer, names: Sequence[str]) -> tuple[int, int]:
+def _own_counts(layer: Layer, owners: Counter[str]) -> tuple[int, int]:
     """How many trainable weights a layer has, and how many others."""
 
     def count(*flags: str) -> int:
@@ -94,4 +103,4 @@ def _own_counts(layer: Layer, names: Sequence[str]) -> tuple[int, int]:
         case "SpectralNormalization":
             return 0, 1
     # Any other has no weights, or is a custom layer, whose weights are named after it.
-    return sum(layer.name in name.split("/")[-2:-1] for name in names), 0
+    return owners[layer.name], 0

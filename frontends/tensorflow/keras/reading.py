@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from converter import limits
 from converter.errors import UnreadableModelError, UnsupportedModelError, UsageError, first_line
 from converter.source import Archive, Source, read_text
-from frontends.tensorflow.keras import hdf5
+from frontends.common import hdf5
 from frontends.tensorflow.keras.archive_weights import ArchiveWeights
 from frontends.tensorflow.keras.config import parse_layer
-from frontends.tensorflow.keras.h5_weights import bind_weights
+from frontends.tensorflow.keras.h5_weights import bind_weights, listed_names
 from frontends.tensorflow.keras.model import Layer
 
 _WEIGHTS = "model.weights.h5"
@@ -101,7 +101,7 @@ def _read_json(source: Source, path: Path, weights: Path | None) -> Saved:
     model = _parse(config, config.get("keras_version", "3"))  # only Keras 2 states its version
     contents = hdf5.read_file(source.named(weights))
     root = "model_weights" if "model_weights" in contents.groups else ""
-    if contents.names(root, "layer_names"):
+    if listed_names(contents, root, "layer_names"):
         _bind_h5(model, contents, root)
     else:
         ArchiveWeights(contents, lambda _: None).bind(model)

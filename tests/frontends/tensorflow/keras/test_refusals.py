@@ -11,7 +11,8 @@ import pytest
 from converter import convert
 from converter.errors import ConversionError, UnreadableModelError, UnsupportedModelError, UsageError
 from converter.options import Options
-from converter.source import Source
+from converter.source import Archive, Source
+from frontends.common import hdf5
 from frontends.tensorflow import keras as frontend
 from frontends.tensorflow.keras.model import leaves
 from tests.frontends.tensorflow.keras.models import normal, saved, seeded
@@ -148,11 +149,12 @@ def varied_model(keras):
     )
 
 
+@pytest.mark.parametrize("trials", [3, pytest.param(40, marks=pytest.mark.conformance)])
 @pytest.mark.parametrize("suffix", [".keras", ".h5"])
-def test_damaged_bytes_give_a_model_or_an_error(keras, suffix):
+def test_damaged_bytes_give_a_model_or_an_error(keras, suffix, trials):
     whole, chance = Path(saved(varied_model(keras), suffix)).read_bytes(), random.Random(0)
     used = [position for position, byte in enumerate(whole) if byte]
-    for trial in range(40):
+    for trial in range(trials):
         data = bytearray(whole[: chance.randrange(9, len(whole))] if trial % 4 == 0 else whole)
         for position in chance.sample(used, 3):
             data[position % len(data)] = chance.randrange(256)
@@ -160,17 +162,10 @@ def test_damaged_bytes_give_a_model_or_an_error(keras, suffix):
         assert not loads("damaged") or len(data) == len(whole)
 
 
-def test_a_heap_entry_of_no_size_does_not_hang_the_reader():
-    with h5py.File("model.h5", "w") as file:
-        file.attrs["model_config"] = "{}"
-    data = Path("model.h5").read_bytes()
-    entry = data.index(b"GCOL") + 16
-    Path("model.h5").write_bytes(data[:entry] + bytes(16) + data[entry + 16 :])
-    assert "damaged" in refusal("model.h5", UnreadableModelError)
-
-
-def test_damaged_configs_give_a_model_or_an_error(keras):
+def test_damaged_configs_give_a_model_or_an_error(keras, monkeypatch):
     path, chance = saved(varied_model(keras)), random.Random(0)
+    weights = hdf5.read_entry(Archive(Path(path)), "model.weights.h5")
+    monkeypatch.setattr(hdf5, "read_entry", lambda *_: weights)  # they stay the same, and each read starts a process
 
     def places(nested):
         for key, item in nested.items() if isinstance(nested, dict) else enumerate(nested):

@@ -1,0 +1,110 @@
+"""Reads an HDF5 file, alone or inside a zip file: its attributes, and its datasets as weights by offset.
+
+On a damaged file the HDF5 library may crash, loop forever or allocate gigabytes. So it runs only in `hdf5_index.py`,
+a process of its own with bounded time and memory.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
+
+from converter import limits
+from converter.errors import SetupError, UnreadableModelError
+
+if TYPE_CHECKING:
+    from converter.ir.weights import Weight
+    from converter.source import Archive
+
+MAGIC = b"\x89HDF\r\n\x1a\n"
+_SECONDS = 5  # of processor time; one more for each 8 MiB
+# The first heap of names is the root group's: an empty name, Caffe's one or two, and then the mark of free space.
+_ROOT_OF_CAFFE = re.compile(rb"\0{4}.{24}\0{8}data\0{4}(diff\0{4})?\x01\0{7}", re.DOTALL)
+
+
+class Contents(NamedTuple):
+    """Both by path, without a leading slash. Attributes are text, or lists of it."""
+
+    groups: dict[str, dict[str, Any]]
+    datasets: dict[str, Weight]
+
+
+def is_from_caffe(head: bytes) -> bool:
+    """Whether an HDF5 file that starts with these 4 KiB has all under a group named `data`."""
+    return bool(_ROOT_OF_CAFFE.match(head.partition(b"HEAP")[2]))
+
+
+def read_file(path: Path) -> Contents:
+    with path.open("rb") as file:
+        return _read(file, path, 0, path.stat().st_size)
+
+
+def read_entry(archive: Archive, name: str) -> Contents:
+    if extent := archive.extent(name):
+        with archive.path.open("rb") as file:
+            return _read(file, archive.path, *extent)
+    data = archive.read(name)
+    with tempfile.TemporaryFile() as file:
+        file.write(data)
+        file.flush()
+        return _read(file, archive.path, 0, len(data), data)
+
+
+def _read(file: IO[bytes], path: Path, start: int, size: int, unzipped: bytes | None = None) -> Contents:
+    """`file` is the one at `path`, or else a copy of `unzipped`."""
+    # Recognising a file must not cost these imports.
+    import numpy as np
+    from onnx_ir import DataType
+
+    from converter.ir import dtypes
+    from converter.ir.weights import ArrayWeight, FileWeight
+
+    output = _index(file, path, start, size)
+    position = output.index(b"\n") + 1
+    groups, datasets = json.loads(output[:position])
+    weights: dict[str, Weight] = {}
+    for name, dataset in datasets.items():
+        shape, stored = dataset["shape"], np.dtype(dataset["dtype"])
+        if "strings" in dataset:
+            strings = np.array([text.encode("latin-1", "replace") for text in dataset["strings"]], object)
+            weights[name] = ArrayWeight(strings.reshape(shape))
+            continue
+        if stored == "V2":  # Keras stores bfloat16 as two opaque bytes
+            stored = DataType.BFLOAT16.numpy()
+        elif stored.kind not in "biuf" or stored.itemsize > 8:
+            raise _damaged(path, f"'{name}' holds no plain numbers")
+        if dataset["offset"] is None:
+            weights[name] = ArrayWeight(np.frombuffer(output, stored, math.prod(shape), position).reshape(shape))
+            position += weights[name].nbytes
+        elif unzipped is None:
+            weights[name] = FileWeight(path, start + dataset["offset"], dtypes.from_numpy(stored), shape)
+        else:
+            weights[name] = ArrayWeight(np.ndarray(shape, stored, unzipped, dataset["offset"]))
+    return Contents(groups, weights)
+
+
+def _index(file: IO[bytes], path: Path, start: int, size: int) -> bytes:
+    bounds = [start, size, _SECONDS + (size >> 23), limits.ZIP_EXPANSION, limits.PARSED_BYTES]
+    done = subprocess.run(
+        [sys.executable, "-P", "-W", "ignore", str(Path(__file__).with_name("hdf5_index.py")), *map(str, bounds)],
+        stdin=file,
+        capture_output=True,
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+    )
+    last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2][:400]
+    if done.returncode == 1:
+        raise SetupError(f"h5py does not start: {last_words}", "install h5py again")
+    if done.returncode:
+        raise _damaged(path, last_words if done.returncode == 3 else "the HDF5 library crashed on it, or never ended")
+    return done.stdout
+
+
+def _damaged(path: Path, why: str) -> UnreadableModelError:
+    return UnreadableModelError(f"{path} is damaged or cut short: {why}", "download or save it again")
