@@ -5,21 +5,21 @@ Only layers' names and blobs are read: the rest describes the training net, in s
 
 from __future__ import annotations
 
-import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from converter import limits
-from converter.errors import UnreadableModelError, first_line
-from converter.ir import dtypes, wire
+from converter.errors import UnreadableModelError
+from converter.ir import wire
 from converter.ir.weights import ArrayWeight, FileWeight, Weight
 from converter.source import mapped
-from frontends.caffe.files import HDF5_MAGIC
+from frontends.common import hdf5
 
 
 class Blob(NamedTuple):
@@ -48,7 +48,7 @@ def read_blobs(path: Path) -> Blobs:
     if not path.stat().st_size:  # what Caffe saves for a net of no layers
         return {}
     with mapped(path) as data:
-        if data[: len(HDF5_MAGIC)] == HDF5_MAGIC:
+        if data[: len(hdf5.MAGIC)] == hdf5.MAGIC:
             return _from_hdf5(path)
         try:
             layers = [field for field in _parts(data, 0, len(data)) if field.number in _LAYERS]
@@ -108,33 +108,13 @@ def _dims(data: wire.Bytes, shape: wire.Field) -> list[int]:
 
 
 def _from_hdf5(path: Path) -> Blobs:
-    import h5py
-
     blobs: Blobs = {}
-
-    def visit(name: str, item: Any) -> None:
-        group, _, rest = name.partition("/")
-        layer, _, position = rest.rpartition("/")
-        if group == "data" and position.isdecimal() and isinstance(item, h5py.Dataset):
-            blobs.setdefault(layer, {})[int(position)] = Blob(item.shape, _dataset(path, item))
-
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            file.visititems(visit)  # which follows no link, and so stays in this file
-    except (OSError, RuntimeError, KeyError, TypeError, ValueError, OverflowError) as error:
-        raise _damaged(path, first_line(error)) from error
+    for name, numbers in hdf5.read_file(path).datasets.items():
+        if found := re.fullmatch(r"data/(.+)/(\d{1,9})", name):
+            if not numbers.dtype.is_floating_point():
+                raise _damaged(path, f"'{name}' is not floating-point numbers")
+            blobs.setdefault(found[1], {})[int(found[2])] = Blob(numbers.dims, numbers.reshaped([-1]))
     return blobs
-
-
-def _dataset(path: Path, dataset: Any) -> Weight:
-    if dataset.external or dataset.is_virtual or dataset.dtype.kind != "f":
-        raise ValueError(f"'{dataset.name}' is not floating-point numbers stored in this file")
-    if not dataset.id.get_storage_size():
-        raise ValueError(f"'{dataset.name}' was never written")
-    if dataset.dtype in ("<f4", "<f8") and (offset := dataset.id.get_offset()) is not None:
-        return FileWeight(path, offset, dtypes.from_numpy(dataset.dtype), [math.prod(dataset.shape)])
-    limits.check(f"the unpacked size of '{dataset.name}'", dataset.nbytes, limits.ZIP_EXPANSION * path.stat().st_size)
-    return ArrayWeight(np.asarray(dataset, np.float32).reshape(-1))
 
 
 def _damaged(path: Path, why: str) -> UnreadableModelError:

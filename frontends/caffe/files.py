@@ -8,8 +8,8 @@ from pathlib import Path
 
 from converter.errors import UsageError
 from converter.source import Source
+from frontends.common import hdf5
 
-HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _WEIGHTS_SUFFIXES = (".caffemodel", ".caffemodel.h5")
 _HEAD_BYTES = 1 << 16
 
@@ -32,8 +32,8 @@ def format_of(path: Path) -> str | None:
     """`prototxt`, `solver`, `caffemodel` or `hdf5`."""
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
-    if head.startswith(HDF5_MAGIC):
-        return "hdf5" if _is_caffe_hdf5(path) else None
+    if head.startswith(hdf5.MAGIC):
+        return "hdf5" if hdf5.is_from_caffe(head) else None
     if _is_binary_net(head):
         return "caffemodel"
     text = _COMMENT.sub(rb"\1", head.removeprefix(b"\xef\xbb\xbf"))
@@ -50,16 +50,6 @@ def _is_binary_net(head: bytes) -> bool:
         if field["text"] and not head[field.end() : at].decode(errors="replace").isprintable():
             return False
     return bool(_FIRST_LAYER.match(head, at))
-
-
-def _is_caffe_hdf5(path: Path) -> bool:
-    import h5py
-
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            return set(file) - {"diff"} == {"data"}
-    except (OSError, RuntimeError, KeyError, ValueError):
-        return False
 
 
 def prototxt_for(source: Source, weights: Path) -> Path:

@@ -94,7 +94,7 @@ def test_hdf5_never_reads_another_file(tmp_path):
     (tmp_path / "numbers").write_bytes(FLOATS)
     with h5py.File(tmp_path / "net.caffemodel.h5", "w") as file:
         file.create_dataset("data/y/0", (2,), "f4", external=[(tmp_path / "numbers", 0, 8)])
-    with pytest.raises(UnreadableModelError, match="stored in this file"):
+    with pytest.raises(UnreadableModelError, match="in another file"):
         converted(tmp_path, NET)
 
 
