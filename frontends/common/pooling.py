@@ -14,6 +14,7 @@ import numpy as np
 
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
+from frontends.common.padding import pad_spatial, reach
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,10 @@ def overhangs(b: Builder, x: Value, window: Window) -> list[int]:
     axes = zip(b.dims(x)[2:], window.kernel, window.strides, window.pads, dilations, strict=True)
     found = []
     for size, kernel, stride, pad, dilation in axes:
-        reach = dilation * (kernel - 1) + 1
+        span = reach(kernel, dilation)
         # stride - 1 more turns floor into ceil; the bound keeps out a window that starts in the end padding.
-        most = max(0, min(stride - 1, reach - 1 - pad)) if window.ceil else 0
-        needed = (reach - size - 2 * pad) % stride if isinstance(size, int) else most
+        most = max(0, min(stride - 1, span - 1 - pad)) if window.ceil else 0
+        needed = (span - size - 2 * pad) % stride if isinstance(size, int) else most
         found.append(needed if needed <= most else 0)
     return found
 
@@ -65,7 +66,7 @@ def average_pool(b: Builder, x: Value, window: Window, *, count_padding: bool) -
     """The divisor never counts an overhang."""
     extra = overhangs(b, x, window)
     if count_padding and any(window.pads) and any(extra):
-        padded = b.Pad(x, [0, 0, *window.pads] * 2)
+        padded = pad_spatial(b, x, [*window.pads] * 2)
         return _pool(b, "AveragePool", padded, window, [0] * len(extra) + extra)[0]
     counted = count_padding and any(window.pads)
     return _pool(b, "AveragePool", x, window, _pads(window, extra), count_include_pad=counted or None)[0]
@@ -77,11 +78,11 @@ def _pads(window: Window, extra: Sequence[int]) -> list[int]:
 
 def _padded_for_max(b: Builder, x: Value, window: Window) -> tuple[Value, list[int]]:
     """onnxruntime wants pads below the kernel's size even where it is dilated, so larger ones become a Pad."""
-    pads, rank = _pads(window, overhangs(b, x, window)), len(window.kernel)
+    pads = _pads(window, overhangs(b, x, window))
     if all(pad < kernel for pad, kernel in zip(pads, [*window.kernel] * 2, strict=True)):
         return x, pads
     lowest = -np.inf if b.dtype(x).is_floating_point() else np.iinfo(b.dtype(x).numpy()).min
-    return b.Pad(x, [0, 0, *pads[:rank], 0, 0, *pads[rank:]], lowest), [0] * len(pads)
+    return pad_spatial(b, x, pads, lowest), [0] * len(pads)
 
 
 def _pool(
