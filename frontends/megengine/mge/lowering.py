@@ -157,7 +157,7 @@ class _Lowering:
     def _store(self, number: int, stored: Value, kind: ElementType | None) -> None:
         if isinstance(kind, Quantized):
             self.quantized[number] = kind
-        self.values[number] = dequantized(self.b, stored, kind) if isinstance(kind, Quantized) else stored
+        self.values[number] = dequantized(self.b, stored, kind)
 
     def _value(self, number: int) -> Value:
         if number in self.values:

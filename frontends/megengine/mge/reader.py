@@ -23,13 +23,13 @@ CONSTANTS = (
 # Format 1 stores no output numbers. An operator that has a rule and is not here has one output.
 _OUTPUT_COUNTS = {
     "Argsort": 2, "CondTake": 2, "GeneralNorm": 3, "GroupNorm": 3, "InstanceNorm": 3, "LayerNorm": 3,
-    "LSTMCellForward": 3, "LSTMForward": 4, "NMSKeepMGB": 2, "RNNForward": 3, "ROIAlign": 2,
+    "LSTMCellForward": 3, "LSTMForward": 4, "NMSKeepMGB": 2, "RNNForward": 3, "ROIAlign": 2, "ROIPooling": 2,
 }  # fmt: skip
 # Only so that a refusal can name them.
 _OTHER_TYPES = (
     "AddUpdate", "BatchConvBiasForward", "CondExecPred", "CorrelationForward", "Cross", "CvtColor", "DctChannelSelect",
     "DeformablePSROIPoolingForward", "Dropout", "ExternCOprRunner", "GaussianRNG", "GroupLocal", "Local", "Loop",
-    "MatrixInverse", "MeshIndexing", "MultiHeadAttn", "RegionRestrictedConvolution", "RelayoutFormat", "ROIPooling",
+    "MatrixInverse", "MeshIndexing", "MultiHeadAttn", "RegionRestrictedConvolution", "RelayoutFormat",
     "SlidingWindowTranspose", "SVD", "UniformRNG",
 )  # fmt: skip
 _HEADER_BYTES = {b"MGBC": 24, b"MGBS": 16}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from onnx_ir import DataType
 
@@ -10,7 +11,8 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from frontends.megengine.rules.pooling import pool
-from frontends.megengine.rules.table import rule
+from frontends.megengine.rules.shapes import sizes
+from frontends.megengine.rules.table import choose, rule
 
 
 @rule("ROIAlign")
@@ -36,6 +38,12 @@ def roi_align(
     rows, columns = (count * each for count, each in zip(size, samples, strict=True))
     sampled = b.RoiAlign(*operands, output_height=rows, output_width=columns, sampling_ratio=1)
     return pool(b, sampled, mode=mode, window=samples, strides=samples, pads=[0, 0])
+
+
+@rule("ROIPooling")
+def roi_pool(b: Builder, x: Value, rois: Value, size: Any, *, mode: str, scale: float) -> Value:
+    choose({"MAX": None}, mode, "pooling mode")
+    return b.MaxRoiPool(x, rois, pooled_shape=[int(count) for count in sizes(b, size)], spatial_scale=scale)
 
 
 def surviving(b: Builder, boxes: Value, threshold: float, most: Int) -> Value:

@@ -12,14 +12,11 @@ from frontends.megengine.rules.shapes import reshape
 from frontends.megengine.rules.table import choose, rule
 
 
-def normalize_over(
-    b: Builder, x: Value, axes: Sequence[int], scale: Value | None, bias: Value | None, epsilon: float
-) -> Value:
-    """Statistics over `axes`. `scale` and `bias` broadcast to `x` as they are."""
+def _normalized(b: Builder, x: Value, axes: Sequence[int], epsilon: float) -> Value:
     wide = b.cast(x, DataType.FLOAT)
     centred = b.Sub(wide, b.ReduceMean(wide, list(axes)))
-    y = b.cast(b.Div(centred, b.Sqrt(b.Add(b.ReduceMean(b.Mul(centred, centred), list(axes)), epsilon))), b.dtype(x))
-    return _affine(b, y, scale, bias)
+    variance = b.ReduceMean(b.Mul(centred, centred), list(axes))
+    return b.cast(b.Div(centred, b.Sqrt(b.Add(variance, epsilon))), b.dtype(x))
 
 
 def _affine(b: Builder, x: Value, scale: Value | None, bias: Value | None) -> Value:
@@ -53,7 +50,8 @@ def batch_norm(
     axis = choose({"PER_CHANNEL": 1, "PER_LAST_AXIS": b.rank(x) - 1}, statistics, "layout of statistics")
     if mean is None or variance is None:
         scale, bias = _per_channel(b, x, scale, bias) if axis == 1 else (scale, bias)
-        return normalize_over(b, x, [other for other in range(b.rank(x)) if other != axis], scale, bias, epsilon)
+        others = [other for other in range(b.rank(x)) if other != axis]
+        return _affine(b, _normalized(b, x, others, epsilon), scale, bias)
     if not inference:
         raise Refusal("it was traced in training mode", "call eval() on the module before tracing it")
     if axis != 1:
@@ -72,20 +70,17 @@ def layer_norm(
     return b.LayerNormalization(x, *parameters, axis=-axes, epsilon=epsilon)
 
 
-@rule("GeneralNorm")
-def general_norm(
-    b: Builder,
-    x: Value,
-    scale: Value | None = None,
-    bias: Value | None = None,
-    *,
-    start: int,
-    stop: int,
-    epsilon: float,
+def normalize_axes(
+    b: Builder, x: Value, axes: Sequence[int], scale: Value | None = None, bias: Value | None = None, *, epsilon: float
 ) -> Value:
-    shape = [*b.shape(x)[start:stop], *[1] * (b.rank(x) - stop)]
-    scale, bias = (part and reshape(b, part, shape) for part in (scale, bias))
-    return normalize_over(b, x, range(b.rank(x))[start:stop], scale, bias, epsilon)
+    """`scale` and `bias` span the same axes as the statistics."""
+    shape = [size if axis in axes else 1 for axis, size in enumerate(b.shape(x))]
+    return _affine(b, _normalized(b, x, axes, epsilon), *(part and reshape(b, part, shape) for part in (scale, bias)))
+
+
+@rule("GeneralNorm")
+def general_norm(b: Builder, x: Value, *affine: Value, start: int, stop: int, epsilon: float) -> Value:
+    return normalize_axes(b, x, range(b.rank(x))[start:stop], *affine, epsilon=epsilon)
 
 
 @rule("InstanceNorm")

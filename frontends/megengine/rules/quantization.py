@@ -12,13 +12,16 @@ from frontends.megengine.element_types import ElementType, Quantized
 from frontends.megengine.rules.elementwise import round_away_from_zero
 from frontends.megengine.rules.table import rule
 
+# On a grid of fewer steps than int8's narrow range, one step is too large an error to leave to QuantizeLinear's ties.
+_FINE_STEPS = 254
+
 
 def _grid(b: Builder, kind: Quantized) -> tuple[Value, Value]:
     return b.const(kind.scale, DataType.FLOAT), b.const(kind.zero_point, kind.stored)
 
 
-def dequantized(b: Builder, stored: Value, kind: Quantized) -> Value:
-    return b.DequantizeLinear(stored, *_grid(b, kind))
+def dequantized(b: Builder, stored: Value, kind: ElementType | None) -> Value:
+    return b.DequantizeLinear(stored, *_grid(b, kind)) if isinstance(kind, Quantized) else stored
 
 
 def quantization_of(x: Value) -> Quantized | None:
@@ -49,7 +52,10 @@ def integers(b: Builder, x: Value, kind: Quantized, bounds: tuple[int, int] | No
         return b.const(weight.mapped(rounded, kind.stored), name=x.name)
     if kind.stored == DataType.INT32:  # which QuantizeLinear cannot make
         return b.cast(round_away_from_zero(b, b.Div(x, kind.scale)), kind.stored)
-    x = _with_ties_broken(b, x, kind)
+    if highest - lowest < _FINE_STEPS:
+        x = b.Mul(round_away_from_zero(b, b.Div(x, kind.scale)), kind.scale)
+    else:
+        x = _with_ties_broken(b, x, kind)
     if narrowed:
         x = b.Clip(x, *((bound - kind.zero_point) * kind.scale for bound in (lowest, highest)))
     return b.QuantizeLinear(x, *_grid(b, kind))
@@ -75,7 +81,7 @@ def fake_quantize(b: Builder, x: Value, scale: Value, zero_point: Value, *, lowe
     step, zero = array_of(scale), array_of(zero_point)
     if step is not None and zero is not None and step.size == zero.size == 1 and b.dtype(x) == DataType.FLOAT:
         is_bias = weight_of(x) is not None and not zero.item()
-        for stored in (DataType.INT8, DataType.UINT8, *([DataType.INT32] if is_bias else [])):
+        for stored in (DataType.UINT8, DataType.INT8, *([DataType.INT32] if is_bias else [])):
             whole = np.iinfo(stored.numpy())
             if whole.min <= lowest <= zero.item() <= highest <= whole.max and zero.item() % 1 == 0:
                 kind = Quantized(stored, step.item(), int(zero.item()))

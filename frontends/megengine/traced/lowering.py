@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +35,11 @@ _PREFIXES = {
     "megengine.traced_module.fake_quant": "Q",
     "megengine.core._imperative_rt.ops": "builtin",
 }
+_WRITES = re.compile(r"__(setitem|i(add|sub|mul|matmul|truediv|floordiv|mod|pow|lshift|rshift|and|or|xor))__")
+# Where these change nothing, they return the very tensor that they were given.
+_HAND_BACK = (
+    "F.dropout", "M.Dropout", "M.QuantStub", "M.DequantStub", "M.qat.DequantStub", "Tensor.__pos__", "Tensor.astype",
+)  # fmt: skip
 
 
 class TracedModule:
@@ -58,17 +65,15 @@ class TracedModule:
     def lower(self, options: Options) -> ir.Model:
         b = Builder()
         lowering = _Lowering(b, self.path)
-        inputs = [
-            dequantized(b, value, kind) if isinstance(kind := self.types[name], Quantized) else value
-            for name, value in add_inputs(b, self.inputs, options).items()
-        ]
+        fed = add_inputs(b, self.inputs, options)
+        inputs = [_Object(dequantized(b, value, self.types[name])) for name, value in fed.items()]
         with _well_formed(self.path):
             results = lowering.inline(lowering.contents.plain(self.root), inputs, "")
             b.check()
             outputs = {}
-            for (name, node), value in zip(self.outputs.items(), results, strict=True):
-                grid = quantization_of(value) if _is_quantized(node) else None
-                outputs[name] = integers(b, value, grid) if grid else b.const(value)
+            for (name, node), result in zip(self.outputs.items(), results, strict=True):
+                grid = quantization_of(result.value) if _is_quantized(node) else None
+                outputs[name] = integers(b, result.value, grid) if grid else b.const(result.value)
             return b.finish(outputs)
 
     def reference(self, script: Path, options: Options) -> ScriptReference | str:
@@ -110,6 +115,12 @@ def _short_name(kind: Global) -> str:
     return f"{prefix}.{kind.name}"
 
 
+def _writes_in_place(expression: Record) -> bool:
+    if expression.kind.name == "CallFunction":
+        return _short_name(Global(*expression.state["func"])) == "F.scatter"
+    return bool(_WRITES.fullmatch(expression.state.get("method", "")))
+
+
 def _needed(graph: Mapping[str, Any]) -> list[Record]:
     wanted, needed = set(graph["_outputs"]), []
     for expression in reversed(graph["_exprs"]):
@@ -123,6 +134,14 @@ def _flattened(results: Any) -> list[Any]:
     return [leaf for part in results for leaf in _flattened(part)] if isinstance(results, list | tuple) else [results]
 
 
+@dataclass
+class _Object:
+    """What a node stands for. A module that writes to its argument changes the caller's tensor too."""
+
+    value: Any  # None where it was refused
+    is_attribute: bool = False
+
+
 class _Lowering:
     """An inner value's key is its node's name, after the name of the first result of each call that encloses it."""
 
@@ -131,24 +150,24 @@ class _Lowering:
         self.contents = Contents(b, path)
         self.count = self.depth = 0
 
-    def inline(self, module: Layer, inputs: Sequence[Any], scope: str) -> list[Any]:
-        """The module's results, with `None` for those that were refused."""
+    def inline(self, module: Layer, inputs: Sequence[_Object], scope: str) -> list[_Object]:
         graph = graph_of(module.record)
-        known: dict[Record, Any] = dict(zip(graph["_inputs"], [module, *inputs], strict=True))
+        known: dict[Record, _Object] = defaultdict(lambda: _Object(None))
+        known.update(zip(graph["_inputs"], [_Object(module), *inputs], strict=True))
         self.count += len(graph["_exprs"])
         limits.check("the number of expressions", self.count, limits.NODES)
         limits.check("the nesting of modules", self.depth, limits.NESTING)
         for expression in _needed(graph):
             nodes = expression.state["outputs"]
-            operands = [known.get(node) for node in expression.state["inputs"]]
-            operator, name = self._origin(expression, operands, module)
+            given = [known[node] for node in expression.state["inputs"]]
+            operator, name = self._origin(expression, [each.value for each in given], module)
             with self.b.lowering(operator, name):
-                results = self._results(expression, operator, operands, scope)
+                results = self._results(expression, operator, given, scope)
                 known.update(zip(nodes, results, strict=True))
                 for node, result in zip(nodes, results, strict=True):
-                    if isinstance(result, Value):
-                        self.b.record(result, f"{scope}{node.state['_name']}")
-        return [known.get(node) for node in graph["_outputs"]]
+                    if isinstance(result.value, Value):
+                        self.b.record(result.value, f"{scope}{node.state['_name']}")
+        return [known[node] for node in graph["_outputs"]]
 
     def _origin(self, expression: Record, operands: Sequence[Any], module: Layer) -> tuple[str, str]:
         state = expression.state
@@ -164,18 +183,31 @@ class _Lowering:
                 return _short_name(operands[0].kind), operands[0].path or name
         return expression.kind.name, name
 
-    def _results(self, expression: Record, operator: str, operands: list[Any], scope: str) -> list[Any]:
-        state, kind = expression.state, expression.kind.name
+    def _results(self, expression: Record, operator: str, given: list[_Object], scope: str) -> list[_Object]:
+        state, kind, operands = expression.state, expression.kind.name, [each.value for each in given]
         if kind == "Constant":
-            return [self.contents.plain(state["value"])]
+            return [_Object(self.contents.plain(state["value"]))]
         if kind == "GetAttr":
-            return [self._attribute(operands[0], state["name"])]
+            return [_Object(self._attribute(operands[0], state["name"]), is_attribute=True)]
         if state.get("method") == "__call__" and operands[0] and operands[0].kind.name == "TracedModule":
             self.depth += 1
             try:
-                return self.inline(operands[0], operands[1:], f"{scope}{state['outputs'][0].state['_name']}/")
+                return self.inline(operands[0], given[1:], f"{scope}{state['outputs'][0].state['_name']}/")
             finally:
                 self.depth -= 1
+        results = self._apply_rule(expression, operator, operands)
+        target = next((each for each in given if isinstance(each.value, Value)), _Object(None))
+        if _writes_in_place(expression):
+            if target.is_attribute:
+                raise Refusal(
+                    "it writes to a tensor of the module, and an ONNX model keeps nothing from one run to the next",
+                    "pass that tensor in as an argument, and return its new value",
+                )
+            (target.value,) = results
+            return [target]
+        return [target if operator in _HAND_BACK and result is target.value else _Object(result) for result in results]
+
+    def _apply_rule(self, expression: Record, operator: str, operands: list[Any]) -> list[Any]:
         if not re.match(r"(F|M|Q|Tensor|builtin|CallMethod)\b", operator) and operator not in rule:
             raise Refusal(
                 "it was registered as a leaf, so its code is not in the file",
@@ -186,7 +218,8 @@ class _Lowering:
         if any(operand is None for operand in operands):
             raise Skipped
         results = _flattened(rule.apply(operator, self.b, *self._arguments(expression, operator, operands)))
-        return [self._typed(result, node, operands) for result, node in zip(results, state["outputs"], strict=True)]
+        nodes = expression.state["outputs"]
+        return [self._typed(result, node, operands) for result, node in zip(results, nodes, strict=True)]
 
     def _attribute(self, owner: Any, path: str) -> Any:
         for name in path.split("."):

@@ -34,14 +34,14 @@ _NAMES = {
     "numpy": {"dtype", "ndarray", *_NUMPY_TYPES},
     "numpy.core": {"_DType_reconstruct"},
     "numpy.core.multiarray": {"_reconstruct", "scalar"},
-    "numpy._core.multiarray": {"_reconstruct", "scalar"},
+    "numpy.core.numeric": {"_frombuffer"},
 }
 _LARGEST_ARGUMENT = 100_000
 
 
 def _is_allowed(name: Global) -> bool:
     within = any(f"{name.module}.".startswith(f"{package}.") for package in _PACKAGES)
-    return within or name.name in _NAMES.get(name.module, ())
+    return within or name.name in _NAMES.get(name.module.replace("numpy._core", "numpy.core"), ())
 
 
 def read_module(path: Path) -> Record:
@@ -150,12 +150,11 @@ class Contents:
                 if record not in self._tensors:
                     kind = type_of(record.args[1])
                     stored = self._b.const(self._array(record.args[0]), stored_type(kind), name=name or None)
-                    self._tensors[record] = (
-                        dequantized(self._b, stored, kind) if isinstance(kind, Quantized) else stored
-                    )
+                    self._tensors[record] = dequantized(self._b, stored, kind)
                 return self._tensors[record]
-            case "_reconstruct":
-                return self._b.const(self._array(record), stored_type(type_of(record.state[2])))
+            case "_reconstruct" | "_frombuffer":
+                array = self._array(record)
+                return self._b.const(array, stored_type(type_of(array.dtype.numpy())))
             case "scalar":
                 return self._array(record).numpy().item()
             case "dtype":
@@ -165,7 +164,11 @@ class Contents:
     def _array(self, record: Record) -> Weight:
         if record.kind.name == "scalar":
             return self._elements(record.args[0], record.args[1], ())
-        _, shape, dtype, column_major, data = record.state
+        if record.kind.name == "_frombuffer":  # pickle's protocol 5
+            data, dtype, shape, order = record.args
+            column_major = order == "F"
+        else:
+            _, shape, dtype, column_major, data = record.state
         if column_major:
             return self._elements(dtype, data, shape[::-1]).transposed(range(len(shape))[::-1])
         return self._elements(dtype, data, shape)

@@ -2,6 +2,8 @@
 
 # ruff: noqa: B008 - a default is an example input, made once
 
+from functools import partial
+
 import megengine as mge
 import megengine.functional as F
 import megengine.module as M
@@ -204,6 +206,7 @@ def detection(self, x=floats(2, 2, 4, 5), corners=np.abs(floats(6, 4)), scores=f
     rois = F.concat([F.expand_dims(scores > 0, 1).astype("float32"), boxes], 1)
     return [
         *(F.vision.roi_align(x, rois, 2), F.vision.roi_align(x, rois, (2, 3), "max", 0.8, (1, 2), aligned=False)),
+        F.vision.roi_pooling(x, rois, (2, 3), scale=0.7),
         *(F.vision.nms(boxes, scores, 0.3, 6), self.deformable(x, bend[:, :8], bend[:, 8:])),
     ]
 
@@ -289,7 +292,35 @@ def calibrated(finish):
     return network
 
 
+class Coarse(Network):
+    """Four bits. With a step of 1, the inputs are ties."""
+
+    def __init__(self):
+        super().__init__(enter=M.QuantStub(), first=M.ConvRelu2d(2, 3, 1), second=M.Conv2d(3, 3, 1))
+
+    def forward(self, x):
+        y = self.enter(x)
+        return [y, self.second(self.first(y))]
+
+
+def coarse(dtype, mode):
+    quantizers = (partial(Q.FakeQuantize, dtype=kind) for kind in ("qint4", dtype))
+    observers = partial(Q.MinMaxObserver, dtype="qint4"), partial(Q.MinMaxObserver, dtype=dtype, mode=mode)
+    network = quantize_qat(Coarse(), qconfig=Q.QConfig(*observers, *quantizers))
+    Q.enable_observer(network)
+    network(mge.Tensor(HALVES))
+    # As observed, a step is a simple fraction of the one before, and a convolution's last bit would decide the ties.
+    for observer, factor in ((network.first.act_observer, 1.0317), (network.second.act_observer, 1.0713)):
+        observer.min_val *= factor
+        observer.max_val *= factor
+    network.eval()
+    return network
+
+
 IMAGE = floats(1, 3, 8, 8)
+HALVES = np.resize(np.arange(-7.5, 8, 0.5, dtype="float32"), (1, 2, 8, 8))
+CASES["four_bits"] = (partial(coarse, "qint4", Q.QuantMode.SYMMERTIC), (HALVES,), ("tm", "default"))
+CASES["four_unsigned_bits"] = (partial(coarse, "quint4", Q.QuantMode.ASYMMERTIC), (HALVES,), ("tm5",))
 CASES["qat"] = (lambda: calibrated(lambda network: network), (IMAGE,), ("tm", "default"))
 CASES["qat_tqt"] = (
     lambda: calibrated(lambda network: Q.reset_qconfig(network, Q.tqt_qconfig)),
@@ -297,3 +328,29 @@ CASES["qat_tqt"] = (
     ("tm", "kept"),
 )
 CASES["int8"] = (lambda: calibrated(quantize), (IMAGE,), ("tm", "default", "v1", "nchw44", "nchw44_dot"))
+
+
+class Writer(Network):
+    def __init__(self):
+        super().__init__(drop=M.Dropout(), copy=M.Identity())
+
+    def forward(self, added, assigned, dropped, copied, scattered):
+        added += 1
+        assigned[0] = 0
+        dropped, copied = self.drop(dropped), self.copy(copied)
+        dropped *= 2
+        copied *= 2
+        return added + assigned + dropped + copied + F.scatter(scattered, 0, mge.Tensor([[1, 0]]), added[:1, :2])
+
+
+@case("tm", writer=Writer)
+def writes(self, x=floats(2, 3)):
+    arguments = [x * factor for factor in range(1, 6)]
+    return [self.writer(*arguments), *(-argument for argument in arguments)]
+
+
+@case("tm", cache=lambda: mge.Tensor(np.zeros((4, 3), "float32")))
+def stateful(self, x=floats(3), position=integers(0, 4, 1)):
+    cache = self.cache
+    cache[position] = x
+    return [cache.sum(0)]

@@ -26,10 +26,11 @@ DUMPS = {
     "tested": {"input_data": ["#rand(0, 1)"], "no_assert": False},
     "unnamed": {"keep_var_name": 0},
 }
+PROTOCOLS = {"tm": 4, "tm5": 5}
 
 
-def save_traced(network, inputs, path):
-    mge.save(trace_module(network, *map(mge.Tensor, inputs)), str(path))
+def save_traced(network, inputs, path, protocol):
+    mge.save(trace_module(network, *map(mge.Tensor, inputs)), str(path), pickle_protocol=protocol)
     module = mge.load(str(path))
     fed = {node.name: x for node, x in zip(module.graph.inputs[1:], inputs)}  # noqa: B905 - Python 3.9
     results = module(*map(mge.Tensor, inputs))
@@ -60,9 +61,9 @@ def inner_values(path, fed):
 def record(folder, name, form):
     make, inputs, _ = CASES[name]
     np.random.seed(1)
-    if form == "tm":
+    if form in PROTOCOLS:
         path = folder / f"{name}.traced.tm"
-        fed, answers = save_traced(make(), inputs, path)
+        fed, answers = save_traced(make(), inputs, path, PROTOCOLS[form])
     else:
         path = folder / (f"{name}.mge" if form == "inner" else f"{name}.{form}.mge")
         fed, answers = save_dumped(make(), inputs, path, DUMPS[form])

@@ -11,12 +11,17 @@ from converter.errors import UnsupportedModelError, UsageError
 from tests.support import assert_close, operators, run_onnx
 
 FIXTURES = Path(__file__).with_name("fixtures")
-MODELS = sorted(path for path in FIXTURES.glob("*.*.*") if path.suffix != ".npz")
+MODELS = sorted(path for path in FIXTURES.glob("*.*.*") if path.suffix != ".npz" and "stateful" not in path.name)
 
 
 @pytest.mark.parametrize("model", MODELS, ids=lambda path: path.name)
 def test_gives_the_recorded_answers(model, matches_record):
     matches_record(model)
+
+
+def test_a_module_that_keeps_state_between_runs_is_refused(tmp_path):
+    with pytest.raises(UnsupportedModelError, match="writes to a tensor of the module"):
+        convert(FIXTURES / "stateful.traced.tm", tmp_path / "m.onnx", verify=False)
 
 
 def test_float16_stays_float16(matches_record):

@@ -9,7 +9,7 @@ from typing import Any
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from frontends.megengine.rules import convolution, normalization, pooling
-from frontends.megengine.rules.shapes import reshape, sizes
+from frontends.megengine.rules.shapes import sizes
 from frontends.megengine.traced.rules.arithmetic import promoted
 from frontends.megengine.traced.rules.table import rule
 
@@ -22,69 +22,44 @@ def per_axis(b: Builder, amount: PerAxis, axes: int = 2) -> list[int]:
 
 
 def _geometry(
-    b: Builder, x: Value, stride: PerAxis, padding: PerAxis, dilation: PerAxis, groups: int, conv_mode: str
+    b: Builder,
+    x: Value,
+    stride: PerAxis = 1,
+    padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    conv_mode: str = "cross_correlation",
+    compute_mode: Any = None,
 ) -> dict[str, Any]:
+    """From the arguments that every convolution ends with."""
     strides, pads, dilations = (per_axis(b, amount, b.rank(x) - 2) for amount in (stride, padding, dilation))
     flipped = conv_mode.lower() == "convolution"
     return {"strides": strides, "pads": pads, "dilations": dilations, "grouped": groups != 1, "flipped": flipped}
 
 
 @rule("F.conv1d", "F.conv2d", "F.conv3d")
-def conv(
-    b: Builder,
-    inp: Value,
-    weight: Value,
-    bias: Value | None = None,
-    stride: PerAxis = 1,
-    padding: PerAxis = 0,
-    dilation: PerAxis = 1,
-    groups: int = 1,
-    conv_mode: str = "cross_correlation",
-    compute_mode: Any = None,
-) -> Value:
+def conv(b: Builder, inp: Value, weight: Value, bias: Value | None = None, *rest: Any, **named: Any) -> Value:
     x, filters = promoted(b, inp, weight)
-    return convolution.convolution(b, x, filters, bias, **_geometry(b, x, stride, padding, dilation, groups, conv_mode))
+    return convolution.convolution(b, x, filters, bias, **_geometry(b, x, *rest, **named))
 
 
 @rule("F.conv_transpose2d", "F.conv_transpose3d")
 def conv_transpose(
-    b: Builder,
-    inp: Value,
-    weight: Value,
-    bias: Value | None = None,
-    stride: PerAxis = 1,
-    padding: PerAxis = 0,
-    output_padding: PerAxis = 0,
-    dilation: PerAxis = 1,
-    groups: int = 1,
-    conv_mode: str = "cross_correlation",
-    compute_mode: Any = None,
-) -> Value:
+    b: Builder, inp: Value, weight: Value, bias: Value | None = None, stride: PerAxis = 1, padding: PerAxis = 0,
+    output_padding: PerAxis = 0, *rest: Any, **named: Any,
+) -> Value:  # fmt: skip
     extra = per_axis(b, output_padding, b.rank(inp) - 2)
     if len(extra) == 2 and not extra[0]:  # MegEngine then overlooks the width's
         extra = []
     x, filters = promoted(b, inp, weight)
-    geometry = _geometry(b, x, stride, padding, dilation, groups, conv_mode)
-    return convolution.deconvolution(b, x, filters, bias, extra, **geometry)
+    return convolution.deconvolution(b, x, filters, bias, extra, **_geometry(b, x, stride, padding, *rest, **named))
 
 
 @rule("F.deformable_conv2d")
 def deformable_conv(
-    b: Builder,
-    inp: Value,
-    weight: Value,
-    offset: Value,
-    mask: Value,
-    bias: Value | None = None,
-    stride: PerAxis = 1,
-    padding: PerAxis = 0,
-    dilation: PerAxis = 1,
-    groups: int = 1,
-    conv_mode: str = "cross_correlation",
-    compute_mode: Any = None,
+    b: Builder, inp: Value, weight: Value, offset: Value, mask: Value, bias: Any = None, *rest: Any, **named: Any
 ) -> Value:
-    geometry = _geometry(b, inp, stride, padding, dilation, groups, conv_mode)
-    y = convolution.deformable_convolution(b, inp, weight, offset, mask, **geometry)
+    y = convolution.deformable_convolution(b, inp, weight, offset, mask, **_geometry(b, inp, *rest, **named))
     return y if bias is None else b.Add(y, bias)
 
 
@@ -176,9 +151,7 @@ def general_norm(
     axes = [int(axis) % b.rank(inp) for axis in sizes(b, normalized_axis)]
     if axes != sorted(axes):
         raise Refusal("its axes are not in order")
-    shape = [size if axis in axes else 1 for axis, size in enumerate(b.shape(inp))]
-    scale, shift = (reshape(b, part, shape) if affine else None for part in (weight, bias))
-    return normalization.normalize_over(b, inp, axes, scale, shift, eps)
+    return normalization.normalize_axes(b, inp, axes, *[weight, bias] * affine, epsilon=eps)
 
 
 @rule("F.local_response_norm")

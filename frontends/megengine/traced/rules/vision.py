@@ -130,6 +130,11 @@ def roi_align(
     )
 
 
+@rule("F.roi_pooling")
+def roi_pool(b: Builder, inp: Value, rois: Value, output_shape: PerAxis, mode: str = "max", scale: float = 1) -> Value:
+    return detection.roi_pool(b, inp, rois, per_axis(b, output_shape), mode=mode.upper(), scale=float(scale))
+
+
 @rule("F.nms")
 def nms(b: Builder, boxes: Value, scores: Value, iou_thresh: float, max_output: int | None = None) -> Value:
     _, order = reductions.sort(b, scores, descending=True)

@@ -80,9 +80,14 @@ def _folded(b: Builder, core: Layer, norm: Layer, *, transposed: bool) -> tuple[
 def _rounded_bias(b: Builder, x: Value, weight: Value, bias: Value | None) -> Value | None:
     """An integer kernel adds its bias in steps of the input's scale times the weight's."""
     first, second = quantization_of(x), quantization_of(weight)
-    if bias is None or not first or not second or not first.stored == second.stored == DataType.INT8:
+    if bias is None or not first or not second:
         return bias
     return converted(b, bias, Quantized(DataType.INT32, first.scale * second.scale))
+
+
+def _is_signed_and_symmetric(x: Value) -> bool:
+    grid = quantization_of(x)
+    return grid is not None and grid.stored == DataType.INT8 and not grid.zero_point
 
 
 def _qat(product: Product, b: Builder, layer: Layer, x: Value) -> Value:
@@ -90,7 +95,7 @@ def _qat(product: Product, b: Builder, layer: Layer, x: Value) -> Value:
     transposed = product is _conv_transpose
     weight, bias = (core.weight, core.bias) if core is layer else _folded(b, core, layer.bn, transposed=transposed)
     weight = fake_quantized(b, layer, weight, layer.weight_fake_quant, layer.weight_observer)
-    if layer.act_fake_quant and layer.act_fake_quant.enabled:
+    if layer.act_fake_quant and layer.act_fake_quant.enabled and all(map(_is_signed_and_symmetric, (x, weight))):
         bias = _rounded_bias(b, x, weight, bias)
     return fake_quantized_result(b, layer, _activated(b, layer, product(b, core, x, weight, bias)))
 
