@@ -94,8 +94,11 @@ def call_layer(
         raise Refusal("it is called with training=True", "rebuild the model without that argument, and save it again")
     if "_from_" in layer.policy:
         raise Refusal(f"it is quantized ({layer.policy})", "convert the float model, with --quantize")
+    if not args:
+        args = [kwargs.pop(name) for name in ("inputs", "sequences") if name in kwargs]
     if layer.graph:
-        return _call_model(b, layer.graph, [*args, kwargs.pop("inputs", [])], kwargs.get("mask"), path and f"{path}/")
+        (nested,) = args
+        return _call_model(b, layer.graph, nested, kwargs.get("mask"), path and f"{path}/")
     function = rule.rules[layer.kind]
     inputs = [x for x in leaves([list(args), kwargs]) if isinstance(x, Tensor)]
     arguments = dict(zip(_parameters(function)[1 if layer.is_operation else 2 :], args, strict=False)) | kwargs
@@ -124,14 +127,28 @@ def call_layer(
 
 
 def _call_model(b: Builder, graph: Graph, inputs: Any, masks: Any, scope: str | None) -> Any:
-    tensors, ports = list(leaves(inputs)), list(leaves(graph.inputs))
+    ports = list(leaves(graph.inputs))
+    keys = sorted(graph.inputs) if isinstance(graph.inputs, dict) else [port.layer for port in ports]
+    if isinstance(inputs, dict) and inputs.keys() >= set(keys):
+        inputs = [inputs[key] for key in keys]
     given = {}
-    for port, x, mask in zip(ports, tensors, leaves(masks or [None] * len(ports)), strict=True):
+    for port, x, mask in zip(ports, leaves(inputs), leaves(masks or [None] * len(ports)), strict=True):
         x = x if isinstance(x, Tensor) else Tensor(b.const(x))
-        stated = graph.layers[port.layer].settings
-        value = b.cast(x.value, element_type(stated["dtype"])) if stated["shape"] is not None else x.value
+        value = _conformed(b, x.value, graph.layers[port.layer].settings)
         given[port] = x if value is x.value and mask is None else Tensor(value, mask.value if mask else x.mask)
     return lower_graph(b, graph, given, graph.outputs, scope)
+
+
+def _conformed(b: Builder, x: Value, stated: Mapping[str, Any]) -> Value:
+    """A model casts what it is given, and drops or adds a last axis of one to match its input layer."""
+    shape = stated["shape"]
+    if shape is None:
+        return x
+    if b.rank(x) == len(shape) + 1 and b.dims(x)[-1] == 1:
+        x = b.Squeeze(x, [-1])
+    elif b.rank(x) == len(shape) - 1 and shape[-1] == 1:
+        x = b.Unsqueeze(x, [-1])
+    return b.cast(x, element_type(stated["dtype"]))
 
 
 def _is_left_out(name: str, value: Any) -> bool:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from converter.errors import Refusal
 from frontends.tensorflow.keras.model import Call, Graph, Layer, Port, leaves, map_leaves
 from frontends.tensorflow.keras.rules import rule
 
@@ -53,6 +55,8 @@ def parse_layer(entry: Json, dialect: int) -> Layer:
             if key not in _COMMON_SETTINGS and not key.endswith(_TRAINING_SUFFIXES)
         }
     if kind == "Bidirectional" and "backward_layer" not in config:  # Keras 2 leaves out a plain mirror image
+        if any(part.kind == kind for part in layer.settings["layer"].walk()):  # each level would double the work
+            raise ValueError("one Bidirectional layer holds another")
         backward = layer.settings["backward_layer"] = parse_layer(config["layer"], dialect)
         backward.shared_id = None
         backward.settings["go_backwards"] = not backward.settings["go_backwards"]
@@ -238,11 +242,20 @@ def _sequential(entry: Json, config: Json, dialect: int) -> Graph:
         settings["shape"] = settings["shape"] or _shape(built)
         layers.insert(0, Layer("InputLayer", f"{layers[0].name}_input", dialect, settings))
     graph = Graph({layers[0].name: layers[0]}, {}, Port(layers[0].name), Port(layers[0].name))
+    counts: Counter[str] = Counter()
     for layer in layers[1:]:
         graph.layers.setdefault(layer.name, layer)  # one layer may be listed twice
-        call = 0
-        while (layer.name, call) in graph.calls:
-            call += 1
-        graph.calls[layer.name, call] = Call([graph.outputs])
-        graph.outputs = Port(layer.name, call)
+        graph.calls[layer.name, counts[layer.name]] = Call([graph.outputs])
+        graph.outputs = _results(layer, counts[layer.name])
+        counts[layer.name] += 1
     return graph
+
+
+def _results(layer: Layer, call: int) -> Any:
+    """All that a layer of a Sequential model hands on. In Keras 3 that may be several tensors."""
+    if layer.graph:
+        positions = {port: index for index, port in enumerate(leaves(layer.graph.outputs))}
+        return map_leaves(lambda port: Port(layer.name, call, positions[port]), layer.graph.outputs)
+    if any(part.settings.get("return_state") or part.settings.get("merge_mode", "") is None for part in layer.walk()):
+        raise Refusal(f"'{layer.name}' gives several results in a Sequential model", "rebuild it as a functional model")
+    return Port(layer.name, call)

@@ -127,16 +127,21 @@ def glu(b: Builder, x: Value, axis: int = -1) -> Value:
     return b.Mul(values, b.Sigmoid(gates))
 
 
-@rule("activations.softmax", "activations.softmax_v2", "ops.Softmax", "tf.nn.softmax", "tf.v1.nn.softmax")
+@rule("activations.softmax", "activations.softmax_v2", "ops.Softmax")
 def softmax(b: Builder, x: Value, axis: Axes = -1) -> Value:
-    axes = axes_of(b, x, -1 if axis is None else axis)
+    axes = axes_of(b, x, axis)
     return b.Softmax(x, axis=axes[0]) if len(axes) == 1 else b.Exp(log_softmax(b, x, axes))
 
 
-@rule("activations.log_softmax", "activations.log_softmax_v2", "ops.LogSoftmax", "tf.nn.log_softmax")
+@rule("activations.log_softmax", "activations.log_softmax_v2", "ops.LogSoftmax")
 def log_softmax(b: Builder, x: Value, axis: Axes = -1) -> Value:
-    axes = axes_of(b, x, -1 if axis is None else axis)
+    axes = axes_of(b, x, axis)
     return b.LogSoftmax(x, axis=axes[0]) if len(axes) == 1 else b.Sub(x, b.ReduceLogSumExp(x, axes))
+
+
+# To TensorFlow no axis means the last, and to Keras all of them.
+rule("tf.nn.softmax", "tf.v1.nn.softmax")(lambda b, x, axis=None: softmax(b, x, -1 if axis is None else axis))
+rule("tf.nn.log_softmax")(lambda b, x, axis=None: log_softmax(b, x, -1 if axis is None else axis))
 
 
 @rule("activations.sparsemax", "ops.Sparsemax")

@@ -18,7 +18,7 @@ from frontends.common.recurrent import Direction, recurrent_layer
 from frontends.tensorflow.keras.calls import activate, is_built_in
 from frontends.tensorflow.keras.model import Layer
 from frontends.tensorflow.keras.rules.dense import biased
-from frontends.tensorflow.keras.rules.operands import filled
+from frontends.tensorflow.tensors import filled
 
 Step = Callable[[Value, Sequence[Value]], list[Value]]  # from an input and the states, to the new states
 

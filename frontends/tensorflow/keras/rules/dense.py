@@ -14,7 +14,7 @@ from converter.ir.weights import computed
 from frontends.tensorflow.keras.calls import activate, call_layer
 from frontends.tensorflow.keras.model import Layer, element_type
 from frontends.tensorflow.keras.rules.reductions import reduce_any
-from frontends.tensorflow.keras.table import Tensor, keeps_mask, rule
+from frontends.tensorflow.keras.table import Tensor, keeps_mask, keeps_type, rule
 
 
 def biased(b: Builder, x: Value, bias: Value | None) -> Value:
@@ -76,6 +76,7 @@ def _looked_up(b: Builder, table: Value, ids: Value, mask_zero: bool) -> Tensor:
 
 
 @rule("Embedding")
+@keeps_type
 def embedding(
     b: Builder,
     layer: Layer,
@@ -92,6 +93,7 @@ def embedding(
 
 
 @rule("ReversibleEmbedding")
+@keeps_type
 def reversible_embedding(
     b: Builder,
     layer: Layer,
@@ -123,13 +125,18 @@ def masking(b: Builder, layer: Layer, x: Value, *, mask_value: float) -> Tensor:
 
 
 @rule("Identity", "Dropout", "SpatialDropout1D", "SpatialDropout2D", "SpatialDropout3D", "AlphaDropout",
-      "GaussianDropout", "GaussianNoise", "ActivityRegularization", "StochasticDepth")  # fmt: skip
+      "GaussianDropout", "GaussianNoise", "ActivityRegularization")  # fmt: skip
 @keeps_mask
 def inactive(b: Builder, layer: Layer, x: Value, **for_training: object) -> Value:
     return x
 
 
 # The layers that models of keras.applications define for themselves.
+
+
+@rule("StochasticDepth")
+def stochastic_depth(b: Builder, layer: Layer, x: Value, *, drop_path_rate: float) -> Value:
+    return x
 
 
 @rule("LayerScale")

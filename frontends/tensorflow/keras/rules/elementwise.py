@@ -41,6 +41,7 @@ def _squared_difference(b: Builder, x: Value, y: Value) -> Value:
 # By the names of the rule: ONNX's operator, or a formula.
 _OF_ONE_FLOAT: dict[str, str | Formula] = {
     "ops.Exp tf.math.exp activations.exponential": "Exp",
+    "ops.Fabs": "Abs",
     "ops.Log tf.math.log": "Log",
     "ops.Sqrt tf.math.sqrt": "Sqrt",
     "ops.Reciprocal tf.math.reciprocal": "Reciprocal",
@@ -81,7 +82,7 @@ _OF_ONE_FLOAT: dict[str, str | Formula] = {
     "ops.Ceil tf.math.ceil": "Ceil",
 }
 _OF_ONE_NUMBER: dict[str, str | Formula] = {
-    "ops.Absolute ops.Abs ops.Fabs tf.math.abs": "Abs",
+    "ops.Absolute ops.Abs tf.math.abs": "Abs",
     "ops.Negative tf.math.negative": "Neg",
     "ops.Sign tf.math.sign": "Sign",
     "ops.Square tf.math.square": lambda b, x: b.Mul(x, x),

@@ -11,9 +11,10 @@ from converter.ir.builder import Builder, Value
 from frontends.common.layout import move_axis
 from frontends.tensorflow.keras.model import Layer
 from frontends.tensorflow.keras.rules.normalization import l2_normalize
-from frontends.tensorflow.keras.rules.operands import alike, each, filled
+from frontends.tensorflow.keras.rules.operands import alike, each
 from frontends.tensorflow.keras.rules.reductions import reduce_all, reduce_any
 from frontends.tensorflow.keras.table import Tensor, rule
+from frontends.tensorflow.tensors import filled
 
 Masks = Sequence[Value | None]
 

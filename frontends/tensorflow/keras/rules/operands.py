@@ -68,7 +68,3 @@ def spatial_axes(b: Builder, x: Value, data_format: str | None) -> list[int]:
 def reversed_along(b: Builder, x: Value, axes: Sequence[int]) -> Value:
     count = len(axes)
     return b.assume_shape(b.Slice(x, [-1] * count, [-(2**63)] * count, list(axes), [-1] * count), b.dims(x))
-
-
-def filled(b: Builder, shape: Any, value: Any, dtype: DataType) -> Value:
-    return b.Expand(b.const(value, dtype), b.const(shape, DataType.INT64))

@@ -16,9 +16,10 @@ from frontends.tensorflow.keras.calls import call_layer, is_built_in
 from frontends.tensorflow.keras.model import Layer, leaves, map_leaves
 from frontends.tensorflow.keras.rules.cells import Cell, lstm_step, run_cell, scan
 from frontends.tensorflow.keras.rules.convolution import convolve
-from frontends.tensorflow.keras.rules.operands import filled, reversed_along, truth
+from frontends.tensorflow.keras.rules.operands import reversed_along, truth
 from frontends.tensorflow.keras.rules.reductions import reduce_any
 from frontends.tensorflow.keras.table import Tensor, keeps_mask, rule
+from frontends.tensorflow.tensors import filled
 
 # Takes a sequence, initial states (or none) and a mask; returns the outputs and then the last states.
 Run = Callable[[Value, Sequence[Value], Value | None], list[Value]]

@@ -12,6 +12,7 @@ from frontends.common.layout import channels_last
 from frontends.tensorflow.keras.model import Layer
 from frontends.tensorflow.keras.rules.operands import spatial_axes
 from frontends.tensorflow.keras.table import rule
+from frontends.tensorflow.tensors import TO_THE_END
 
 Margins = Sequence[int] | Sequence[Sequence[int]]
 
@@ -50,4 +51,4 @@ def zero_padding(b: Builder, layer: Layer, x: Value, *, padding: Margins, data_f
 @rule("Cropping1D", "Cropping2D", "Cropping3D")
 def cropping(b: Builder, layer: Layer, x: Value, *, cropping: Margins, data_format: str | None = None) -> Value:
     before, after = np.reshape(cropping, (-1, 2)).T.tolist()
-    return b.Slice(x, before, [-amount or 2**63 - 1 for amount in after], spatial_axes(b, x, data_format))
+    return b.Slice(x, before, [-amount or TO_THE_END for amount in after], spatial_axes(b, x, data_format))

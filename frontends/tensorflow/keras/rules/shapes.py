@@ -13,13 +13,11 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from frontends.tensorflow.keras.model import element_type
-from frontends.tensorflow.keras.rules.operands import Axes, alike, axes_of, each, filled, reversed_along, table_size
+from frontends.tensorflow.keras.model import element_type, leaves
+from frontends.tensorflow.keras.rules.operands import Axes, alike, axes_of, each, reversed_along, table_size
 from frontends.tensorflow.keras.table import rule
-from frontends.tensorflow.rules import slicing
-from frontends.tensorflow.tensors import bounded
-
-_END = 2**63 - 1
+from frontends.tensorflow.rules import creation, shapes, slicing
+from frontends.tensorflow.tensors import TO_THE_END, bounded, filled
 
 
 def _integers(b: Builder, values: Any) -> Value:
@@ -95,7 +93,9 @@ def stack(b: Builder, parts: Sequence[Any], axis: int = 0) -> Value:
 def split(b: Builder, x: Value, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Value]:
     if isinstance(indices_or_sections, int):
         return split_of_tensorflow(b, x, indices_or_sections, axis)
-    return [b.Slice(x, [start], [end], [axis]) for start, end in itertools.pairwise([0, *indices_or_sections, _END])]
+    return [
+        b.Slice(x, [start], [end], [axis]) for start, end in itertools.pairwise([0, *indices_or_sections, TO_THE_END])
+    ]
 
 
 @rule("tf.split")
@@ -191,29 +191,23 @@ def flip(b: Builder, x: Value, axis: Axes = None) -> Value:
 def roll(b: Builder, x: Value, shift: int | Sequence[int], axis: Axes = None) -> Value:
     if axis is None:
         return b.Reshape(roll(b, ravel(b, x), shift, 0), b.shape(x))
-    for places, along in np.broadcast(shift, axis):
-        cut = -int(places) % b.dim(x, int(along))
-        rolled = b.Concat(b.Slice(x, [cut], [_END], [along]), b.Slice(x, [0], [cut], [along]), axis=along)
-        x = b.assume_shape(rolled, b.dims(x))
-    return x
+    shifts, axes = (b.const(each.reshape(-1)) for each in np.broadcast_arrays(shift, axis))
+    return slicing.roll(b, x, shifts, axes)
 
 
 @rule("ops.Pad")
 def pad(b: Builder, x: Value, constant_values: Any = None, *, pad_width: Any, mode: str = "constant") -> Value:
-    widths = np.broadcast_to(pad_width, (b.rank(x), 2))
-    if mode != "symmetric":
-        value = None if constant_values is None or mode != "constant" else b.const(constant_values, b.dtype(x))
-        return b.Pad(x, widths.T.reshape(-1).tolist(), value, mode=mode)
-    for axis, (before, after) in enumerate(widths.tolist()):
-        head = [reversed_along(b, b.Slice(x, [0], [before], [axis]), [axis])] if before else []
-        tail = [reversed_along(b, b.Slice(x, [-after], [_END], [axis]), [axis])] if after else []
-        x = b.Concat(*head, x, *tail, axis=axis) if head or tail else x
-    return x
+    return pad_of_tensorflow(b, x, np.broadcast_to(pad_width, (b.rank(x), 2)), mode, constant_values)
 
 
 @rule("tf.pad", "tf.v1.pad")
 def pad_of_tensorflow(b: Builder, x: Value, paddings: Any, mode: str = "CONSTANT", constant_values: Any = 0) -> Value:
-    return pad(b, x, constant_values, pad_width=np.array(paddings, np.int64), mode=mode.lower())
+    amounts = _integers(b, list(leaves(paddings)) if isinstance(paddings, list) else paddings)
+    if mode.upper() in ("REFLECT", "SYMMETRIC"):
+        return shapes.mirror_pad(b, x, amounts, mode=mode.upper())
+    if mode.upper() != "CONSTANT":
+        raise Refusal(f"the mode '{mode}' is not supported")
+    return shapes.pad(b, x, amounts, None if constant_values is None else b.const(constant_values, b.dtype(x)))
 
 
 @rule("ops.Tril")
@@ -236,11 +230,8 @@ def take(b: Builder, x: Any, indices: Any, axis: int | None = None) -> Value:
 def gather(
     b: Builder, x: Any, indices: Any, axis: int | None = None, batch_dims: int = 0, validate_indices: None = None
 ) -> Value:
-    if not batch_dims:
-        return take(b, x, indices, axis or 0)
-    if axis not in (None, batch_dims):
-        raise Refusal("an axis after the batch's is not supported", "export a SavedModel and convert that")
-    return gather_nd(b, x, b.Unsqueeze(b.const(indices), [-1]), batch_dims)
+    along = None if axis is None else b.const(axis)
+    return slicing.gather(b, b.const(x), b.const(indices), along, batch_dims=batch_dims)
 
 
 @rule("tf.gather_nd", "tf.v1.gather_nd")
@@ -296,11 +287,7 @@ def one_hot(
 ) -> Value:
     if sparse:
         raise Refusal("its result is sparse", "rebuild the model with sparse=False")
-    position = axis % (b.rank(x) + 1)
-    classes = b.Reshape(b.Range(0, b.const(num_classes, DataType.INT64), 1), [-1, *[1] * (b.rank(x) - position)])
-    return b.cast(
-        b.Equal(b.Unsqueeze(b.cast(x, DataType.INT64), [position]), classes), element_type(dtype or "float32")
-    )
+    return one_hot_of_tensorflow(b, x, num_classes, axis=axis, dtype=dtype)
 
 
 @rule("tf.one_hot")
@@ -313,7 +300,7 @@ def one_hot_of_tensorflow(
     axis: int | None = None,
     dtype: str | None = None,
 ) -> Value:
-    hot = one_hot(b, x, depth, -1 if axis is None else axis, "bool")
     given = [value for value in (on_value, off_value) if value is not None]
     result_type = element_type(dtype) if dtype else b.dtype(alike(b, *given or [1.0])[0])
-    return b.Where(hot, b.const(1 if on_value is None else on_value, result_type), b.const(off_value or 0, result_type))
+    on, off = b.const(1 if on_value is None else on_value, result_type), b.const(off_value or 0, result_type)
+    return creation.one_hot(b, x, b.const(depth), on, off, axis=-1 if axis is None else axis)

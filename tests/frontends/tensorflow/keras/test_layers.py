@@ -189,6 +189,10 @@ def test_reversible_embedding(keras):
     assert_cases(keras, {"tied": there_and_back(tied), "untied": there_and_back(untied)}, TOKENS, dynamic=(0, 1))
 
 
+def test_ids_in_floats_are_not_rounded_to_the_type_of_the_table(keras):
+    assert_cases(keras, {"y": keras.layers.Embedding(2050, 1, dtype="float16")}, np.float32([[2049]]))
+
+
 def test_categories(either):
     layers = either.layers
 

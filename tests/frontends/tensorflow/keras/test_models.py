@@ -14,7 +14,7 @@ from converter.errors import UnreadableModelError
 from converter.ir.weights import FileWeight
 from converter.source import Source
 from frontends.tensorflow.keras.reading import read_model
-from tests.frontends.tensorflow.keras.models import assert_converts, is_keras_3, normal, saved, seeded
+from tests.frontends.tensorflow.keras.models import assert_cases, assert_converts, is_keras_3, normal, saved, seeded
 from tests.support import assert_close, run_onnx
 
 BOTH_FORMS = pytest.mark.parametrize("suffix", [".keras", ".h5"])
@@ -51,6 +51,28 @@ def test_nested_shared_and_frozen_layers(either, suffix):
     )
     assert (names(report.inputs), names(report.outputs)) == (["left", "right"], ["a", "b", "c"])
     assert report.inputs[0].shape == report.inputs[1].shape == ["batch", 3]
+
+
+def test_a_nested_model_takes_its_inputs_by_name_and_adjusts_their_rank(either):
+    layers = either.layers
+
+    def softmax(*shape):
+        return either.Sequential([either.Input(shape), layers.Softmax()])
+
+    z, a = either.Input([3], name="z"), either.Input([3], name="a")
+    cases = {
+        "named": lambda x: either.Model([z, a], layers.Subtract()([z, a]))({"z": x, "a": -x}),
+        "added": softmax(3, 1),
+        "dropped": lambda x: softmax(3)(layers.Reshape([3, 1])(x)),
+        "keyword": lambda x: layers.Dense(2)(inputs=x),
+    }
+    assert_cases(either, cases, normal(2, 3))
+
+
+def test_a_sequential_model_hands_on_all_results(keras):
+    x = keras.Input([3])
+    heads = keras.Model(x, {"b": keras.layers.Dense(2)(x), "a": keras.layers.Dense(1)(x)})
+    assert_converts(seeded(keras.Sequential([keras.Input([3]), heads])), normal(2, 3))
 
 
 def test_outputs_are_named_after_their_layers(keras):

@@ -94,6 +94,7 @@ def test_what_onnx_cannot_do(keras):
     assert "stateful" in refusal(saved(chain(keras, layers.GRU(2, stateful=True), shape=(2, 3), batch_size=1)))
     x = keras.Input([3])
     assert "training=True" in refusal(saved(keras.Model(x, layers.Dropout(0.5)(x, training=True))))
+    assert "several results" in refusal(saved(chain(keras, layers.GRU(2, return_state=True), shape=(2, 3))))
     quantized = chain(keras, layers.Dense(2))
     quantized.quantize("int8")
     assert "quantized" in refusal(saved(quantized))
@@ -178,6 +179,14 @@ def test_damaged_configs_give_a_model_or_an_error(keras, monkeypatch):
         holder[key] = chance.choice([None, -1, 0, 2**40, "x", [], {}, [[1]], True, next(leaves(config))])
 
     assert 0 < sum(loads(edit_config(path, change)) for _ in range(100)) < 100
+
+
+def test_nested_mirror_images_do_not_multiply():
+    layer = {"class_name": "GRU", "config": {"go_backwards": False}}
+    for _ in range(40):
+        layer = {"class_name": "Bidirectional", "config": {"layer": layer, "go_backwards": False}}
+    Path("model.json").write_text(json.dumps({"class_name": "Sequential", "config": [layer], "keras_version": "2.2"}))
+    assert "holds another" in refusal("model.json", UnreadableModelError, weights="model.json")
 
 
 def test_each_built_in_layer_has_a_rule_or_a_documented_reason(either):
