@@ -73,6 +73,15 @@ def log1p(b: Builder, x: Value) -> Value:
     return b.Where(b.Or(b.Equal(rounded, 1), b.Equal(x, math.inf)), x, corrected)
 
 
+def logarithm(b: Builder, x: Value, base: int) -> Value:
+    """A whole power gives a whole number, for those who take its floor, as feature pyramids do."""
+    quotient = b.Div(b.Log(b.cast(x, DataType.DOUBLE)), math.log(base))
+    if b.dtype(x) != DataType.DOUBLE:
+        return b.cast(quotient, b.dtype(x))
+    whole = b.Round(quotient)
+    return b.Where(b.Equal(b.Pow(b.const(base, DataType.DOUBLE), whole), x), whole, quotient)
+
+
 def expm1(b: Builder, x: Value) -> Value:
     return b.Mul(b.Tanh(b.Mul(x, 0.5)), b.Add(b.Exp(x), 1))
 

@@ -14,7 +14,7 @@ from frontends.pytorch.rules.table import rule
 
 def _windows(b: Builder, size: Int, wanted: Int) -> tuple[Value, Value]:
     """The indices of each window, in rows as long as the longest, and each window's end."""
-    steps = b.Unsqueeze(arange(b, wanted), [1])
+    steps = arange(b, wanted, trailing=1)
     starts = b.Div(b.Mul(steps, size), wanted)
     ends = b.Div(b.Add(b.Mul(steps, size), size + wanted - 1), wanted)
     return b.Add(starts, arange(b, (size + 2 * wanted - 2) // wanted)), ends

@@ -25,11 +25,11 @@ def _parts(x: AnyOperand) -> tuple[Operand, ...]:
     return (x,)
 
 
-def as_complex(b: Builder, *operands: AnyOperand) -> list[Complex]:
+def promoted(b: Builder, *operands: AnyOperand) -> list[Complex]:
     """The operands as complex tensors of one type."""
     dtype = float_type(b, *(_parts(x)[0] for x in operands))
-    promoted = [[b.const(part, dtype) for part in _parts(x)] for x in operands]
-    return [Complex(real, imag[0] if imag else filled(b, b.shape(real), 0, dtype)) for real, *imag in promoted]
+    parts = [[b.const(part, dtype) for part in _parts(x)] for x in operands]
+    return [Complex(real, imag[0] if imag else filled(b, b.shape(real), 0, dtype)) for real, *imag in parts]
 
 
 @rule("aten.complex")
@@ -87,12 +87,12 @@ def magnitude(b: Builder, x: Complex) -> Value:
 
 
 def add(b: Builder, x: AnyOperand, other: AnyOperand, alpha: Any = 1) -> Complex:
-    left, right = as_complex(b, x, other if alpha == 1 else multiply(b, other, alpha))
+    left, right = promoted(b, x, other if alpha == 1 else multiply(b, other, alpha))
     return Complex(b.Add(left.real, right.real), b.Add(left.imag, right.imag))
 
 
 def subtract(b: Builder, x: AnyOperand, other: AnyOperand, alpha: Any = 1) -> Complex:
-    left, right = as_complex(b, x, other if alpha == 1 else multiply(b, other, alpha))
+    left, right = promoted(b, x, other if alpha == 1 else multiply(b, other, alpha))
     return Complex(b.Sub(left.real, right.real), b.Sub(left.imag, right.imag))
 
 
@@ -105,11 +105,11 @@ def product(b: Builder, x: AnyOperand, other: AnyOperand, times: Callable[[Value
 
 
 def multiply(b: Builder, x: AnyOperand, other: AnyOperand) -> Complex:
-    return product(b, as_complex(b, x)[0] if len(_parts(x) + _parts(other)) == 2 else x, other, b.Mul)
+    return product(b, promoted(b, x)[0] if len(_parts(x) + _parts(other)) == 2 else x, other, b.Mul)
 
 
 def divide(b: Builder, x: AnyOperand, other: AnyOperand) -> Complex:
-    top, bottom = as_complex(b, x, other)
+    top, bottom = promoted(b, x, other)
     if not isinstance(other, Complex | complex):
         return Complex(b.Div(top.real, bottom.real), b.Div(top.imag, bottom.real))
     size = magnitude(b, bottom)  # dividing by it twice avoids its square, which may overflow
@@ -130,7 +130,7 @@ def log(b: Builder, x: Complex) -> Complex:
 
 
 def power(b: Builder, x: AnyOperand, exponent: AnyOperand) -> Complex:
-    base, raised = as_complex(b, x, exponent)
+    base, raised = promoted(b, x, exponent)
     if isinstance(exponent, int | float | Size):
         return polar(b, b.Pow(magnitude(b, base), raised.real), scaled(b, angle(b, base), exponent))
     result = exp(b, multiply(b, log(b, base), raised))
@@ -139,10 +139,10 @@ def power(b: Builder, x: AnyOperand, exponent: AnyOperand) -> Complex:
 
 
 def equal(b: Builder, x: AnyOperand, other: AnyOperand) -> Value:
-    left, right = as_complex(b, x, other)
+    left, right = promoted(b, x, other)
     return b.And(b.Equal(left.real, right.real), b.Equal(left.imag, right.imag))
 
 
 def where(b: Builder, condition: Value, x: AnyOperand, other: AnyOperand) -> Complex:
-    left, right = as_complex(b, x, other)
+    left, right = promoted(b, x, other)
     return Complex(b.Where(condition, left.real, right.real), b.Where(condition, left.imag, right.imag))

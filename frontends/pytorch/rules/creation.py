@@ -10,10 +10,11 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int, Size
-from frontends.common.promotion import Operand, result_type
+from frontends.common.promotion import Operand, result_type, working_type
 from frontends.pytorch.graph import Placement
+from frontends.pytorch.rules.numeric import arange
 from frontends.pytorch.rules.table import rule
-from frontends.pytorch.rules.views import expand, expand_to, positions, reshape_to, shape_of
+from frontends.pytorch.rules.views import expand_to, reshape_to, shape_of
 from frontends.pytorch.values import COMPLEX_PARTS, Complex, Tensor, as_complex, map_parts, type_of
 
 Fill = Tensor | Size | complex
@@ -96,7 +97,7 @@ def scalar_tensor(b: Builder, s: Fill, *, dtype: DataType | None = None) -> Tens
 
 
 @rule("aten.arange")
-def arange(b: Builder, *bounds: Operand, step: Operand = 1, dtype: DataType | None = None) -> Value:
+def range_(b: Builder, *bounds: Operand, step: Operand = 1, dtype: DataType | None = None) -> Value:
     start, end, step = (0, *bounds, step) if len(bounds) == 1 else (*bounds, step)[:3]
     natural = result_type(b, start, end, step)
     if not natural.is_floating_point():
@@ -105,38 +106,25 @@ def arange(b: Builder, *bounds: Operand, step: Operand = 1, dtype: DataType | No
     first, last, stride = (b.const(x, DataType.DOUBLE) for x in (start, end, step))
     count = b.size(b.Ceil(b.Div(b.Sub(last, first), stride)))
     exact = DataType.INT64 if dtype and dtype.is_integer() else DataType.DOUBLE
-    steps = b.Mul(b.cast(positions(b, count), exact), b.cast(stride, exact))
+    steps = b.Mul(b.cast(arange(b, count), exact), b.cast(stride, exact))
     return b.cast(b.Add(steps, b.cast(first, exact)), dtype or natural)
 
 
 @rule("aten.linspace")
 def linspace(b: Builder, start: Operand, end: Operand, steps: Int, *, dtype: DataType | None = None) -> Value:
-    first, last = (b.const(x, DataType.DOUBLE) for x in (start, end))
-    if dtype and dtype.is_integer():
-        first, last = (b.cast(b.cast(x, dtype), DataType.DOUBLE) for x in (first, last))
-    numbers, gaps = b.cast(positions(b, steps), DataType.DOUBLE), b.const(b.max(steps - 1, 1), DataType.DOUBLE)
+    dtype = dtype or DataType.FLOAT
+    # The step is rounded as in PyTorch, since models truncate the result to pick frames.
+    inner = DataType.DOUBLE if dtype.is_integer() else working_type(dtype)
+    first, last = (b.cast(b.const(x, dtype), inner) for x in (start, end))
+    gaps = b.const(b.max(steps - 1, 1), inner)
     step = b.Div(b.Sub(last, first), gaps)
+    first, last, gaps, step, numbers = (b.cast(x, DataType.DOUBLE) for x in (first, last, gaps, step, arange(b, steps)))
     # The second half is counted back from the end, so that both ends are exact.
     early = b.Less(numbers, b.const(b.max(steps // 2, 1), DataType.DOUBLE))
     line = b.Where(early, b.Add(first, b.Mul(step, numbers)), b.Sub(last, b.Mul(step, b.Sub(gaps, numbers))))
-    return b.cast(line, dtype or DataType.FLOAT)
+    return b.cast(line, dtype)
 
 
 @rule("aten.eye")
 def eye(b: Builder, n: Int, m: Int | None = None, *, dtype: DataType | None = None) -> Tensor:
-    return convert(b, b.Equal(positions(b, n, 1), positions(b, n if m is None else m)), dtype or DataType.FLOAT)
-
-
-def _random(op_type: str) -> Callable[..., Value]:
-    def draw(
-        b: Builder, like: Value | Sequence[Int], *, dtype: DataType | None = None, generator: None = None
-    ) -> Value:
-        if not isinstance(like, Value):
-            like = expand(b, b.const(0.0), like)
-        return b.cast(b.node(op_type, [b.cast(like, DataType.FLOAT)])[0], dtype or like.dtype)
-
-    return draw
-
-
-rule("aten.rand", "aten.rand_like")(_random("RandomUniformLike"))
-rule("aten.randn", "aten.randn_like")(_random("RandomNormalLike"))
+    return convert(b, b.Equal(arange(b, n, trailing=1), arange(b, n if m is None else m)), dtype or DataType.FLOAT)

@@ -207,18 +207,13 @@ def logaddexp2(b: Builder, x: Value, other: Value) -> Value:
 @rule("aten.log2", "prims.log2")
 @in_floats()
 def log2(b: Builder, x: Value) -> Value:
-    return _logarithm(b, x, 2)
+    return arithmetic.logarithm(b, x, 2)
 
 
 @rule("aten.log10", "prims.log10")
 @in_floats()
 def log10(b: Builder, x: Value) -> Value:
-    return _logarithm(b, x, 10)
-
-
-def _logarithm(b: Builder, x: Value, base: int) -> Value:
-    # In float64, so that a whole power gives a whole number: feature pyramids take its floor.
-    return b.Div(b.Log(b.cast(x, DataType.DOUBLE)), math.log(base))
+    return arithmetic.logarithm(b, x, 10)
 
 
 @rule("aten.exp2", "aten.special_exp2", "prims.exp2")
@@ -236,7 +231,7 @@ def ldexp(b: Builder, x: Value, other: Value) -> Value:
 @rule("aten.frexp", "prims.frexp")
 def frexp(b: Builder, x: Value) -> tuple[Value, Value]:
     wide = b.cast(x, DataType.DOUBLE)
-    guess = b.Round(_logarithm(b, b.Abs(wide), 2))
+    guess = b.Round(b.Div(b.Log(b.Abs(wide)), math.log(2)))
     exponent = b.Add(guess, b.cast(b.GreaterOrEqual(b.Abs(wide), exp2(b, guess)), DataType.DOUBLE))
     exponent = b.Where(arithmetic.is_finite(b, guess), exponent, 0)
     mantissa = b.Mul(b.Div(wide, exp2(b, b.Sub(exponent, 1))), 0.5)

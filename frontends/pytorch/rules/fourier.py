@@ -12,10 +12,11 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder
 from converter.ir.sizes import Int
 from frontends.common import fourier
+from frontends.common.layout import move_axis
 from frontends.common.promotion import floating
 from frontends.pytorch.rules import complex_numbers
 from frontends.pytorch.rules.elementwise import mul
-from frontends.pytorch.rules.numeric import Axes, arange, axes_of, by_parts, filled, flat, moved, part, per_axis
+from frontends.pytorch.rules.numeric import Axes, arange, axes_of, by_parts, filled, flat, part, per_axis
 from frontends.pytorch.rules.scatter import index_add
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.values import Complex, Tensor, map_parts, real_part
@@ -24,7 +25,7 @@ Lengths = Sequence[tuple[int, Int]]  # the signal's length along each transforme
 
 
 def _pairs(b: Builder, x: Tensor) -> Value:
-    return complex_numbers.view_as_real(b, complex_numbers.as_complex(b, x)[0])
+    return complex_numbers.view_as_real(b, complex_numbers.promoted(b, x)[0])
 
 
 def _normalised(b: Builder, x: Value, lengths: Lengths, norm: str | None, inverse: bool) -> Value:
@@ -130,7 +131,7 @@ def stft(
     frames = mul(b, frames, _centred_window(b, window, values, n_fft, win_length))
     kind = "fft" if isinstance(frames, Complex) or onesided is False else "rfft"
     spectrum = _transform(b, kind, frames, [(b.rank(values), n_fft)], "ortho" if normalized else None)
-    spectrum = map_parts(lambda bins: moved(b, bins, -1, -2), spectrum)
+    spectrum = map_parts(lambda bins: move_axis(b, bins, -1, -2), spectrum)
     return (
         spectrum if return_complex or (return_complex is None and isinstance(frames, Complex)) else _pairs(b, spectrum)
     )
@@ -168,6 +169,6 @@ def istft(
         signal = b.Div(overlapped(b.Mul(pieces, taper)), overlapped(b.Expand(b.Mul(taper, taper), [frames, n_fft])))
         return signal if length is None else fourier.with_length(b, signal, last - 1, length)
 
-    spectra = map_parts(lambda bins: moved(b, bins, -1, -2), x)
+    spectra = map_parts(lambda bins: move_axis(b, bins, -1, -2), x)
     kind, norm = "ifft" if return_complex else "irfft", "ortho" if normalized else None
     return map_parts(restored, _transform(b, kind, spectra, [(last, n_fft)], norm))

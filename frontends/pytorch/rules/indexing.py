@@ -9,6 +9,7 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
+from frontends.pytorch.rules.scatter import scatter_add
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.rules.views import axis_of, broadcast_shape, expand, rank_of, reshape, transposed
 from frontends.pytorch.values import Tensor, map_parts, zip_parts
@@ -88,8 +89,7 @@ def _put(b: Builder, x: Value, indices: Sequence[Value | None], new: Value, accu
     # onnxruntime's ScatterND shares its rows among threads, and so loses terms where an index repeats.
     rows = [math.prod(chosen.shape), *rest]
     cells = expand(b, reshape(b, chosen.flat(indexed), [rows[0]] + [1] * len(rest)), rows)
-    flat = reshape(b, data, [math.prod(indexed), *rest])
-    summed = b.ScatterElements(flat, cells, reshape(b, new, rows), reduction="add")
+    summed = scatter_add(b, reshape(b, data, [math.prod(indexed), *rest]), 0, cells, reshape(b, new, rows))
     return transposed(b, reshape(b, summed, b.shape(data)), _inverse(chosen.order))
 
 

@@ -10,9 +10,10 @@ from onnx_ir import DataType
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from frontends.common.promotion import promote
+from frontends.pytorch.rules.numeric import arange
 from frontends.pytorch.rules.slices import END, take_range
 from frontends.pytorch.rules.table import rule
-from frontends.pytorch.rules.views import axis_of, expand, flatten, positions, rank_of, reshape, unsqueeze
+from frontends.pytorch.rules.views import axis_of, expand, flatten, rank_of, reshape, unsqueeze
 from frontends.pytorch.values import Tensor, map_parts, real_part, zip_parts
 
 
@@ -95,7 +96,7 @@ def roll(b: Builder, self: Tensor, shifts: Sequence[Int], dims: Sequence[int] = 
     def rolled(x: Value) -> Value:
         y = x if dims and b.rank(x) else reshape(b, x, [math.prod(b.shape(x))])
         for shift, dim in zip(shifts, dims or [0], strict=True):
-            if (size := b.dim(y, dim)) != 0 and (cut := -shift % size) != 0:
+            if (cut := -shift % b.max(b.dim(y, dim), 1)) != 0:
                 halves = take_range(b, y, dim, cut, None), take_range(b, y, dim, 0, cut)
                 y = b.assume_shape(b.Concat(*halves, axis=axis_of(dim, b.rank(y))), b.dims(y))
         return reshape(b, y, b.shape(x))
@@ -120,7 +121,7 @@ def take_diagonal(b: Builder, self: Tensor, offset: int = 0, dim1: int = 0, dim2
     order = [axis for axis in range(rank) if axis not in pair] + pair
     *batch, rows, columns = (b.dim(real_part(self), axis) for axis in order)
     row, column = max(-offset, 0), max(offset, 0)
-    steps = positions(b, b.max(b.min(rows - row, columns - column), 0))
+    steps = arange(b, b.max(b.min(rows - row, columns - column), 0))
     cells = b.Add(b.Mul(steps, b.const(columns + 1)), b.const(columns * row + column))
     flat = [*batch, rows * columns]
     return map_parts(lambda x: b.Gather(reshape(b, b.Transpose(x, perm=order), flat), cells, axis=rank - 2), self)
@@ -130,7 +131,7 @@ def take_diagonal(b: Builder, self: Tensor, offset: int = 0, dim1: int = 0, dim2
 def diag_embed(b: Builder, self: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     rank = rank_of(b, self) + 1
     size = b.dim(real_part(self), -1) + abs(offset)
-    on_diagonal = b.Equal(b.Add(positions(b, size, 1), offset), positions(b, size))
+    on_diagonal = b.Equal(b.Add(arange(b, size, trailing=1), offset), arange(b, size))
     places, batch = {axis_of(dim1, rank): rank - 2, axis_of(dim2, rank): rank - 1}, iter(range(rank))
     order = [places[axis] if axis in places else next(batch) for axis in range(rank)]
     pads = [0] * (rank - 2) + [max(offset, 0)] + [0] * (rank - 2) + [max(-offset, 0)]

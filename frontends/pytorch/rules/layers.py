@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
 from converter.ir.builder import Builder, Value
 from converter.ir.weights import weight_of
+from frontends.pytorch.rules.numeric import per_axis
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.rules.views import reshape
 
@@ -28,10 +30,7 @@ def convolution(
     *kernel_choices: bool,
 ) -> Value:
     kernel = b.shape(weight)[2:]
-
-    def each(numbers: Each) -> list[int]:
-        return list(numbers) * (len(kernel) if len(numbers) == 1 else 1)
-
+    each = functools.partial(per_axis, rank=len(kernel))
     if padding == "same":
         totals = [step * (int(size) - 1) for size, step in zip(kernel, each(dilation), strict=True)]
         pads = [total // 2 for total in totals] + [total - total // 2 for total in totals]

@@ -10,7 +10,8 @@ from onnx_ir import DataType, Value
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder
-from frontends.pytorch.rules.numeric import Axes, arange, axes_of, filled, moved, part, reduce
+from frontends.common.layout import move_axis
+from frontends.pytorch.rules.numeric import Axes, arange, axes_of, filled, part, reduce
 from frontends.pytorch.rules.statistics import vector_norm
 from frontends.pytorch.rules.table import rule
 
@@ -24,7 +25,7 @@ class _Eliminated(NamedTuple):
 def _eliminate(b: Builder, matrix: Value, right: Value) -> _Eliminated:
     """Gauss-Jordan elimination with row pivoting, in float64."""
     size, last = b.dim(matrix, -1), b.rank(matrix) - 1
-    rows = b.Unsqueeze(arange(b, size), [1])
+    rows = arange(b, size, trailing=1)
 
     def clear_column(k: Value, work: Value, sign: Value, logarithm: Value) -> list[Any]:
         at, here = b.Unsqueeze(k, [0]), b.Equal(rows, k)
@@ -65,11 +66,23 @@ def inverse_without_status(b: Builder, x: Value, check_errors: bool = False) -> 
 @rule("aten.linalg_solve")
 def solve(b: Builder, matrix: Value, right: Value, left: bool = True) -> Value:
     if b.rank(right) == 1 or b.dims(right) == b.dims(matrix)[:-1]:
-        return b.Squeeze(solve(b, matrix, b.Unsqueeze(right, [-1]), left), [-1])
+        return b.Squeeze(_solve(b, matrix, b.Unsqueeze(right, [-1]), left), [-1])
+    return _solve(b, matrix, right, left)
+
+
+def _solve(b: Builder, matrix: Value, right: Value, left: bool) -> Value:
     if not left:
-        return moved(b, solve(b, moved(b, matrix, -1, -2), moved(b, right, -1, -2)), -1, -2)
+        return move_axis(b, _solve(b, move_axis(b, matrix, -1, -2), move_axis(b, right, -1, -2), True), -1, -2)
     matrix = b.Expand(matrix, [*b.shape(right)[:-2], 1, 1])
     return b.cast(_eliminate(b, matrix, right).solution, b.dtype(matrix))
+
+
+@rule("aten.linalg_solve_triangular")
+def solve_triangular(
+    b: Builder, matrix: Value, right: Value, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Value:
+    triangle = b.Trilu(matrix, int(unitriangular) * (1 if upper else -1), upper=upper)
+    return _solve(b, b.Add(triangle, _identity(b, matrix)) if unitriangular else triangle, right, left)
 
 
 def _signed_logarithm(b: Builder, x: Value) -> tuple[Value, Value]:

@@ -1,4 +1,4 @@
-"""What the numeric families of rules share."""
+"""What the families of rules share."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ from typing import Any
 
 from onnx_ir import DataType, Value
 
+from converter.ir import symbols
 from converter.ir.builder import Builder
+from converter.ir.nodes import is_op
 from converter.ir.sizes import Int
 from frontends.common.promotion import float_type, working_type
 from frontends.pytorch.values import Complex
@@ -68,8 +70,8 @@ def as_bool(b: Builder, x: Value) -> Value:
 
 
 def countable(b: Builder, x: Value) -> Value:
-    """Booleans as integers, for the operators that take only numbers."""
-    return b.cast(x, DataType.INT32) if is_bool(b, x) else x
+    """Booleans and int16 as int32, for the operators that take neither."""
+    return b.cast(x, DataType.INT32) if b.dtype(x) in (DataType.BOOL, DataType.INT16) else x
 
 
 def scaled(b: Builder, x: Value, factor: Any) -> Value:
@@ -91,8 +93,9 @@ def flat(b: Builder, x: Value) -> Value:
     return x if b.rank(x) == 1 else b.Reshape(x, [-1])
 
 
-def arange(b: Builder, length: Int, dtype: DataType = DataType.INT64) -> Value:
-    return b.cast(b.Range(0, b.const(length), 1), dtype)
+def arange(b: Builder, length: Int, dtype: DataType = DataType.INT64, *, trailing: int = 0) -> Value:
+    """0 up to `length`, followed by so many axes of size 1."""
+    return along(b, b.cast(b.Range(0, b.const(length), 1), dtype), 0, trailing + 1)
 
 
 def along(b: Builder, x: Value, axis: int, rank: int) -> Value:
@@ -110,12 +113,6 @@ def part(b: Builder, x: Value, axis: int, start: Int, end: Int = 2**63 - 1) -> V
     return b.Slice(x, [start], [end], [axis])
 
 
-def moved(b: Builder, x: Value, source: int, target: int) -> Value:
-    order = list(range(b.rank(x)))
-    order.insert(target % len(order), order.pop(source))
-    return x if order == sorted(order) else b.Transpose(x, perm=order)
-
-
 def axes_of(b: Builder, x: Value, dim: Axes) -> list[int]:
     """ATen reads no axes as all of them, and lets a 0-d tensor have an axis 0."""
     rank = b.rank(x)
@@ -125,7 +122,14 @@ def axes_of(b: Builder, x: Value, dim: Axes) -> list[int]:
 
 def reduce(b: Builder, op_type: str, x: Value, dim: Axes = None, keepdim: bool = False) -> Value:
     axes = axes_of(b, x, dim)
-    return b.node(op_type, [x], {"axes": axes, "keepdims": keepdim})[0] if axes else x
+    if not axes:
+        return x
+    (y,) = b.node(op_type, [x], {"axes": axes, "keepdims": keepdim})
+    # To onnxruntime the mean of nothing is 0. Sizes that follow from the inputs' shapes are taken not to be 0.
+    sizes = [b.dims(x)[axis] for axis in axes]
+    if op_type == "ReduceMean" and any(size == 0 or symbols.UNKNOWN.search(str(size)) for size in sizes):
+        return b.Where(b.Equal(b.const(count(b, x, axes)), 0), math.nan, y)
+    return y
 
 
 def count(b: Builder, x: Value, dim: Axes = None) -> Int:
@@ -143,3 +147,10 @@ def per_axis(setting: Any, rank: int) -> list[Any]:
     """A window's setting for each spatial axis, where ATen lets one number stand for all."""
     listed = list(setting) if isinstance(setting, Sequence) else [setting]
     return listed * rank if len(listed) == 1 else listed
+
+
+def type_before_cast(b: Builder, x: Value) -> DataType:
+    """This bounds the values of a mask that was made a number."""
+    producer = x.producer()
+    source = producer.inputs[0] if is_op(producer, "Cast") else None
+    return b.dtype(x if source is None else source)

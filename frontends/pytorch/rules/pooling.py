@@ -68,7 +68,7 @@ def _register(rank: int) -> None:
             dilation: Setting = 1,
             ceil_mode: bool = False,
         ) -> Any:
-            if _covers_all(b, x, rank, kernel_size, padding):
+            if _covers_all(b, x, rank, kernel_size, padding) and per_axis(dilation, rank) == [1] * rank:
                 found: Sequence[Value] = adaptive_max(b, x, [1] * rank)
                 return found if with_indices else found[0]
             window = _window(rank, kernel_size, stride, padding, dilation, ceil_mode)

@@ -2,29 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
+from converter.ir.size_tracking import contents
 from converter.ir.sizes import Int
 from frontends.common import arithmetic
 from frontends.common.arithmetic import is_float
 from frontends.common.promotion import working_type
-from frontends.pytorch.rules.numeric import Axes, as_bool, axes_of, by_parts, countable, flat, in_floats, reduce
+from frontends.pytorch.rules.numeric import (
+    Axes,
+    as_bool,
+    axes_of,
+    by_parts,
+    countable,
+    flat,
+    in_floats,
+    reduce,
+    type_before_cast,
+)
+from frontends.pytorch.rules.scans import accumulated, cumprod, cumsum
 from frontends.pytorch.rules.table import rule
 
 
-def accumulated(b: Builder, x: Value, dtype: DataType | None) -> tuple[Value, DataType]:
-    """`x` in the type to add or multiply it in, and the type of the result."""
-    dtype = dtype or (b.dtype(x) if is_float(b, x) else DataType.INT64)
-    return b.cast(b.cast(x, dtype), dtype if dtype.is_floating_point() else DataType.INT64), dtype
+def _exactly(b: Builder, scan: Callable[..., Value], neutral: int, x: Value, dim: Axes, keepdim: bool) -> Value:
+    """The last of the running results, since onnxruntime reduces integers in float64 and so loses digits."""
+    for axis in sorted(axes_of(b, x, dim), reverse=True):
+        if not isinstance(size := b.dims(x)[axis], int) or size == 0:
+            x = b.Pad(x, [int(index == axis) for index in range(2 * b.rank(x))], neutral)
+        x = b.Gather(scan(b, x, axis), [-1] if keepdim else -1, axis=axis)
+    return x
 
 
 @rule("aten.sum")
 @by_parts
 def sum_(b: Builder, x: Value, dim: Axes = None, keepdim: bool = False, dtype: DataType | None = None) -> Value:
+    large = type_before_cast(b, x).bitwidth == 64
     x, dtype = accumulated(b, x, dtype)
+    if large and dtype.is_integer():
+        return b.cast(_exactly(b, cumsum, 0, x, dim, keepdim), dtype)
     return b.cast(reduce(b, "ReduceSum", x, dim, keepdim), dtype)
 
 
@@ -44,6 +62,8 @@ def sum_to_size(b: Builder, x: Value, size: Sequence[Int]) -> Value:
 @rule("aten.prod")
 def prod(b: Builder, x: Value, dim: Axes = None, keepdim: bool = False, dtype: DataType | None = None) -> Value:
     x, dtype = accumulated(b, x, dtype)
+    if dtype.is_integer() and contents(x) is None:  # a product of sizes is small, and shapes follow its ReduceProd
+        return b.cast(_exactly(b, cumprod, 1, x, dim, keepdim), dtype)
     return b.cast(reduce(b, "ReduceProd", x, dim, keepdim), dtype)
 
 
@@ -142,11 +162,13 @@ def min_along(b: Builder, x: Value, dim: int, keepdim: bool = False) -> tuple[Va
     return amin(b, x, dim, keepdim), argmin(b, x, dim, keepdim)
 
 
-def _primitive(name: str, op_type: str) -> None:
+def _primitive(name: str, reduction: Callable[..., Value]) -> None:
     @rule(f"prims.{name}")
     def primitive(b: Builder, x: Value, dims: Sequence[int] | None, output_dtype: DataType | None = None) -> Value:
-        return b.cast(x if dims is not None and not dims else _extreme(b, op_type, x, dims, False), output_dtype)
+        return b.cast(x if dims is not None and not dims else reduction(b, x, dims), output_dtype or b.dtype(x))
 
 
-for _name, _op_type in {"sum": "ReduceSum", "prod": "ReduceProd", "amax": "ReduceMax", "amin": "ReduceMin"}.items():
-    _primitive(_name, _op_type)
+_primitive("sum", sum_)
+_primitive("prod", prod)
+_primitive("amax", amax)
+_primitive("amin", amin)

@@ -16,7 +16,7 @@ from onnx_ir import DataType, Value
 from converter.errors import Refusal
 from converter.ir.builder import Builder
 from converter.ir.sizes import Int
-from frontends.common.arithmetic import is_float, polynomial
+from frontends.common.arithmetic import polynomial
 from frontends.common.promotion import working_type
 from frontends.pytorch.rules.numeric import along, arange, choose, per_axis, reduce
 from frontends.pytorch.rules.table import rule
@@ -36,6 +36,9 @@ class _Axis:
     def follows_sizes(self) -> bool:
         fixed = isinstance(self.size, int) and self.size * (self.scale or 0) == self.wanted
         return self.scale is None or fixed or self.whole_factor() is not None
+
+    def inside(self, b: Builder, pixels: Value) -> Value:
+        return b.Min(b.Max(pixels, 0), self.size - 1)
 
     def step(self, b: Builder, dtype: DataType, align_corners: bool = False) -> Value:
         """How far apart the new pixels lie, in old ones."""
@@ -81,7 +84,8 @@ def _step_in_small_image(b: Builder, axes: Sequence[_Axis], axis: _Axis, step: V
 
 
 def _nearest(b: Builder, x: Value, axes: Sequence[_Axis], offset: float) -> Value:
-    if all((axis.whole_factor() or math.inf) <= 32 for axis in axes):  # past that, PyTorch's rounding may slip a pixel
+    # Past a factor of 32, PyTorch's rounding may slip a pixel.
+    if b.dtype(x) != DataType.DOUBLE and all((axis.whole_factor() or math.inf) <= 32 for axis in axes):
         return _resize(b, x, axes, mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor")
     for axis in axes:
         centres = b.Add(arange(b, axis.wanted, DataType.FLOAT), offset)
@@ -119,35 +123,58 @@ class _Filter:
 
 
 def _taps(b: Builder, axis: _Axis, kernel: _Filter, dtype: DataType, align_corners: bool) -> tuple[Value, Value]:
-    """For each new pixel, a row of the old pixels that it reads, and one of their weights."""
+    """For each new pixel, a row of the old pixels that it reads, and one of their weights.
+
+    The pixels may lie outside the image, and then stand for the nearest one inside.
+    """
     step, antialias = axis.step(b, dtype, align_corners), kernel.mode is None
     if kernel.mode != "cubic":  # PyTorch copies an axis that keeps its size, whatever the scale
         step = b.Where(b.Equal(b.const(axis.size), axis.wanted), 1, step)
-    pixels = b.Unsqueeze(arange(b, axis.wanted, dtype), [1])
+    pixels = arange(b, axis.wanted, dtype, trailing=1)
     centres = b.Mul(pixels, step) if align_corners and not antialias else b.Sub(b.Mul(b.Add(pixels, 0.5), step), 0.5)
     width = b.Max(step, 1) if antialias else b.const(1, dtype)
     reach = b.Ceil(b.Mul(width, kernel.radius))
     sources = b.Add(b.Sub(b.Floor(centres), b.Sub(reach, 1)), arange(b, 2 * b.size(reach), dtype))
     weights = kernel.weight(b, b.Div(b.Abs(b.Sub(sources, centres)), width))
-    inside = b.Min(b.Max(sources, 0), b.const(axis.size - 1, dtype))
+    sources = b.cast(sources, DataType.INT64)
     if antialias:
-        weights = b.Where(b.Equal(inside, sources), weights, 0)
+        weights = b.Where(b.Equal(axis.inside(b, sources), sources), weights, 0)
         weights = b.Div(weights, reduce(b, "ReduceSum", weights, 1, True))
-    return b.cast(inside, DataType.INT64), weights
+    return sources, weights
+
+
+def _weighted_sums(b: Builder, x: Value, axis: _Axis, sources: Value, weights: Value) -> Value:
+    read = b.Gather(x, axis.inside(b, sources), axis=axis.index)
+    return reduce(b, "ReduceSum", b.Mul(read, along(b, weights, axis.index, b.rank(read))), axis.index + 1)
+
+
+def _in_fixed_point(b: Builder, x: Value, axes: Sequence[_Axis], kernel: _Filter, align_corners: bool) -> Value:
+    """PyTorch gives bytes int16 weights, with as many bits of fraction as fit, and rounds after each axis."""
+    x = b.cast(x, DataType.INT32)
+    for axis in reversed(axes):
+        sources, weights = _taps(b, axis, kernel, DataType.DOUBLE, align_corners)
+        if kernel.mode:  # a pixel at the edge takes the weights beyond it, before they are rounded
+            same = b.Equal(b.Unsqueeze(sources, [2]), b.Unsqueeze(axis.inside(b, sources), [1]))
+            weights = reduce(b, "ReduceSum", b.Where(same, b.Unsqueeze(weights, [1]), 0), 2)
+        units = b.const([2**bits for bits in range(23)], DataType.DOUBLE)
+        fits = b.Less(b.Mul(units, reduce(b, "ReduceMax", weights)), 2**15 - 0.5)
+        unit = reduce(b, "ReduceMax", b.Where(fits, units, 1))
+        weights = b.cast(b.Add(b.Mul(weights, unit), b.Mul(b.Sign(weights), 0.5)), DataType.INT32)
+        unit = b.cast(unit, DataType.INT32)
+        x = b.Clip(b.Div(b.Add(_weighted_sums(b, x, axis, sources, weights), b.Div(unit, 2)), unit), 0, 255)
+    return b.cast(x, DataType.UINT8)
 
 
 def _interpolate(b: Builder, x: Value, axes: Sequence[_Axis], kernel: _Filter, align_corners: bool) -> Value:
     dtype = b.dtype(x)
-    if not is_float(b, x):
-        raise Refusal("PyTorch interpolates integers in a fixed point of its own", "convert the image to float first")
+    if dtype == DataType.UINT8:
+        return _in_fixed_point(b, x, axes, kernel, align_corners)
     if kernel.mode and dtype != DataType.DOUBLE and (align_corners or all(axis.follows_sizes() for axis in axes)):
         coordinates = "align_corners" if align_corners else "half_pixel"
         return _resize(b, x, axes, mode=kernel.mode, coordinate_transformation_mode=coordinates)
     x = b.cast(x, working_type(dtype))
     for axis in reversed(axes):
-        sources, weights = _taps(b, axis, kernel, b.dtype(x), align_corners)
-        read = b.Gather(x, sources, axis=axis.index)
-        x = reduce(b, "ReduceSum", b.Mul(read, along(b, weights, axis.index, b.rank(read))), axis.index + 1)
+        x = _weighted_sums(b, x, axis, *_taps(b, axis, kernel, b.dtype(x), align_corners))
     return b.cast(x, dtype)
 
 

@@ -21,6 +21,9 @@ def grid_sample(
     b: Builder, x: Value, grid: Value, interpolation_mode: int, padding_mode: int, align_corners: bool
 ) -> Value:
     mode, padding = _MODES[interpolation_mode], _PADDINGS[padding_mode]
+    if mode == "nearest" and padding == "reflection":  # onnxruntime rounds first, and so breaks ties the other way
+        mirrored = b.Sub(b.Abs(b.Sub(b.Mod(b.Add(b.Abs(grid), 3), 4, fmod=1), 2)), 1)
+        grid, padding = b.Where(b.Greater(b.Abs(grid), 1), b.Mul(mirrored, b.Sign(grid)), grid), "border"
     return b.GridSample(x, grid, mode=mode, padding_mode=padding, align_corners=align_corners)
 
 

@@ -10,11 +10,18 @@ from onnx_ir import DataType, Value
 from converter.ir.builder import Builder
 from frontends.common import arithmetic
 from frontends.common.promotion import working_type
-from frontends.pytorch.rules.numeric import along, arange, by_parts, countable, in_floats, positions
-from frontends.pytorch.rules.reductions import accumulated
+from frontends.pytorch.rules.numeric import along, arange, by_parts, countable, in_floats, positions, type_before_cast
 from frontends.pytorch.rules.table import rule
 
 Join = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
+
+_SHORT = 1024  # so many float32 terms add up to about six digits
+
+
+def accumulated(b: Builder, x: Value, dtype: DataType | None) -> tuple[Value, DataType]:
+    """`x` in the type to add or multiply it in, and the type of the result."""
+    dtype = dtype or (b.dtype(x) if arithmetic.is_float(b, x) else DataType.INT64)
+    return b.cast(b.cast(x, dtype), dtype if dtype.is_floating_point() else DataType.INT64), dtype
 
 
 def running(b: Builder, tensors: Sequence[Value], dim: int, join: Join) -> list[Value]:
@@ -45,8 +52,14 @@ def running(b: Builder, tensors: Sequence[Value], dim: int, join: Join) -> list[
 @rule("aten.cumsum")
 @by_parts
 def cumsum(b: Builder, x: Value, dim: int, dtype: DataType | None = None) -> Value:
+    fractional = type_before_cast(b, x).is_floating_point()
     x, dtype = accumulated(b, x, dtype)
-    return b.cast(b.CumSum(b.cast(x, working_type(b.dtype(x))), dim) if b.rank(x) else x, dtype)
+    if b.rank(x) == 0:
+        return b.cast(x, dtype)
+    # PyTorch adds in float64. In float32 a long sum drifts, which a vocoder's phase does not survive.
+    long = not isinstance(length := b.dims(x)[dim], int) or length > _SHORT
+    inner = DataType.DOUBLE if long and fractional and dtype.is_floating_point() else working_type(b.dtype(x))
+    return b.cast(b.CumSum(b.cast(x, inner), dim), dtype)
 
 
 @rule("aten.cumprod")

@@ -107,7 +107,7 @@ _PYTHON = {
     "ceil": _to_integer("Ceil"),
     "trunc": _to_integer(None),
     "sym_int": _to_integer(None),
-    "sym_log2": _on_numbers(lambda b, x: b.Div(b.Log(x), math.log(2)), dtype=DataType.DOUBLE),
+    "sym_log2": _on_numbers(lambda b, x: arithmetic.logarithm(b, x, 2), dtype=DataType.DOUBLE),
     **{f"sym_{name.lower()}": _on_numbers(name, dtype=DataType.DOUBLE) for name in ("Sqrt", "Sin", "Cos", "Tanh")},
 }
 for _name, _function in _PYTHON.items():

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
+from frontends.pytorch.rules.numeric import positions
 from frontends.pytorch.rules.table import rule
-from frontends.pytorch.rules.views import axis_of, expand, positions, rank_of, squeeze, unsqueeze
+from frontends.pytorch.rules.views import axis_of, expand, rank_of, squeeze, unsqueeze
 from frontends.pytorch.values import Tensor, map_parts, real_part, zip_parts
 
 END = 2**63 - 1
@@ -57,7 +58,7 @@ def slice_scatter(
     def put(x: Value, part: Value) -> Value:
         part = b.cast(part, x.dtype)
         if step != 1:
-            cells = take_range(b, positions(b, b.dim(x, axis), b.rank(x) - 1 - axis), 0, start, end, step)
+            cells = take_range(b, positions(b, x, axis), 0, start, end, step)
             return b.ScatterElements(x, expand(b, cells, b.shape(part)), part, axis=axis)
         pieces = [part] if start is None or start == 0 else [take_range(b, x, axis, 0, start), part]
         if end is not None and end != END:
@@ -111,6 +112,17 @@ def chunk(b: Builder, self: Tensor, chunks: int, dim: int = 0) -> Sequence[Tenso
     if isinstance(size, int) and size:
         return split(b, self, each, dim)
     return [slice_(b, self, dim, each * number, each * (number + 1)) for number in range(_count(chunks))]
+
+
+@rule("aten.tensor_split")
+def tensor_split(b: Builder, self: Tensor, cuts: Int | Sequence[Int] | Value, dim: int = 0) -> list[Tensor]:
+    """`cuts` says where to cut, or into how many parts, of which the first ones take what is left over."""
+    if isinstance(cuts, Value):
+        cuts = [b.size(b.Gather(cuts, at)) for at in range(_count(b.dim(cuts, 0)))] if b.rank(cuts) else b.size(cuts)
+    if not isinstance(cuts, Sequence):
+        size, parts = b.dim(real_part(self), dim), _count(cuts)
+        cuts = [size // parts * number + b.min(size % parts, number) for number in range(1, parts)]
+    return [slice_(b, self, dim, start, end) for start, end in itertools.pairwise([0, *cuts, END])]
 
 
 @rule("aten.unbind")

@@ -10,8 +10,9 @@ from onnx_ir import DataType, Value
 from converter.ir.builder import Builder
 from converter.ir.sizes import Int
 from frontends.common.arithmetic import is_float
+from frontends.common.layout import move_axis
 from frontends.pytorch.rules.comparison import isnan
-from frontends.pytorch.rules.numeric import arange, countable, flat, moved, part, positions, reduce
+from frontends.pytorch.rules.numeric import arange, countable, flat, part, positions, reduce
 from frontends.pytorch.rules.reductions import any_
 from frontends.pytorch.rules.scans import cummax
 from frontends.pytorch.rules.table import rule
@@ -127,7 +128,12 @@ def _as_asked(b: Builder, found: tuple[Value, Value, Value], inverse: bool, coun
 def unique(
     b: Builder, x: Value, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
 ) -> list[Value]:
-    values, inverse, counts = _distinct(b, flat(b, x), None)
+    if is_float(b, x):  # Unique merges NaN with a number
+        ordered, order = sort(b, flat(b, x))
+        values, run, counts = runs_along(b, ordered, 0)
+        inverse = b.ScatterElements(run, order, run)
+    else:
+        values, inverse, counts = _distinct(b, flat(b, x), None)
     return _as_asked(b, (values, b.Reshape(inverse, b.shape(x)), counts), return_inverse, return_counts)
 
 
@@ -148,7 +154,7 @@ def runs_along(
     b: Builder, x: Value, dim: int, return_inverse: bool = False, return_counts: bool = False
 ) -> list[Value]:
     length = b.dim(x, dim)
-    changes = any_(b, moved(b, _changes(b, x, dim), dim, 0), range(1, b.rank(x)))
+    changes = any_(b, move_axis(b, _changes(b, x, dim), dim, 0), range(1, b.rank(x)))
     firsts = b.Or(changes, b.Equal(arange(b, length), 0))
     starts = b.Compress(arange(b, length), firsts, axis=0)
     counts = b.Sub(part(b, b.Concat(starts, [length], axis=0), 0, 1), starts)

@@ -9,8 +9,9 @@ from typing import Any
 from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
+from frontends.common.layout import move_axis
 from frontends.pytorch.rules.elementwise import absolute, sub
-from frontends.pytorch.rules.numeric import Axes, arange, count, flat, in_floats, moved, reduce
+from frontends.pytorch.rules.numeric import Axes, arange, count, flat, in_floats, reduce
 from frontends.pytorch.rules.reductions import mean
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.values import Complex, Tensor
@@ -124,7 +125,7 @@ def cdist(b: Builder, x1: Value, x2: Value, p: float = 2.0, compute_mode: int | 
     if p != 2 or compute_mode == _NEVER_BY_PRODUCT or (few and compute_mode != _ALWAYS_BY_PRODUCT):
         return _distances(b, x1, x2, p)
     # A matrix product needs no tensor of all differences. In float64 it does not cancel for points that are near.
-    left, right = b.cast(x1, DataType.DOUBLE), moved(b, b.cast(x2, DataType.DOUBLE), -1, -2)
+    left, right = b.cast(x1, DataType.DOUBLE), move_axis(b, b.cast(x2, DataType.DOUBLE), -1, -2)
     squares = b.Add(reduce(b, "ReduceSumSquare", left, -1, True), reduce(b, "ReduceSumSquare", right, -2, True))
     return b.Sqrt(b.Max(b.Sub(squares, b.Mul(b.MatMul(left, right), 2)), 0))
 
@@ -132,6 +133,6 @@ def cdist(b: Builder, x1: Value, x2: Value, p: float = 2.0, compute_mode: int | 
 @rule("aten.pdist", "aten._pdist_forward")
 def pdist(b: Builder, x: Value, p: float = 2.0) -> Value:
     rows = b.dim(x, 0)
-    above = b.Less(b.Unsqueeze(arange(b, rows), [1]), arange(b, rows))
+    above = b.Less(arange(b, rows, trailing=1), arange(b, rows))
     pairs = b.Compress(flat(b, _distances(b, x, x, p)), flat(b, above), axis=0)
     return b.assume_shape(pairs, [rows * (rows - 1) // 2])

@@ -12,6 +12,7 @@ from converter.errors import Refusal
 from converter.ir import symbols
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int, Size
+from frontends.pytorch.rules.numeric import arange
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.values import Tensor, map_parts, real_part
 
@@ -201,12 +202,6 @@ def meshgrid(b: Builder, tensors: Sequence[Value], *, indexing: str = "ij") -> l
     return [expand(b, line, shape) for line in lines]
 
 
-def positions(b: Builder, count: Int, trailing: int = 0) -> Value:
-    """0 to `count`, followed by so many axes of size 1."""
-    line = b.Range(0, b.const(count), 1)
-    return b.Unsqueeze(line, list(range(1, trailing + 1))) if trailing else line
-
-
 @rule("aten.as_strided")
 def as_strided(
     b: Builder, self: Tensor, size: Sequence[Int], stride: Sequence[Int], storage_offset: Int | None = None
@@ -214,7 +209,7 @@ def as_strided(
     """`self` is the whole memory, in order."""
     cells = b.const(0 if storage_offset is None else storage_offset)
     for axis, (count, step) in enumerate(zip(size, stride, strict=True)):
-        cells = b.Add(cells, b.Mul(positions(b, count, len(size) - 1 - axis), b.const(step)))
+        cells = b.Add(cells, b.Mul(arange(b, count, trailing=len(size) - 1 - axis), b.const(step)))
     return map_parts(lambda x: b.Gather(b.Reshape(x, [-1]), cells), self)
 
 
@@ -225,7 +220,7 @@ def unfold(b: Builder, self: Tensor, dimension: int, size: Int, step: Int) -> Te
         return expand_to(b, self, [size])
     axis = axis_of(dimension, rank)
     count = (b.dim(real_part(self), axis) - size) // step + 1
-    windows = b.Add(b.Mul(positions(b, count, 1), b.const(step)), positions(b, size))
+    windows = b.Add(b.Mul(arange(b, count, trailing=1), b.const(step)), arange(b, size))
     return movedim(b, map_parts(lambda x: b.Gather(x, windows, axis=axis), self), axis + 1, -1)
 
 

@@ -74,3 +74,10 @@ def test_complex_arithmetic():
         }
 
     check(model, (real(3, 4, 2), real(3, 4)))
+
+
+def test_logarithms_of_whole_powers_are_whole():
+    def model(n):
+        return {"2": (2**n).double().log2().ceil(), "10": (10 ** (n // 2)).double().log10().floor()}
+
+    check(model, (torch.arange(36),))

@@ -35,3 +35,13 @@ def test_matrix_norms():
 def test_spectral_norm_is_refused():
     with pytest.raises(UnsupportedModelError, match="singular values"):
         check(lambda x: {"norm": torch.linalg.matrix_norm(x, 2)}, (real(3, 3),))
+
+
+def test_triangular_systems_ignore_the_other_half():
+    def model(x, y):
+        return {
+            "upper": torch.linalg.solve_triangular(x, y, upper=True),
+            "unit": torch.linalg.solve_triangular(x, y, upper=False, left=False, unitriangular=True),
+        }
+
+    check(model, (real(3, 3, 3) + 3 * torch.eye(3), real(3, 3)))

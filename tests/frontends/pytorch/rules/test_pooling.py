@@ -22,6 +22,7 @@ def test_unpooling_and_a_window_that_covers_the_image():
         return {
             "unpool": F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2),
             "whole": (F.avg_pool2d(x, x.shape[2:]), *F.max_pool2d(x, x.shape[2:], return_indices=True)),
+            "dilated": F.max_pool2d(x[..., :2, :2], 2, 2, dilation=2, ceil_mode=True),
         }
 
     check(model, (real(2, 2, 5, 6),))

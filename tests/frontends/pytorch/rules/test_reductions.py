@@ -2,7 +2,7 @@ import math
 
 import torch
 
-from tests.frontends.pytorch.rules.against_eager import check, real
+from tests.frontends.pytorch.rules.against_eager import check, integers, real
 
 
 def test_reductions_over_dynamic_axes():
@@ -28,3 +28,18 @@ def test_running_results():
         }
 
     check(model, (real(3, 5),), (real(9, 5),), (real(1, 5),), x=["n", 5])
+
+
+def test_integer_totals_keep_every_digit_and_wrap_around():
+    def model(x):
+        return {"sums": (x.sum(), x.sum((0, 1), keepdim=True)), "product": x.prod(1), "int16": x.short().amax(1)}
+
+    check(model, *[(integers(-(2**61), 2**61, n, 3) | 1,) for n in (2, 5, 0)], x=["n", 3])
+
+
+def test_the_mean_of_no_selected_element_is_nan():
+    check(lambda x: {"mean": x[x > 0].mean()}, (real(6),), (-real(6).abs(),))
+
+
+def test_a_long_running_sum_does_not_drift():
+    check(lambda x: {"wave": x.cumsum(0).sin()}, (real(50_000).abs(),), tolerance=1e-3)

@@ -1,6 +1,7 @@
+import torch
 import torch.nn.functional as F
 
-from tests.frontends.pytorch.rules.against_eager import check, real
+from tests.frontends.pytorch.rules.against_eager import check, integers, real
 
 
 def test_interpolation_reads_the_same_pixels():
@@ -26,3 +27,21 @@ def test_sampling_inside_and_outside_the_image():
         }
 
     check(model, (real(2, 2, 6, 7), real(2, 2, 3)), tolerance=1e-4)
+
+
+def test_bytes_are_interpolated_to_the_same_bytes():
+    def model(x):
+        return {
+            f"{mode} {antialias}": F.interpolate(x, (7, 30), mode=mode, antialias=antialias)
+            for mode in ("bilinear", "bicubic")
+            for antialias in (True, False)
+        }
+
+    check(model, (integers(0, 256, 1, 3, 20, 17).to(torch.uint8),))
+
+
+def test_ties_between_reflected_pixels():
+    def model(x, grid):
+        return {"read": F.grid_sample(x, grid, "nearest", "reflection", False)}
+
+    check(model, (real(1, 1, 4, 4), integers(-16, 16, 1, 8, 8, 2) / 4))

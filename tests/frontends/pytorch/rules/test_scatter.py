@@ -15,6 +15,7 @@ def test_repeated_indices():
         return results | {
             "slices": (x.index_add(0, index, source, alpha=2), x.index_fill(0, index, 7), x.scatter(0, spread, 1.5)),
             "reads": (x.gather(0, spread), x.take(index - 9), x.take_along_dim(index[:, None], 0)),
+            "half": x.round().half().index_put((index,), source.round().half(), accumulate=True),
             "diagonal": x.diagonal_scatter(source[:2, 0], 1),
             "masked": x.masked_scatter(x[:, :1] > 0, source),
         }

@@ -39,3 +39,8 @@ def test_searching_on_and_between_edges():
 
     runs = [(real(2, n).round().sort().values, real(2, 9).mul(2).round() / 2) for n in (5, 8, 1)]
     check(model, *runs, edges=[2, "n"])
+
+
+def test_each_nan_is_distinct():
+    values = torch.tensor([2, torch.nan, 1, 2, torch.nan, 0, 1])
+    check(lambda x: {"unique": x.unique(return_inverse=True, return_counts=True)}, (values,))
