@@ -5,12 +5,12 @@ from __future__ import annotations
 import copy
 
 import numpy as np
+from onnx_ir import DataType
 
 from converter._schemas import tensorflow_pb2 as pb
-from frontends.tensorflow.graph import Node, Scope, Tensor, origin
+from frontends.tensorflow.graph import Node, Tensor, helper, origin
 
 _CONVOLUTIONS = {"Conv2D": 4, "DepthwiseConv2dNative": 4, "Conv3D": 5}  # with their inputs' ranks
-_NO_BATCH_OR_CHANNEL_PADDING = pb.Tensor(dtype=pb.DT_INT32, tensor_shape={"dim": [{"size": 2}] * 2}, int_val=[1, 1, 0])
 
 
 def restore_dilation(last: Node) -> None:
@@ -29,24 +29,25 @@ def restore_dilation(last: Node) -> None:
         return
     if _CONVOLUTIONS.get(convolution.op) != len(dilations) or not _is_plain(convolution):
         return
-    if blocks != _constant(last.inputs[1]):
+    amount_types = {first.attribute("Tpaddings", DataType.INT32), last.attribute("Tcrops", DataType.INT32)}
+    if blocks != _constant(last.inputs[1]) or amount_types != {DataType.INT32}:
         return
 
-    unrecorded = Scope(last.scope.graph, (), calls=None)
-
-    def add(op: str, definition: pb.Node, *inputs: Tensor) -> Tensor:
-        return Tensor(Node(op, last.name, unrecorded, definition, list(inputs), linked=True), 0)
-
-    # Part of the padding only made the sizes divisible, and is cropped again.
-    rows = add("Const", pb.Node(attr={"value": pb.Attribute(tensor=_NO_BATCH_OR_CHANNEL_PADDING)}))
-    amounts = add("Pad", pb.Node(), add("Sub", pb.Node(), first.inputs[2], last.inputs[2]), rows)
-    x = add("Pad", pb.Node(), first.inputs[0], amounts)
+    # Part of the padding only made the sizes divisible, and is cropped again. What remains is fixed, as a rule.
+    spatial = helper(last, "Sub", first.inputs[2], last.inputs[2])
+    none, axis = (helper(last, "Const", definition=zeros) for zeros in (_zeros(1, 2), _zeros()))
+    x = helper(last, "Pad", first.inputs[0], helper(last, "ConcatV2", none, spatial, none, axis))
     for node in between:
         definition = copy.deepcopy(node.definition)
         if node is convolution:
             definition.attr["dilations"].list.i[:] = dilations
-        x = add(node.op, definition, x, *node.inputs[1:])
+        x = helper(last, node.op, x, *node.inputs[1:], definition=definition)
     last.op, last.definition, last.inputs = x.node.op, x.node.definition, x.node.inputs
+
+
+def _zeros(*dims: int) -> pb.Node:
+    value = pb.Tensor(dtype=pb.DT_INT32, tensor_shape={"dim": [{"size": size} for size in dims]})
+    return pb.Node(attr={"value": pb.Attribute(tensor=value)})
 
 
 def _constant(tensor: Tensor) -> list[int]:

@@ -210,5 +210,11 @@ def parameter(node: Node, loop: Node, position: int) -> Node:
     return node
 
 
+def helper(like: Node, op: str, *inputs: Tensor, definition: pb.Node | None = None) -> Tensor:
+    """The result of a new node for a rewrite. It goes by the name of `like`, but no tensor of the source equals it."""
+    unrecorded = Scope(like.scope.graph, (), calls=None)
+    return Tensor(Node(op, like.name, unrecorded, definition or pb.Node(), list(inputs), linked=True), 0)
+
+
 def predecessors(node: Node) -> list[Node]:
     return [*node.control, *(tensor.node for tensor in node.inputs if tensor.port not in tensor.node.fed)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from frontends.tensorflow import atrous, dataflow
+from frontends.tensorflow import atrous, dataflow, gelu
 from frontends.tensorflow.graph import Graph, Node, Tensor, origin, resolved
 
 Users = dict[Tensor, list[Node | None]]  # `None` is the model's caller
@@ -19,6 +19,8 @@ def prepare(graph: Graph, outputs: Sequence[Tensor]) -> list[Node]:
     for node in executed:
         if node.op == "BatchToSpaceND":
             atrous.restore_dilation(node)
+        elif node.op == "Mul":
+            gelu.use_erf(node)
     return executed
 
 

@@ -11,6 +11,7 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
+from frontends.tensorflow.matrix_tracking import fixed_elements
 
 TO_THE_END = 2**63 - 1
 _LONGEST_VECTOR = 1 << 16
@@ -38,7 +39,8 @@ def sizes(b: Builder, x: Value) -> list[Int]:
     if x.const_value is not None:
         return list(constants(b, x, "sizes"))
     flat = int64(b, x if b.rank(x) == 1 else b.Reshape(x, [count]))
-    return [b.size(b.Gather(flat, [index], axis=0)) for index in range(count)]
+    known = fixed_elements(x) if b.rank(x) > 1 else [None] * count
+    return [b.size(b.Gather(flat, [at], axis=0)) if size is None else size for at, size in enumerate(known)]
 
 
 def constants(b: Builder, x: Value, what: str) -> list[int]:

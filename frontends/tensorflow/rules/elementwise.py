@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 
 from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
-from converter.ir.nodes import is_op
-from converter.ir.weights import weight_of
 from frontends.common import arithmetic
 from frontends.common.arithmetic import is_float
 from frontends.tensorflow.messages import Shape
@@ -23,16 +20,18 @@ def same_as(op_type: str) -> Callable[..., Value]:
 
 
 for _name in (
-    "Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Elu", "Erf", "Exp", "Floor",
-    "Log", "Mul", "Neg", "Pow", "Reciprocal", "Relu", "Selu", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Softsign",
-    "Sqrt", "Sub", "Tan", "Tanh", "Div",
+    "Abs", "Acos", "Acosh", "Asin", "Asinh", "Atanh", "Ceil", "Cos", "Cosh", "Div", "Elu", "Erf", "Exp", "Floor", "Log",
+    "Mul", "Neg", "Pow", "Reciprocal", "Selu", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "Sub",
+    "Tan", "Tanh",
 ):  # fmt: skip
     rule(_name)(same_as(_name))
 rule("Inv")(same_as("Reciprocal"))
 rule("RealDiv")(same_as("Div"))
 rule("Maximum")(same_as("Max"))
 rule("Minimum")(same_as("Min"))
+rule("Atan")(arithmetic.atan)
 rule("Atan2")(arithmetic.atan2)
+rule("Erfc")(arithmetic.erfc)
 rule("Expm1")(arithmetic.expm1)
 rule("Log1p")(arithmetic.log1p)
 rule("FloorMod")(arithmetic.remainder)
@@ -86,20 +85,14 @@ rule("Xlogy")(lambda b, x, y: _zero_with(b, x, b.Mul(x, b.Log(y))))
 rule("Xlog1py")(lambda b, x, y: _zero_with(b, x, b.Mul(x, arithmetic.log1p(b, y))))
 
 
-@rule("Erfc")
-def erfc(b: Builder, x: Value) -> Value:
-    # GELU asks for erfc(-y * sqrt(0.5)), and has no use for the digits of the tail.
-    scaled = x.producer()
-    if is_op(scaled, "Mul") and scaled.inputs[0] and is_op(negated := scaled.inputs[0].producer(), "Neg"):
-        factor = weight_of(scaled.inputs[1])
-        if factor is not None and factor.size == 1 and math.isclose(factor.numpy().item(), 0.5**0.5, rel_tol=1e-2):
-            return b.Add(b.Erf(b.Mul(negated.inputs[0], scaled.inputs[1])), 1)
-    return arithmetic.erfc(b, x)
-
-
 @rule("ClipByValue")
 def clip(b: Builder, x: Value, low: Value, high: Value) -> Value:
     return b.Max(b.Min(x, high), low)
+
+
+@rule("Relu")
+def relu(b: Builder, x: Value) -> Value:
+    return b.Relu(x) if b.dtype(x).is_signed() else x
 
 
 @rule("Relu6")
