@@ -14,10 +14,10 @@ from onnx_ir import DataType
 from converter import limits
 from converter._schemas import tensorflow_pb2 as pb
 from converter.errors import UnreadableModelError, first_line, suggest
-from converter.ir.weights import Array, ArrayWeight, FileWeight, Weight, computed
+from converter.ir.weights import Array, FileWeight, Weight, computed
 from converter.ir.wire import read_varint
 from converter.source import Source
-from frontends.tensorflow.messages import damaged, tensor_type
+from frontends.tensorflow.messages import damaged, packed_strings, tensor_type
 
 Extent = tuple[int, int]  # a start and a length, which is -1 for the whole axis
 
@@ -84,13 +84,8 @@ class Checkpoint:
         entry = self._entries[key]
         dtype, dims, path = tensor_type(entry.dtype), [axis.size for axis in entry.shape.dim], self._shard(entry.shard)
         if dtype == DataType.STRING:
-            try:
-                texts = _strings(
-                    FileWeight(path, entry.offset, DataType.UINT8, [entry.size]).tobytes(), math.prod(dims)
-                )
-            except DecodeError as error:
-                raise damaged(path, first_line(error)) from error
-            return ArrayWeight(np.array(texts, object).reshape(dims))
+            data = FileWeight(path, entry.offset, DataType.UINT8, [entry.size]).tobytes()
+            return packed_strings(data, dims, path, checksum_bytes=4)
         weight = FileWeight(path, entry.offset, dtype, dims)
         if weight.nbytes != entry.size:
             raise damaged(self._index, f"{key!r} has the shape {dims} and {entry.size} bytes")
@@ -101,17 +96,6 @@ class Checkpoint:
             name = f"{self._index.stem}.data-{number:05d}-of-{self._header.shards:05d}"
             self._shards[number] = self._source.beside(self._index, name, may_be_empty=True)
         return self._shards[number]
-
-
-def _strings(data: bytes, count: int) -> list[bytes]:
-    at, lengths = 0, []
-    for _ in range(count):
-        length, at = read_varint(data, at, len(data))
-        lengths.append(length)
-    at += 4  # a checksum
-    if at + sum(lengths) != len(data):
-        raise DecodeError("a tensor's strings do not have their stated lengths")
-    return [data[at : (at := at + length)] for length in lengths]
 
 
 def _slice_key(name: bytes, extents: Sequence[Extent]) -> bytes:

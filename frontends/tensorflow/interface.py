@@ -43,7 +43,7 @@ _LAST_VAGUE_PRODUCER = 21
 @dataclasses.dataclass(frozen=True)
 class Input:
     tensor: Tensor
-    dtype: DataType | None
+    dtype: DataType | None  # `UNDEFINED` for a list or a handle; freezing a loop leaves such placeholders, unread
     shape: Shape
     required: bool = True  # or else it is left out where no output needs it
     vague: bool = False  # its shape is empty, in a graph so old that this may mean unknown
@@ -137,8 +137,6 @@ def _input_at(tensor: Tensor) -> Input:
     stated = [node.attribute(name) for name in _TYPE_ATTRIBUTES]
     # An explicit result type wins over the operator's usual one, and that over the type of its operands.
     dtype = next((x for x in (*stated[:-2], *types, *stated[-2:]) if isinstance(x, DataType)), None)
-    if dtype == DataType.UNDEFINED:
-        raise UnsupportedModelError(f"ONNX has no type for the input '{tensor.name}'", "start at another tensor")
     shape: object = next(iter(_listed(node, "output_shapes", "_output_shapes")[port:]), None)
     if node.op.startswith("Placeholder"):
         shape = node.attribute("shape")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
+from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -66,7 +67,8 @@ def load_function(function: Any, options: Options) -> Program:
 
     translation = translate(graph, interface.apply_flags(stated, graph, options), contents, options)
     program = Program("tensorflow", formats.FUNCTION, {MAIN: translation.model}, reference=reference)
-    if not isinstance(options.sample, Path) and (sample := _sample(function, options)).keys() >= inputs.keys():
+    sample = {} if isinstance(options.sample, Path) else _leaves(_sample(function, options))
+    if sample and sample.keys() >= inputs.keys():
         program.samples = lambda _: [{name: to_numpy(sample[name]) for name in inputs}]
     if options.input_tensors or options.output_tensors:
         return dataclasses.replace(program, reference="a function cannot be run from or up to its inner tensors")
@@ -77,7 +79,10 @@ def _trace(function: Any, options: Options) -> Any:
     try:
         if function.input_signature is not None:
             return function.get_concrete_function()
-        return function.get_concrete_function(**_arguments(function, options))
+        signature, arguments = inspect.signature(function), _arguments(function, options)
+        bound = inspect.BoundArguments(signature, OrderedDict(arguments))
+        others = {name: value for name, value in arguments.items() if name not in signature.parameters}
+        return function.get_concrete_function(*bound.args, **bound.kwargs, **others)
     except UsageError:
         raise
     except Exception as error:  # the user's code runs here
@@ -92,35 +97,58 @@ def _sample(function: Any, options: Options) -> dict[str, Any]:
             return {key.removeprefix("in:"): arrays[key] for key in arrays.files if not key.startswith("out:")}
     if sample is None or isinstance(sample, Mapping):
         return dict(sample or {})
-    names = inspect.signature(function).parameters
-    return dict(zip(names, sample if isinstance(sample, tuple | list) else [sample], strict=False))
+    values, named = tuple(sample) if isinstance(sample, tuple | list) else (sample,), {}
+    for position, parameter in enumerate(list(inspect.signature(function).parameters.values())[: len(values)]):
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            return named | {parameter.name: values[position:]}
+        named[parameter.name] = values[position]
+    return named
+
+
+def _leaves(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The members of an argument that is a dict or a list go by `NAME_KEY` or `NAME_0`."""
+    leaves = {}
+    for name, value in arguments.items():
+        parts = tf.nest.flatten(value)
+        names = [f"{name}_{key}" for key in _keys(value, len(parts)) or range(len(parts))]
+        leaves.update(zip(names if tf.nest.is_nested(value) else [name], parts, strict=True))
+    return leaves
+
+
+def _keys(structure: Any, count: int) -> list[str]:
+    """Those of a flat dict, in the order in which TensorFlow flattens it."""
+    is_flat = isinstance(structure, Mapping) and len(structure) == count
+    return [str(key) for key in sorted(structure)] if is_flat else []
 
 
 def _arguments(function: Any, options: Options) -> dict[str, Any]:
     """A spec for each tensor of the sample or of `input_shapes`. Other values of the sample stay as they are."""
-    names, arguments = list(inspect.signature(function).parameters), _sample(function, options)
+    parameters, sample = inspect.signature(function).parameters, _sample(function, options)
+    names = list({**parameters, **_leaves(sample)})
     shapes, types = options.shapes_for(names), options.types_for(names)
-    if names and not arguments and not shapes:
+    if parameters and not sample and not shapes:
         raise UsageError("the function has no input signature", "pass sample=(x, ...) or input_shapes={...}")
-    for name in names:
-        given = arguments.get(name)
+
+    def spec(name: str, given: Any) -> Any:
         if isinstance(given, np.ndarray | np.generic) or tf.is_tensor(given):
-            spec = tf.TensorSpec.from_tensor(tf.convert_to_tensor(given))
-            dtype, shape = spec.dtype, shapes.get(name, spec.shape.as_list())
+            tensor = tf.convert_to_tensor(given)
+            dtype, shape = tensor.dtype, shapes.get(name, tensor.shape.as_list())
         elif name in shapes:
             dtype, shape = tf.as_dtype(messages.type_code(dtypes.named(types.get(name, "float32")))), shapes[name]
         else:
-            continue
-        arguments[name] = tf.TensorSpec([size if isinstance(size, int) else None for size in shape], dtype, name)
-    return arguments
+            return given
+        return tf.TensorSpec([size if isinstance(size, int) else None for size in shape], dtype, name)
+
+    return {
+        name: tf.nest.pack_sequence_as(value, [spec(*leaf) for leaf in _leaves({name: value}).items()])
+        for name, value in ({name: None for name in shapes if name in parameters} | sample).items()
+    }
 
 
 def _output_names(concrete: Any) -> list[str]:
     results = concrete.structured_outputs
     count = sum(x is not None for x in tf.nest.flatten(results, expand_composites=True))
-    if isinstance(results, Mapping) and len(results) == count:
-        return [str(key) for key in sorted(results)]
-    return [f"output_{index}" for index in range(count)]
+    return _keys(results, count) or [f"output_{index}" for index in range(count)]
 
 
 def _call(concrete: Any, fed: Sequence[Any], run: Arrays) -> list[Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,6 +26,8 @@ Shape = tuple[int | None, ...] | None
 _TYPES = {row.tensorflow: row.onnx for row in dtypes.TABLE} | {
     pb.DT_COMPLEX64: DataType.COMPLEX64,
     pb.DT_COMPLEX128: DataType.COMPLEX128,
+    pb.DT_QINT8: DataType.INT8,
+    pb.DT_QUINT8: DataType.UINT8,
 }
 _VALUE_LISTS = {
     DataType.FLOAT: "float_val", DataType.DOUBLE: "double_val", DataType.INT64: "int64_val", DataType.BOOL: "bool_val",
@@ -80,7 +83,10 @@ def weight_of_tensor(tensor: pb.Tensor, file: Path | None) -> Weight:
     dtype, dims = tensor_type(tensor.dtype), [axis.size for axis in tensor.tensor_shape.dim]
     declared = Weight(dtype, dims)
     if length := tensor.content_length or len(tensor.tensor_content):
-        if length != declared.nbytes or dtype == DataType.STRING:
+        if dtype == DataType.STRING:
+            left = file and tensor.content_length and FileWeight(file, tensor.content_offset, DataType.UINT8, [length])
+            return packed_strings(left.tobytes() if left else tensor.tensor_content, dims, file)
+        if length != declared.nbytes:
             raise damaged(file, f"a constant of shape {dims} holds {length} bytes")
         if tensor.content_length and file:
             return FileWeight(file, tensor.content_offset, dtype, dims)
@@ -95,6 +101,21 @@ def weight_of_tensor(tensor: pb.Tensor, file: Path | None) -> Weight:
     if len(values) == 1:
         return computed(dtype, dims, lambda: np.broadcast_to(values.reshape(()), dims))
     return computed(dtype, dims, lambda: np.pad(values, (0, math.prod(dims) - len(values)), "edge"))
+
+
+def packed_strings(data: bytes, dims: Sequence[int], file: Path | None, checksum_bytes: int = 0) -> Weight:
+    """All the lengths come first, then perhaps their checksum, then all the bytes."""
+    at, lengths = 0, []
+    try:
+        for _ in range(math.prod(dims)):
+            length, at = wire.read_varint(data, at, len(data))
+            lengths.append(length)
+    except DecodeError as error:
+        raise damaged(file, first_line(error)) from error
+    at += checksum_bytes
+    if at + sum(lengths) != len(data) or any(size < 0 for size in dims):
+        raise damaged(file, "a tensor's strings do not have their stated lengths")
+    return ArrayWeight(np.array([data[at : (at := at + length)] for length in lengths], object).reshape(dims))
 
 
 def _listed(tensor: pb.Tensor, dtype: DataType) -> Array:

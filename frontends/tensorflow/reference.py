@@ -55,10 +55,12 @@ def cut(graph: Any, inputs: Any) -> Any:
 def expose(graph: Any, nodes: Any, places: Any, depth: int = 0) -> Any:
     """Make inner tensors results of the calls that lead to them. Returns each one's node and port among `nodes`."""
     found = {key: (place["node"], place["port"]) for key, place in places.items() if len(place["calls"]) == depth}
-    for call in nodes:
-        inside = {key: place for key, place in places.items() if place["calls"][depth : depth + 1] == [call.name]}
-        if not inside:
-            continue
+    by_call: Any = {}
+    for key, place in places.items():
+        if key not in found:
+            by_call.setdefault(place["calls"][depth], {})[key] = place
+    for call in [node for node in nodes if node.name in by_call]:
+        inside = by_call[call.name]
         original = next(f for f in graph.library.function if f.signature.name == call.attr["f"].func.name)
         function = graph.library.function.add()
         function.CopyFrom(original)

@@ -26,6 +26,10 @@ _REASONS = {
         "ONNX cannot reproduce the numbers that TensorFlow derives from a seed",
         "export the model for inference, with training=False",
     ),
+    r"_SwitchN": (
+        "it is a tf.switch_case that freezing has taken apart",
+        "convert the SavedModel or the tf.function that was frozen",
+    ),
     r"Merge|Exit|Parameter": (
         "it is not part of a regular branch or loop",
         "choose tensors outside loops and branches",

@@ -78,6 +78,8 @@ def _add_inputs(b: Builder, inputs: Mapping[str, Input], scalars: Sequence[str],
     shapes = options.shapes_for(list(inputs))
     declared: dict[str, Declared] = {}
     for name, given in inputs.items():
+        if given.dtype == ir.DataType.UNDEFINED:
+            raise UnsupportedModelError(f"ONNX has no type for the input '{name}'", "start at another tensor")
         dims = () if name in scalars else None if given.vague else given.shape
         if given.dtype in PART_TYPES:
             declared[name] = PART_TYPES[given.dtype], None if dims is None else (*dims, 2)

@@ -82,7 +82,8 @@ def pop_back(b: Builder, items: TensorList, element_shape: Value) -> tuple[Tenso
 
 @rule("TensorListStack")
 def stack(b: Builder, items: TensorList, element_shape: Value, *, num_elements: int = -1) -> Value:
-    return items.declaring(_given(b, element_shape)).stacked(b)
+    items = items.declaring(_given(b, element_shape))
+    return _trimmed(b, items, items.stacked(b), items.sizes)
 
 
 @rule("TensorListGather")
@@ -91,14 +92,16 @@ def gather(b: Builder, items: TensorList, indices: Value, element_shape: Value) 
 
 
 def _gathered(b: Builder, items: TensorList, indices: Value) -> Value:
-    chosen = b.Gather(items.stacked(b), indices, axis=0)
-    if items.sizes is None or b.rank(chosen) == 1:
+    shapes = items.sizes and b.Gather(items.sizes, indices, axis=0)
+    return _trimmed(b, items, b.Gather(items.stacked(b), indices, axis=0), shapes)
+
+
+def _trimmed(b: Builder, items: TensorList, chosen: Value, shapes: Value | None) -> Value:
+    """The chosen items have one shape, though the list may hold larger ones, or have held them."""
+    if shapes is None or b.rank(chosen) == 1:
         return chosen
-    # The chosen items have one shape, though others may be larger.
     axes, largest = list(range(1, b.rank(chosen))), b.const(b.shape(chosen)[1:])
-    ends = b.ReduceMin(
-        b.Concat(b.Gather(items.sizes, indices, axis=0), b.Unsqueeze(largest, [0]), axis=0), [0], keepdims=0
-    )
+    ends = b.ReduceMin(b.Concat(shapes, b.Unsqueeze(largest, [0]), axis=0), [0], keepdims=0)
     dims = [b.dims(chosen)[0], *(items.fixed_dims or [None] * len(axes))]
     return b.assume_shape(b.Slice(chosen, [0] * len(axes), ends, axes), dims)
 

@@ -91,6 +91,26 @@ def test_switch_and_merge_form(tmp_path, runs, model):
                 assert_close(got, want)
 
 
+def test_a_frozen_loop(tmp_path, normal):
+    """Freezing leaves placeholders behind that nothing reads, some of them for lists."""
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    weights, x = tf.Variable(normal(2, 2)), normal(3, 1, 2)
+    model = tf.function(lambda x: tf.scan(lambda state, row: tf.tanh(state @ weights + row), x), autograph=False)
+    graph = convert_variables_to_constants_v2(model.get_concrete_function(tf.TensorSpec([None, 1, 2]))).graph
+    assert any(node.type == "Placeholder" and node.outputs[0].dtype == tf.variant for node in graph.get_operations())
+    (tmp_path / "m.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    convert(tmp_path / "m.pb", tmp_path / "m.onnx", verify=False)
+    assert_close(*run_onnx(tmp_path / "m.onnx", x), model(x))
+
+
+def test_a_list_forgets_the_size_of_an_item_that_was_replaced(agrees, normal):
+    def model(x):
+        return {"y": tf.TensorArray(x.dtype, 1, infer_shape=False).write(0, x).write(0, x[:1]).stack()}
+
+    agrees(model, normal(3, 2))
+
+
 def test_a_list_that_is_filled_in_order_is_stacked_by_the_loop(agrees, normal):
     def model(x, steps):
         start = 0, tf.TensorArray(x.dtype, tf.shape(x)[0], element_shape=[2])

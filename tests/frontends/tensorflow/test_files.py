@@ -15,6 +15,7 @@ from converter.ir.dtypes import TABLE
 from converter.ir.origins import source_tensors
 from converter.ir.program import MAIN
 from converter.ir.serialization import to_proto
+from converter.ir.wire import varint
 from converter.options import Options
 from converter.source import Source
 from frontends.tensorflow import frontend
@@ -210,6 +211,20 @@ def test_constants_of_every_type(out, tmp_path):
         assert_close(got, np.stack([want.real, want.imag], -1) if want.dtype.kind == "c" else want)
 
 
+@pytest.mark.parametrize("length", [3, 2000])
+def test_strings_that_are_packed_as_a_tensors_content(out, tmp_path, length):
+    words = [b"a" * length, b"", "é".encode()]
+    path = frozen(tmp_path / "m.pb", lambda x: tf.constant(words, name="words"))
+    graph = v1.GraphDef.FromString(path.read_bytes())
+    tensor = graph.node[-1].attr["value"].tensor
+    tensor.ClearField("string_val")
+    tensor.tensor_content = b"".join(varint(len(word)) for word in words) + b"".join(words)
+    assert list(tf.io.parse_tensor(tensor.SerializeToString(), tf.string).numpy()) == words
+    path.write_bytes(graph.SerializeToString())
+    convert(path, out, verify=False)
+    assert [text.encode() for text in run_onnx(out)[0]] == words
+
+
 def test_a_frozen_table_whose_values_are_computed(out, tmp_path):
     def build(x):
         squares = tf.lookup.KeyValueTensorInitializer(tf.range(3000), tf.cast(tf.range(3000), tf.float32) ** 2)
@@ -261,6 +276,14 @@ def test_a_live_function_with_a_sample(out):
     assert report.verification.status == "passed"
     assert [value.name for value in onnx.load(out).graph.output] == ["output_0", "output_1"]
     assert_close(run_onnx(out, x=X[0, 0, :1])[0], model(X[0, 0, :1], True)[0])
+
+
+def test_a_live_function_of_nested_arguments(out):
+    model = tf.function(lambda batch, *more: batch["x"] * batch["scale"] - more[0] * more[1], autograph=False)
+    sample = {"x": X[0, 0], "scale": 3}, X[1, 0, 0], X[1, 0, 1]
+    report = convert(model, out, sample=sample, input_shapes={"batch_x": "n,3"}, verify=True)
+    assert report.verification.status == "passed"
+    assert_close(run_onnx(out, batch_x=X[0, 0], more_0=sample[1], more_1=sample[2])[0], model(*sample))
 
 
 @pytest.mark.parametrize(
