@@ -8,6 +8,8 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from frontends.common.padding import fixed, pad_spatial, reach
+from frontends.tensorflow.rules.resizing import resize_bilinear
+from frontends.tensorflow.rules.shapes import mirror_pad
 from frontends.tensorflow.rules.table import rule
 from frontends.tensorflow.rules.windows import Layout, Window
 from frontends.tensorflow.tensors import reshape, sizes
@@ -50,6 +52,33 @@ def convolution(
     group = max(groups, _groups(b.dim(x, 1), b.dim(filters, -2)))
     x, settings = window.settings(b, x)
     return layout.leave(b, b.Conv(x, _onnx_filter(b, filters), group=group, dilations=window.dilations, **settings))
+
+
+@rule("FusedPadConv2D")
+def padded_convolution(
+    b: Builder, x: Value, paddings: Value, filters: Value, *, mode: str, strides: Sequence[int], padding: str
+) -> Value:
+    if b.dim(x, 0) != 1:
+        reason = "past the first image, TensorFlow's fused kernel gives other numbers than the operators that it fuses"
+        raise Refusal(reason, "fix the batch at 1 with --input-shape")
+    return convolution(b, mirror_pad(b, x, paddings, mode=mode), filters, strides=strides, padding=padding)
+
+
+@rule("FusedResizeAndPadConv2D")
+def resized_convolution(
+    b: Builder,
+    x: Value,
+    size: Value,
+    paddings: Value,
+    filters: Value,
+    *,
+    mode: str,
+    strides: Sequence[int],
+    padding: str,
+    resize_align_corners: bool = False,
+) -> Value:
+    x = b.cast(resize_bilinear(b, x, size, align_corners=resize_align_corners), b.dtype(x))
+    return padded_convolution(b, x, paddings, filters, mode=mode, strides=strides, padding=padding)
 
 
 @rule("DepthwiseConv2dNative")

@@ -1,8 +1,10 @@
-"""Fake quantization, spelled out: ONNX's QuantizeLinear rounds halves another way, and has few bit widths."""
+"""Quantization, spelled out: ONNX's QuantizeLinear rounds halves another way, and has few bit widths."""
 
 from __future__ import annotations
 
 import math
+
+from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from frontends.tensorflow.rules.table import rule
@@ -11,6 +13,32 @@ from frontends.tensorflow.tensors import constant, trailing
 
 def _round_half_up(b: Builder, x: Value) -> Value:
     return b.Floor(b.Add(x, 0.5))
+
+
+@rule("Dequantize")
+def dequantize(
+    b: Builder,
+    x: Value,
+    low: Value,
+    high: Value,
+    *,
+    mode: str = "MIN_COMBINED",
+    narrow_range: bool = False,
+    axis: int = -1,
+    dtype: DataType = DataType.FLOAT,
+) -> Value:
+    """An `axis` of -1 means the whole tensor."""
+    if axis != -1:
+        low, high = (trailing(b, bound, b.rank(x) - 1 - axis) for bound in (low, high))
+    first, last, levels = int(b.dtype(x).min), int(b.dtype(x).max), b.cast(x, DataType.FLOAT)
+    if mode == "SCALED":
+        step = b.Max(b.Div(low, first + narrow_range), b.Div(high, last)) if first else b.Div(high, last)
+        return b.cast(b.Mul(levels, step), dtype)
+    step = b.Div(b.Sub(high, low), last - first)
+    if mode == "MIN_FIRST":  # the range starts at a whole number of steps, with halves away from zero
+        steps = b.Div(low, step)
+        low = b.Where(b.Equal(step, 0), low, b.Mul(b.Mul(_round_half_up(b, b.Abs(steps)), b.Sign(steps)), step))
+    return b.cast(b.Add(b.Mul(levels, step), b.Sub(low, b.Mul(step, first))), dtype)
 
 
 @rule("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")

@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 
 from onnx_ir import DataType
 
+from converter.ir import symbols
 from converter.ir.builder import Builder, Value
 from frontends.common.arithmetic import is_finite, is_float, log_add_exp
 from frontends.common.layout import move_axis
+from frontends.common.promotion import working_type
 from frontends.tensorflow.rules.slicing import reverse_axes
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.tensors import axis_of, constants, count_up, filled, int64, product, trailing
+from frontends.tensorflow.tensors import TO_THE_END, axis_of, constants, count_up, filled, int64, product, trailing
 
 Reducer = Callable[[Builder, Value, list[int], bool], Value]
 
@@ -25,15 +27,28 @@ def _reduction(reducer: Reducer) -> Callable[..., Value]:
     return reduce
 
 
+def _widened(b: Builder, x: Value) -> Value:
+    """ONNX adds up no integers below 32 bits. Casting the total back wraps it as TensorFlow's does."""
+    return b.cast(x, DataType.INT32) if b.dtype(x).is_integer() and b.dtype(x).bitwidth < 32 else x
+
+
 def _onnx(op_type: str) -> Reducer:
-    return lambda b, x, axes, keep: b.node(op_type, [x, axes], {"keepdims": keep})[0]
+    def reduce(b: Builder, x: Value, axes: list[int], keep: bool) -> Value:
+        # A product outgrows int32 too, where onnxruntime does not wrap it.
+        wide = x if op_type == "ReduceProd" else _widened(b, x)
+        return b.cast(b.node(op_type, [wide, axes], {"keepdims": keep})[0], b.dtype(x))
+
+    return reduce
 
 
 def _mean(b: Builder, x: Value, axes: list[int], keep: bool) -> Value:
-    if is_float(b, x):
+    # onnxruntime's mean of nothing is 0, not NaN. A selection by the data, such as a mask's, may well be empty.
+    reduced = [b.dims(x)[axis] for axis in axes]
+    if is_float(b, x) and not any(size == 0 or symbols.UNKNOWN.fullmatch(str(size)) for size in reduced):
         return b.ReduceMean(x, axes, keepdims=keep)
-    count = product(b.dim(x, axis) for axis in axes)
-    return b.cast(b.Div(b.ReduceSum(int64(b, x), axes, keepdims=keep), b.const(count)), b.dtype(x))
+    wide = b.cast(x, working_type(b.dtype(x))) if is_float(b, x) else int64(b, x)
+    count = b.const(product(b.dim(x, axis) for axis in axes), b.dtype(wide))
+    return b.cast(b.Div(b.ReduceSum(wide, axes, keepdims=keep), count), b.dtype(x))
 
 
 def _count(b: Builder, mask: Value, axes: list[int], keep: bool = False) -> Value:
@@ -67,18 +82,18 @@ rule("ArgMin")(_position("ArgMin"))
 
 @rule("Cumsum")
 def cumulative_sum(b: Builder, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
-    return b.CumSum(x, axis, exclusive=exclusive, reverse=reverse)
+    return b.cast(b.CumSum(_widened(b, x), axis, exclusive=exclusive, reverse=reverse), b.dtype(x))
 
 
 def _running(combine: Callable[[Builder, Value, Value], Value], start: float) -> Callable[..., Value]:
     def running(b: Builder, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
-        def step(total: Value, element: Value) -> list[Value]:
-            after = combine(b, total, element)
-            return [after, total if exclusive else after]
-
         along, flipped = axis_of(b, x, axis), [0] if reverse else []
         rows = reverse_axes(b, move_axis(b, x, along, 0), flipped)
-        _, totals = b.scan([filled(b, b.shape(rows)[1:], start, b.dtype(x))], [rows], step)
+        neutral = filled(b, b.shape(rows)[1:], start, b.dtype(x))
+        # With the neutral row first, the exclusive totals are there too, and Scan always has the step that it needs.
+        rows = b.Concat(b.Unsqueeze(neutral, [0]), rows, axis=0)
+        _, totals = b.scan([neutral], [rows], lambda total, row: [combine(b, total, row)] * 2)
+        totals = b.Slice(totals, [0], [-1]) if exclusive else b.Slice(totals, [1], [TO_THE_END])
         return b.assume_shape(move_axis(b, reverse_axes(b, totals, flipped), 0, along), b.dims(x))
 
     return running

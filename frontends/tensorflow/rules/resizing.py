@@ -59,7 +59,8 @@ def resize_nearest(
     wanted = sizes(b, size)
     factors = [_whole_factor(old, new) for old, new in zip(b.shape(x)[1:3], wanted, strict=True)]
     # Elsewhere a position may fall on a pixel's very edge, and ONNX's Resize may round it the other way.
-    if not align_corners and all(factor and (half_pixel_centers or factor.bit_count() == 1) for factor in factors):
+    exact = not align_corners and all(factor and (half_pixel_centers or factor.bit_count() == 1) for factor in factors)
+    if exact and b.dtype(x).bitwidth < 64:  # onnxruntime resizes no wider type
         return _resize(b, x, wanted, mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor")
     for axis, new in enumerate(wanted, start=1):
         old = b.dim(x, axis)

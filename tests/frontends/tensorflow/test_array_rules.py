@@ -126,6 +126,13 @@ def test_scattering_and_segments(agrees, normal):
     agrees(model, (normal(5, 2), np.int32([4, 0, -1, 0, 4])), (normal(3, 2), np.int32([2, 2, 2])))
 
 
+def test_scattering_halves(agrees):
+    def model(x):
+        return numbered(tf.scatter_nd([[1], [1]], x, [3, 2]), tf.math.unsorted_segment_max(x, [0, 0], 2))
+
+    agrees(model, np.float16([[1, -2], [0.5, 4]]))
+
+
 def test_sparse_and_ragged_tensors(agrees, normal):
     def model(x):
         sparse = tf.sparse.from_dense(tf.nn.relu(x - 0.7))

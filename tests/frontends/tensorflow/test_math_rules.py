@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from converter import convert
-from tests.support import run_onnx
+from tests.support import operators, run_onnx
 
 tf = pytest.importorskip("tensorflow")
 ops = tf.raw_ops
@@ -37,6 +37,26 @@ def test_functions_of_floats(agrees, normal):
 
     special = np.float32([[0, 0.5, 1.5, -2.5], [0, 0, 2, -1]])
     agrees(model, (special, special[::-1].copy()), (normal(5, 3), normal(5, 3)))
+
+
+def test_only_gelu_gives_up_the_tail_of_erfc(agrees):
+    x = np.float32([-8, -5, 0, 2])
+    assert operators(agrees(lambda x: {"y": tf.nn.gelu(x)}, x)) == ["Gelu"]
+    agrees(lambda x: {"y": tf.math.log(0.5 * tf.math.erfc(-x * 0.5**0.5))}, x)
+    agrees(lambda x: {"gelu": tf.nn.gelu(x), "atan": tf.atan(x)}, x.astype(np.float64), tolerance=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16])
+def test_totals_of_narrow_integers_wrap(agrees, dtype):
+    functions = {"sum": tf.reduce_sum, "max": tf.reduce_max, "running": tf.cumsum, "relu": tf.nn.relu}
+    agrees(lambda x: {name: f(x) for name, f in functions.items()}, np.array([30_000, -7, 30_000, 200]).astype(dtype))
+
+
+def test_an_empty_selection_has_no_mean_and_no_running_product(agrees, normal):
+    def model(x):
+        return {"mean": tf.reduce_mean(x[x > 0]), "product": tf.math.cumprod(x[x > 0], exclusive=True)}
+
+    agrees(model, normal(9), -np.abs(normal(9)))
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64, np.uint8, np.int8])
@@ -200,6 +220,20 @@ def test_fake_quantization(agrees, normal):
         return results
 
     agrees(model, normal(20, 3), normal(7, 3))
+
+
+@pytest.mark.parametrize(("dtype", "plain"), [(tf.quint8, np.uint8), (tf.qint8, np.int8)])
+def test_quantized_weights(agrees, normal, dtype, plain):
+    def model(x):
+        levels = tf.constant(np.arange(256).astype(plain).reshape(2, -1), dtype)
+        cases = [{"mode": mode} for mode in ("MIN_COMBINED", "MIN_FIRST", "SCALED")] + [
+            {"mode": "MIN_FIRST", "min_range": 0.7},
+            {"mode": "SCALED", "narrow_range": True, "axis": 0, "min_range": [-1.3, -0.1], "max_range": [0.7, 2]},
+        ]
+        usual = {"input": levels, "min_range": -1.3, "max_range": 0.7}
+        return {str(index): ops.Dequantize(**usual | case) + x for index, case in enumerate(cases)}
+
+    agrees(model, normal(1))
 
 
 def test_fused_recurrent_cells(agrees, normal):

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from converter.errors import UnsupportedModelError
 from tests.support import operators
 
 tf = pytest.importorskip("tensorflow")
@@ -50,7 +51,40 @@ def test_atrous_convolutions_become_dilated_ones(agrees, normal):
     def model(x):
         return {"y": tf.nn.atrous_conv2d(tf.nn.atrous_conv2d(x, filters, 2, "SAME"), filters, 3, "SAME")}
 
-    assert operators(agrees(model, normal(1, 9, 8, 2))) == ["Transpose", "Conv", "Conv", "Transpose"]
+    for runs in ([normal(1, 9, 8, 2)], [normal(1, 9, 8, 2), normal(2, 12, 7, 2)]):
+        assert operators(agrees(model, *runs)) == ["Transpose", "Conv", "Conv", "Transpose"]
+
+
+def test_computed_paddings_leave_the_other_sizes_known(agrees, normal):
+    grouped = normal(3, 3, 1, 2)
+
+    def model(x):
+        odd = tf.shape(x)[1:3] % 2
+        cancelling = tf.stack([[0, 0], odd + 1, odd, [0, 0]]) - tf.stack([[0, 0], odd, [0, odd[1]], [0, 0]])
+        paddings = {"plain": [[0, 0], [0, odd[0]], [odd[1], 1], [0, 0]], "cancelling": cancelling}
+        return {name: tf.nn.conv2d(tf.pad(x, amounts), grouped, 1, "SAME") for name, amounts in paddings.items()}
+
+    agrees(model, normal(1, 5, 4, 2), normal(2, 4, 7, 2))
+
+
+def test_fused_convolutions_take_one_image(agrees, normal):
+    common = {"paddings": [[0, 0], [1, 2], [2, 1], [0, 0]], "filter": normal(3, 3, 2, 2), "strides": [1, 2, 2, 1]}
+
+    def model(x):
+        return {
+            "padded": ops.FusedPadConv2D(input=x, mode="SYMMETRIC", padding="SAME", **common),
+            "resized": ops.FusedResizeAndPadConv2D(
+                input=x, size=[13, 7], mode="REFLECT", padding="VALID", resize_align_corners=True, **common
+            ),
+        }
+
+    agrees(model, normal(1, 5, 6, 2))
+    with pytest.raises(UnsupportedModelError, match="fix the batch at 1"):
+        agrees(model, normal(2, 5, 6, 2))
+
+
+def test_a_map_of_labels_is_resized(agrees, normal):
+    agrees(lambda x: {"y": tf.image.resize(tf.argmax(x, -1)[..., None], [4, 6], "nearest")}, normal(1, 2, 3, 4))
 
 
 def test_transposed_convolutions(agrees, normal):
