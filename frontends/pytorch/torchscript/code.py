@@ -24,8 +24,9 @@ class Instruction:
 
     @functools.cached_property
     def schema(self) -> Any:
+        """`None` where nothing tells what it takes and what it writes to, as for a call back into Python."""
         text = self.node.schema()
-        return None if text == "(no schema)" else _parsed(text)
+        return None if text == "(no schema)" or "(...)" in text else _parsed(text)
 
     @property
     def operator(self) -> str:
@@ -65,6 +66,9 @@ class Code:
                 call.replaceAllUsesWith(hidden)
                 call.destroy()
         torch._C._jit_pass_inline(graph)
+        while graph.findNode("prim::fork"):
+            torch._C._jit_pass_inline_fork_wait(graph)
+            torch._C._jit_pass_inline(graph)
         self.body = _read_block(graph)
 
 

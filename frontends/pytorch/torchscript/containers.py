@@ -16,26 +16,15 @@ from frontends.pytorch.rules import rule
 from frontends.pytorch.rules.views import axis_of
 from frontends.pytorch.torchscript import sequences
 from frontends.pytorch.torchscript.attributes import Member, Module
-from frontends.pytorch.torchscript.heap import Box, Failed, Items, Raised
+from frontends.pytorch.torchscript.heap import Box, Items, Raised
 from frontends.pytorch.torchscript.numbers import at_run_time
 from frontends.pytorch.torchscript.table import DECLINED, Machine, operation
 from frontends.pytorch.values import real_part
 
 
-def _content(m: Machine, x: Any) -> Any:
-    return m.heap.read(x) if isinstance(x, Box | Failed) else x
-
-
-def _counted(m: Machine, x: Any) -> Any:
-    """The content of a container whose length must be known."""
-    if isinstance(content := _content(m, x), Items):
-        raise Refusal("it takes a list whose length is known only when the model runs", "torch.stack it first")
-    return content
-
-
 def _key(key: Any) -> Any:
     if isinstance(key, Size | Value):
-        raise Refusal("a key of a dict is known only when the model runs")
+        raise Refusal("it takes a key or a position that is known only when the model runs")
     return key
 
 
@@ -56,12 +45,12 @@ def new_dict(m: Machine, *parts: Any) -> Box:
 
 @operation("aten.dict")
 def dict_of(m: Machine, pairs: Any = ()) -> Box:
-    return m.heap.box({_key(key): x for key, x in dict(_counted(m, pairs)).items()})
+    return m.heap.box({_key(key): x for key, x in dict(m.heap.counted(pairs)).items()})
 
 
 @operation("prim.TupleUnpack", "prim.ListUnpack")
 def unpack(m: Machine, container: Any) -> list[Any]:
-    content, count = _content(m, container), len(m.instruction.outputs)
+    content, count = m.heap.content(container), len(m.instruction.outputs)
     if isinstance(content, Items):
         return [sequences.item_at(m.b, m.heap, content, index) for index in range(count)]
     if len(content) != count:
@@ -73,13 +62,13 @@ def unpack(m: Machine, container: Any) -> list[Any]:
 def length(m: Machine, x: Any) -> Int:
     if isinstance(x, Ref):
         return m.b.dim(real_part(m.heap.read(x)), 0)
-    content = _content(m, x)
+    content = m.heap.content(x)
     return m.b.size(m.b.SequenceLength(content.sequence)) if isinstance(content, Items) else len(content)
 
 
 @operation("aten.__getitem__", "prim.TupleIndex")
 def item(m: Machine, container: Any, index: Any) -> Any:
-    b, content = m.b, _content(m, container)
+    b, content = m.b, m.heap.content(container)
     if isinstance(content, tuple) and isinstance(index, Size):
         if not all(isinstance(x, Ref) for x in content):
             return rule.apply("aten.item", b, [b.Gather(numbers_as_tensor(m, container), b.const(index))], {})
@@ -94,7 +83,7 @@ def item(m: Machine, container: Any, index: Any) -> Any:
 
 def numbers_as_tensor(m: Machine, data: Any) -> Value:
     """A number, or nested lists of numbers, in Python's own precision."""
-    b, content = m.b, _counted(m, data)
+    b, content = m.b, m.heap.counted(data)
     if isinstance(content, Ref | Module | str | dict | None):
         raise Refusal("a list that is indexed at run time must hold tensors or numbers")
     if not isinstance(content, tuple):
@@ -105,9 +94,21 @@ def numbers_as_tensor(m: Machine, data: Any) -> Value:
     return b.Concat(*(b.Unsqueeze(numbers_as_tensor(m, x), [0]) for x in content), axis=0)
 
 
+def _sliced(m: Machine, container: Box, start: Int | None, stop: Int | None, step: Int) -> Any:
+    content = m.heap.read(container)
+    if isinstance(content, Items):
+        return sequences.sliced(m.b, m.heap, content, start, stop, int(step))
+    return content[start:stop:step]
+
+
 @operation("aten.slice")
 def part_of_list(m: Machine, container: Any, *bounds: Any) -> Any:
-    return m.heap.box(_counted(m, container)[slice(*bounds)]) if isinstance(container, Box) else DECLINED
+    return m.heap.box(_sliced(m, container, *bounds)) if isinstance(container, Box) else DECLINED
+
+
+@operation("aten.reverse")
+def reverse(m: Machine, container: Box) -> None:
+    m.heap.write(container, _sliced(m, container, None, None, -1))
 
 
 @operation("prim.TupleSlice")
@@ -123,12 +124,12 @@ def copy(m: Machine, container: Any, *_: Any) -> Any:
 def _extended(m: Machine, content: Any, more: Any) -> Any:
     if not isinstance(content, Items):
         return content + more
-    return functools.reduce(functools.partial(sequences.inserted, m.b, m.heap), more, content)
+    return functools.reduce(functools.partial(sequences.appended, m.b, m.heap), more, content)
 
 
 @operation("aten.add")
 def concatenate(m: Machine, left: Any, right: Any, *_: Any) -> Any:
-    return m.heap.box(_extended(m, m.heap.read(left), _counted(m, right))) if isinstance(left, Box) else DECLINED
+    return m.heap.box(_extended(m, m.heap.read(left), m.heap.counted(right))) if isinstance(left, Box) else DECLINED
 
 
 @operation("aten.mul")
@@ -136,14 +137,14 @@ def repeat(m: Machine, left: Any, right: Any, *_: Any) -> Any:
     if not isinstance(left, Box) and not isinstance(right, Box):
         return DECLINED
     container, times = (left, right) if isinstance(left, Box) else (right, left)
-    return m.heap.box(_counted(m, container) * int(times))
+    return m.heap.box(m.heap.counted(container) * int(times))
 
 
 @operation("aten.extend", "aten.add_")
 def extend(m: Machine, container: Any, more: Any, *_: Any) -> Any:
     if not isinstance(container, Box):
         return DECLINED
-    m.heap.write(container, _extended(m, m.heap.read(container), _counted(m, more)))
+    m.heap.write(container, _extended(m, m.heap.read(container), m.heap.counted(more)))
     return container if m.instruction.outputs else None
 
 
@@ -159,9 +160,11 @@ def _changing(method: str) -> Callable[..., Any]:
     def apply(m: Machine, container: Any, *given: Any) -> Any:
         if not isinstance(container, Box):
             return DECLINED
-        content = _counted(m, container)
+        content = m.heap.counted(container)
         if method == "update":
-            given = (_counted(m, given[0]),)
+            given = (m.heap.counted(given[0]),)
+        if method == "remove" and not all(isinstance(x, int | float | str) for x in content):
+            raise Refusal("it searches a list whose items are known only when the model runs")
         changed = dict(content) if isinstance(content, dict) else list(content)
         result = getattr(changed, method)(*map(_key, given[:1]), *given[1:])
         m.heap.write(container, changed if isinstance(changed, dict) else tuple(changed))
@@ -170,7 +173,7 @@ def _changing(method: str) -> Callable[..., Any]:
     return apply
 
 
-for _name in ("insert", "pop", "clear", "reverse", "update", "setdefault"):
+for _name in ("insert", "pop", "clear", "remove", "update", "setdefault"):
     operation(f"aten.{_name}")(_changing(_name))
 operation("aten._set_item")(_changing("__setitem__"))
 operation("aten.Delete")(_changing("__delitem__"))
@@ -190,7 +193,7 @@ def get(m: Machine, container: Box, key: Any, default: Any = None) -> Any:
 
 @operation("aten.__contains__")
 def contains(m: Machine, container: Any, x: Any) -> Any:
-    content = _counted(m, container)
+    content = m.heap.counted(container)
     if not isinstance(content, tuple):
         return _key(x) in content
     return at_run_time(m.b, "any", [False, *(_equal(m, part, x) for part in content)])
@@ -205,7 +208,7 @@ def compare(m: Machine, left: Any, right: Any, *_: Any) -> Any:
 
 
 def _equal(m: Machine, left: Any, right: Any) -> Any:
-    left, right = _counted(m, left), _counted(m, right)
+    left, right = m.heap.counted(left), m.heap.counted(right)
     if isinstance(left, tuple) and isinstance(right, tuple):
         pairs = zip(left, right, strict=False)
         return len(left) == len(right) and at_run_time(m.b, "all", [True, *(_equal(m, *pair) for pair in pairs)])

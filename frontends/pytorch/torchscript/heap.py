@@ -167,11 +167,19 @@ class Heap:
             for undo in self._scopes.pop().undo.values():
                 undo()
 
+    def content(self, x: Any) -> Any:
+        """What a list, dict or object holds; any other value is its own content."""
+        return self.read(x) if isinstance(x, Box | Failed) else x
+
+    def counted(self, x: Any) -> Any:
+        """The content, where its length must be known."""
+        if isinstance(content := self.content(x), Items):
+            raise Refusal("it takes a list whose length is known only when the model runs", "torch.stack it first")
+        return content
+
     def plain(self, x: Any) -> Any:
         """The value with each list and tuple in it as a Python list."""
-        content = self.read(x) if isinstance(x, Box | Failed) else x
-        if isinstance(content, Items):
-            raise Refusal("it takes a list whose length is known only when the model runs", "torch.stack it first")
+        content = self.counted(x)
         return [self.plain(part) for part in content] if isinstance(content, tuple) else x
 
 

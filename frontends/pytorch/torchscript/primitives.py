@@ -169,6 +169,11 @@ def shape(m: Machine, x: Ref) -> Box:
     return m.heap.box(tuple(m.b.shape(real_part(m.heap.read(x)))))
 
 
+@operation("prim.abs")
+def absolute(m: Machine, x: Any) -> Any:
+    return m.heap.tensor(rule.apply("aten.abs", m.b, [m.heap.read(x)], {})) if isinstance(x, Ref) else DECLINED
+
+
 @operation("prim.NumToTensor")
 def number_to_tensor(m: Machine, number: Any) -> Ref:
     return m.heap.tensor(numbers_as_tensor(m, number))

@@ -36,11 +36,11 @@ def sequence_of(heap: Heap, items: Items) -> Value:
     return items.sequence
 
 
-def inserted(b: Builder, heap: Heap, items: Items, tensor: Ref, position: Int | None = None) -> Items:
+def appended(b: Builder, heap: Heap, items: Items, tensor: Ref) -> Items:
     x = heap.read(tensor)
     if not isinstance(x, Value) or x.dtype != items.dtype:
         raise Refusal("a list whose length is not known must hold real tensors of one type")
-    sequence = b.SequenceInsert(sequence_of(heap, items), x, None if position is None else b.const(position))
+    sequence = b.SequenceInsert(sequence_of(heap, items), x)
     return new_items(heap, sequence, items.dtype, common_dims(items.dims, b.dims(x)), [items.memory, tensor])
 
 
@@ -48,7 +48,7 @@ def as_items(b: Builder, heap: Heap, tensors: Sequence[Ref]) -> Items:
     first = heap.read(tensors[0])
     items = new_items(heap, b.SequenceConstruct(first), b.dtype(first), b.dims(first), tensors[:1])
     for tensor in tensors[1:]:
-        items = inserted(b, heap, items, tensor)
+        items = appended(b, heap, items, tensor)
     return items
 
 
@@ -56,6 +56,20 @@ def item_at(b: Builder, heap: Heap, items: Items, index: Int) -> Ref:
     tensor = heap.tensor(b.assume_shape(b.SequenceAt(sequence_of(heap, items), b.const(index)), items.dims))
     heap.entangle(tensor, items.memory)
     return tensor
+
+
+def sliced(b: Builder, heap: Heap, items: Items, start: Int | None, stop: Int | None, step: int) -> Items:
+    sequence, far = sequence_of(heap, items), 2**62 if step > 0 else -(2**62)
+    if step < 0 and start is not None:  # ONNX keeps the first item where such a start lies before it
+        raise Refusal("it slices a list of unknown length backwards from a position", "torch.stack it first")
+    bounds = [-far if start is None else start], [far if stop is None else stop]
+    positions = b.Slice(b.Range(b.const(0), b.SequenceLength(sequence), 1), *bounds, [0], [step])
+
+    def take(number: Value, taken: Value) -> list[Any]:
+        return [True, b.SequenceInsert(taken, b.SequenceAt(sequence, b.Gather(positions, number)))]
+
+    (taken,) = b.loop(b.dim(positions, 0), None, [b.SequenceEmpty(dtype=items.dtype)], take)
+    return new_items(heap, taken, items.dtype, items.dims, [items.memory])
 
 
 def joined(b: Builder, heap: Heap, items: Items, dim: int, *, stack: bool) -> Ref:

@@ -112,6 +112,18 @@ def rotation(x):
     return a, b
 
 
+def both_ways(x):
+    state, states = torch.zeros(3), []
+    for row in x.unbind(0)[::-1]:
+        state = (state + row).tanh()
+        states.append(state)
+    states.reverse()
+    odd, late = states[1:-1:2], states[:1:-1]
+    odd.append(state)
+    late.append(state)
+    return torch.stack(states), torch.cat(odd), torch.cat(late)
+
+
 def long_count(x):
     for _ in range(1000):
         x = x * 0.999 + 0.001
@@ -123,15 +135,15 @@ def long_count(x):
     [
         *((f, "If") for f in (on_value_and_size, early_returns, writes_in_branches, lists_in_branches)),
         *((f, "Loop") for f in (recurrence, halving, writes_in_loops, growing, break_and_continue, nested)),
-        *((f, "Loop") for f in (rotation, long_count)),
+        *((f, "Loop") for f in (rotation, both_ways, long_count)),
     ],
 )
 def test_what_depends_on_the_inputs_is_kept(function, kept):
     assert kept in kinds(check(function, *RUNS, x="rows,3"))
 
 
-def test_a_list_is_appended_to_at_the_lowest_opset():
-    assert "ConcatFromSequence" in kinds(check(recurrence, *RUNS, opset=13, x="rows,3"))
+def test_lists_of_unknown_length_at_the_lowest_opset():
+    assert "ConcatFromSequence" in kinds(check(both_ways, *RUNS, opset=13, x="rows,3"))
 
 
 def test_what_is_known_is_followed_and_assertions_are_dropped():

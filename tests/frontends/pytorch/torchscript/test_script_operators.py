@@ -56,7 +56,13 @@ def casts_and_writes(x):
     return y, z, (y > 0).sum(), y.to(torch.uint8 if y.dtype == torch.float32 else torch.int8)[:, :0]
 
 
-@pytest.mark.parametrize("function", [arithmetic, containers, casts_and_writes])
+def forked(x):
+    axes = list(range(x.dim()))
+    axes.remove(0)
+    return torch.jit.wait(torch.jit.fork(casts_and_writes, abs(x)))[0].sum(axes)
+
+
+@pytest.mark.parametrize("function", [arithmetic, containers, casts_and_writes, forked])
 def test_numbers_strings_and_containers(function):
     check(function, *RUNS, x="rows,6")
 
