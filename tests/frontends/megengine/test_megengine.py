@@ -39,14 +39,15 @@ def test_verification(name, shapes, megengine_python, tmp_path):
     assert convert(FIXTURES / name, tmp_path / "m.onnx", verify=True, **settings).verification.status == "passed"
 
 
-@pytest.mark.parametrize(("name", "operator"), [("layers.mge", "Elemwise"), ("layers.traced.tm", "F.tanh")])
+# In the dump, one operator adds the bias and takes the tanh, so it is fused with the convolution.
+@pytest.mark.parametrize(("name", "operator"), [("layers.mge", "Convolution"), ("layers.traced.tm", "F.tanh")])
 def test_a_wrong_rule_is_found_at_its_layer(name, operator, megengine_python, tmp_path, monkeypatch):
     monkeypatch.setitem(rules_for("megengine.elemwise").rules, "TANH", lambda b, x: b.Sigmoid(x))
     with pytest.raises(VerificationError) as failure:
         convert(FIXTURES / name, tmp_path / "m.onnx", reference_python=megengine_python, trust_code=True)
     divergence = failure.value.report.verification.first_divergence
     assert divergence.operator == operator
-    assert "tanh" in divergence.name.lower()
+    assert "tanh" in (divergence.name + divergence.message).lower()
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
