@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 
 from converter import convert
-from converter.ir.runtime import ir_version_for, plain_session
-from tests.support import assert_close, run_onnx
+from converter.ir.runtime import ir_version_for, onnxruntime, plain_session
+from tests.support import assert_close, operators, run_onnx
 
 SIZES = {"n": 2, "s": 3, "p": 4, "t": 7, "h": 5, "w": 8}
 
@@ -44,3 +44,16 @@ def assert_same_answers(model, path, inputs=None, tolerance=1e-5):
     inputs = random_inputs(model) | (inputs or {})
     for got, want in zip(run_onnx(path, inputs), answers(model, inputs), strict=True):
         assert_close(got, want, tolerance)
+
+
+def rewriting_session(path):
+    """A session with onnxruntime's own fusions on, which leaves what it made of the file beside it."""
+    options = onnxruntime().SessionOptions()
+    options.graph_optimization_level = onnxruntime().GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(path.with_name("fused.onnx"))
+    return onnxruntime().InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def fused_operators(path):
+    rewriting_session(path)
+    return operators(path.with_name("fused.onnx"))

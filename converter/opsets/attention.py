@@ -69,7 +69,7 @@ def attention(
     weights = b.cast(b.Softmax(b.cast(logits, precision), axis=-1), dtype)
     y = _by_groups(b, weights, b.cast(v, dtype))
     if alive is not None:
-        y, weights = b.Mul(y, alive), b.Mul(weights, alive)
+        y, weights = b.Mul(y, alive), b.Mul(weights, alive) if is_used(node, 3) else weights
     if packed:
         y = b.Reshape(b.Transpose(y, perm=[0, 2, 1, 3]), [0, 0, -1])
     stage = (scores, capped, masked, weights)[setting(node, "qk_matmul_output_mode")]

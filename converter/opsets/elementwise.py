@@ -51,7 +51,7 @@ def swish(b: Builder, node: ir.Node, x: Value) -> Results:
 def gelu(b: Builder, node: ir.Node, x: Value) -> Results:
     half = b.Mul(x, b.const(0.5, b.dtype(x)))
     if setting(node, "approximate") == "tanh":
-        cubic = b.Add(x, b.Mul(b.Mul(b.Mul(x, x), x), 0.044715))
+        cubic = b.Add(x, b.Mul(b.Pow(x, 3), 0.044715))
         return b.Mul(half, b.Add(b.Tanh(b.Mul(cubic, math.sqrt(2 / math.pi))), 1))
     return b.Mul(half, b.Add(b.Erf(b.Div(x, math.sqrt(2))), 1))
 

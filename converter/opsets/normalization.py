@@ -19,10 +19,15 @@ def _axes_from(b: Builder, x: Value, axis: int) -> list[int]:
     return list(range(axis if axis < 0 else axis - b.rank(x), 0))
 
 
+def _mean_square(b: Builder, x: Value, axes: list[int]) -> Value:
+    """With Pow, by which runtimes recognise a normalization and fuse it again."""
+    return b.ReduceMean(b.Pow(x, 2), axes)
+
+
 def _standardized(b: Builder, x: Value, axes: list[int], epsilon: float) -> tuple[Value, Value, Value]:
     mean = b.ReduceMean(x, axes)
     centred = b.Sub(x, mean)
-    deviation = b.Sqrt(b.Add(b.ReduceMean(b.Mul(centred, centred), axes), epsilon))
+    deviation = b.Sqrt(b.Add(_mean_square(b, centred, axes), epsilon))
     return b.Div(centred, deviation), mean, deviation
 
 
@@ -38,7 +43,7 @@ def from_centred_squares(b: Builder, node: ir.Node, x: Value) -> Results:
 @down(23)("RMSNormalization")
 def rms_normalization(b: Builder, node: ir.Node, x: Value, scale: Value) -> Results:
     x = _stashed(b, node, x)
-    mean_square = b.ReduceMean(b.Mul(x, x), _axes_from(b, x, setting(node, "axis")))
+    mean_square = _mean_square(b, x, _axes_from(b, x, setting(node, "axis")))
     y = b.Div(x, b.Sqrt(b.Add(mean_square, setting(node, "epsilon"))))
     return b.Mul(b.cast(y, b.dtype(scale)), scale)
 

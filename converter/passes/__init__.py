@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 
 from converter.ir.editing import remove_unused
+from converter.ir.nodes import all_nodes
 from converter.passes import activations, attention, gemms, no_ops, reshapes, scales, sizes, slices, transposes
 from converter.passes.branches import inline_branch
 from converter.passes.casts import shorten_casts
@@ -17,12 +18,25 @@ from converter.passes.layout import sink_transposes
 from converter.passes.normalizations import normalization, normalize_in_place
 from converter.passes.pads import absorb_padding
 from converter.passes.reductions import choose_keepdims, mean_as_pooling
+from converter.passes.residuals import residual_as_sum
 from converter.passes.rotary import rotary_embedding
 from converter.passes.sweep import sweep
 from converter.passes.twins import merge_twins
 
 # A pass takes the main graph, also rewrites its subgraphs, and says whether it changed anything.
 Pass = Callable[[ir.Graph], bool]
+
+# Fusions start from plain arithmetic, which is everywhere. Each is tried only in a model with one of its rarer parts.
+_FUSIONS = (
+    (activations.gelu, ("Erf", "Tanh")),
+    (activations.hard_sigmoid, ("Clip",)),
+    (activations.hard_swish, ("Clip", "HardSigmoid")),
+    (activations.mish, ("Softplus",)),
+    (normalization, ("ReduceMean",)),
+    (normalize_in_place, ("ReduceMean", "LayerNormalization")),
+    (rotary_embedding, ("Neg",)),
+    (attention.attention, ("Softmax",)),
+)
 
 
 def simplify(graph: ir.Graph) -> bool:
@@ -46,7 +60,8 @@ def simplify(graph: ir.Graph) -> bool:
 
 
 def fuse_operators(graph: ir.Graph) -> bool:
-    return sweep(graph, *activations.RULES, normalization, normalize_in_place, rotary_embedding, attention.attention)
+    present = {node.op_type for node in all_nodes(graph)}
+    return sweep(graph, *(rule for rule, parts in _FUSIONS if present.intersection(parts)))
 
 
 def absorb_into_layers(graph: ir.Graph) -> bool:
@@ -54,7 +69,7 @@ def absorb_into_layers(graph: ir.Graph) -> bool:
 
 
 def choose_cheaper_operators(graph: ir.Graph) -> bool:
-    return sweep(graph, transposes.transpose_as_reshape, mean_as_pooling, slices.split_instead())
+    return sweep(graph, transposes.transpose_as_reshape, mean_as_pooling, slices.split_instead(), residual_as_sum)
 
 
 PASSES: Sequence[Pass] = (

@@ -84,6 +84,3 @@ def mish(node: ir.Node) -> Replacement:
         if tanh and softplus and softplus.inputs[0] is x and x.dtype in FUSED_TYPES and available("Mish", node):
             return Builder.before(node, softplus, tanh).Mish(x)
     return None
-
-
-RULES = (gelu, hard_sigmoid, hard_swish, mish)

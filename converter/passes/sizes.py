@@ -94,16 +94,6 @@ def _compared(op_type: str, left: Dim | None, right: Dim | None) -> bool | None:
     return False if isinstance(right, int) and right < (op_type == "Less") else None
 
 
-@rewrites("Range")
-def scalar_bounds(node: ir.Node) -> Replacement:
-    """Runtimes take a vector of one for a bound, and the checker refuses it as soon as folding shows the shape."""
-    bounds = [operand(node, index) for index in range(3)]
-    if all(static_dims(x) != (1,) for x in bounds):
-        return None
-    b = Builder.before(node)
-    return b.Range(*(b.Squeeze(x, axes=[0]) if static_dims(x) == (1,) else x for x in bounds))
-
-
 @rewrites("Shape")
 def measure_before_transpose(node: ir.Node) -> Replacement:
     """A Transpose that is only measured need not run."""
@@ -115,4 +105,4 @@ def measure_before_transpose(node: ir.Node) -> Replacement:
     return b.Gather(b.Shape(operand(transpose)), np.array(wanted, np.int64), axis=0)
 
 
-RULES = (compare_sizes, scalar_bounds, measure_before_transpose)
+RULES = (compare_sizes, measure_before_transpose)

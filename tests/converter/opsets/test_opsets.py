@@ -10,7 +10,7 @@ from onnx.reference import ReferenceEvaluator
 from converter.errors import UnsupportedModelError
 from converter.ir.origins import ORIGINS
 from converter.opsets.changes import DOWN, UP
-from tests.onnx_support import answers, assert_same_answers, converted, parse, random_inputs
+from tests.onnx_support import answers, assert_same_answers, converted, fused_operators, parse, random_inputs
 from tests.support import assert_close, operators, run_onnx
 
 DOWNWARD = {
@@ -247,3 +247,26 @@ def test_every_changed_default_or_operand_has_a_rule():
             if version > 6 and (redefined or moved or new.deprecated):
                 assert name in UP[version], (name, version)
                 assert version <= 13 or name in DOWN[version], (name, version)
+
+
+def test_a_range_gets_scalar_bounds(tmp_path):
+    body = "<int64 zero={0}, int64 one={1}> { s = Shape<end=1>(x)  y = Range(zero, s, one) }"
+    model = parse(21, f"(float[n,4] x) => (int64[n] y) {body}")
+    assert_same_answers(model, converted(model, tmp_path, optimize=True))
+
+
+@pytest.mark.parametrize(
+    ("node", "opset", "kernel"),
+    [
+        ("RMSNormalization(s, k)", 21, "SimplifiedLayerNormalization"),
+        ("LayerNormalization(s, k, k)", 21, "LayerNormalization"),
+        ("LayerNormalization(s, k, k)", 13, "LayerNormalization"),
+        ('Gelu<approximate="tanh">(s)', 17, "FastGelu"),
+    ],
+)
+def test_onnxruntime_finds_its_fast_kernel_for_what_is_spelled_out(tmp_path, node, opset, kernel):
+    body = f"<float[4] k={{1,2,3,4}}> {{ s = Add(x, z)  r = {node}  y = Neg(r) }}"
+    model = parse(23, f"(float[n,t,4] x, float[n,t,4] z) => (float[n,t,4] y) {body}")
+    path = converted(model, tmp_path, opset=opset, optimize=True)
+    assert_same_answers(model, path)
+    assert fused_operators(path)[1:] == [kernel, "Neg"]

@@ -126,3 +126,10 @@ def test_rotary_embedding(table):
 def test_rotary_embedding_with_constant_tables():
     check("float[1, 3, 5, 4] x", ROTATION, "RotaryEmbedding", 23, angles=np.tile(normal(5, 2), 2))
     check("float[1, 3, 5, 4] x", ROTATION, "Split Neg Concat Mul Mul Add", 23, angles=normal(5, 4))
+
+
+def test_a_residual_becomes_a_sum_only_where_onnxruntime_would_fuse_it():
+    body = "t = Tanh(x); s = Add(t, x); y = LayerNormalization(s, w[4])"
+    check(X, body, "Tanh Sum LayerNormalization")
+    check(X, f"{body}; y1 = Neg(s)")
+    check(X, "s = Add(x, w[4]); y = LayerNormalization(s, w[4])")

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from tests.converter.passes.support import check, graph, op_types, optimised, optimize
-from tests.support import run_onnx
 
 X = "float[N, T, 6] x"
 END = 2**63 - 1
@@ -132,12 +131,6 @@ def test_a_test_for_minus_one_is_settled():
 
 def test_comparisons_that_depend_on_a_size_stay():
     check("float[N] x", "s = Shape(x); y0 = Equal(s, 0); y1 = Less(s, 1); y2 = Equal(s, 4); y3 = Less(0, s)")
-
-
-def test_a_range_gets_scalar_bounds():
-    model = graph(X, "s = Shape<end=1>(x); y = Range(0, s, 1)")
-    optimize(model)
-    assert run_onnx(model, np.zeros((3, 1, 6), np.float32))[0].tolist() == [0, 1, 2]
 
 
 def test_a_transpose_is_not_run_to_be_measured():
