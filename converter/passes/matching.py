@@ -22,6 +22,7 @@ FEW_READERS = 16
 _READABLE_ELEMENTS = 1 << 16
 # A vector up to this length may be stored twice.
 _MOST_CHANNELS = 4096
+_FILL = "convert.fill"
 
 
 def operand(node: ir.Node, index: int = 0) -> ir.Value:
@@ -98,8 +99,12 @@ def scalar_of(value: ir.Value | None) -> float | None:
 
 
 def is_all(value: ir.Value | None, number: float) -> bool:
-    numbers = numbers_of(value)
-    return numbers is not None and numbers.item(0) == number and bool(np.all(numbers == number))
+    if (weight := weight_of(value)) is None:
+        return False
+    if _FILL not in weight.meta:  # each sweep asks, and the answer may take a file or a recipe to read
+        numbers = numbers_of(value)
+        weight.meta[_FILL] = numbers.item(0) if numbers is not None and np.all(numbers == numbers.flat[0]) else None
+    return bool(weight.meta[_FILL] == number)
 
 
 def is_rewritable(value: ir.Value | None) -> bool:

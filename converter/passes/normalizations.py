@@ -51,9 +51,8 @@ def normalization(node: ir.Node) -> Replacement:
                 continue
             b = Builder.before(node, spread.mean, root)
             scale = parameters[0] or b.const(np.ones(spread.sizes), y.dtype)
-            return b.node(op_type, [x, scale, parameters[1]], {"axis": -len(spread.sizes), "epsilon": spread.epsilon})[
-                0
-            ]
+            settings = {"axis": -len(spread.sizes), "epsilon": spread.epsilon}
+            return b.node(op_type, [x, scale, parameters[1]], settings)[0]
     return None
 
 

@@ -38,7 +38,8 @@ class _Affine(NamedTuple):
 
 @rewrites(*_AFFINE)
 def absorb_scale_and_shift(node: ir.Node) -> Replacement:
-    if not any(private_maker(node, value, *_LAYERS, "Add") for value in node.inputs[:2]):
+    makers = _BIASED if node.op_type == "Add" else (*_LAYERS, "Add")
+    if not any(private_maker(node, value, *makers) for value in node.inputs[:2]):
         return None
     if (affine := _affine(node)) is None:
         return None
@@ -217,4 +218,5 @@ _LAYERS: dict[str, Callable[[Builder, ir.Node, Array, Array], ir.Value | None]] 
     "LayerNormalization": _into_normalization,
     "RMSNormalization": _into_normalization,
 }
+_BIASED = tuple(op_type for op_type in _LAYERS if op_type != "MatMul")
 RULES = (absorb_scale_and_shift, absorb_input_scale, absorb_input_shift)

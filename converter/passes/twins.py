@@ -11,6 +11,7 @@ from converter.ir.weights import LARGE_BYTES, weight_of
 from converter.passes.sweep import Replacement, Rewrite
 
 _COMMUTATIVE = ("Add", "Mul", "And", "Or", "Xor", "Equal")
+_IDENTITY = "convert.identity"
 _PLAIN = (ir.AttributeType.INT, ir.AttributeType.FLOAT, ir.AttributeType.STRING)
 _LISTS = (ir.AttributeType.INTS, ir.AttributeType.FLOATS, ir.AttributeType.STRINGS)
 
@@ -74,5 +75,9 @@ def _identity(value: ir.Value | None) -> Hashable:
     weight = weight_of(value)
     if weight is None or weight.nbytes >= LARGE_BYTES:
         return value
-    numbers = weight.numpy()
-    return weight.dtype, weight.dims, tuple(numbers.flat) if weight.dtype == ir.DataType.STRING else numbers.tobytes()
+    if _IDENTITY not in weight.meta:
+        numbers = weight.numpy()
+        data = tuple(numbers.flat) if weight.dtype == ir.DataType.STRING else numbers.tobytes()
+        weight.meta[_IDENTITY] = weight.dtype, weight.dims, data
+    identity: Hashable = weight.meta[_IDENTITY]
+    return identity
