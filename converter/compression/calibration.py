@@ -29,6 +29,8 @@ def calibrated_ranges(
 ) -> dict[ir.Value, tuple[float, float]]:
     """Each value's range, clipped where rare extremes would cost the rest more precision than they are worth."""
     files, graph = npz_files(folder), model.graph
+    if not values:
+        return {}
     probes = [ir.Node("", "Identity", [value], version=model.opset_imports[""]) for value in values]
     graph.extend(probes)
     for index, (probe, value) in enumerate(zip(probes, values, strict=True)):

@@ -44,8 +44,14 @@ def by_channel(weight: Weight, name: str | None, axis: int, top: int, smallest_s
     )
 
 
-def by_block(matrix: Weight, name: str | None) -> Integers:
-    """uint4, with a scale and a zero point for each block of rows of each column."""
+def by_column(matrix: Weight, name: str | None, channels: int, top: int) -> Integers:
+    """`by_channel`, with the channels as columns, where MatMul has them."""
+    return by_channel(matrix.transposed([1 - channels, channels]), name, 1, top)
+
+
+def by_block(matrix: Weight, name: str | None, channels: int) -> Integers:
+    """uint4, with the channels as columns, and a scale and a zero point for each block of rows of each."""
+    matrix = matrix.transposed([1 - channels, channels])
     rows, columns = matrix.dims
 
     def blocks(array: Array) -> Array:

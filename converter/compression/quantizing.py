@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
-from converter.compression import integer_weights
 from converter.compression.calibration import calibrated_ranges
-from converter.compression.integer_weights import BESIDE_UINT8, FULL_RANGE
+from converter.compression.integer_weights import (
+    BESIDE_UINT8,
+    BLOCK,
+    FULL_RANGE,
+    Integers,
+    by_block,
+    by_channel,
+    by_column,
+)
 from converter.errors import UsageError
 from converter.interface import Interface
 from converter.ir.builder import Builder
@@ -48,11 +54,17 @@ def quantize(model: ir.Model, interface: Interface, options: Options, kept: Coll
         writer.quantize_activations(
             model.graph, calibrated_ranges(model, values, interface, options.calibration), symmetric
         )
+    tables = {site.value for site in sites if site.node.op_type == "Gather"}
     for site in sites:
         if site.node.op_type == "Gather":
             writer.lookup(site)
         elif options.quantize != "static" and _is_plain_product(site.node):
-            writer.product(site, in_blocks=options.quantize == "int4")
+            multiply = writer.int4_product if options.quantize == "int4" else writer.int8_product
+            if site.value in tables and site.channels == 0:
+                multiply = writer.tied_product
+            b, bias = Builder.before(site.node), input_at(site.node, 2)
+            y = multiply(b, site.node.inputs[0], site)
+            replace_node(site.node, [y if bias is None else b.Add(y, bias)])
         else:
             writer.dequantized_weight(site, integer_bias=options.activations != "int8")
 
@@ -96,19 +108,15 @@ def _activations(graph: ir.Graph, sites: list[Site], kept: Collection[ir.Node], 
 class _Writer:
     def __init__(self) -> None:
         self._activation_scales: dict[ir.Value | None, Array] = {}
-        # A weight that several nodes read in the same way is stored once.
-        self._by_channel = functools.cache(self._channels_of)
-        self._by_block = functools.cache(self._blocks_of)
+        # A weight that several nodes read in the same way is stored once for each graph that they lie in:
+        # onnxruntime fails to load a body whose DequantizeLinear reads weights from outside it.
+        self._stored: dict[tuple[Hashable, ...], Integers] = {}
 
-    @staticmethod
-    def _channels_of(
-        value: ir.Value, weight: Weight, axis: int, top: int, transposed: bool = False
-    ) -> integer_weights.Integers:
-        return integer_weights.by_channel(weight.transposed([1, 0]) if transposed else weight, value.name, axis, top)
-
-    @staticmethod
-    def _blocks_of(value: ir.Value, weight: Weight, transposed: bool) -> integer_weights.Integers:
-        return integer_weights.by_block(weight.transposed([1, 0]) if transposed else weight, value.name)
+    def _integers(self, site: Site, scope: ir.Graph | None, make: Callable[..., Integers], *how: int) -> Integers:
+        key = (site.value, site.channels, id(scope), make, *how)
+        if key not in self._stored:
+            self._stored[key] = make(site.weight, site.value.name, site.channels, *how)
+        return self._stored[key]
 
     def quantize_activations(
         self, graph: ir.Graph, ranges: Mapping[ir.Value, tuple[float, float]], symmetric: bool
@@ -131,36 +139,39 @@ class _Writer:
     def lookup(self, site: Site) -> None:
         """Rows stay 8 bits wide also under int4: Gather cannot read 4-bit integers."""
         b, rows = Builder.before(site.node), site.node.inputs[1]
-        table = self._by_channel(site.value, site.weight, 0, FULL_RANGE)
+        table = self._integers(site, site.node.graph, by_channel, FULL_RANGE)
         scales = b.Unsqueeze(b.Gather(table.scale, rows), [-1])
-        replace_node(site.node, [b.Mul(b.cast(b.Gather(table.values, rows), FLOAT), scales)])
+        replace_node(site.node, [b.Mul(b.DequantizeLinear(b.Gather(table.values, rows), np.float32(1)), scales)])
 
-    def product(self, site: Site, in_blocks: bool) -> None:
-        b, x, transposed = Builder.before(site.node), site.node.inputs[0], site.channels == 0
-        if in_blocks:
-            blocks = self._by_block(site.value, site.weight, transposed)
-            y = b.MatMul(x, b.DequantizeLinear(*blocks, axis=0, block_size=integer_weights.BLOCK))
-        else:
-            matrix = self._by_channel(site.value, site.weight, 1, BESIDE_UINT8, transposed)
-            # Each row is brought to the same range first, or a few tokens with outliers would flatten all the others.
-            ranges = b.Max(b.ReduceMax(b.Abs(x), axes=[-1]), 1e-12)
-            integers, scale, zero_point = b.node("DynamicQuantizeLinear", [b.Div(x, ranges)], outputs=3)
-            sums = b.MatMulInteger(integers, matrix.values, zero_point, matrix.zero_point)
-            y = b.Mul(b.Mul(b.cast(sums, FLOAT), b.Mul(scale, matrix.scale)), ranges)
-        bias = input_at(site.node, 2)
-        replace_node(site.node, [y if bias is None else b.Add(y, bias)])
+    def tied_product(self, b: Builder, x: ir.Value | None, site: Site) -> ir.Value:
+        """An output layer reads the integers of the embeddings that it is tied to. Runtimes transpose them on load."""
+        values, scale, zero_point = self._integers(site, site.node.graph, by_channel, FULL_RANGE)
+        own_scale = constant(b.array(scale, "scale"), scale.name)  # onnxruntime fuses nothing whose scale is shared
+        return b.MatMul(x, b.DequantizeLinear(b.Transpose(values, perm=[1, 0]), own_scale, zero_point, axis=1))
+
+    def int4_product(self, b: Builder, x: ir.Value | None, site: Site) -> ir.Value:
+        blocks = self._integers(site, site.node.graph, by_block)
+        return b.MatMul(x, b.DequantizeLinear(*blocks, axis=0, block_size=BLOCK))
+
+    def int8_product(self, b: Builder, x: ir.Value | None, site: Site) -> ir.Value:
+        """Each row is brought to the same range first, or a few tokens with outliers would flatten all the others."""
+        matrix = self._integers(site, None, by_column, BESIDE_UINT8)
+        ranges = b.Max(b.ReduceMax(b.Abs(x), axes=[-1]), 1e-12)
+        integers, scale, zero_point = b.node("DynamicQuantizeLinear", [b.Div(x, ranges)], outputs=3)
+        sums = b.MatMulInteger(integers, matrix.values, zero_point, matrix.zero_point)
+        return b.Mul(b.Mul(b.cast(sums, FLOAT), b.Mul(scale, matrix.scale)), ranges)
 
     def dequantized_weight(self, site: Site, integer_bias: bool) -> None:
         node, b = site.node, Builder.before(site.node)
         input_scale, bias = self._activation_scales.get(node.inputs[0]), array_of(input_at(node, 2))
-        top = BESIDE_UINT8 if integer_bias and input_scale else FULL_RANGE
+        top = BESIDE_UINT8 if input_scale else FULL_RANGE  # onnxruntime makes uint8 of int8 activations too
         if integer_bias and input_scale and bias is not None and bias.shape == (site.weight.dims[site.channels],):
             # A channel with next to no weights gets a coarser scale, so that its bias still fits in 32 bits.
             smallest = np.abs(bias) / (input_scale * 2.0**30)
-            weights = integer_weights.by_channel(site.weight, site.value.name, site.channels, top, smallest)
+            weights = by_channel(site.weight, site.value.name, site.channels, top, smallest)
             scale = np.maximum(input_scale * b.array(weights.scale, "scale"), np.finfo(np.float32).tiny)
             integers = constant(np.round(bias / scale).astype(np.int32), getattr(node.inputs[2], "name", None))
             node.replace_input_with(2, b.DequantizeLinear(integers, scale, axis=0))
         else:
-            weights = self._by_channel(site.value, site.weight, site.channels, top)
+            weights = self._integers(site, node.graph, by_channel, top)
         node.replace_input_with(1, b.DequantizeLinear(*weights, axis=site.channels))

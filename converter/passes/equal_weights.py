@@ -26,6 +26,8 @@ def _merge(graph: ir.Graph, *, large: bool) -> bool:
     weights = {
         value: weight
         for node in all_nodes(graph)
+        # Once these are shared, onnxruntime no longer fuses the node, or fails to load the body that holds it.
+        if node.op_type != "DequantizeLinear"
         for value in node.inputs
         if value is not None and (weight := weight_of(value)) is not None
         if (weight.nbytes >= LARGE_BYTES) == large and weight.dtype != ir.DataType.STRING

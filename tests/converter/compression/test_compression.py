@@ -1,15 +1,13 @@
-from collections import Counter
-
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto
 
 from converter import UsageError, VerificationError, convert
-from converter.ir.runtime import onnxruntime
 from converter.weights import list_weights
 from tests.models import TEXT, TEXT_WEIGHTS, images, saved
-from tests.support import assert_close, operators, run_onnx
+from tests.onnx_support import fused_operators, rewriting_session
+from tests.support import assert_close, run_onnx
 
 OVERFLOWING = """
 <ir_version: 10, opset_import: ["" : 21]>
@@ -30,15 +28,6 @@ def calibration(tmp_path):
 
 def types(path):
     return {weight.name: weight.type for weight in list_weights(path)}
-
-
-def fused(path):
-    """The operators that onnxruntime makes of the file."""
-    options = onnxruntime().SessionOptions()
-    options.graph_optimization_level = onnxruntime().GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    options.optimized_model_filepath = str(path.with_name("fused.onnx"))
-    onnxruntime().InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    return Counter(operators(options.optimized_model_filepath))
 
 
 @pytest.mark.parametrize(("precision", "name"), [("fp16", "float16"), ("bf16", "bfloat16")])
@@ -98,14 +87,14 @@ def test_dynamic_covers_products_and_embeddings(tmp_path):
     assert {types(out)[name] for name in ("table", "up", "down", "head")} == {"int8"}
     assert report.compression.bytes_after < 0.3 * report.compression.bytes_before
     assert report.verification.cosine_similarity > 0.999
-    assert "MatMulInteger" not in fused(out)
+    assert "MatMulInteger" not in fused_operators(out)
 
 
 def test_int4_is_fused_by_onnxruntime_and_covers_gemm(tmp_path):
     for model, products in (((TEXT, TEXT_WEIGHTS), 3), ((), 1)):
         report = convert(saved(tmp_path / "m.onnx", *model), tmp_path / "out.onnx", quantize="int4")
         assert report.verification.cosine_similarity > 0.99
-        assert fused(tmp_path / "out.onnx")["MatMulNBits"] == products
+        assert fused_operators(tmp_path / "out.onnx").count("MatMulNBits") == products
 
 
 def test_static_has_int8_weights_uint8_activations_and_int32_biases(tmp_path, calibration):
@@ -114,7 +103,7 @@ def test_static_has_int8_weights_uint8_activations_and_int32_biases(tmp_path, ca
     assert (types(out)["w2"], types(out)["b2"]) == ("int8", "int32")
     assert "uint8" in types(out).values()
     assert report.verification.cosine_similarity > 0.999
-    assert fused(out)["QLinearConv"] == 2
+    assert fused_operators(out).count("QLinearConv") == 2
 
 
 def test_int8_activations_are_symmetric_with_float_biases(tmp_path, calibration):
@@ -155,3 +144,45 @@ def test_padding_is_left_out_only_for_a_quantized_model(tmp_path):
         convert(source, tmp_path / "o.onnx", sample=sample, quantize=how).verification.notes for how in (None, "int4")
     ]
     assert notes == [[], ["results at positions that attention_mask marks as padding were not compared"]]
+
+
+def small(folder, graph, **weights):
+    return saved(folder / "m.onnx", f'<ir_version: 10, opset_import: ["" : 21]> small {graph}', weights)
+
+
+@pytest.mark.parametrize("mode", ["int4", "dynamic"])
+def test_a_tied_output_layer_reads_the_embeddings_own_integers(tmp_path, mode):
+    graph = """(int64[n, s] ids) => (float[n, s, 200] y) {
+        e = Gather(table, ids)  a = Tanh(e)  t = Transpose(table)  y = MatMul(a, t) }"""
+    out = tmp_path / "out.onnx"
+    report = convert(small(tmp_path, graph, table=(200, 64)), out, quantize=mode)
+    assert [weight.type for weight in list_weights(out) if weight.location] == ["int8"]
+    assert report.verification.cosine_similarity > 0.9999
+    assert "MatMulNBits" in fused_operators(out)
+
+
+@pytest.mark.parametrize("mode", ["dynamic", "static"])
+def test_a_model_of_embeddings_alone_is_quantized(tmp_path, mode):
+    source = small(tmp_path, "(int64[n] ids) => (float[n, 64] y) { y = Gather(table, ids) }", table=(200, 64))
+    np.savez(tmp_path / "typical.npz", ids=[1, 2])
+    report = convert(source, tmp_path / "out.onnx", quantize=mode, calibration=tmp_path if mode == "static" else None)
+    assert (report.verification.status, types(tmp_path / "out.onnx")["table"]) == ("passed", "int8")
+
+
+def test_int4_weights_that_branches_share_load_with_fusions_on(tmp_path):
+    graph = """(float[2, 64] x, bool c) => (float[2, 64] y) { y = If(c) <
+        then_branch = a () => (float[2, 64] p) { p = MatMul(x, w) },
+        else_branch = b () => (float[2, 64] q) { n = Neg(x)  q = MatMul(n, w) }> }"""
+    source, inputs = small(tmp_path, graph, w=(64, 64)), {"x": np.eye(2, 64, dtype=np.float32), "c": np.array(False)}
+    convert(source, tmp_path / "out.onnx", quantize="int4")
+    convert(tmp_path / "out.onnx", tmp_path / "again.onnx")
+    for name in ("out.onnx", "again.onnx"):
+        assert_close(rewriting_session(tmp_path / name).run(None, inputs)[0], run_onnx(source, inputs)[0], 0.1)
+
+
+def test_int8_activations_do_not_saturate_with_fusions_on(tmp_path):
+    weights, inputs = np.ones((64, 64), np.float32), {"x": np.ones((2, 64), np.float32)}
+    source = small(tmp_path, "(float[2, 64] x) => (float[2, 64] y) { y = MatMul(x, w) }", w=weights)
+    np.savez(tmp_path / "typical.npz", **inputs)
+    convert(source, tmp_path / "out.onnx", quantize="static", calibration=tmp_path, activations="int8", sample=inputs)
+    assert_close(rewriting_session(tmp_path / "out.onnx").run(None, inputs)[0], inputs["x"] @ weights, 0.01)
