@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,26 +16,48 @@ from frontends.pytorch import fx, objects
 from frontends.pytorch.calls import Call
 from frontends.pytorch.graph import Export
 from frontends.pytorch.names import output_names
+from frontends.pytorch.shortcuts import shortcuts
+from frontends.pytorch.stand_ins import stand_ins
+from frontends.pytorch.watching import branches_recorded, lines_recorded
 
 
 def capture(
     call: Call, inputs: Arrays, shapes: Mapping[str, Dims], supplied: Mapping[str, Weight] | None = None
 ) -> Export:
     """A named size must be 2 or more in `inputs`. `supplied` gives weights by name, for a module on the meta device."""
+    dims = [shapes.get(name, ()) for name in call.sample]
     dynamic = [
-        {axis: torch.export.Dim.AUTO for axis, size in enumerate(shapes.get(name, ())) if isinstance(size, str)}
-        for name in call.sample
+        {axis: torch.export.Dim.AUTO for axis, size in enumerate(shape) if isinstance(size, str)} for shape in dims
     ]
     paths: list[Any] = []
-    hook = call.register_forward_hook(lambda *_: paths.extend(call.paths))  # export undoes changes to attributes
-    with hook, inference(call.model), _lengths_left_free(), objects.quietly():
+    with (
+        call.register_forward_pre_hook(functools.partial(_equate, dims)),
+        call.register_forward_hook(lambda *_: paths.extend(call.paths)),  # export undoes changes to attributes
+        inference(call.model),
+        stand_ins(call.model),
+        objects.quietly(),
+        shortcuts(dims),
+        lines_recorded(),
+        branches_recorded() as branches,
+    ):
         program = torch.export.export(
             call, (_tensors(call, inputs),), dynamic_shapes=(dynamic,) if any(dynamic) else None, strict=False
         )
     export = fx.read_export(program, supplied, Call.PREFIX)
     export.inputs = dict(zip(export.inputs, call.sample, strict=True))
     export.output_names = output_names(paths)
+    for condition, outcome, location in branches:
+        export.branches.setdefault(fx.as_text(condition.node.expr if outcome else ~condition.node.expr), location)
     return export
+
+
+def _equate(shapes: Sequence[Dims], _: Call, arguments: tuple[Sequence[Any]]) -> None:
+    """Capture gives each dynamic axis a symbol of its own. Those of one name are one size."""
+    named: dict[str, Any] = {}
+    for shape, x in zip(shapes, arguments[0], strict=True):
+        for name, size in zip(shape, x.shape, strict=False):
+            if isinstance(name, str) and str(named.setdefault(name, size)) != str(size):
+                torch._check(size == named[name])
 
 
 def run_eagerly(call: Call, inputs: Arrays) -> list[Any]:
@@ -70,34 +93,3 @@ def inference(module: Any) -> Iterator[None]:
             module.train()  # which a module may override, to undo what its eval() did
         for part, training in modes.items():
             part.training = training
-
-
-@contextlib.contextmanager
-def _lengths_left_free() -> Iterator[None]:
-    """To learn the shapes of their results, PyTorch unrolls recurrent layers and reads the length for MaxPool1d.
-
-    Either fixes that length, so state the shapes in another way.
-    """
-    key = torch._C.DispatchKey.CompositeImplicitAutograd
-    aten = torch.ops.aten
-    layers: dict[Any, Any] = {getattr(aten, x).input: _empty_results for x in ("lstm", "gru", "rnn_tanh", "rnn_relu")}
-    layers[aten.max_pool1d.default] = lambda *inputs, **settings: aten.max_pool1d_with_indices(*inputs, **settings)[0]
-    kernels = [dict(layer.py_kernels) for layer in layers]
-    try:
-        for layer, stand_in in layers.items():
-            layer.py_kernels[key] = stand_in
-            layer._dispatch_cache.clear()
-        yield
-    finally:
-        for layer, own in zip(layers, kernels, strict=True):
-            layer.py_kernels.clear()
-            layer.py_kernels.update(own)
-            layer._dispatch_cache.clear()
-
-
-def _empty_results(x: Any, hx: Any, params: Any, biases: bool, layers: int, *settings: Any) -> tuple[Any, ...]:
-    *_, bidirectional, batch_first = settings
-    states = [hx] if torch.is_tensor(hx) else hx
-    by_time = x.transpose(0, 1) if batch_first else x
-    y = x.new_empty(*by_time.shape[:2], states[0].shape[2] * (1 + bidirectional))
-    return y.transpose(0, 1) if batch_first else y, *(state.new_empty(state.shape) for state in states)

@@ -147,9 +147,9 @@ def _size(size: Any) -> int | str:
     if isinstance(size, int):
         return size
     expression = size.node.expr
-    return int(expression) if expression.is_number else _text(expression)
+    return int(expression) if expression.is_number else as_text(expression)
 
 
 @functools.lru_cache(maxsize=1024)
-def _text(expression: Any) -> str:
+def as_text(expression: Any) -> str:
     return str(PythonPrinter().doprint(expression))

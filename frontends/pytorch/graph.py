@@ -104,6 +104,8 @@ class Export:
     output_names: list[str]
     guards: list[str] = field(default_factory=list)  # Python text, on sizes such as `L['x'].size()[0]`
     ranges: dict[str, tuple[int | None, int | None]] = field(default_factory=dict)  # by symbol
+    # What the model's own Python found true of those symbols, and where it asked.
+    branches: dict[str, str] = field(default_factory=dict)
 
 
 def names_in(argument: Any) -> Iterator[str]:

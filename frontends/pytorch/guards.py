@@ -64,6 +64,12 @@ class Condition:
         self._tree = tree
         called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
         self.names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and node not in called}
+        self.numbers = {x.value for x in ast.walk(tree) if isinstance(x, ast.Constant) and isinstance(x.value, int)}
+
+    @classmethod
+    def of(cls, text: str) -> Condition:
+        """From a text of our own."""
+        return cls(ast.parse(text, mode="eval").body)
 
     @classmethod
     def read(cls, text: str, sizes: Mapping[str, int | str]) -> Condition | None:
@@ -110,6 +116,10 @@ class Condition:
                 return (name, 0, limit) if ast.unparse(same) == name else None
         return None
 
+    def excludes(self) -> bool:
+        """Whether this only rules a value out."""
+        return isinstance(self._tree, ast.Compare) and isinstance(self._tree.ops[0], ast.NotEq)
+
     def is_incidental(self, ranges: Ranges | None = None) -> bool:
         """Whether it says nothing of the model beyond these ranges, in which a size is 2 or more.
 
@@ -119,7 +129,7 @@ class Condition:
         if isinstance(tree, ast.BoolOp):
             parts = (Condition(part).is_incidental(ranges) for part in tree.values)
             return all(parts) if isinstance(tree.op, ast.And) else any(parts)
-        if any(isinstance(x, ast.Constant) and isinstance(x.value, int) and x.value >= _HUGE for x in ast.walk(tree)):
+        if max(self.numbers, default=0) >= _HUGE:
             return True
         match tree:
             case ast.Compare(ast.Name(), [ast.NotEq()], [ast.Constant(int(size))]):
@@ -153,7 +163,10 @@ def describe(conditions: Sequence[Condition]) -> list[str]:
     telling = {str(condition): condition for condition in conditions if not condition.is_incidental(ranges)}
     names = sorted({name for condition in telling.values() for name in condition.names})
     generator = random.Random(0)
-    trials = [{name: _some_size(generator, *ranges.get(name, (2, _HUGE))) for name in names} for _ in range(500)]
+    numbers = sorted({number for condition in telling.values() for number in condition.numbers})
+    trials = [
+        {name: _some_size(generator, numbers, *ranges.get(name, (2, _HUGE))) for name in names} for _ in range(1000)
+    ]
     for text in sorted(telling, key=len):
         kept = list(filter(telling[text].holds, trials))
         if len(kept) < len(trials) or len(trials) < 20:
@@ -162,7 +175,10 @@ def describe(conditions: Sequence[Condition]) -> list[str]:
     return texts
 
 
-def _some_size(generator: random.Random, low: int, high: int) -> int:
+def _some_size(generator: random.Random, numbers: Sequence[int], low: int, high: int) -> int:
+    """Conditions turn at multiples, and at the numbers that they name."""
+    if numbers and generator.random() < 0.25:
+        return min(max(generator.choice(numbers), low), high)
     unit = generator.choice((1, 1, 6, 16, 64))
     return min(-(-low // unit) * unit + unit * generator.randrange(12), high)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from converter.errors import UnsupportedModelError, UsageError
 from converter.options import Dims
@@ -17,13 +17,20 @@ class Interface:
     conditions: list[Condition]
     sampled: dict[str, int]  # what each dynamic size was when the model was captured
     squeezed: list[str]  # dynamic sizes of 1 that the source would drop, and the graph keeps
+    branches: list[tuple[Condition, str]] = field(default_factory=list)  # as in `Export`
+    stated: list[Condition] = field(default_factory=list)  # known to matter, however incidental they look
 
     @property
     def constraints(self) -> list[str]:
-        return describe(self.conditions) + [f"{name} != 1" for name in dict.fromkeys(self.squeezed)]
+        squeezed = [f"{name} != 1" for name in self.squeezed]
+        return list(dict.fromkeys([*describe(self.conditions), *squeezed, *map(str, self.stated)]))
 
     def admits(self, sizes: Mapping[str, int]) -> bool:
-        return 1 not in map(sizes.get, self.squeezed) and all(condition.holds(sizes) for condition in self.conditions)
+        return (
+            1 not in map(sizes.get, self.squeezed)
+            and all(condition.holds(sizes) for condition in self.stated)
+            and all(condition.holds(sizes) or condition.is_incidental() for condition in self.conditions)
+        )
 
 
 def interface_of(export: Export, wanted: Mapping[str, Dims]) -> Interface:
@@ -66,8 +73,14 @@ def interface_of(export: Export, wanted: Mapping[str, Dims]) -> Interface:
                 f"the sizes of --input-shape break what the graph assumes: {condition} is false",
                 "give other sizes, or names; or convert the model's source",
             )
-    squeezed = [size for size in map(symbols.get, _squeezed_sizes(export.graph)) if isinstance(size, str)]
-    return _settled(Interface(shapes, conditions, sampled, squeezed), export, wanted)
+
+    def on_inputs(text: str) -> Condition | None:
+        condition = Condition.read(text, symbols)
+        return condition if condition and condition.names else None
+
+    branches = [(condition, place) for text, place in export.branches.items() if (condition := on_inputs(text))]
+    unsqueezed = [condition for size in _squeezed_sizes(export.graph) if (condition := on_inputs(f"{size} != 1"))]
+    return _settled(Interface(shapes, conditions, sampled, [], branches, unsqueezed), export, wanted)
 
 
 def _squeezed_sizes(graph: Graph) -> Iterator[str]:
@@ -109,5 +122,5 @@ def _fixed(name: str, size: int, where: str) -> UnsupportedModelError:
     return UnsupportedModelError(
         f"the dimension '{name}' cannot be dynamic: the model fixes it at {size} ({where})",
         f"write {size} in place of {name} in --input-shape, or change the code that needs that size "
-        "(len(x) and int(x.shape[0]) fix one; x.shape[0] does not)",
+        "(int(x.shape[0]) and a loop over x fix one, as len(x) may; x.shape[0] does not)",
     )

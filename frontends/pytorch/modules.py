@@ -18,6 +18,7 @@ from converter.ir.program import Arrays, Program
 from converter.options import Dims, Options
 from converter.source import Source
 from frontends.pytorch import samples
+from frontends.pytorch.branches import settle_branches
 from frontends.pytorch.calls import Call, Method
 from frontends.pytorch.capture import capture, run_eagerly
 from frontends.pytorch.graph import Export
@@ -48,13 +49,16 @@ def convert_module(module: Any, source: Source, options: Options, project: Proje
         attempts = _stretched(call.sample, shapes)
     given = None if options.sample is None else call.sample
     types = {name: dtypes.named(kind) for name, kind in options.types_for(list(call.sample)).items()}
-    export = _first_capture(call, shapes, (_in_types_that_run(call, inputs, types) for inputs in attempts), given)
+    attempts = (_in_types_that_run(call, inputs, types) for inputs in attempts)
+    export, example = _first_capture(call, shapes, attempts, given)
 
     def eager(inputs: Arrays) -> list[Any]:
         with project.entered() if project else contextlib.nullcontext():
             return run_eagerly(call, inputs)
 
-    program = make_program(export, interface_of(export, shapes), "source", lambda: given, eager)
+    interface = interface_of(export, shapes)
+    settle_branches(export, interface, example, eager)
+    program = make_program(export, interface, "source", lambda: given, eager)
     program.notes += notes
     return program
 
@@ -104,12 +108,14 @@ def _in_types_that_run(call: Call, inputs: Arrays, types: Mapping[str, DataType]
     return next((choice for choice in choices if _failure(call, choice) is None), inputs)
 
 
-def _first_capture(call: Call, shapes: Mapping[str, Dims], attempts: Iterator[Arrays], given: Arrays | None) -> Export:
-    """Captures on the first inputs that the model takes."""
+def _first_capture(
+    call: Call, shapes: Mapping[str, Dims], attempts: Iterator[Arrays], given: Arrays | None
+) -> tuple[Export, Arrays]:
+    """Captures on the first inputs that the model takes, and gives those too."""
     refused: list[tuple[Arrays, Exception]] = []
     for inputs in attempts:
         try:
-            return capture(call, inputs, shapes)
+            return capture(call, inputs, shapes), inputs
         except ConversionError:
             raise
         except Exception as error:  # the model's own code may raise anything

@@ -50,7 +50,15 @@ def named_arrays(sample: Any, names: Sequence[str]) -> Arrays | None:
     for name in names:
         if name not in given:
             raise UsageError(f"the sample has nothing for the input '{name}'", suggest(name, given))
-    return {name: np.asarray(x.detach() if hasattr(x := given[name], "detach") else x) for name in names}
+    return {name: _array(given[name]) for name in names}
+
+
+def _array(x: Any) -> Array:
+    if not hasattr(x, "detach"):
+        return np.asarray(x)
+    from frontends.pytorch.objects import to_array  # whoever gives a tensor has torch
+
+    return to_array(x)
 
 
 def sizes_in(arrays: Arrays, shapes: Mapping[str, Dims]) -> Sizes:
@@ -135,7 +143,7 @@ def verification_samples(
     run: Callable[[Arrays], object],
     notes: list[str],
 ) -> list[Arrays]:
-    """The sample, and one of other sizes that the graph's guards admit and on which the source runs."""
+    """The sample, one of other sizes, and a batch of 1, where the guards admit those and the source runs on them."""
     shapes = interface.shapes
 
     def inputs(sizes: Sizes) -> Arrays:
@@ -158,7 +166,9 @@ def verification_samples(
     second = next((sizes for sizes in _other_sizes(first) if sizes != first and runs(sizes)), None)
     if first and not second:
         notes.append("verified at one set of sizes only: no other was found that the model admits")
+    lone = first | {shape[0]: 1 for shape in shapes.values() if shape and isinstance(shape[0], str)}
+    third = lone if lone not in (first, second) and runs(lone) else None
     try:
-        return [inputs(sizes) for sizes in (first, second) if sizes is not None]
+        return [inputs(sizes) for sizes in (first, second, third) if sizes is not None]
     except ConversionError as error:
         raise NoReference(error.message) from error

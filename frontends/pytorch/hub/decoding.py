@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -129,7 +128,7 @@ def _state_total(_: Export, interface: Interface) -> None:
     lengths = (2, 3, 17, 1000, 10**6)
     trials = [{BATCH: 2, LENGTH: new, _PAST_LENGTH: old, _TOTAL: old + new} for new in lengths for old in lengths]
     interface.conditions = [x for x in interface.conditions if _TOTAL not in x.names or not all(map(x.holds, trials))]
-    interface.conditions.append(Condition(ast.parse(f"{_TOTAL} == {_PAST_LENGTH} + {LENGTH}", mode="eval").body))
+    interface.conditions.append(Condition.of(f"{_TOTAL} == {_PAST_LENGTH} + {LENGTH}"))
 
 
 def _attending_step(model: Any, input_ids: Any, encoder_hidden_states: Any, **tensors: Any) -> Tensors:

@@ -99,8 +99,6 @@ def _capturing() -> Iterator[None]:
             objects.quietly(),
             # transformers would repeat keys and values for each group of heads, where ONNX's Attention shares them.
             mock.patch.dict(os.environ, TRANSFORMERS_SDPA_FORCE_GQA="1"),
-            # A stack for each node takes long to record, and would name no line of the user's.
-            mock.patch("torch.fx.config.do_not_emit_stack_traces", True),
         ):
             yield
     except (ConversionError, MemoryError):

@@ -1,6 +1,7 @@
 import pytest
 import torch
 from torch import nn
+from torch._higher_order_ops.map import map as map_rows
 from torch._higher_order_ops.scan import scan
 
 from converter import convert
@@ -19,6 +20,15 @@ def flow(x, layer):
 def test_cond_while_loop_and_scan(saved):
     runs = (numbers(2, 3).abs() * 9,), (-numbers(5, 3).abs() / 9,)
     check(flow, *runs, shapes=["rows,3"], saved=saved, layer=nn.Linear(3, 3))
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_map(saved):
+    def by_row(x, y, shift):
+        return map_rows(lambda rows, shift: (rows[0] * rows[1] + shift, rows[0].max()), (x, y), shift)
+
+    runs = [(numbers(rows, 3), numbers(rows, 1), numbers(3)) for rows in (2, 5, 1)]
+    check(by_row, *runs, shapes=["rows,3", "rows,1"], saved=saved)
 
 
 def test_sizes_that_depend_on_data():

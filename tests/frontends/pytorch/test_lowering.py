@@ -42,7 +42,7 @@ def test_one_run_lists_every_problem_but_none_that_the_outputs_do_not_need(tmp_p
     with pytest.raises(UnsupportedModelError) as caught:
         convert(Function(unsupported), tmp_path / "m.onnx", sample=(numbers(3, 3),))
     assert [problem.operator for problem in caught.value.problems] == ["aten.linalg_svdvals", "aten.geqrf"]
-    assert "modules.py:" in str(caught.value)
+    assert "test_lowering.py:" in str(caught.value)
     assert list(tmp_path.iterdir()) == []
 
 

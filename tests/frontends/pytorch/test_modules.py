@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from converter import convert
-from converter.errors import UnsupportedModelError, UsageError, VerificationError
-from tests.frontends.pytorch.modules import Function, assert_same_answers, numbers
+from converter.errors import UnsupportedModelError, UsageError
+from tests.frontends.pytorch.modules import Function, assert_same_answers, check, numbers
 
 Pair = namedtuple("Pair", "low high")
 
@@ -52,7 +52,7 @@ def test_an_exported_program_keeps_its_names_and_dynamic_sizes(tmp_path):
         assert [(x.name, list(x.shape)) for x in report.inputs] == [("Image", ["rows", 3]), ("input", ["rows", 1])]
         assert names(report.outputs) == ["sum", "pair_0", "pair_1"]
         assert report.constraints == ["rows <= 8"]
-        assert report.verification.samples == 2
+        assert report.verification.samples == 3
 
 
 def test_a_module_in_training_mode_is_handed_back_unchanged(tmp_path):
@@ -76,9 +76,25 @@ def test_a_divisibility_is_reported_and_fixes_nothing(tmp_path):
     assert_same_answers(tmp_path / "m.onnx", module, (numbers(3, 32),))
 
 
-def test_a_dynamic_axis_that_squeeze_would_drop_is_reported(tmp_path):
-    report = convert(Function(torch.squeeze), tmp_path / "m.onnx", input_shapes={"x": "batch,1"})
-    assert report.constraints == ["batch != 1"]
+def test_len_fixes_no_size(tmp_path):
+    class Model(nn.Module):
+        def forward(self, x):
+            return x.view(len(x), -1) / len(x.shape) + len(x)
+
+    convert(Model(), tmp_path / "m.onnx", input_shapes={"x": "batch,3,2"})
+    assert_same_answers(tmp_path / "m.onnx", Model(), (numbers(5, 3, 2),))
+    assert "len" not in globals()
+
+
+def test_an_einsum_of_three_operands_fixes_no_size():
+    runs = [(numbers(rows, 3), numbers(3, 4), numbers(4, 2)) for rows in (2, 5)]
+    check(lambda *x: torch.einsum("ij,jk,kl->il", *x), *runs, shapes=["rows,3"])
+
+
+def test_a_sample_for_a_captured_graph_may_be_bfloat16(tmp_path):
+    sample = (numbers(2, 3).bfloat16(),)
+    program = torch.export.export(Function(lambda x: x.float() * 2), sample)
+    assert convert(program, tmp_path / "m.onnx", sample=sample).inputs[0].type == "bfloat16"
 
 
 def test_input_types_that_the_model_does_not_take_are_cast(tmp_path):
@@ -104,22 +120,15 @@ def test_smaller_sizes_are_made_up_where_the_model_refuses_the_first(tmp_path):
             return x + self.sliced[: x.size(1)] + self.indexed(torch.arange(x.size(1)))[:, 0]
 
     report = convert(Positions(), tmp_path / "m.onnx", input_shapes={"x": "batch,length"}, verify=True)
-    assert report.verification.samples == 2
+    assert report.verification.samples == 3
 
 
 @pytest.mark.parametrize(
-    ("function", "sample"), [(lambda x: x / len(x), numbers(2, 4)), (lambda x: x.view(4), numbers(1, 4))]
+    ("function", "sample"), [(lambda x: x / int(x.size(0)), numbers(2, 4)), (lambda x: x.view(4), numbers(1, 4))]
 )
 def test_a_dimension_that_the_model_fixes_is_refused_by_name(function, sample, tmp_path):
     with pytest.raises(UnsupportedModelError, match="'rows' cannot be dynamic"):
         convert(Function(function), tmp_path / "m.onnx", sample=(sample,), input_shapes={"x_0": "rows,4"})
-
-
-def test_verification_finds_a_branch_that_only_a_size_of_one_takes(tmp_path):
-    module = Function(lambda x: x + 1 if x.size(0) == 1 else x * 3)
-    with pytest.raises(VerificationError):
-        convert(module, tmp_path / "m.onnx", sample=(numbers(1, 4),), input_shapes={"x_0": "batch,4"})
-    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize(
