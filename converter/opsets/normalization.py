@@ -20,8 +20,10 @@ def _axes_from(b: Builder, x: Value, axis: int) -> list[int]:
 
 
 def _mean_square(b: Builder, x: Value, axes: list[int]) -> Value:
-    """With Pow, by which runtimes recognise a normalization and fuse it again."""
-    return b.ReduceMean(b.Pow(x, 2), axes)
+    """By Pow, onnxruntime recognises a normalization. It fuses one wrongly over all axes, or over a single number."""
+    dims = dims_of(x) or ()
+    fusable = len(dims) > len(axes) and dims[-1] != 1
+    return b.ReduceMean(b.Pow(x, 2) if fusable else b.Mul(x, x), axes)
 
 
 def _standardized(b: Builder, x: Value, axes: list[int], epsilon: float) -> tuple[Value, Value, Value]:

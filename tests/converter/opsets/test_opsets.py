@@ -10,7 +10,15 @@ from onnx.reference import ReferenceEvaluator
 from converter.errors import UnsupportedModelError
 from converter.ir.origins import ORIGINS
 from converter.opsets.changes import DOWN, UP
-from tests.onnx_support import answers, assert_same_answers, converted, fused_operators, parse, random_inputs
+from tests.onnx_support import (
+    answers,
+    assert_same_answers,
+    converted,
+    fused_operators,
+    parse,
+    random_inputs,
+    rewriting_session,
+)
 from tests.support import assert_close, operators, run_onnx
 
 DOWNWARD = {
@@ -270,3 +278,11 @@ def test_onnxruntime_finds_its_fast_kernel_for_what_is_spelled_out(tmp_path, nod
     path = converted(model, tmp_path, opset=opset, optimize=True)
     assert_same_answers(model, path)
     assert fused_operators(path)[1:] == [kernel, "Neg"]
+
+
+@pytest.mark.parametrize(("x", "ones"), [("4", "1,1,1,1"), ("n,1", "1")])
+def test_a_normalization_that_onnxruntime_would_fuse_wrongly_still_runs(tmp_path, x, ones):
+    body = f"<float[{x[-1]}] k={{{ones}}}> {{ r = RMSNormalization(x, k)  y = Mul(r, z) }}"
+    model = parse(23, f"(float[{x}] x, float[4] z) => (float[{x[:-1]}4] y) {body}")
+    session, inputs = rewriting_session(converted(model, tmp_path, opset=21, optimize=True)), random_inputs(model)
+    assert_close(session.run(None, inputs)[0], answers(model, inputs)[0])
