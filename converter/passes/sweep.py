@@ -46,8 +46,7 @@ def is_standard(node: ir.Node) -> bool:
 
 class _Sweep:
     def __init__(self, rules: Sequence[Rewrite]) -> None:
-        self._rules = rules
-        self._matchers: dict[str, list[Matcher]] = {}
+        self._matchers_for = functools.cache(functools.partial(_matchers, rules))
         self._stale: set[ir.Node] = set()  # more is known of their inputs than when they were inferred
 
     def visit(self, graph: ir.Graph) -> bool:
@@ -81,15 +80,6 @@ class _Sweep:
             self._rewrite(new, retries - 1)
         return True
 
-    def _matchers_for(self, op_type: str) -> list[Matcher]:
-        if op_type not in self._matchers:
-            self._matchers[op_type] = [
-                matcher
-                for op_types, matcher in self._rules
-                if op_type in op_types or (not op_types and op_type != "Identity")
-            ]
-        return self._matchers[op_type]
-
     def _infer_again(self, node: ir.Node) -> None:
         if all(static_dims(output) is not None and contents(output) is None for output in node.outputs):
             return
@@ -100,6 +90,10 @@ class _Sweep:
         for output, known in zip(node.outputs, before, strict=True):
             if _facts(output) != known:
                 self._stale.update(user for user, _ in output.uses())
+
+
+def _matchers(rules: Sequence[Rewrite], op_type: str) -> list[Matcher]:
+    return [matcher for op_types, matcher in rules if op_type in op_types or (not op_types and op_type != "Identity")]
 
 
 def _facts(value: ir.Value) -> object:
