@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from frontends.tensorflow import atrous, dataflow, gelu
-from frontends.tensorflow.graph import Graph, Node, Tensor, origin, resolved
+from frontends.tensorflow.graph import IDENTITIES, Graph, Node, Tensor, origin, resolved
 
 Users = dict[Tensor, list[Node | None]]  # `None` is the model's caller
 
@@ -21,6 +21,8 @@ def prepare(graph: Graph, outputs: Sequence[Tensor]) -> list[Node]:
             atrous.restore_dilation(node)
         elif node.op == "Mul":
             gelu.use_erf(node)
+        elif node.op in IDENTITIES and len(node.inputs) == 1:  # a third of a SavedModel's nodes
+            node.aliases[0] = node.inputs[0]
     return executed
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections import ChainMap, Counter
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -45,7 +45,8 @@ class Lowering:
         self.recorded: dict[str, tuple[Tensor, Value]] = {}  # by the key of the record
         self.handles: list[Node] = []  # the variables and tables that were read
         self._stored = stored
-        self._results: ChainMap[Node, Mapping[int, Any] | None] = ChainMap()  # `None` after a refusal
+        self._results: dict[Node, Mapping[int, Any] | None] = {}  # `None` after a refusal
+        self._depth = 0  # of bodies
         self._ruled_out: set[Guard] = set()
         self._uses_of_name: Counter[str] = Counter()
 
@@ -75,15 +76,18 @@ class Lowering:
 
     def evaluate_inside(self, tensors: Sequence[Tensor], variables: Mapping[Node, Any] | None = None) -> list[Any]:
         """For a body: what is lowered here is forgotten afterwards."""
-        outer = self._results
-        self._results = outer.new_child({node: {0: value} for node, value in (variables or {}).items()})
+        outer_count = len(self._results)
+        self._results.update({node: {0: value} for node, value in (variables or {}).items()})
+        self._depth += 1
         try:
             return self.evaluate(tensors)
         finally:
-            self._results = outer
+            self._depth -= 1
+            while len(self._results) > outer_count:
+                self._results.popitem()
 
     def decide(self, condition: Tensor, outcome: bool) -> None:
-        if len(self._results.maps) == 1:
+        if not self._depth:
             self._ruled_out.add((origin(condition), not outcome))
 
     def may_run(self, node: Node) -> bool:
@@ -115,7 +119,7 @@ class Lowering:
         return results
 
     def _record(self, tensor: Tensor, value: Value) -> None:
-        fetchable = len(self._results.maps) == 1 and tensor.node.scope.calls is not None
+        fetchable = not self._depth and tensor.node.scope.calls is not None
         if fetchable and value.producer() is not None and tensor in self.users:
             # A function that is called twice writes its tensors twice.
             write = self._uses_of_name[tensor.name]
@@ -126,11 +130,11 @@ class Lowering:
 
 def rule_attributes(node: Node, function: Callable[..., Any]) -> dict[str, Any]:
     """Types mostly repeat those of the inputs, so a rule gets only those that it names."""
-    named = _parameters(function)
+    named, stored = _parameters(function), node.definition.attr
     attributes = {
         name: node.attribute(name)
-        for name, stored in sorted(node.definition.attr.items())
-        if name in named or not (name.startswith("_") or name in INERT_ATTRIBUTES or messages.is_type(stored))
+        for name in sorted(stored)
+        if name in named or not (name.startswith("_") or name in INERT_ATTRIBUTES or messages.is_type(stored[name]))
     }
     return attributes | {"node_name": node.name} if "node_name" in named else attributes
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from converter.ir.builder import Value
 from converter.ir.weights import array_of
-from frontends.tensorflow.graph import IDENTITIES, Node, Tensor, origin
+from frontends.tensorflow.graph import Node, Tensor, origin
 from frontends.tensorflow.liveness import Users
 from frontends.tensorflow.tensor_list import TensorList
 
@@ -25,29 +25,16 @@ def stacked_item(loop: Node, port: int, initial: Mapping[int, Any], users: Users
     if not isinstance(start, TensorList) or start.items is not None or write.node.op not in _WRITES:
         return None
     inputs = write.node.inputs
-    after = _readers(Tensor(loop, port), users)
     fits = (
         origin(inputs[_WRITES[write.node.op]]) == variable
         and not write.node.attribute("resize_if_index_out_of_bounds")
         and _counts_steps(origin(inputs[1]), loop, initial)
-        and _readers(variable, users) <= {write.node, loop}
-        and _readers(write, users) == {loop}
+        and set(users[variable]) <= {write.node, loop}
+        and set(users[write]) == {loop}
         and sum(origin(result) in (variable, write) for result in loop.bodies[1]) == 1
-        and all(reader is not None and reader.op in _STACKERS for reader in after)
+        and all(reader is not None and reader.op in _STACKERS for reader in users.get(Tensor(loop, port), ()))
     )
     return inputs[2] if fits else None
-
-
-def _readers(tensor: Tensor, users: Users) -> set[Node | None]:
-    readers: set[Node | None] = set()
-    pending = list(users.get(tensor, ()))
-    while pending:
-        user = pending.pop()
-        if user is not None and user.op in IDENTITIES:
-            pending += users.get(Tensor(user, 0), ())
-        else:
-            readers.add(user)
-    return readers
 
 
 def _counts_steps(index: Tensor, loop: Node, initial: Mapping[int, Any]) -> bool:

@@ -35,9 +35,9 @@ def bounded(count: Int, what: str) -> int:
 
 def sizes(b: Builder, x: Value) -> list[Int]:
     """The elements of a short integer tensor, to compute with: each is an `int` where it is known."""
-    count = bounded(product(b.shape(x)), "sizes")
     if x.const_value is not None:
         return list(constants(b, x, "sizes"))
+    count = bounded(product(b.shape(x)), "sizes")
     flat = int64(b, x if b.rank(x) == 1 else b.Reshape(x, [count]))
     known = fixed_elements(x) if b.rank(x) > 1 else [None] * count
     return [b.size(b.Gather(flat, [at], axis=0)) if size is None else size for at, size in enumerate(known)]

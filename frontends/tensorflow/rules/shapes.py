@@ -8,6 +8,8 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
+from converter.ir.weights import weight_of
+from frontends.common.padding import fixed
 from frontends.tensorflow import tensors
 from frontends.tensorflow.messages import Shape
 from frontends.tensorflow.rules.table import rule
@@ -68,14 +70,16 @@ def reshape(b: Builder, x: Value, shape: Value) -> Value:
     if shape.const_value is None and (b.rank(shape) != 1 or not isinstance(b.dims(shape)[0], int)):
         return b.Reshape(x, b.Reshape(int64(b, shape), [-1]), allowzero=1)
     wanted = sizes(b, shape)
+    # Keras reshapes four vectors for each batch normalization. This way they need no node, and keep their names.
+    vector, target = weight_of(x), fixed(wanted)
+    if x.name and vector and target and vector.dims == (max(target),):
+        return b.const(vector.reshaped(target), name=x.name)
     unknown = [axis for axis, size in enumerate(wanted) if not isinstance(size, int) or size <= 0]
     dims = b.dims(x) if x.shape is not None else ()
     # Where each dynamic size stays on its axis, ONNX's 0 says so, and the shape is a constant.
     if unknown and all(axis < len(dims) and wanted[axis] == b.dim(x, axis) != 0 for axis in unknown):
         return b.Reshape(x, [0 if axis in unknown else size for axis, size in enumerate(wanted)])
-    if all(isinstance(size, int) for size in wanted):
-        return tensors.reshape(b, x, wanted)
-    return b.Reshape(x, int64(b, shape), allowzero=1)
+    return b.Reshape(x, int64(b, shape), allowzero=1) if target is None else tensors.reshape(b, x, target)
 
 
 @rule("ExpandDims")
