@@ -97,7 +97,8 @@ def _sample(function: Any, options: Options) -> dict[str, Any]:
             return {key.removeprefix("in:"): arrays[key] for key in arrays.files if not key.startswith("out:")}
     if sample is None or isinstance(sample, Mapping):
         return dict(sample or {})
-    values, named = tuple(sample) if isinstance(sample, tuple | list) else (sample,), {}
+    values = tuple(sample) if isinstance(sample, tuple | list) else (sample,)
+    named: dict[str, Any] = {}
     for position, parameter in enumerate(list(inspect.signature(function).parameters.values())[: len(values)]):
         if parameter.kind is parameter.VAR_POSITIONAL:
             return named | {parameter.name: values[position:]}
@@ -107,7 +108,7 @@ def _sample(function: Any, options: Options) -> dict[str, Any]:
 
 def _leaves(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The members of an argument that is a dict or a list go by `NAME_KEY` or `NAME_0`."""
-    leaves = {}
+    leaves: dict[str, Any] = {}
     for name, value in arguments.items():
         parts = tf.nest.flatten(value)
         names = [f"{name}_{key}" for key in _keys(value, len(parts)) or range(len(parts))]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -19,7 +19,11 @@ from converter.ir.size_tracking import contents
 from converter.ir.weights import Array, array_of
 from frontends.common.order import needed_in_order
 
-_ARITHMETIC = {"Add": symbols.add, "Sub": symbols.subtract, "Mul": symbols.multiply}
+_ARITHMETIC: dict[str, Callable[..., symbols.Dim]] = {
+    "Add": symbols.add,
+    "Sub": symbols.subtract,
+    "Mul": symbols.multiply,
+}
 _MOVES = (*RESHAPING, "Transpose", "Gather", "Slice")
 
 
