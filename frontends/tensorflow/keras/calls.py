@@ -12,6 +12,7 @@ from onnx_ir import DataType
 from converter.errors import Refusal, UnreadableModelError
 from converter.ir.builder import Builder, Skipped, Value
 from frontends.common.order import needed_in_order
+from frontends.tensorflow.keras import versions
 from frontends.tensorflow.keras.model import MODELS, Graph, Layer, Port, element_type, leaves, map_leaves
 from frontends.tensorflow.keras.table import KEEP_MASK, KEEP_TYPE, Tensor, rule
 
@@ -90,7 +91,7 @@ def call_layer(
     """Call a layer on arguments that hold `Tensor`s. Returns a `Tensor`, or several in a list or a dictionary."""
     require_rule(layer)
     kwargs = {name: value for name, value in (kwargs or {}).items() if not _is_left_out(name, value)}
-    if kwargs.pop("training", None):
+    if kwargs.pop("training", None) and not (3,) < layer.version < versions.SAVED_TRAINING_COUNTS:
         raise Refusal("it is called with training=True", "rebuild the model without that argument, and save it again")
     if "_from_" in layer.policy:
         raise Refusal(f"it is quantized ({layer.policy})", "convert the float model, with --quantize")
@@ -112,18 +113,30 @@ def call_layer(
 
     values, settings = map_leaves(value_of, [list(args), kwargs])
     results = rule.apply(layer.kind, b, values if layer.is_operation else [layer, *values], layer.settings | settings)
-    keeps_mask = function in KEEP_MASK and not (layer.dialect == 2 and layer.kind in _DROP_MASK_IN_KERAS_2)
-    if keeps_mask and results is inputs[0].value and _half(layer, inputs, results) == inputs[0].half:
+    masked = _masked_count(layer) if function in KEEP_MASK else 0
+    if masked and results is inputs[0].value and _half(layer, inputs, results) == inputs[0].half:
         return inputs[0]  # the same object, which loses its mask along with the input
     results = map_leaves(lambda result: result if isinstance(result, Tensor) else Tensor(b.const(result)), results)
-    for result in leaves(results):
+    for position, result in enumerate(leaves(results)):
         result.half = _half(layer, inputs, result.value)
-    if keeps_mask and layer.settings.get("return_sequences", True):
-        next(leaves(results)).mask = next(leaves(settings.get("mask"))) or inputs[0].mask
-    if layer.kind == "MultiHeadAttention" and layer.dialect == 3:  # it strips its inputs, for later layers too
+        if position < masked:
+            result.mask = next(leaves(settings.get("mask"))) or inputs[0].mask
+        if (3,) < layer.version < versions.LISTS_KEEP_MASKS and any(isinstance(x, list) for x in args[:1]):
+            result.mask = None
+    if layer.kind == "MultiHeadAttention" and layer.version >= versions.HEADS_STRIP_MASKS:  # for later layers too
         for x in inputs:
             x.mask = None
     return results
+
+
+def _masked_count(layer: Layer) -> int:
+    """How many results get the input's mask, where the rule says that the layer keeps it."""
+    recurrent = layer.settings["layer"] if layer.kind == "Bidirectional" else layer
+    if "return_sequences" not in recurrent.settings:
+        return int(layer.dialect == 3 or layer.kind not in _DROP_MASK_IN_KERAS_2)
+    if layer.version >= versions.TIME_DROPS_MASKS or not recurrent.settings["return_sequences"]:
+        return 0
+    return 2 if layer.settings.get("merge_mode", "") is None else 1
 
 
 def _call_model(b: Builder, graph: Graph, inputs: Any, masks: Any, scope: str | None) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from converter.errors import Refusal
-from frontends.tensorflow.keras.model import Call, Graph, Layer, Port, leaves, map_leaves
+from frontends.tensorflow.keras.model import Call, Graph, Layer, Port, Version, leaves, map_leaves
 from frontends.tensorflow.keras.rules import rule
 
 Json = Any
@@ -23,7 +23,7 @@ _ACTIVATION_SETTINGS = ("activation", "recurrent_activation")
 _CONSTANT = "_CONSTANT_VALUE"
 
 
-def parse_layer(entry: Json, dialect: int) -> Layer:
+def parse_layer(entry: Json, version: Version) -> Layer:
     kind, config = entry["class_name"], entry["config"]
     if isinstance(config, list):  # a Sequential model before Keras 2.2.3
         config = {"layers": config}
@@ -31,33 +31,33 @@ def parse_layer(entry: Json, dialect: int) -> Layer:
     layer = Layer(
         kind=str(kind),
         name=str(entry.get("name") or config.get("name") or kind),
-        dialect=dialect,
+        version=version,
         trainable=bool(config.get("trainable", True)),
         custom=module.split(".")[0] not in _OWN_PACKAGES,
         shared_id=entry.get("shared_object_id"),
     )
     if "input_layers" in config:
-        layer.kind, layer.graph = kind if layer.custom else "Functional", _functional(config, dialect)
+        layer.kind, layer.graph = kind if layer.custom else "Functional", _functional(config, version)
     elif kind == "Sequential":
-        layer.graph = _sequential(entry, config, dialect)
+        layer.graph = _sequential(entry, config, version)
     elif kind == "InputLayer":
         layer.settings = _input_settings(config)
     elif kind in ("TFOpLambda", "SlicingOpLambda"):
         layer.kind = "tf." + config["function"].replace("compat.v1.", "v1.")
-    elif dialect == 3 and not layer.custom and _is_operation(entry):
+    elif version[0] == 3 and not layer.custom and _is_operation(entry):
         layer.kind = f"ops.{kind}"
-        layer.settings = {key: _decoded(value, dialect) for key, value in config.items() if key != "name"}
+        layer.settings = {key: _decoded(value, version) for key, value in config.items() if key != "name"}
     else:
         layer.policy = _policy(config.get("dtype"))
         layer.settings = {
-            key: _activation(value, dialect) if key in _ACTIVATION_SETTINGS else _decoded(value, dialect)
+            key: _activation(value, version) if key in _ACTIVATION_SETTINGS else _decoded(value, version)
             for key, value in config.items()
             if key not in _COMMON_SETTINGS and not key.endswith(_TRAINING_SUFFIXES)
         }
     if kind == "Bidirectional" and "backward_layer" not in config:  # Keras 2 leaves out a plain mirror image
         if any(part.kind == kind for part in layer.settings["layer"].walk()):  # each level would double the work
             raise ValueError("one Bidirectional layer holds another")
-        backward = layer.settings["backward_layer"] = parse_layer(config["layer"], dialect)
+        backward = layer.settings["backward_layer"] = parse_layer(config["layer"], version)
         backward.shared_id = None
         backward.settings["go_backwards"] = not backward.settings["go_backwards"]
     return layer
@@ -103,7 +103,7 @@ def _input_settings(config: Json) -> dict[str, Any]:
 
 
 def _shape(value: Json) -> list[int | None] | None:
-    shape = _decoded(value, 2)
+    shape = _decoded(value, (2,))
     if shape is not None and not all(size is None or (type(size) is int and 0 <= size < 2**63) for size in shape):
         raise ValueError(f"an input has the shape {shape}")
     return None if shape is None else list(shape)
@@ -116,37 +116,37 @@ def _own_function(value: Json) -> str | None:
     return str(value["config"]) if str(value.get("module")).split(".")[0] in _OWN_PACKAGES else None
 
 
-def _activation(value: Json, dialect: int) -> Layer:
+def _activation(value: Json, version: Version) -> Layer:
     """An activation is a function, or sometimes a layer. Either becomes a layer to call."""
     if isinstance(value, dict) and value["class_name"] not in ("function", "__lambda__"):
-        return parse_layer(value, dialect)
+        return parse_layer(value, version)
     name = (_own_function(value) or "") if isinstance(value, dict) else str(value or "linear")
     if not name:
         name = "lambda" if value["class_name"] == "__lambda__" else str(value["config"])
-        return Layer(f"activations.{name}", name, dialect, custom=True)
-    if name == "hard_sigmoid" and dialect == 2:
-        return Layer("tf.keras.backend.hard_sigmoid", name, dialect)
+        return Layer(f"activations.{name}", name, version, custom=True)
+    if name == "hard_sigmoid" and version[0] == 2:
+        return Layer("tf.keras.backend.hard_sigmoid", name, version)
     # `keras.ops.gelu` approximates by default, and `keras.activations.gelu` does not.
-    from_ops = name == "gelu" and isinstance(value, dict) and ".ops" in value["module"] and dialect == 3
-    return Layer("ops.Gelu" if from_ops else f"activations.{name}", name, dialect)
+    from_ops = name == "gelu" and isinstance(value, dict) and ".ops" in value["module"] and version[0] == 3
+    return Layer("ops.Gelu" if from_ops else f"activations.{name}", name, version)
 
 
-def _decoded(value: Json, dialect: int) -> Any:
+def _decoded(value: Json, version: Version) -> Any:
     """A setting or an argument, with Python's own values in place of their encodings."""
     if isinstance(value, list):
-        return [_decoded(item, dialect) for item in value]
+        return [_decoded(item, version) for item in value]
     if not isinstance(value, dict):
         return value
     if value.keys() == {"start", "stop", "step"}:
-        return slice(*_decoded([value["start"], value["stop"], value["step"]], dialect))
+        return slice(*_decoded([value["start"], value["stop"], value["step"]], version))
     config: Json = value.get("config")
     match value.get("class_name"):
         case "__keras_tensor__":
             return _port(config["keras_history"])
         case "__tuple__":
-            return _decoded(value["items"] if "items" in value else config["value"], dialect)
+            return _decoded(value["items"] if "items" in value else config["value"], version)
         case "__slice__":
-            return _decoded(config, dialect)
+            return _decoded(config, version)
         case "__ellipsis__":
             return ...
         case "__bytes__":
@@ -156,8 +156,8 @@ def _decoded(value: Json, dialect: int) -> Any:
         case "TensorShape":
             return value["items"]
         case str() if isinstance(config, dict | list) and value["class_name"] != "__lambda__":
-            return parse_layer(value, dialect)
-    return {key: _decoded(item, dialect) for key, item in value.items()}
+            return parse_layer(value, version)
+    return {key: _decoded(item, version) for key, item in value.items()}
 
 
 def _port(reference: Json) -> Port:
@@ -182,7 +182,7 @@ def _with_ports(value: Any) -> Any:
 
 
 def _call(node: Json, layer: Layer) -> Call:
-    node = _decoded(node, layer.dialect)
+    node = _decoded(node, layer.version)
     if isinstance(node, dict) and node.keys() == {"args", "kwargs"}:
         return Call(list(node["args"]), dict(node["kwargs"]))
     # Keras 2 lists the tensors of the first argument, and repeats the other arguments with each.
@@ -196,16 +196,16 @@ def _call(node: Json, layer: Layer) -> Call:
     return Call([first], {key: value for key, value in kwargs.items() if key != "name"})
 
 
-def _functional(config: Json, dialect: int) -> Graph:
-    ends = [_with_ports(_decoded(config[key], dialect)) for key in ("input_layers", "output_layers")]
+def _functional(config: Json, version: Version) -> Graph:
+    ends = [_with_ports(_decoded(config[key], version)) for key in ("input_layers", "output_layers")]
     graph = Graph({}, {}, *(end[0] if isinstance(end, list) and len(end) == 1 else end for end in ends))
     for entry in config["layers"]:
-        layer = parse_layer(entry, dialect)
+        layer = parse_layer(entry, version)
         if graph.layers.setdefault(layer.name, layer) is not layer:
             raise ValueError(f"two layers are named '{layer.name}'")
         for index, node in enumerate(entry["inbound_nodes"]):
             graph.calls[layer.name, index] = _call(node, layer)
-    _count_calls_from_zero(graph, dialect)
+    _count_calls_from_zero(graph, version[0])
     if not all(isinstance(port, Port) and port.layer in graph.layers for port in leaves([graph.inputs, graph.outputs])):
         raise ValueError("an input or output belongs to no layer")
     return graph
@@ -233,14 +233,14 @@ def _count_calls_from_zero(graph: Graph, dialect: int) -> None:
         call.args, call.kwargs = map_leaves(renumbered, [call.args, call.kwargs])
 
 
-def _sequential(entry: Json, config: Json, dialect: int) -> Graph:
+def _sequential(entry: Json, config: Json, version: Version) -> Graph:
     entries = config["layers"]
-    layers = [parse_layer(item, dialect) for item in entries]
+    layers = [parse_layer(item, version) for item in entries]
     if layers[0].kind != "InputLayer":
         settings = _input_settings(entries[0]["config"] if isinstance(entries[0]["config"], dict) else {})
         built = config.get("build_input_shape") or (entry.get("build_config") or {}).get("input_shape")
         settings["shape"] = settings["shape"] or _shape(built)
-        layers.insert(0, Layer("InputLayer", f"{layers[0].name}_input", dialect, settings))
+        layers.insert(0, Layer("InputLayer", f"{layers[0].name}_input", version, settings))
     graph = Graph({layers[0].name: layers[0]}, {}, Port(layers[0].name), Port(layers[0].name))
     counts: Counter[str] = Counter()
     for layer in layers[1:]:

@@ -18,6 +18,7 @@ from frontends.tensorflow.keras.config import names_only_keras
 from frontends.tensorflow.keras.model import Graph, Layer, Port, element_type, leaves
 from frontends.tensorflow.keras.reading import Saved, read_model
 from frontends.tensorflow.keras.table import Tensor
+from frontends.tensorflow.keras.versions import changes_affecting
 
 
 def load_file(source: Source, options: Options, form: str) -> Program:
@@ -113,4 +114,7 @@ def _reference(saved: Saved, path: Path, options: Options, ends: dict[str, objec
         return "Keras would also run the operators after these outputs, which were not checked"
     package = "keras" if saved.model.dialect == 3 else "tf_keras"
     files = {"model": str(path.absolute()), "weights": options.weights and str(options.weights.absolute())}
-    return ScriptReference(Path(__file__).with_name("reference.py"), package, {"package": package, **files, **ends})
+    # The version of a JSON file may be a guess, which only the comparison can check.
+    versions = {"saved_by": saved.model.version, "changes": [] if options.weights else changes_affecting(saved.model)}
+    request = {"package": package, **files, **ends, **versions}
+    return ScriptReference(Path(__file__).with_name("reference.py"), package, request)

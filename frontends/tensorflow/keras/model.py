@@ -14,6 +14,7 @@ from converter.ir.builder import Builder, Value
 from converter.ir.weights import Weight
 
 MODELS = ("Functional", "Sequential")
+Version = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Layer:
 
     kind: str  # its class; for an operation, a name such as `ops.Add` or `tf.math.add`
     name: str
-    dialect: int  # the major version of the Keras that saved it
+    version: Version  # of the Keras that saved it
     settings: dict[str, Any] = field(default_factory=dict)  # a wrapped layer appears here as a `Layer`
     policy: str = "float32"
     trainable: bool = True
@@ -57,6 +58,10 @@ class Layer:
     weights: list[Weight] = field(default_factory=list)  # in the order in which Keras creates them
     vocabulary: list[str] | None = None
     _constants: dict[int, Value] = field(default_factory=dict)
+
+    @property
+    def dialect(self) -> int:
+        return self.version[0]
 
     @property
     def is_operation(self) -> bool:

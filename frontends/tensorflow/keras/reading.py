@@ -48,13 +48,13 @@ def read_model(source: Source, path: Path, form: str, weights: Path | None = Non
 
 
 def _parse(config: Any, version: str) -> Layer:
-    dialect = int(version.split(".")[0])
-    if dialect not in (2, 3):
+    numbers = tuple(map(int, version.split(".")[:2]))
+    if numbers[0] not in (2, 3):
         raise UnsupportedModelError(
             f"the model was saved by Keras {version}, and we read the files of Keras 2 and 3",
             "save it again with one of those",
         )
-    model = parse_layer(config, dialect)
+    model = parse_layer(config, numbers)
     if model.graph is None:
         raise UnsupportedModelError(
             f"'{model.kind}' is a subclassed model: the file holds its weights, but its architecture is Python code",
@@ -98,7 +98,7 @@ def _read_json(source: Source, path: Path, weights: Path | None) -> Saved:
     if weights is None:
         raise UsageError(f"{path} holds only an architecture", "name the file of model.save_weights() with --weights")
     config = json.loads(read_text(path))
-    model = _parse(config, config.get("keras_version", "3"))  # only Keras 2 states its version
+    model = _parse(config, config.get("keras_version", "3.16"))  # only Keras 2 states its version
     contents = hdf5.read_file(source.named(weights))
     root = "model_weights" if "model_weights" in contents.groups else ""
     if listed_names(contents, root, "layer_names"):

@@ -117,6 +117,10 @@ def main() -> int:
     except Exception as error:  # a broken install can raise anything
         print(f"{request['package']} does not import: {error}", file=sys.stderr)
         return 6
+    installed, saved_by = [int(part) for part in keras.__version__.split(".")[:2]], request["saved_by"]
+    if any((installed < change) != (saved_by < change) for change in request["changes"]):
+        saver = ".".join(map(str, saved_by))
+        sys.exit(f"Keras {keras.__version__} treats its masks or training flags unlike Keras {saver}, which saved it")
     model = load(keras, request)
     for files in request["runs"]:
         with np.load(files["inputs"]) as inputs:

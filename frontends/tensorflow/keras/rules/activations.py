@@ -8,6 +8,7 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from frontends.common.layout import move_axis
+from frontends.tensorflow.keras import versions
 from frontends.tensorflow.keras.calls import activate
 from frontends.tensorflow.keras.model import Layer
 from frontends.tensorflow.keras.rules.operands import Axes, axes_of
@@ -200,7 +201,7 @@ def prelu(b: Builder, layer: Layer, x: Value, *, shared_axes: Sequence[int] | No
 def softmax_layer(
     b: Builder, layer: Layer, x: Value, mask: Value | None = None, *, axis: Axes, robust_masking: bool = False
 ) -> Value:
-    if layer.dialect == 2:
+    if layer.version < versions.SOFTMAX_ZEROES_MASKED:
         return softmax(b, suppressed(b, x, mask, by_adding=not robust_masking), axis)
     return zeroed(b, softmax(b, suppressed(b, x, mask), axis), mask)
 

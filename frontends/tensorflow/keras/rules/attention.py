@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
+from frontends.tensorflow.keras import versions
 from frontends.tensorflow.keras.model import Layer
 from frontends.tensorflow.keras.rules.activations import softmax, suppressed, zeroed
 from frontends.tensorflow.keras.rules.dense import biased
@@ -123,7 +124,7 @@ def multi_head_attention(
     scores = suppressed(b, scores, mask, by_adding=layer.dialect == 2 and not softmax_robust_masking)
     weights = softmax(b, scores, range(-len(axes), 0))
     # A query with no key to attend to averages them all, except on the slower of Keras 3's two paths.
-    if layer.dialect == 3 and (dropout or return_attention_scores or b.rank(q) != 4):
+    if layer.version >= versions.SOFTMAX_ZEROES_MASKED and (dropout or return_attention_scores or b.rank(q) != 4):
         weights = zeroed(b, weights, mask)
 
     y = _weighted(b, weights, v, axes)
@@ -185,6 +186,6 @@ def attention(
     in_past = b.GreaterOrEqual(_lags(b, query, key, -2), 0) if causal or use_causal_mask else None
     allowed = _all(b, value_mask and b.Unsqueeze(value_mask, [-2]), in_past)
     weights = b.Softmax(suppressed(b, scores, allowed, by_adding=layer.dialect == 2), axis=-1)
-    weights = weights if layer.dialect == 2 else zeroed(b, weights, allowed)
+    weights = weights if layer.version < versions.ATTENTION_ZEROES_MASKED else zeroed(b, weights, allowed)
     y = zeroed(b, b.MatMul(weights, value), query_mask and b.Unsqueeze(query_mask, [-1]))
     return [Tensor(y, query_mask), Tensor(weights)][: 1 + return_attention_scores]

@@ -9,6 +9,7 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from frontends.common.layout import move_axis
+from frontends.tensorflow.keras import versions
 from frontends.tensorflow.keras.model import Layer
 from frontends.tensorflow.keras.rules.normalization import l2_normalize
 from frontends.tensorflow.keras.rules.operands import alike, each
@@ -27,7 +28,7 @@ def merge(b: Builder, layer: Layer, inputs: Sequence[Value], mask: Masks) -> Ten
     # Unlike numpy, Keras keeps the batch in front and adds the missing axes after it.
     terms = [x if b.rank(x) == rank else b.Unsqueeze(x, list(range(1, 1 + rank - b.rank(x)))) for x in inputs]
     merged_mask = _merged_mask(b, layer, mask)
-    if layer.dialect == 3 and operator in ("Mul", "Max", "Min") and any(mask):
+    if layer.version >= versions.LISTS_KEEP_MASKS and operator in ("Mul", "Max", "Min") and any(mask):
         spread = [
             b.Unsqueeze(on, [-1]) if on and b.rank(x) == rank else None for x, on in zip(inputs, mask, strict=True)
         ]

@@ -12,6 +12,7 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from frontends.common.layout import move_axis
+from frontends.tensorflow.keras import versions
 from frontends.tensorflow.keras.calls import call_layer, is_built_in
 from frontends.tensorflow.keras.model import Layer, leaves, map_leaves
 from frontends.tensorflow.keras.rules.cells import Cell, lstm_step, run_cell, scan
@@ -162,6 +163,7 @@ def conv_lstm(b: Builder, layer: Layer, x: Any, initial_state: Any = None, mask:
 
 
 @rule("Bidirectional")
+@keeps_mask
 def bidirectional(
     b: Builder,
     wrapper: Layer,
@@ -196,9 +198,7 @@ def bidirectional(
             both = [b.Mul(b.Add(*both), 0.5)]
         case str():
             raise Refusal(f"the merge mode '{merge_mode}' is not supported")
-    # Keras 3 passes no mask on, but for the one that the forward layer left on its own result.
-    masks = [ahead.mask] * 2 if wrapper.dialect == 2 else [None if merge_mode else ahead.mask, None]
-    return [*map(Tensor, both, masks), *first_states, *other_states]
+    return [*map(Tensor, both), *first_states, *other_states]
 
 
 @rule("TimeDistributed")
@@ -213,7 +213,7 @@ def time_distributed(b: Builder, wrapper: Layer, inputs: Any, mask: Any = None, 
     def restored(y: Tensor) -> Tensor:
         value = _time_from_batch(b, y.value, first)
         if wrapper.dialect == 3 or not (y.mask or outer_mask):
-            return Tensor(value)
+            return Tensor(value, outer_mask if wrapper.version < versions.TIME_DROPS_MASKS else None)
         if y.mask is not None:
             return Tensor(value, _time_from_batch(b, y.mask, first))
         return Tensor(value, reduce_any(b, outer_mask, range(2, b.rank(outer_mask))))

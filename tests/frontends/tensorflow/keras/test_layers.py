@@ -169,6 +169,7 @@ def test_masks_pass_through_layers_as_in_keras(either):
         "convolved": after(layers.Conv1D(2, 1)),
         "distributed": after(layers.TimeDistributed(layers.Dense(2))),
         "both_ways": after(layers.Bidirectional(layers.GRU(2, return_sequences=True))),
+        "recurrent": after(layers.SimpleRNN(2, return_sequences=True)),
         "nested": after(either.Sequential([layers.Dropout(0.1), layers.Dense(2)])),
         "masking": lambda ids, _: shown(layers.Masking(2.0)(layers.Rescaling(1.0)(layers.Reshape((-1, 1))(ids)))),
         "pooled": lambda _, others: layers.GlobalAveragePooling1D()(embedded(others)),
