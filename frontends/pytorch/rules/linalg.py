@@ -11,7 +11,8 @@ from onnx_ir import DataType, Value
 from converter.errors import Refusal
 from converter.ir.builder import Builder
 from frontends.common.layout import move_axis
-from frontends.pytorch.rules.numeric import Axes, arange, axes_of, filled, part, reduce
+from frontends.pytorch.rules.numeric import Axes, arange, axes_of, filled, part
+from frontends.pytorch.rules.reductions import amax, amin
 from frontends.pytorch.rules.statistics import vector_norm
 from frontends.pytorch.rules.table import rule
 
@@ -132,7 +133,7 @@ def matrix_norm(
     if isinstance(ord, str) or abs(ord) == 2:
         raise Refusal(f"the norm of order {ord} needs singular values, which ONNX cannot compute")
     sums = vector_norm(b, x, 1, dim[abs(ord) != 1], True, dtype)
-    return reduce(b, "ReduceMax" if ord > 0 else "ReduceMin", sums, dim, keepdim)
+    return (amax if ord > 0 else amin)(b, sums, dim, keepdim)
 
 
 @rule("aten.linalg_norm")

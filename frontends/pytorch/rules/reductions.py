@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from onnx_ir import DataType, Value
@@ -117,7 +118,11 @@ def _as_truth(b: Builder, truth: Value, x: Value) -> Value:
 
 
 def _extreme(b: Builder, op_type: str, x: Value, dim: Axes, keepdim: bool) -> Value:
-    return b.cast(reduce(b, op_type, countable(b, x), dim, keepdim), b.dtype(x))
+    found = b.cast(reduce(b, op_type, countable(b, x), dim, keepdim), b.dtype(x))
+    if not is_float(b, x):
+        return found
+    # onnxruntime may skip a NaN. A sum of magnitudes finds one in a single pass, and infinities cannot cancel in it.
+    return b.Where(b.IsNaN(reduce(b, "ReduceL1", x, dim, keepdim)), math.nan, found)
 
 
 @rule("aten.amax", "aten.max.default")
@@ -136,10 +141,15 @@ def aminmax(b: Builder, x: Value, dim: int | None = None, keepdim: bool = False)
 
 
 def _position(b: Builder, op_type: str, x: Value, dim: int | None, keepdim: bool) -> Value:
-    if dim is not None and b.rank(x):
+    if dim is None or b.rank(x) == 0:
+        position = _position(b, op_type, flat(b, x), 0, False)
+        return b.Reshape(position, [1] * b.rank(x)) if keepdim else position
+    if not is_float(b, x):
         return b.node(op_type, [countable(b, x)], {"axis": dim, "keepdims": keepdim})[0]
-    position = _position(b, op_type, flat(b, x), 0, False)
-    return b.Reshape(position, [1] * b.rank(x)) if keepdim else position
+    # In PyTorch the first NaN wins.
+    first = b.ArgMax(countable(b, b.IsNaN(x)), axis=dim)
+    position = b.Where(b.IsNaN(b.GatherElements(x, first, axis=dim)), first, b.node(op_type, [x], {"axis": dim})[0])
+    return position if keepdim else b.Squeeze(position, [dim])
 
 
 @rule("aten.argmax")

@@ -12,7 +12,7 @@ from converter.ir.builder import Builder
 from frontends.common.layout import move_axis
 from frontends.pytorch.rules.elementwise import absolute, sub
 from frontends.pytorch.rules.numeric import Axes, arange, count, flat, in_floats, reduce
-from frontends.pytorch.rules.reductions import mean
+from frontends.pytorch.rules.reductions import amax, amin, mean
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.values import Complex, Tensor
 
@@ -63,8 +63,10 @@ def _norm(b: Builder, x: Value, order: float, dim: Axes, keepdim: bool) -> Value
         return reduce(b, "ReduceL2", x, dim, keepdim)
     if order == 0:
         return reduce(b, "ReduceSum", b.cast(b.Not(b.Equal(x, 0)), b.dtype(x)), dim, keepdim)
-    if plain := {1: "ReduceSum", math.inf: "ReduceMax", -math.inf: "ReduceMin"}.get(order):
-        return reduce(b, plain, b.Abs(x), dim, keepdim)
+    if order == 1:
+        return reduce(b, "ReduceSum", b.Abs(x), dim, keepdim)
+    if math.isinf(order):
+        return (amax if order > 0 else amin)(b, b.Abs(x), dim, keepdim)
     return b.Pow(reduce(b, "ReduceSum", b.Pow(b.Abs(x), order), dim, keepdim), 1 / order)
 
 

@@ -43,3 +43,11 @@ def test_the_mean_of_no_selected_element_is_nan():
 
 def test_a_long_running_sum_does_not_drift():
     check(lambda x: {"wave": x.cumsum(0).sin()}, (real(50_000).abs(),), tolerance=1e-3)
+
+
+def test_nan_is_both_the_largest_and_the_smallest():
+    def model(x):
+        return {"extremes": (*x.max(1), *x.min(0), x.amax(), x.argmin()), "norm": x.norm(math.inf, 1)}
+
+    x = torch.tensor([[1, math.inf, math.nan, math.nan], [2, -math.inf, math.inf, 0], [math.nan, 3, 1, 0]])
+    check(model, (x,))
