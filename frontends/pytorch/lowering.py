@@ -14,6 +14,7 @@ from converter.ir import dtypes, symbols
 from converter.ir.builder import Builder, Skipped, Value
 from converter.ir.nodes import dims_of
 from converter.ir.symbols import Dim
+from frontends.common.fourier import pack, unpack
 from frontends.pytorch import effects
 from frontends.pytorch.decomposition import decompose, has_decomposition
 from frontends.pytorch.graph import Declared, Graph, Node, Ref, flatten, user_location
@@ -126,7 +127,7 @@ class Lowering:
 
     def _compute(self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         try:
-            return rule.apply(_rule_name(node) or node.operator, self.b, args, kwargs)
+            return self._by_rule(node, args, kwargs)
         except Refusal as refusal:
             if node.operator in self._decomposing:
                 raise
@@ -141,6 +142,14 @@ class Lowering:
                 if _rule_name(node) is None and not self._decomposing:
                     message = f"{refusal.message}, and PyTorch's decomposition of it is of no use: {second.message}"
                     raise Refusal(message, second.hint or refusal.hint) from second
+            raise
+
+    def _by_rule(self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        try:
+            return rule.apply(_rule_name(node) or node.operator, self.b, args, kwargs)
+        except (AttributeError, TypeError) as error:  # how a rule for real tensors meets a pair of them
+            if any(isinstance(x, Complex) for x in flatten([args, [*kwargs.values()]])):
+                raise Refusal("it does not take complex tensors", "compute on the real and imaginary parts") from error
             raise
 
     def _write(self, target: str, result: Tensor, *, resizes: bool) -> Tensor:
@@ -242,11 +251,9 @@ def _rule_name(node: Node) -> str | None:
 
 def import_tensor(b: Builder, x: Value, dtype: DataType) -> Tensor:
     """An input of the model, where a complex one has a last axis of two."""
-    return Complex(b.Gather(x, 0, axis=-1), b.Gather(x, 1, axis=-1)) if dtype in COMPLEX_PARTS else x
+    return Complex(*unpack(b, x)) if dtype in COMPLEX_PARTS else x
 
 
 def export_tensor(b: Builder, x: Any) -> Value:
     """An output of the model."""
-    if isinstance(x, Complex):
-        return b.Concat(b.Unsqueeze(x.real, [-1]), b.Unsqueeze(x.imag, [-1]), axis=-1)
-    return b.const(x)
+    return pack(b, x.real, x.imag) if isinstance(x, Complex) else b.const(x)

@@ -28,6 +28,12 @@ def test_an_operator_whose_rule_refuses_is_decomposed(monkeypatch):
     check(nn.functional.silu, (numbers(3),))
 
 
+def test_a_rule_for_real_tensors_refuses_complex_ones(monkeypatch, tmp_path):
+    monkeypatch.setitem(rule.rules, "aten.tanh", lambda b, x: b.cast(x, b.dtype(x)))
+    with pytest.raises(UnsupportedModelError, match="does not take complex tensors"):
+        convert(Function(torch.tanh), tmp_path / "m.onnx", sample=(numbers(2) * 1j,))
+
+
 def test_a_decomposition_that_would_fix_a_size_is_refused(monkeypatch, tmp_path):
     layer = nn.LSTM(3, 4, proj_size=2)
     with pytest.raises(UnsupportedModelError, match="projection"):
