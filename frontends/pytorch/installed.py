@@ -1,8 +1,9 @@
-"""Whether PyTorch can be used here. One whose import fails counts as absent."""
+"""Whether PyTorch and transformers can be used here. One whose import fails counts as absent."""
 
 from __future__ import annotations
 
 import importlib.util
+from pathlib import Path
 
 from converter.errors import missing_extra
 
@@ -23,3 +24,14 @@ def require_torch(purpose: str) -> None:
 def require_transformers() -> None:
     if not all(map(importlib.util.find_spec, ("torch", "transformers", "huggingface_hub"))):
         raise missing_extra("transformers", "converting a Hugging Face model")
+
+
+def import_transformers() -> None:
+    """It reads the source of all its models twice, since its cache knows their folder by another spelling."""
+    from unittest import mock
+
+    from transformers.utils import import_utils
+
+    scan = import_utils.define_import_structure
+    with mock.patch.object(import_utils, "define_import_structure", lambda file: scan(Path(file).parent)):
+        importlib.import_module("transformers.models")

@@ -12,7 +12,7 @@ from frontends.pytorch import checkpoints
 from frontends.pytorch.formats import recognise
 from frontends.pytorch.graph import Export
 from frontends.pytorch.hub.repository import Repository
-from frontends.pytorch.installed import require_torch, require_transformers
+from frontends.pytorch.installed import import_transformers, require_torch, require_transformers
 from frontends.pytorch.interface import interface_of
 from frontends.pytorch.programs import make_program
 from frontends.pytorch.project import Project
@@ -86,6 +86,7 @@ def _from_hub(source: Source, options: Options) -> Program:
         raise UsageError(f"{flag(option)} does not apply to a Hugging Face model", "leave it out, or convert source")
     require_transformers()
     repository = Repository(source, with_code=options.trust_code)  # before the long import, in case the id is wrong
+    import_transformers()
     from frontends.pytorch.hub import loading
 
     return loading.load(repository, options)

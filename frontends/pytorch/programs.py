@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from onnx_ir import DataType
@@ -28,7 +28,15 @@ def make_program(
     declared = {name: export.graph.declared.get(key) for key, name in export.inputs.items()}
     types = {name: tensor.dtype if tensor else DataType.INT64 for name, tensor in declared.items()}
 
+    answered: dict[Hashable, Answers] = {}  # a sample is run once to choose it, and asked for again to compare
+
     def answer(inputs: Arrays, inner: Sequence[str] = ()) -> Answers:
+        key = (*inner, *((name, x.dtype, x.shape, x.tobytes()) for name, x in inputs.items()))
+        if key not in answered:
+            answered[key] = run(inputs, inner)
+        return answered[key]
+
+    def run(inputs: Arrays, inner: Sequence[str]) -> Answers:
         if not has_torch():
             raise NoReference("torch is not installed here; verify with --expect FILE.npz")
         from frontends.pytorch import reference

@@ -122,14 +122,14 @@ def _is_altered() -> bool:
     return bool(torch.is_grad_enabled() or torch._C._is_any_autocast_enabled() or torch.is_inference_mode_enabled())
 
 
-def _likeness(x: Any, tracer: Any, tensors: list[Any]) -> Hashable:
+def _likeness(x: Any, tracer: Any, tensors: list[Any]) -> Any:
     """All that a result can depend on. The tensors that are met go into `tensors`."""
     if type(x) in _PLAIN:
         return type(x), x
     if isinstance(x, list | tuple):
         return tuple([_likeness(part, tracer, tensors) for part in x])
     if isinstance(x, torch.SymInt) and x.node.hint is not None:  # without one, it depends on data
-        return x.node.expr  # type: ignore[no-any-return]
+        return x.node.expr
     traced = tracer.tensor_tracker.get(x) if type(x) is fake_tensor.FakeTensor else None
     if traced is None or traced.constant is not None or x.constant is not None:
         raise _Unlike
