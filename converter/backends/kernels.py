@@ -12,8 +12,9 @@ from converter.errors import Refusal
 from converter.frontend import RuleTable
 from converter.ir import runtime
 from converter.ir.builder import Builder, Value
+from converter.ir.dtypes import HALVES
 from converter.ir.editing import replace_node
-from converter.ir.nodes import all_nodes, schema_for, setting
+from converter.ir.nodes import all_nodes, is_op, schema_for, setting
 from converter.opsets.expansion import expand, has_outdated_body
 from converter.opsets.products import as_matmul
 from converter.opsets.widening import Binding, binding_of, type_name, widen
@@ -37,19 +38,14 @@ def _lacks_kernel(node: ir.Node) -> bool:
     if node.domain != "" or schema_for(node.op_type, opset) is None or (binding := binding_of(node, opset)) is None:
         return False
     if _kernels(node.op_type, opset):
-        return not _runs(node.op_type, opset, tuple(binding.items()))
+        return not _is_served(node, binding)
     # onnxruntime then runs the operator's function body, unless that is outdated or lacks kernels in its turn.
     return has_outdated_body(node.op_type, opset) or not _POORLY_SERVED.isdisjoint(binding.values())
 
 
 def _replace(node: ir.Node) -> bool:
-    opset = node.version or 0
-
-    def accepts(binding: Binding) -> bool:
-        return _runs(node.op_type, opset, tuple(binding.items()))
-
     try:
-        if widen(node, opset, accepts):
+        if widen(node, node.version or 0, functools.partial(_is_served, node)):
             return True
         if node.op_type not in rule:
             return expand(node)
@@ -57,6 +53,14 @@ def _replace(node: ir.Node) -> bool:
     except Refusal:
         return False
     return True
+
+
+def _is_served(node: ir.Node, binding: Binding) -> bool:
+    reduction = setting(node, "reduction", "none") if is_op(node, "ScatterElements", "ScatterND") else "none"
+    dtype = binding.get("T")
+    if reduction != "none" and (dtype in HALVES or (dtype == ir.DataType.BOOL and reduction in ("max", "min"))):
+        return False  # the kernel loads, and then fails as it runs
+    return _runs(node.op_type, node.version or 0, tuple(binding.items()))
 
 
 @functools.cache

@@ -30,6 +30,7 @@ _ON_INTEGERS = frozenset(
     {"Div", "Mod", "Abs", "Pow", "ReduceSum", "ReduceProd", "ReduceL1", "ReduceSumSquare", "BitwiseAnd", "BitwiseOr",
      "BitwiseXor", "BitwiseNot"}
 )  # fmt: skip
+_PICKING = ("none", "max", "min")  # of a scatter's reductions
 _ABOUT_THE_TYPE = frozenset(
     {"Cast", "CastLike", "BitCast", "QuantizeLinear", "DequantizeLinear", "If", "Loop", "Scan", "SequenceMap"}
 )
@@ -98,7 +99,7 @@ def _stand_ins(node: ir.Node, dtype: DataType) -> Sequence[DataType]:
     if dtype in (DataType.FLOAT16, DataType.BFLOAT16):
         return [DataType.FLOAT]  # as runtimes compute with these in any case
     op_type, wider = node.op_type, _WIDER.get(dtype, ())
-    scatters = op_type in ("ScatterND", "ScatterElements") and setting(node, "reduction", "none") == "none"
+    scatters = op_type in ("ScatterND", "ScatterElements") and setting(node, "reduction", "none") in _PICKING
     moves = op_type in _MOVING or scatters or (op_type == "Resize" and setting(node, "mode") == "nearest")
     if dtype == DataType.UINT64 and (moves or op_type in _WRAPPING):
         return [DataType.INT64]  # which has the same bits

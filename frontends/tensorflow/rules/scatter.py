@@ -11,7 +11,6 @@ from onnx_ir import DataType
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from frontends.common.arithmetic import is_float
-from frontends.common.promotion import working_type
 from frontends.tensorflow.rules.slicing import require_checked_indices, strided_slice
 from frontends.tensorflow.rules.table import rule
 from frontends.tensorflow.tensors import (
@@ -33,8 +32,7 @@ from frontends.tensorflow.tensors import (
 def scatter_rows(b: Builder, x: Value, rows: Value, updates: Value, reduction: str | None = None) -> Value:
     """Combine `updates[i]` into `x[rows[i]]`. ScatterElements takes repeated rows in turn, and ScatterND may not."""
     indices = b.Expand(trailing(b, int64(b, rows), b.rank(x) - 1), b.Shape(updates))
-    wide = working_type(b.dtype(x)) if reduction else None  # onnxruntime loads a reduction of halves, then fails on it
-    return b.cast(b.ScatterElements(b.cast(x, wide), indices, b.cast(updates, wide), reduction=reduction), b.dtype(x))
+    return b.ScatterElements(x, indices, updates, axis=0, reduction=reduction)
 
 
 def flat_positions(b: Builder, indices: Value, dims: Sequence[Int]) -> Value:

@@ -26,6 +26,16 @@ CASES = {
     "uint64 Where": (HUGE.astype(np.uint64), lambda b, x: b.Where(True, x, 0), HUGE.astype(np.uint64)),
     "int64 Relu": (HUGE, lambda b, x: b.Relu(x), np.maximum(HUGE, 0)),
     "int64 Gemm": (HUGE, lambda b, x: b.Gemm(x, x, x, transA=1, alpha=2), 2 * HUGE.T @ HUGE + HUGE),
+    "float16 scatter": (
+        np.float16([1, 2]),
+        lambda b, x: b.ScatterElements(x, [0, 0], x, reduction="add"),
+        np.float16([4, 2]),
+    ),
+    "bool scatter": (
+        np.array([False, True]),
+        lambda b, x: b.ScatterND(x, [[0], [0]], x, reduction="max"),
+        np.array([True, True]),
+    ),
     "float64 NonZero": (FINE, lambda b, x: b.NonZero(x), np.array(FINE.nonzero())),
     "float64 Elu": (FINE, lambda b, x: b.Elu(x), np.where(FINE < 0, np.expm1(np.minimum(FINE, 0)), FINE)),
     "float64 Softplus": (FINE, lambda b, x: b.Softplus(x), np.logaddexp(FINE, 0)),
