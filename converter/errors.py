@@ -85,6 +85,10 @@ class Refusal(UnsupportedModelError):
     """Raised by a rule for what it cannot honour. The message need not name the node."""
 
 
+# What code meets when a file's parts contradict each other in a way that it does not check by name.
+NONSENSE = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+
+
 def missing_extra(extra: str, purpose: str) -> SetupError:
     return SetupError(
         f"{purpose} needs the '{extra}' extra, which is not installed or does not import",

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import onnx_ir as ir
@@ -14,7 +15,7 @@ from converter.backends import onnx as backend
 from converter.backends.kernels import cast_around_missing_kernels
 from converter.compression import compress
 from converter.describing import describe_model
-from converter.errors import UnsupportedModelError
+from converter.errors import NONSENSE, UnreadableModelError, UnsupportedModelError
 from converter.interface import Interface
 from converter.ir.cir import snapshot
 from converter.ir.declared import restore_declared_shapes
@@ -51,11 +52,12 @@ class Export:
         """Fills in `report`, and says whether it wrote a data file."""
         model, options = self.model, self.options
         self.progress("optimising", 0, 0)
-        self._tidy(model)
-        uncompressed = snapshot(model) if options.compresses and self.verifier.may_run else None
-        compression = compress(model, self.interface, options) if options.compresses or options.precision else None
-        if self._needs_kernels:
-            cast_around_missing_kernels(model)
+        with self._source_checked_on_failure():
+            self._tidy(model)
+            uncompressed = snapshot(model) if options.compresses and self.verifier.may_run else None
+            compression = compress(model, self.interface, options) if options.compresses or options.precision else None
+            if self._needs_kernels:
+                cast_around_missing_kernels(model)
         restore_declared_shapes(model)
         vars(report).update(vars(describe_model(model)), compression=compression)
 
@@ -64,7 +66,11 @@ class Export:
             backend.write_inline(model, path, advance)
         has_data = not options.inline_weights and backend.write_external(model, path, data, advance)
         self.progress("checking", 0, 0)
-        backend.check_valid(path)
+        if why := backend.why_invalid(path):
+            raise UnsupportedModelError(
+                f"the converted model is not valid ONNX: {why}",
+                "check the input shapes; if the source runs with them, report this as a bug",
+            )
         if options.precision != "bf16" and (why := backend.load_failure(path)):
             self._excuse_or_refuse(why)
             report.verification = Verification(reason=f"onnxruntime loads neither it nor its source: {why}")
@@ -99,6 +105,20 @@ class Export:
         after(f"the step to opset {self.opset}")
         if self.options.optimize:
             optimize(model, lambda name: after(f"the pass {name}"))
+
+    @contextlib.contextmanager
+    def _source_checked_on_failure(self) -> Iterator[None]:
+        """Rewrites take each node to be valid. The builder sees to that, but nobody has for nodes read from a file."""
+        try:
+            yield
+        except NONSENSE as error:
+            if self.program.framework == "onnx" or self.program.format == "cir":
+                for model in self.read_again().models.values():
+                    with backend.written(model) as source:
+                        if why := backend.why_invalid(source):
+                            hint = "export it again, or mend the node that is named"
+                            raise UnreadableModelError(f"the model is not valid ONNX: {why}", hint) from error
+            raise
 
     def _excuse_or_refuse(self, why: str) -> None:
         """ONNX input that onnxruntime could not load either need only be valid."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from converter.errors import ConversionError, UnreadableModelError, UsageError, first_line
+from converter.errors import NONSENSE, ConversionError, UnreadableModelError, UsageError, first_line
 from converter.frontend import SOURCE_OPTIONS, detect
 from converter.ir.editing import remove_unused
 from converter.ir.naming import make_weight_names_unique
@@ -19,12 +19,6 @@ from converter.options import Options, flag
 from converter.plugins import plugins_applied
 from converter.source import Source
 from converter.verification.recordings import npz_files
-
-# What a reader meets when a file's parts contradict each other in a way that it does not check by name.
-_NONSENSE = (
-    ArithmeticError, AttributeError, DecodeError, EOFError, LookupError, RecursionError, TypeError, ValueError,
-    struct.error,
-)  # fmt: skip
 
 
 def read_program(source: Source, options: Options) -> Program:
@@ -46,7 +40,7 @@ def read_program(source: Source, options: Options) -> Program:
         if error.problems:
             error.message = f"{source.name}: {error.message}"
         raise
-    except _NONSENSE as error:
+    except (*NONSENSE, DecodeError, EOFError, RecursionError, struct.error) as error:
         if source.path is None:
             raise
         raise UnreadableModelError(

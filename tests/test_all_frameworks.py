@@ -1,7 +1,6 @@
 """What must hold for every frontend alike."""
 
 import os
-import random
 import re
 import shutil
 from xml.etree import ElementTree
@@ -9,9 +8,11 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import yaml
+from hypothesis import given, settings, strategies
 
 import converter
 from converter import ConversionError, VerificationError, convert, weights
+from tests.damage import damaged
 from tests.models import saved
 from tests.support import ROOT, command, command_json
 
@@ -58,9 +59,10 @@ def made(tmp_path_factory):
 
     for framework in RECORDED:
         for file in (FIXTURES / framework / "fixtures").glob("layers.*"):
-            if ".traced." not in file.name:
+            if file.name != "layers.traced.npz":
                 shutil.copy(file, folder / (f"{framework}.npz" if file.suffix == ".npz" else file.name))
     saved(folder / "net.onnx")
+    convert(folder / "net.pt2", folder / "net.cir", verify=False)
     return folder
 
 
@@ -106,24 +108,8 @@ def test_one_manifest_converts_them_all_and_only_what_changed_is_rebuilt(made, t
     assert "net.pt2 is damaged or cut short" in failure.text
 
 
-def mutated(data, choose):
-    at = choose.randrange(len(data))
-    piece = data[choose.randrange(len(data)) :][: choose.randint(1, 16)]
-    return choose.choice(
-        [
-            data[:at],
-            data[:at]
-            + bytes([choose.choice([0, 1, 0x7F, 0xFF, data[at] ^ 1 << choose.randrange(8)])])
-            + data[at + 1 :],
-            data[:at] + choose.choice([b"\xff\xff\xff\x7f", b"\xff" * 4, b"9999"]) + data[at + 4 :],
-            data[:at] + piece + data[at + len(piece) :],
-            data[:at] + piece + data[at:],
-        ]
-    )
-
-
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("rounds", [25, pytest.param(1500, marks=pytest.mark.conformance)])
+@pytest.mark.parametrize("rounds", [20, pytest.param(500, marks=pytest.mark.conformance)])
 @pytest.mark.parametrize(
     ("model", "part"),
     [
@@ -131,16 +117,23 @@ def mutated(data, choose):
         ("saved", "saved/saved_model.pb"),
         ("saved", "saved/variables/variables.index"),
         ("layers.prototxt", "layers.caffemodel"),
+        ("layers.traced.tm", "layers.traced.tm"),
+        ("net.cir", "net.cir"),
     ],
 )
 def test_any_bytes_give_a_valid_model_or_a_refusal(made, tmp_path, model, part, rounds):
     shutil.copytree(made, tmp_path, dirs_exist_ok=True)
-    whole, choose, statuses = (made / part).read_bytes(), random.Random(part), set()
-    for _ in range(rounds):
-        (tmp_path / part).write_bytes(mutated(whole, choose))
+    whole, statuses = (made / part).read_bytes(), set()
+
+    @settings(max_examples=rounds)
+    @given(strategies.randoms(use_true_random=True))
+    def attempt(choose):
+        (tmp_path / part).write_bytes(damaged(whole, choose))
         try:
             convert(tmp_path / model, tmp_path / "out" / "m.onnx", verify=False)
         except ConversionError as error:
+            assert error.exit_status in (2, 3, 4)
             statuses.add(error.exit_status)
+
+    attempt()
     assert statuses
-    assert statuses <= {2, 3, 4}

@@ -13,7 +13,7 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from converter.errors import UnsupportedModelError, UsageError, first_line
+from converter.errors import UsageError, first_line
 from converter.ir import runtime, wire
 from converter.ir.declared import restore_declared_shapes
 from converter.ir.serialization import Location, clear_data, is_large, to_proto
@@ -135,14 +135,12 @@ def written(model: ir.Model) -> Iterator[Path]:
         yield Path(folder, "trial.onnx")
 
 
-def check_valid(path: Path) -> None:
+def why_invalid(path: Path) -> str | None:
     try:
         onnx.checker.check_model(str(path), full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError) as error:
-        raise UnsupportedModelError(
-            f"the converted model is not valid ONNX: {first_line(error)}",
-            "check the input shapes; if the source runs with them, report this as a bug",
-        ) from error
+        return first_line(error)
+    return None
 
 
 def load_failure(path: Path) -> str | None:

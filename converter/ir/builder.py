@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from converter import limits
-from converter.errors import Problem, Refusal, UnsupportedModelError, first_line
+from converter.errors import NONSENSE, Problem, Refusal, UnsupportedModelError, first_line
 from converter.ir import operands, runtime, shapes
 from converter.ir.evaluation import small_results
 from converter.ir.nodes import RANDOM, detach, dims_of, schema_for, set_dims
@@ -43,12 +44,15 @@ class Builder:
         self.opset = opset
         self.origins: Sequence[Origin] = ()
         self.problems: dict[Problem, None] = {}
-        self._graph = ir.Graph([], [], nodes=[], name="main")
         self._opsets = {"": opset}
         self._anchor: ir.Node | None = None
         self._made: ChainMap[Any, list[Value]] = ChainMap()
         self._node_count = 0
         self._first_cause: BaseException | None = None
+
+    @functools.cached_property
+    def _graph(self) -> ir.Graph:
+        return ir.Graph([], [], nodes=[], name="main")
 
     @classmethod
     def before(cls, node: ir.Node, *fused: ir.Node, opset: int | None = None) -> Builder:
@@ -323,7 +327,7 @@ class Builder:
             own = [Problem(name, operator, refusal.message + where, refusal.hint)]
             self.problems.update(dict.fromkeys(refusal.problems or own))
             self._first_cause = self._first_cause or refusal
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        except NONSENSE as error:
             # A rule cannot foresee every way in which a file may give it nonsense.
             message = f"its inputs or settings are not as expected: {type(error).__name__}: {first_line(error)}{where}"
             self.problems[Problem(name, operator, message, "check the model; --debug shows where this arose")] = None

@@ -86,6 +86,8 @@ def read_cir(path: Path) -> Program:
             raise _damaged(path, f"'{name}' would lie outside the output folder")
     if not models:
         raise _damaged(path, "it holds no model")
+    if not all(0 <= opset < 2**31 for model in models.values() for opset in model.opset_imports.values()):
+        raise _damaged(path, "it names an opset that cannot be")
     known = message.HasField("framework")
     framework = schema.Framework.Name(message.framework).lower() if known else message.other_framework
     reference = "a .cir file has no framework to compare with; give --expect FILE.npz"

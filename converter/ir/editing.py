@@ -40,9 +40,8 @@ def replace_value(old: ir.Value, new: ir.Value) -> None:
     new.metadata_props.update(old.metadata_props | new.metadata_props)
     if not isinstance(old.type, ir.TensorType):
         new.type, new.shape = old.type, old.shape
-    for index, output in enumerate(graph.outputs):
-        if output is old:
-            graph.outputs[index] = new
+    while old.is_graph_output():
+        graph.outputs[graph.outputs.index(old)] = new
 
 
 def replace_node(node: ir.Node, results: Sequence[ir.Value | None]) -> None:
@@ -63,7 +62,8 @@ def remove_if_unused(node: ir.Node) -> bool:
         feeding = (value.producer() for reader in with_inner(current) for value in reader.inputs if value is not None)
         pending += [producer for producer in feeding if producer is not None]
         detach(current)
-        current.graph.remove(current)
+        current.graph._nodes.remove(current)  # `Graph.remove` walks the graph's outputs each time
+        current.graph = None
     return node.graph is None
 
 

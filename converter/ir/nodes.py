@@ -45,6 +45,13 @@ def input_at(node: ir.Node, index: int) -> ir.Value | None:
     return node.inputs[index] if index < len(node.inputs) else None
 
 
+def draws_random_numbers(node: ir.Node) -> bool:
+    if is_op(node, "Dropout"):
+        training = input_at(node, 2)
+        return training is not None and ((known := array_of(training)) is None or bool(known.any()))
+    return is_op(node, *RANDOM)
+
+
 def setting(node: ir.Node, name: str, default: Any = None) -> Any:
     """An attribute or a small constant input (`axes`, `pads`), whichever this opset makes it, as plain Python.
 
@@ -100,7 +107,7 @@ def use_count(value: ir.Value) -> int:
 
 
 def bodies(node: ir.Node) -> list[ir.Graph]:
-    found = []
+    found: list[ir.Graph] = []
     for attribute in node.attributes.data.values():  # every walk asks this, and the plain dict is much faster
         if attribute.type in NESTED and not attribute.is_ref():
             found += [attribute.value] if attribute.type == ir.AttributeType.GRAPH else attribute.value

@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 
 from converter import limits
 from converter.errors import UnreadableModelError, UnsupportedModelError, first_line
-from converter.ir import wire
+from converter.ir import origins, wire
 from converter.ir.onnx_maps import hide_map
 from converter.ir.onnx_tensors import External, in_files, is_external, left_in_place, read_sparse, read_tensor
 from converter.ir.weights import LARGE_BYTES, Weight, constant
@@ -277,4 +277,5 @@ def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 
 
 def _metadata(entries: Iterable[onnx.StringStringEntryProto]) -> dict[str, str] | None:
-    return {_text(entry.key): _text(entry.value) for entry in entries} or None
+    pairs = ((_text(entry.key), _text(entry.value)) for entry in entries)
+    return {key: text for key, text in pairs if not origins.is_damaged(key, text)} or None

@@ -31,6 +31,28 @@ class SourceTensor(NamedTuple):
         return f"{self.name}#{self.write}" if self.write else self.name
 
 
+def is_damaged(key: str, text: str) -> bool:
+    """Whether an entry of a file's `metadata_props` is under one of our keys, and is not as we write it."""
+    if key not in (ORIGINS, SOURCE_TENSORS):
+        return False
+    try:
+        return not all(map(_is_origin if key == ORIGINS else _is_source_tensor, json.loads(text)))
+    except (ValueError, TypeError, RecursionError):
+        return True
+
+
+def _is_origin(entry: object) -> bool:
+    return isinstance(entry, list) and list(map(type, entry)) == [str, str]
+
+
+def _is_source_tensor(entry: object) -> bool:
+    match entry:
+        case [str(), int(), None | list() as permutation, layer]:
+            axes = permutation or []
+            return permutation != [] and sorted(axes) == list(range(len(axes))) and _is_origin(layer)
+    return False
+
+
 def origins_of(*nodes: ir.Node) -> list[Origin]:
     """The origins of these nodes, joined, each once."""
     found = (Origin(*entry) for node in nodes for entry in json.loads(node.metadata_props.get(ORIGINS, "[]")))

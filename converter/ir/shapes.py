@@ -116,7 +116,7 @@ def infer_node(node: ir.Node) -> None:
                 better = symbolic_shapes.reshaped(node, None)
         except (ValueError, IndexError, TypeError, ZeroDivisionError) as error:
             raise Refusal(f"the settings of {node.op_type} do not fit its inputs") from error
-        if better is not None and any(isinstance(size, int) and size < 0 for size in better):
+        if better is not None and any(isinstance(size, int) and not 0 <= size < 2**63 for size in better):
             raise Refusal(f"{node.op_type} would have the shape {list(better)}")
         if is_op(node, "Attention"):
             results = [(kind, dims) for (kind, _), dims in zip(results, symbolic_shapes.attention(node), strict=False)]

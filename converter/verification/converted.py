@@ -15,13 +15,12 @@ from converter.backends.onnx import write_external
 from converter.errors import first_line
 from converter.interface import Interface
 from converter.ir.dtypes import HALVES
-from converter.ir.nodes import QUANTIZING, RANDOM, all_nodes, fed_inputs, input_at, is_op
+from converter.ir.nodes import QUANTIZING, all_nodes, draws_random_numbers, fed_inputs, is_op
 from converter.ir.onnx_reader import read_onnx
 from converter.ir.origins import source_tensors
 from converter.ir.program import Arrays
 from converter.ir.runtime import plain_session
 from converter.ir.shapes import infer_shapes
-from converter.ir.weights import array_of
 from converter.source import Source
 from converter.verification.comparison import plain
 from converter.verification.rounding import round_explicitly
@@ -44,7 +43,7 @@ class Converted:
         types = {value.dtype for node in nodes for value in (*node.inputs, *node.outputs) if value is not None}
         self.half = next((dtype for dtype in reversed(HALVES) if dtype in types), None)
         self.precision = _precision(nodes, types)
-        self.is_random = any(is_op(node, *RANDOM) and (node.op_type != "Dropout" or _may_train(node)) for node in nodes)
+        self.is_random = any(map(draws_random_numbers, nodes))
         if self.half:
             round_explicitly(self.model)
             self.path = scratch / "rounding.onnx"
@@ -114,8 +113,3 @@ def _precision(nodes: Sequence[ir.Node], types: set[ir.DataType | None]) -> str:
     if any(is_op(node, *QUANTIZING) for node in nodes):
         return "int8"
     return "bf16" if ir.DataType.BFLOAT16 in types else "fp16" if ir.DataType.FLOAT16 in types else "fp32"
-
-
-def _may_train(dropout: ir.Node) -> bool:
-    mode = input_at(dropout, 2)
-    return mode is not None and (array_of(mode) is None or bool(array_of(mode)))

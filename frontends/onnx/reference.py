@@ -12,18 +12,17 @@ import onnx_ir as ir
 
 from converter.errors import first_line
 from converter.ir import runtime
-from converter.ir.nodes import RANDOM, all_nodes, input_at, is_op
+from converter.ir.nodes import all_nodes, draws_random_numbers
 from converter.ir.onnx_reader import parse_whole
-from converter.ir.origins import SOURCE_TENSORS, SourceTensor
+from converter.ir.origins import SOURCE_TENSORS, SourceTensor, is_damaged
 from converter.ir.program import Answers, Arrays, LiveReference, NoReference
-from converter.ir.weights import array_of
 from converter.source import Source
 
 
 def reference_for(source: Source, model: ir.Model, edited: bool) -> LiveReference | str:
     """`edited` says that the model's inputs and outputs are no longer those of its source."""
     for node in all_nodes(model.graph):
-        if _draws_random_numbers(node):
+        if draws_random_numbers(node):
             return f"its {node.op_type} draws random numbers"
     types = {x.name or "": x.dtype if isinstance(x.type, ir.TensorType) else None for x in model.graph.inputs}
     outputs = [value.name or "" for value in model.graph.outputs]
@@ -57,13 +56,6 @@ def reference_for(source: Source, model: ir.Model, edited: bool) -> LiveReferenc
     return answers
 
 
-def _draws_random_numbers(node: ir.Node) -> bool:
-    if is_op(node, "Dropout"):
-        training = input_at(node, 2)
-        return training is not None and (array_of(training) is None or bool(np.any(array_of(training))))
-    return is_op(node, *RANDOM)
-
-
 def _session(model: Any, **settings: Any) -> Any:
     try:
         return runtime.plain_session(model, **settings)
@@ -76,7 +68,7 @@ def _inner_values(graph: onnx.GraphProto) -> Iterator[tuple[str, tuple[str, Sequ
     yield from ((name, (name, None)) for node in graph.node for name in node.output)
     for info in (*graph.value_info, *graph.output):
         for entry in info.metadata_props:
-            if entry.key == SOURCE_TENSORS:
+            if entry.key == SOURCE_TENSORS and not is_damaged(entry.key, entry.value):
                 for tensor in (SourceTensor(*fields) for fields in json.loads(entry.value)):
                     yield tensor.key, (info.name, tensor.permutation)
 

@@ -65,6 +65,12 @@ def test_sizes_that_cannot_fit_are_refused():
         b.Conv(b.input("x", FLOAT, [1, 3, 8, 8]), np.zeros((8, 4, 3, 3), np.float32))
 
 
+def test_a_size_that_no_file_could_hold_is_refused():
+    b = Builder()
+    with pytest.raises(Refusal, match="would have the shape"):
+        b.Resize(b.input("x", FLOAT, [2**40]), None, np.float32([2**40]))
+
+
 def test_lowering_goes_on_past_a_refusal_and_lists_each_once():
     b = Builder()
     x = b.input("x", FLOAT, [1])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from converter import UnreadableModelError, convert
-from converter.ir.cir import read_cir
+from converter.ir.cir import read_cir, write_cir
 from tests.models import contents, saved
 from tests.support import command, run_onnx
 
@@ -53,6 +53,15 @@ def test_a_newer_format_version_is_named(stored, tmp_path):
     stored.write_bytes(data)
     with pytest.raises(UnreadableModelError, match=r"format version 7[\s\S]*upgrade"):
         convert(stored, tmp_path / "out.onnx")
+
+
+def test_an_opset_that_cannot_be_is_not_walked_up_from(stored, tmp_path):
+    program = read_cir(stored)
+    program.models["model"].opset_imports[""] = -(2**31)
+    with (tmp_path / "bad.cir").open("wb") as file:
+        write_cir(program, file, lambda *_: None)
+    with pytest.raises(UnreadableModelError, match="opset"):
+        convert(tmp_path / "bad.cir", tmp_path / "out.onnx", opset=17)
 
 
 def test_damage_is_found(stored):

@@ -100,6 +100,29 @@ def test_bad_structure_names_the_node(nodes, message, tmp_path):
         read(parse(21, f"(float[2] x) => (float[2] y) {{ {nodes} }}"), tmp_path)
 
 
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "a = Transpose<perm=[1,0]>(x)  y = Transpose<perm=[2,0]>(a)",
+        "a = Transpose<perm=[1,0]>(x)  y = Transpose<perm=1.5>(a)",
+        "a = Concat(x, x)  y = Concat<axis=0>(a, x)",
+    ],
+)
+def test_a_node_that_is_not_valid_is_no_bug_of_a_pass(nodes, tmp_path):
+    with pytest.raises(ConversionError, match="not valid ONNX") as caught:
+        convert(parse(21, f"(float[2,2] x) => (float[n,2] y) {{ {nodes} }}"), tmp_path / "m.onnx", verify=False)
+    assert caught.value.exit_status in (3, 4)
+
+
+@pytest.mark.parametrize("text", ['[["Relu", "cut', "7", "[[1, 2]]", '[["y", 0, [5], ["Relu", "y"]]]'])
+def test_damaged_origins_are_dropped(text, tmp_path):
+    model = holding()
+    model.graph.node[0].metadata_props.add(key="convert.origins", value=text)
+    model.graph.output[0].metadata_props.add(key="convert.source_tensors", value=text)
+    onnx.save(model, tmp_path / "source.onnx")
+    assert convert(tmp_path / "source.onnx", tmp_path / "m.onnx").verification.status == "passed"
+
+
 def test_damaged_files_convert_or_are_refused(tmp_path):
     model = parse(17, """(float[n,32] x, bool c) => (float[n,16] y) <int64[2] shape={-1,16}> {
         m = MatMul(x, w)  k = Constant<value_float=2.0>()  f = local.Scale<by=3.0>(m)
