@@ -8,6 +8,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from converter.backends.regions import max_roi_pool
 from converter.errors import Refusal
 from converter.frontend import RuleTable
 from converter.ir import runtime
@@ -22,7 +23,7 @@ from converter.opsets.widening import Binding, binding_of, type_name, widen
 _OPEN_ENDED = 2**31 - 1
 _POORLY_SERVED = frozenset({ir.DataType.DOUBLE, ir.DataType.BFLOAT16})
 
-# For types that no wider one holds.
+# For types that no wider one holds, and operators with no kernel at all.
 rule = RuleTable("kernels")
 
 
@@ -40,7 +41,8 @@ def _lacks_kernel(node: ir.Node) -> bool:
     if _kernels(node.op_type, opset):
         return not _is_served(node, binding)
     # onnxruntime then runs the operator's function body, unless that is outdated or lacks kernels in its turn.
-    return has_outdated_body(node.op_type, opset) or not _POORLY_SERVED.isdisjoint(binding.values())
+    is_poor = has_outdated_body(node.op_type, opset) or not _POORLY_SERVED.isdisjoint(binding.values())
+    return is_poor or node.op_type in rule
 
 
 def _replace(node: ir.Node) -> bool:
@@ -108,6 +110,7 @@ def _non_zero(b: Builder, node: ir.Node, x: Value) -> Value:
 
 
 rule("Gemm")(as_matmul)
+rule("MaxRoiPool")(max_roi_pool)
 
 
 @rule("GlobalAveragePool", "GlobalMaxPool")

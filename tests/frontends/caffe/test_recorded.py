@@ -43,6 +43,11 @@ def test_dynamic_sizes(name, shapes, tmp_path):
     assert_as_recorded(name, tmp_path / "m.onnx")
 
 
+def test_regions_are_pooled_where_onnxruntime_has_no_kernel_for_it(tmp_path):
+    convert(FIXTURES / "fork_roi_pooling.prototxt", tmp_path / "m.onnx", verify=False, opset=23)
+    assert_as_recorded("fork_roi_pooling", tmp_path / "m.onnx")
+
+
 def test_a_pyramid_over_dynamic_sizes(tmp_path):
     names = ["pyramid", "mean_pyramid", "one_level"]
     options = {"input_shapes": {"data": "batch,4,height,width"}, "output_tensors": names}
