@@ -1,18 +1,22 @@
 """Runs what the manual shows: `sh` and `python` blocks. A block that starts with `# NAME.py` is that file."""
 
+import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import typer
 from PIL import Image
 
+from converter import convert
 from converter.cli import app
 from converter.jobs.manifest import read_manifest
+from tests import doc_models
 from tests.models import images, saved
 from tests.support import ROOT, command
 
@@ -25,10 +29,11 @@ def blocks(path):
 
 
 def commands(path):
-    shown = [text for kind, text in blocks(path) if kind == "sh"] + re.findall(
-        r"^    (convert .*)", path.read_text(), re.M
+    """Those of `sh` blocks, indented blocks, and tables whose second column is a command."""
+    shown = re.findall(
+        r"^```sh\n(.*?)^```|^    (convert [^\n]*)|^\|[^|\n]*\| `(convert [^`]*)`", path.read_text(), re.S | re.M
     )
-    lines = [line for text in shown for line in text.replace("\\\n", " ").splitlines()]
+    lines = [line for texts in shown for line in "".join(texts).replace("\\\n", " ").splitlines()]
     return [shlex.split(line.removesuffix("\\"), comments=True)[1:] for line in lines if line.startswith("convert ")]
 
 
@@ -51,9 +56,37 @@ def test_a_page_runs_as_written(page, tmp_path):
                 command(*shlex.split(line, comments=True)[1:], cwd=tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("page", doc_models.BY_PAGE)
+def test_a_frameworks_page_converts(page, tmp_path, monkeypatch):
+    """In this process and unverified, for speed. The next test runs what downloads or needs another environment."""
+    monkeypatch.chdir(tmp_path)
+    names = doc_models.BY_PAGE[page]() | {"convert": convert}
+    here = [line for line in commands(ROOT / page) if not re.search("hf:|resnet18|-python|--expect", " ".join(line))]
+    assert here
+    for arguments in here:
+        assert app([*arguments, "--no-verify", "-o", "out/"], standalone_mode=False) == 0, arguments
+    for kind, text in blocks(ROOT / page):
+        if kind == "python" and re.search(r"\bconvert\(", text):
+            exec(re.sub(r"\bconvert\((.*)\)( *#.*)?$", r"convert(\1, verify=False)", text, flags=re.M), names)
+
+
+@pytest.mark.conformance
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("page", doc_models.BY_PAGE)
+def test_a_frameworks_page_runs_as_written(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    doc_models.BY_PAGE[page]()
+    for arguments in commands(ROOT / page):
+        if "--reference-python" in arguments:
+            if not (python := os.environ.get(variable := f"{Path(page).stem.upper()}_PYTHON")):
+                pytest.skip(f"needs {variable}")
+            arguments[arguments.index("--reference-python") + 1] = python
+        command(*arguments)
+
+
 @pytest.mark.parametrize("path", MANUAL, ids=lambda path: path.name)
 def test_commands_parse_and_links_lead_somewhere(path):
-    """Most pages need a model of their framework, so their commands are only parsed."""
     for arguments in commands(path):
         command = typer.main.get_command(app)
         while hasattr(command, "commands"):
