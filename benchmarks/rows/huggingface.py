@@ -52,4 +52,5 @@ BUILDER = Peer(
     ["python", "-m", "onnxruntime_genai.models.builder", "-i", "llama", "-o", "out", "-p", "fp32", "-e", "cpu"],
     ["onnxruntime-genai==0.18.0"],
 )
-ROWS = [Row("Llama, 1.1 B", write_llama, ["llama"], [MOBIUS, BUILDER, copying("llama")])]
+IMPORTS = Peer("imports", ["python", "-c", "import torch.export; from transformers import LlamaForCausalLM"])
+ROWS = [Row("Llama, 1.1 B", write_llama, ["llama"], [MOBIUS, BUILDER, IMPORTS, copying("llama")])]
