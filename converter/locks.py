@@ -15,6 +15,7 @@ if sys.platform != "win32":
     import fcntl
 
 _PREFIX = ".convert-staging-"
+_PATTERN = _PREFIX + "????????"
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
@@ -52,13 +53,18 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
         yield folder
 
 
-def clear_abandoned(parent: Path) -> None:
-    with locked(parent):
-        _sweep(parent)
+def clear_abandoned(path: Path) -> None:
+    """What killed runs left here, and in the folders above: files are staged there while their own is missing."""
+    for parent in (path.absolute(), *path.absolute().parents):
+        with contextlib.suppress(OSError):
+            if any(parent.glob(_PATTERN)):
+                with locked(parent, wait=False) as won:
+                    if won is not False:
+                        _sweep(parent)
 
 
 def _sweep(parent: Path) -> None:
-    for folder in parent.glob(_PREFIX + "????????"):
+    for folder in parent.glob(_PATTERN):
         with contextlib.suppress(OSError), locked(folder, wait=False) as won:
             if won or (won is None and time.time() - folder.stat().st_mtime > _ABANDONED_AFTER_SECONDS):
                 shutil.rmtree(folder)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from converter.errors import UsageError
-from converter.locks import locked, scratch_folder
+from converter.locks import clear_abandoned, locked, scratch_folder
 
 
 class Stage:
@@ -48,6 +48,7 @@ def staging(folder: Path) -> Iterator[Stage]:
     existing = next(parent for parent in (folder.absolute(), *folder.absolute().parents) if parent.exists())
     if not existing.is_dir():
         raise UsageError(f"{existing} is a file, so nothing can be written under it", "choose another output with -o")
+    clear_abandoned(existing.parent)
     with scratch_folder(existing) as scratch:
         yield Stage(folder, scratch)
 

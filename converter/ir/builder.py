@@ -78,9 +78,6 @@ class Builder:
                 settings["allowzero"] = 1
         return self.node("Reshape", [x, shape], settings)[0]
 
-    def has(self, op_type: str) -> bool:
-        return schema_for(op_type, self.opset) is not None
-
     def node(
         self,
         op_type: str,

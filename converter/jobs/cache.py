@@ -18,7 +18,7 @@ from typing import Any
 
 from converter.jobs.dependencies import Facts, digest, observe, software, text_digest
 from converter.jobs.job import Job, Result
-from converter.locks import scratch_folder
+from converter.locks import clear_abandoned, scratch_folder
 from converter.publishing import staging
 
 _ENTRY = re.compile("[0-9a-f]{32}-[0-9a-f]{32}")
@@ -41,6 +41,7 @@ class Cache:
 
     def restore(self, job: Job) -> Result | None:
         """Puts the outputs in place, unless they are there already."""
+        clear_abandoned(job.folder / job.output)
         for entry, record in self._matching(job):
             if _put_in_place(job, entry, record):
                 with contextlib.suppress(OSError):
@@ -66,6 +67,7 @@ class Cache:
 
     def trim(self, most_bytes: int) -> None:
         """Removes the entries that were used longest ago."""
+        clear_abandoned(self.folder)
         entries = []
         for entry in self.folder.glob("*-*"):
             with contextlib.suppress(OSError):

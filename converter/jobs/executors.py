@@ -52,7 +52,7 @@ def run_in_process(job: Job, watch: bool, timeout: float | None, stopping: Flag)
             _end(process)
         with contextlib.suppress(OSError, ValueError):
             return dict(json.loads(Path(scratch, "answer.json").read_text()))
-        clear_abandoned(next(parent for parent in (job.folder / job.output / "x").parents if parent.is_dir()))
+        clear_abandoned(job.folder / job.output)
         if not ended and stopping.is_set():
             return {"report": Result.skipped("the batch was stopped").report}
         log.seek(max(0, log.tell() - 300))

@@ -5,13 +5,13 @@ import errno
 import itertools
 import os
 import shutil
-import signal
 import tempfile
 from pathlib import Path
 
 import pytest
 
 from converter import SetupError, convert, weights
+from tests.faults import at_step, in_child, killed_at
 from tests.models import contents, images, saved
 from tests.support import run_onnx
 
@@ -19,38 +19,7 @@ pytestmark = [
     pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork"),
     pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning"),
 ]
-STEPS = ("replace", "fsync", "unlink")
 NOBODY = 65534
-
-
-def at_step(number, action):
-    """Stand-ins for the calls that change the disk, which take `action` in place of the one with this number."""
-    counter = itertools.count()
-
-    def wrapped(real):
-        return lambda *arguments, **settings: action() if next(counter) == number else real(*arguments, **settings)
-
-    return {name: wrapped(getattr(os, name)) for name in STEPS}
-
-
-def in_child(work):
-    if child := os.fork():
-        return child
-    try:
-        work()
-        os._exit(0)
-    finally:
-        os._exit(1)
-
-
-def killed_at(number, work):
-    def doomed():
-        vars(os).update(at_step(number, lambda: os.kill(os.getpid(), signal.SIGKILL)))
-        work()
-
-    status = os.waitstatus_to_exitcode(os.waitpid(in_child(doomed), 0)[1])
-    assert status in (0, -signal.SIGKILL)
-    return status != 0
 
 
 def answers(path):
@@ -73,6 +42,14 @@ def test_a_killed_conversion_leaves_a_whole_model_or_none_and_the_next_run_clear
         assert not out.exists() or answers(out) in (answers(old), answers(new))
     assert step > 6
     assert answers(out) == answers(new)
+
+
+def test_what_was_staged_above_a_missing_folder_is_cleared_too(versions, tmp_path):
+    out = tmp_path / "new" / "deep" / "m.onnx"
+    assert killed_at(2, lambda: convert(versions[0], out, verify=False))
+    assert out.parent.exists() and list(tmp_path.glob(".*"))
+    convert(versions[0], out, verify=False)
+    assert not list(tmp_path.rglob(".*"))
 
 
 @pytest.mark.parametrize("options", [{"update": True}, {"append": True}, {"data": "other.bin", "update": True}])

@@ -1,6 +1,7 @@
 """A stale hit is a wrong model, so each thing that must invalidate has a test."""
 
 import dataclasses
+import itertools
 import os
 import shutil
 import threading
@@ -16,6 +17,7 @@ from converter.jobs.cache import Cache
 from converter.jobs.executors import run_in_process
 from converter.jobs.job import Job
 from converter.weights import externalize
+from tests.faults import killed_at
 from tests.models import contents, images, saved
 
 SOURCE = """
@@ -99,6 +101,31 @@ def test_a_damaged_entry_is_rebuilt(job, cache, name):
     changed_keeping_size_and_time(next(cache.folder.glob(f"*/{name}")))
     assert [built(job, cache).cached for _ in range(2)] == [False, True]
     assert contents(job.folder / "build") == want
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_kill_while_storing_or_restoring_leaves_nothing_partial(job, cache):
+    report, out = built(job, cache).report, job.folder / "build"
+    want = contents(out)
+
+    def store_and_restore():
+        cache.store(job, report, {})
+        shutil.move(out, job.folder / "old")
+        assert cache.restore(job)
+
+    for step in itertools.count():
+        shutil.rmtree(cache.folder)
+        if not killed_at(step, store_and_restore):
+            break
+        assert not (job.folder / job.output).exists() or contents(out).items() >= want.items()
+        if not cache.restore(job):
+            cache.store(job, report, {})
+        cache.trim(1 << 30)
+        assert contents(out) == want
+        assert not [*cache.folder.glob(".*"), *job.folder.glob(".*")]
+        shutil.rmtree(job.folder / "old", ignore_errors=True)
+    assert step > 5
 
 
 def test_runs_share_a_cache_and_its_size_is_bounded(job, cache):
