@@ -30,8 +30,11 @@ def import_transformers() -> None:
     """It reads the source of all its models twice, since its cache knows their folder by another spelling."""
     from unittest import mock
 
+    from transformers import __version__
     from transformers.utils import import_utils
 
+    if not __version__.startswith("5.27."):  # whose private function this is
+        return
     scan = import_utils.define_import_structure
     with mock.patch.object(import_utils, "define_import_structure", lambda file: scan(Path(file).parent)):
         importlib.import_module("transformers.models")
