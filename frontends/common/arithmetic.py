@@ -73,6 +73,12 @@ def log1p(b: Builder, x: Value) -> Value:
     return b.Where(b.Or(b.Equal(rounded, 1), b.Equal(x, math.inf)), x, corrected)
 
 
+def round_away_from_zero(b: Builder, x: Value) -> Value:
+    """ONNX's Round sends halves to the even neighbour."""
+    nearest = b.Round(x)
+    return b.Where(b.Equal(b.Abs(b.Sub(x, nearest)), 0.5), b.Add(x, b.Mul(b.Sign(x), 0.5)), nearest)
+
+
 def logarithm(b: Builder, x: Value, base: int) -> Value:
     """A whole power gives a whole number, for those who take its floor, as feature pyramids do."""
     quotient = b.Div(b.Log(b.cast(x, DataType.DOUBLE)), math.log(base))

@@ -128,11 +128,7 @@ def add(b: Builder, x: Value, y: Value) -> Value:
     return b.Add(x, y)
 
 
-@mode("ROUND")
-def round_away_from_zero(b: Builder, x: Value) -> Value:
-    """ONNX's Round sends halves to the even neighbour."""
-    nearest = b.Round(x)
-    return b.Where(b.Equal(b.Abs(b.Sub(x, nearest)), 0.5), b.Add(x, b.Mul(b.Sign(x), 0.5)), nearest)
+mode("ROUND")(arithmetic.round_away_from_zero)
 
 
 @mode("FLOOR_DIV")

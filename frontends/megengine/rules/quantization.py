@@ -8,8 +8,8 @@ from onnx_ir import DataType
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import is_op, setting
 from converter.ir.weights import Array, array_of, weight_of
+from frontends.common.arithmetic import round_away_from_zero
 from frontends.megengine.element_types import ElementType, Quantized
-from frontends.megengine.rules.elementwise import round_away_from_zero
 from frontends.megengine.rules.table import rule
 
 # On a grid of fewer steps than int8's narrow range, one step is too large an error to leave to QuantizeLinear's ties.

@@ -7,6 +7,7 @@ import math
 from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
+from frontends.common.arithmetic import round_away_from_zero
 from frontends.tensorflow.rules.table import rule
 from frontends.tensorflow.tensors import constant, trailing
 
@@ -36,8 +37,7 @@ def dequantize(
         return b.cast(b.Mul(levels, step), dtype)
     step = b.Div(b.Sub(high, low), last - first)
     if mode == "MIN_FIRST":  # the range starts at a whole number of steps, with halves away from zero
-        steps = b.Div(low, step)
-        low = b.Where(b.Equal(step, 0), low, b.Mul(b.Mul(_round_half_up(b, b.Abs(steps)), b.Sign(steps)), step))
+        low = b.Where(b.Equal(step, 0), low, b.Mul(round_away_from_zero(b, b.Div(low, step)), step))
     return b.cast(b.Add(b.Mul(levels, step), b.Sub(low, b.Mul(step, first))), dtype)
 
 

@@ -10,6 +10,7 @@ from onnx_ir import DataType
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
+from frontends.common.arithmetic import round_away_from_zero
 from frontends.megengine.rules import elementwise, quantization
 from frontends.megengine.rules.quantization import converted
 from frontends.megengine.traced.reader import Layer
@@ -42,7 +43,7 @@ def _observed(b: Builder, observer: Layer) -> tuple[Value, Value]:
     scale = b.const(np.maximum(span / (observer.qmax - observer.qmin), observer.scale_limit), DataType.FLOAT)
     if not _is_asymmetric(observer):
         return scale, b.const(0.0)
-    return scale, b.Sub(observer.qmin, elementwise.round_away_from_zero(b, b.Div(low, scale)))
+    return scale, b.Sub(observer.qmin, round_away_from_zero(b, b.Div(low, scale)))
 
 
 @rule("M.qat.QATModule._apply_fakequant_with_observer")
