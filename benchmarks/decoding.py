@@ -13,7 +13,7 @@ import onnx
 
 from benchmarks.harness import CONVERT, Peer, measure, prepared
 from benchmarks.rows.huggingface import LLAMA, MOBIUS, ROWS
-from converter.ir.runtime import onnxruntime
+from converter.system.ort import onnxruntime
 
 _PROMPT = 32
 

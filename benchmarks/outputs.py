@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from converter.ir.runtime import onnxruntime
+from converter.system.ort import onnxruntime
 
 _RUNS = 25
 _LENGTH = 128

@@ -20,7 +20,7 @@ from converter.errors import (
 
 if TYPE_CHECKING:
     from converter.api import convert, inspect, verify
-    from converter.frontend import rules_for
+    from converter.frontend.discovery import rules_for
     from converter.ir.builder import Builder
     from converter.report import Report
     from converter.runtimes.delegate import Delegate
@@ -30,7 +30,7 @@ _HOMES = {
     "convert": "api",
     "inspect": "api",
     "verify": "api",
-    "rules_for": "frontend",
+    "rules_for": "frontend.discovery",
     "Builder": "ir.builder",
     "Report": "report",
     "Delegate": "runtimes.delegate",

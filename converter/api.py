@@ -9,24 +9,25 @@ import os
 from pathlib import Path
 from typing import Any
 
-from converter import pipeline
-from converter.inspection import Inspection, inspect_model
+from converter.errors import environment_errors
 from converter.options import Options
-from converter.report import Report, environment_errors
-from converter.source import Source
-from converter.verification.existing import verify_existing
+from converter.pipeline.convert import convert_model
+from converter.pipeline.inspect import Inspection, inspect_model
+from converter.pipeline.verify import verify_existing
+from converter.report import Report
+from converter.system.source import Source
 
 
 @environment_errors()
 def convert(model: object, output: str | os.PathLike[str] | None = None, **options: Any) -> Report:
     """Convert a model to ONNX, or with `to="ir"` to a .cir file."""
-    return pipeline.run(Source(model), output, Options.of(**options))
+    return convert_model(Source(model), output, Options.of(**options))
 
 
 @environment_errors()
 def inspect(model: object, *, graph: bool = False, **options: Any) -> Inspection:
     """Describe a model, and list what in it cannot be converted."""
-    return inspect_model(Source(model), Options.of(**options), graph)
+    return inspect_model(Source(model), Options.of(**options).source, graph)
 
 
 @environment_errors()

@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import errno
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
+
+from converter.report import Problem, Report
 
 if TYPE_CHECKING:
     from onnx_ir import Model
-
-    from converter.report import Report
-
-
-@dataclass(frozen=True)
-class Problem:
-    """One thing that is wrong, in the source model's own names."""
-
-    name: str
-    operator: str
-    message: str
-    hint: str | None = None
 
 
 class ConversionError(Exception):
@@ -48,6 +40,15 @@ class ConversionError(Exception):
         if self.hint:
             lines.append(f"  try: {self.hint}")
         return "\n".join(lines)
+
+    def record_in(self, report: Report | None = None) -> Report:
+        """Mark a report as failed with this error, and keep it as `self.report`. By default, the one it has already."""
+        report = self.report = report or self.report or Report()
+        report.status, report.error, report.exit_status = "failed", str(self), self.exit_status
+        report.problems = list(self.problems) or [Problem("", "", self.message, self.hint)]
+        if report.verification.status == "skipped" and not report.verification.reason:
+            report.verification.reason = "the conversion failed"
+        return report
 
 
 class UsageError(ConversionError):
@@ -85,8 +86,13 @@ class Refusal(UnsupportedModelError):
     """Raised by a rule for what it cannot honour. The message need not name the node."""
 
 
-# What code meets when a file's parts contradict each other in a way that it does not check by name.
-NONSENSE = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+# What a reader or a rule meets when a number or a name in the file is out of range: a stride of 0, an axis past the
+# rank, a missing key. Any other exception is a bug of ours, and exits with 1.
+BAD_VALUE_ERRORS = (ArithmeticError, LookupError, ValueError)
+
+
+def damaged(path: object, why: str, hint: str = "download or save it again") -> UnreadableModelError:
+    return UnreadableModelError(f"{path} is damaged or cut short: {why}", hint)
 
 
 def missing_extra(extra: str, purpose: str) -> SetupError:
@@ -114,3 +120,33 @@ def suggest(name: str, known: Iterable[str]) -> str:
 def first_line(error: BaseException) -> str:
     """What a library's exception says, short enough to quote."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)[:400]
+
+
+@contextlib.contextmanager
+def reporting() -> Iterator[Report]:
+    """Times what runs inside, and gives an error that leaves it the report so far."""
+    report, start = Report(), time.perf_counter()
+    try:
+        with environment_errors():
+            yield report
+    except ConversionError as error:
+        error.record_in(report)
+        raise
+    finally:
+        report.seconds = round(time.perf_counter() - start, 3)
+
+
+@contextlib.contextmanager
+def environment_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        hint = "free some space, or write elsewhere with -o" if full else "check the path and its permissions"
+        raise SetupError(
+            ": ".join(filter(None, [str(error.filename or ""), error.strerror or str(error)])), hint
+        ) from error
+    except MemoryError as error:
+        raise SetupError(
+            "out of memory", "use a machine with more, or leave out verification with --no-verify"
+        ) from error

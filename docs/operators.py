@@ -2,7 +2,7 @@
 
 import textwrap
 
-from converter.inspection import supported_operators
+from converter.pipeline.inspect import supported_operators
 
 print(
     "# Operators\n\nGenerated from the rule tables, as `convert operators` is. A rule may still refuse some settings."

@@ -9,7 +9,7 @@ import zlib
 
 from google.protobuf.message import DecodeError
 
-from converter.ir import wire
+from converter.formats import wire
 
 NUMBERS = (0, 1, 2, 3, 7, -1, -2, 255, 65536, 10**6, 10**9, 2**31 - 1, -(2**31), 2**40, 2**63 - 1)
 

@@ -61,7 +61,7 @@ def torchscript():
 
 
 def huggingface():
-    from tests.frontends.pytorch.hub import tiny
+    from tests.frontends.huggingface import tiny
 
     tiny.saved("fine-tuned", "BertForMaskedLM", **tiny.TEXT)
     return {}

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 
 from converter import convert
-from converter.ir.runtime import ir_version_for, onnxruntime, plain_session
+from converter.system.ort import ir_version_for, onnxruntime, plain_session
 from tests.support import assert_close, operators, run_onnx
 
 SIZES = {"n": 2, "s": 3, "p": 4, "t": 7, "h": 5, "w": 8}

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from converter.ir.runtime import plain_session
-from converter.ir.serialization import to_proto
+from converter.formats.onnx_writer import to_proto
+from converter.system.ort import plain_session
 
 ROOT = Path(__file__).parent.parent
 CONVERT = Path(sys.executable).with_name("convert")

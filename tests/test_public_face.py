@@ -1,6 +1,5 @@
 """What programs rely on. A release may add to these lists, and never take from them."""
 
-import dataclasses
 import inspect
 
 import typer
@@ -8,7 +7,7 @@ import typer
 import converter
 from converter import weights
 from converter.cli import app
-from converter.options import Options
+from converter.options import OPTIONS
 from converter.report import Report
 from tests.support import ROOT
 
@@ -46,7 +45,7 @@ def test_names():
 
 
 def test_arguments():
-    assert {option.name for option in dataclasses.fields(Options)} == words("""from_ to data weights weights_prefix
+    assert set(OPTIONS) == words("""from_ to data weights weights_prefix
         method args task signature input_shapes input_types input_ranges input_tensors output_tensors rename
         channels_first metadata sample opset precision quantize calibration activations keep_fp32 optimize
         inline_weights verify expect save_expect reference_python tolerance min_cosine report trust_code plugins""")

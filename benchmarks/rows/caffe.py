@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.harness import Peer, Row, copying
-from converter.ir.wire import delimited_header, varint
+from converter.formats.wire import delimited_header, varint
 
 # caffe2onnx pins onnx 1.6, and its generated code loads only on protobuf's slow Python runtime.
 # To be fair to it, this builds the same messages on the native runtime, and then runs it as it is.

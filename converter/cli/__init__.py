@@ -14,8 +14,6 @@ from typer.core import TyperGroup
 from converter.cli import batch, convert, inspect, operators, run, verify, weights
 from converter.cli.console import print_error
 from converter.errors import UsageError
-from converter.report import Report
-from converter.startup import relax_collector
 
 _DEFAULT = "MODEL"
 
@@ -67,7 +65,8 @@ def _version(asked: bool) -> None:
 
 
 def main() -> None:
-    relax_collector()
+    # A graph is many long-lived objects. By default the collector would scan them again and again, and free nothing.
+    gc.set_threshold(200_000, 30, 30)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a model's names may not fit the terminal's encoding
     try:
@@ -77,9 +76,7 @@ def main() -> None:
         if error.message:  # with no arguments at all, the help has been shown
             print_error(error)
         if "--json" in sys.argv:
-            report = Report()
-            report.fail(error)
-            print(json.dumps(report.to_dict()))
+            print(json.dumps(error.record_in().to_dict()))
         status = error.exit_status
     gc.freeze()
     sys.exit(status)

@@ -19,14 +19,14 @@ from converter.cli.console import print_table, progress_bar, say
 from converter.cli.running import Outcome, command_with
 from converter.errors import UsageError
 from converter.options import parse_bytes
-from converter.wording import printable
+from converter.report.text import printable
 
 if TYPE_CHECKING:
     from converter.jobs.batch import Listener
     from converter.jobs.job import Job, Result
 
 
-@command_with(loads_models=False)
+@command_with()
 def command(
     manifest: Annotated[
         Path | None, typer.Argument(metavar="MANIFEST", help="Ours, or a MACE deployment file.")

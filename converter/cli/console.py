@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import typer
 
 from converter.errors import ConversionError
-from converter.wording import printable
+from converter.report.text import printable
 
 
 def say(text: str = "", *, error: bool = False) -> None:

@@ -8,13 +8,12 @@ from typing import Annotated, Any
 
 import typer
 
-from converter.cli import flags
 from converter.cli.console import print_table, progress_bar
 from converter.cli.running import Outcome, command_with
-from converter.options import Options
+from converter.options import OPTIONS, Options
 from converter.report import ModelReport, Report, TensorInfo, Verification
-from converter.source import Source
-from converter.wording import size_text, tensor_text, verification_text
+from converter.report.text import size_text, tensor_text, verification_text
+from converter.system.source import Source
 
 Model = Annotated[
     str,
@@ -23,7 +22,7 @@ Model = Annotated[
 _MOST_TENSORS = 8
 
 
-@command_with(flags.SOURCE, flags.OUTPUT, flags.CONSUMER, flags.SMALLER, flags.WHETHER_TO_VERIFY, flags.VERIFICATION)
+@command_with(*OPTIONS)
 def command(
     model: Model,
     output: Annotated[
@@ -35,10 +34,10 @@ def command(
     **options: Any,
 ) -> Outcome:
     """Convert a PyTorch, TensorFlow, Caffe, MegEngine or ONNX model to ONNX."""
-    from converter import pipeline
+    from converter.pipeline.convert import convert_model
 
     with progress_bar() as progress:
-        report = pipeline.run(Source(model), output, Options.of(**options), progress)
+        report = convert_model(Source(model), output, Options.of(**options), progress)
     return Outcome(report.to_dict(), lambda: print_table(_summary(report)))
 
 

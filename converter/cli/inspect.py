@@ -12,14 +12,15 @@ from converter.cli.console import print_table, say
 from converter.cli.convert import Model, interface_rows
 from converter.cli.running import Outcome, command_with
 from converter.errors import UnsupportedModelError
+from converter.options import SourceOptions
 from converter.report import ModelReport
-from converter.wording import size_text
+from converter.report.text import size_text
 
 if TYPE_CHECKING:
-    from converter.inspection import Inspection
+    from converter.pipeline.inspect import Inspection
 
 
-@command_with(flags.SOURCE)
+@command_with(*flags.of_groups(SourceOptions))
 def command(
     model: Model,
     graph: Annotated[bool, typer.Option("--graph", help="Also print the graph as lowered, with origins.")] = False,

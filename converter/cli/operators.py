@@ -15,7 +15,7 @@ def command(
     framework: Annotated[str | None, typer.Option("--from", metavar="FRAMEWORK", help="Only this one's.")] = None,
 ) -> Outcome:
     """List the operators and layers that have a rule."""
-    from converter.inspection import supported_operators
+    from converter.pipeline.inspect import supported_operators
 
     tables = supported_operators(framework)
     return Outcome({"operators": tables}, lambda: print_table((name, op) for name in tables for op in tables[name]))

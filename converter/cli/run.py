@@ -15,6 +15,7 @@ from converter.cli.console import print_table
 from converter.cli.convert import Model
 from converter.cli.running import Outcome, command_with
 from converter.errors import UsageError
+from converter.options import SourceOptions
 
 
 def _option(panel: str, help_text: str, metavar: str | None = None, *spelling: str, **settings: Any) -> Any:
@@ -24,7 +25,7 @@ def _option(panel: str, help_text: str, metavar: str | None = None, *spelling: s
 Library = Annotated[str | None, _option("Runtime", "The ONNXIFI library. Default: the system's.", "PATH")]
 
 
-@command_with(flags.SOURCE)
+@command_with(*flags.of_groups(SourceOptions))
 def command(
     model: Model,
     inputs: Annotated[
@@ -58,12 +59,12 @@ def command(
     **options: Any,
 ) -> Outcome:
     """Run a model on arrays or images, and show its outputs or best classes."""
-    from converter.publishing import check_targets, write_whole
     from converter.runtimes.images import Preprocessing
     from converter.runtimes.inputs import gather_inputs
     from converter.runtimes.labels import read_labels, top_classes
     from converter.runtimes.session import Session
-    from converter.verification.recordings import encode_arrays
+    from converter.samples.npz import encode_arrays
+    from converter.system.publishing import check_targets, write_whole
 
     steps = Preprocessing(
         scale, offset, _numbers("--mean", mean), _numbers("--std", std), reverse_channels, center_crop

@@ -16,10 +16,8 @@ import typer
 
 from converter.cli import flags
 from converter.cli.console import print_error
-from converter.errors import ConversionError, unexpected
-from converter.options import flag
-from converter.report import Report, environment_errors
-from converter.startup import import_onnx_ir_lightly
+from converter.errors import ConversionError, environment_errors, unexpected
+from converter.options import OPTIONS, Option
 
 _INTERRUPTED = 130
 
@@ -35,20 +33,21 @@ def _option(name: str, kind: Any, spelling: str, default: Any = None, **settings
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
-def command_with(
-    *groups: flags.Group, loads_models: bool = True
-) -> Callable[[Callable[..., Outcome]], Callable[..., None]]:
-    """Make a command of a function that returns an `Outcome`. It gets the groups' flags as `**options`."""
-    shared = {described.option: (described, group.title) for group in groups for described in group.flags}
+def _flag_for(option: Option) -> inspect.Parameter:
+    shown = {"metavar": option.metavar or "|".join(option.choices) or None, "rich_help_panel": option.group.title}
+    kind: Any = list[str] if option.container else option.scalar_type
+    return _option(option.name, kind | None, option.flag, help=option.help, **shown)
+
+
+def command_with(*names: str) -> Callable[[Callable[..., Outcome]], Callable[..., None]]:
+    """Make a command of a function that returns an `Outcome`. It gets the named options as `**options`."""
 
     def decorate(function: Callable[..., Outcome]) -> Callable[..., None]:
         @functools.wraps(function)
         def run(as_json: bool, debug: bool, **given: Any) -> None:
             try:
                 with _stdout_to_stderr(), environment_errors():
-                    given |= {name: flags.parsed(described, given[name]) for name, (described, _) in shared.items()}
-                    if loads_models:
-                        import_onnx_ir_lightly()
+                    given |= {name: flags.parsed(OPTIONS[name], given[name]) for name in names}
                     outcome = function(**given)
             except KeyboardInterrupt:
                 raise typer.Exit(_INTERRUPTED) from None
@@ -65,12 +64,7 @@ def command_with(
         own = [p for p in inspect.signature(function, eval_str=True).parameters.values() if p.kind != p.VAR_KEYWORD]
         parameters = [
             *own,
-            *(
-                _option(
-                    name, f.kind | None, f.spelling or flag(name), metavar=f.metavar, help=f.help, rich_help_panel=title
-                )
-                for name, (f, title) in shared.items()
-            ),
+            *(_flag_for(OPTIONS[name]) for name in names),
             _option("as_json", bool, "--json", False, help="Print the result as JSON, and nothing else."),
             _option("debug", bool, "--debug", False, help="Show tracebacks."),
         ]
@@ -85,9 +79,7 @@ def _failure(error: Exception) -> Outcome:
     if not isinstance(error, ConversionError):
         error = unexpected(error)
     print_error(error)
-    report = error.report or Report()
-    report.fail(error)
-    return Outcome(report.to_dict(), lambda: None, error.exit_status)
+    return Outcome(error.record_in().to_dict(), lambda: None, error.exit_status)
 
 
 @contextlib.contextmanager

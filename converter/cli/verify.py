@@ -11,10 +11,13 @@ from converter.cli import flags
 from converter.cli.console import print_table
 from converter.cli.convert import verification_rows
 from converter.cli.running import Outcome, command_with
+from converter.options import SourceOptions, VerificationOptions
 from converter.report import ModelReport, Report
 
+_OPTIONS = [name for name in flags.of_groups(SourceOptions, VerificationOptions) if name != "verify"]
 
-@command_with(flags.SOURCE, flags.CONSUMER, flags.VERIFICATION)
+
+@command_with(*_OPTIONS, "rename", "channels_first")
 def command(
     source: Annotated[str, typer.Argument(metavar="SOURCE", help="The model as it was given to convert.")],
     converted: Annotated[str, typer.Argument(metavar="CONVERTED", help="An ONNX file, or a folder that we wrote.")],

@@ -10,7 +10,7 @@ import typer
 
 from converter.cli.console import print_table
 from converter.cli.running import Outcome, command_with
-from converter.wording import size_text
+from converter.report.text import size_text
 
 app = typer.Typer(help="List an ONNX file's weights, or move them out or in.", no_args_is_help=True)
 

@@ -9,17 +9,17 @@ import onnx_ir as ir
 from converter.compression.precision import narrow, widen
 from converter.compression.quantizing import quantize
 from converter.errors import UsageError, suggest
-from converter.interface import Interface
 from converter.ir.nodes import all_nodes
 from converter.ir.origins import origins_of
+from converter.ir.ports import Interface
 from converter.ir.weights import LARGE_BYTES, weight_of
-from converter.options import Options
+from converter.options import CompressionOptions
 from converter.report import Compression
 
 _HALVES = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
 
 
-def compress(model: ir.Model, interface: Interface, options: Options) -> Compression:
+def compress(model: ir.Model, interface: Interface, options: CompressionOptions) -> Compression:
     result = Compression(sum(_weights(model).values()))
     kept = _matching(model, options)
     widen(model.graph)
@@ -40,7 +40,7 @@ def _weights(model: ir.Model) -> dict[ir.Value, int]:
     return {value: weight.nbytes for value in values if value and (weight := weight_of(value))}
 
 
-def _matching(model: ir.Model, options: Options) -> set[ir.Node]:
+def _matching(model: ir.Model, options: CompressionOptions) -> set[ir.Node]:
     """The nodes that `--keep-fp32` names: by operator, by layer, by a layer that holds theirs, or by a glob."""
     labels = {
         node: [node.op_type, *(label for origin in origins_of(node) for label in origin)]

@@ -8,17 +8,16 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from converter.backends.kernels import cast_around_missing_kernels
-from converter.backends.onnx import written
 from converter.errors import UsageError, first_line
-from converter.interface import Interface
-from converter.ir.cir import snapshot
+from converter.formats.cir import snapshot
+from converter.formats.onnx_file import written
 from converter.ir.nodes import fed_inputs
-from converter.ir.runtime import plain_session
+from converter.ir.ports import Interface
 from converter.ir.weights import Array
-from converter.verification.converted import feed
-from converter.verification.recordings import npz_files, read_inputs
-from converter.verification.samples import fitted
+from converter.samples.generate import feed, fitted
+from converter.samples.npz import npz_files, read_inputs
+from converter.system.ort import plain_session
+from converter.targets.onnxruntime.kernels import cast_around_missing_kernels
 
 _BINS = 2048
 _CLIPS = np.linspace(1, 0.2, 33)

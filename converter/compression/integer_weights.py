@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from converter.ir.runtime import quantization_tools
 from converter.ir.weights import Array, Weight, computed, constant
+from converter.system.ort import quantization_tools
 
 BLOCK = 32
 FULL_RANGE = 127

@@ -19,13 +19,13 @@ from converter.compression.integer_weights import (
     by_column,
 )
 from converter.errors import UsageError
-from converter.interface import Interface
 from converter.ir.builder import Builder
 from converter.ir.editing import replace_node
 from converter.ir.nodes import all_nodes, input_at, is_op, setting, use_count
-from converter.ir.runtime import quantization_tools
+from converter.ir.ports import Interface
 from converter.ir.weights import LARGE_BYTES, Array, Weight, array_of, constant, weight_of
-from converter.options import Options
+from converter.options import CompressionOptions
+from converter.system.ort import quantization_tools
 
 FLOAT = ir.DataType.FLOAT
 # onnxruntime runs these on integers where their operands and results are quantized.
@@ -41,7 +41,7 @@ class Site(NamedTuple):
     channels: int  # the weight's axis of output channels, or a table's axis of rows
 
 
-def quantize(model: ir.Model, interface: Interface, options: Options, kept: Collection[ir.Node]) -> None:
+def quantize(model: ir.Model, interface: Interface, options: CompressionOptions, kept: Collection[ir.Node]) -> None:
     if options.quantize == "int4" and model.opset_imports[""] < 21:
         raise UsageError("--quantize int4 needs opset 21 or newer", "leave out --opset")
     sites = [site for node in all_nodes(model.graph) if node not in kept and (site := _site(node))]

@@ -11,16 +11,18 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from converter import limits
-from converter.errors import NONSENSE, Problem, Refusal, UnsupportedModelError, first_line
-from converter.ir import operands, runtime, shapes
+from converter.errors import BAD_VALUE_ERRORS, Refusal, UnsupportedModelError, first_line
+from converter.ir import operands
 from converter.ir.evaluation import small_results
 from converter.ir.nodes import RANDOM, detach, dims_of, schema_for, set_dims
 from converter.ir.operands import LOWERED_OPSET
 from converter.ir.origins import Origin, SourceTensor, origins_of, set_origins, set_source_tensors, source_tensors
+from converter.ir.shapes import inference
 from converter.ir.sizes import Int, Size
 from converter.ir.symbols import Dim
 from converter.ir.weights import Array, Weight, array_of, constant
+from converter.report import Problem
+from converter.system import limits, ort
 
 Value = ir.Value
 Signature = tuple[ir.TypeProtocol | None, Sequence[Dim | None] | None]
@@ -100,7 +102,7 @@ class Builder:
             return list(self._made[key])
         node = ir.Node(domain, op_type, values, attributes, num_outputs=outputs, version=opset)
         try:
-            shapes.infer_node(node)
+            inference.infer_node(node)
         except Refusal:
             detach(node)
             raise
@@ -222,7 +224,7 @@ class Builder:
     def assume_shape(self, x: Value, dims: Sequence[Dim | Size | None]) -> Value:
         """State what the source guarantees of a shape that inference could not prove."""
         if x.producer() is not None:
-            shapes.refine(x, [size.symbol if isinstance(size, Size) else size for size in dims])
+            inference.refine(x, [size.symbol if isinstance(size, Size) else size for size in dims])
         return x
 
     # Control flow. A body may use outer values, and is built by calling a function.
@@ -285,7 +287,7 @@ class Builder:
     def body(self, inputs: Sequence[Signature], build: Callable[..., Sequence[Any]]) -> ir.Graph:
         """A subgraph whose inputs have these types and shapes, and whose outputs `build` makes from them."""
         limits.check("the nesting of control flow", len(self._made.maps), limits.NESTING)
-        parameters = [Value(type=shapes.copied(kind)) for kind, _ in inputs]
+        parameters = [Value(type=inference.copied(kind)) for kind, _ in inputs]
         for parameter, (_, dims) in zip(parameters, inputs, strict=True):
             set_dims(parameter, dims)
         outer = self._graph, self._made
@@ -304,7 +306,7 @@ class Builder:
         if producer is not None and producer.graph is self._graph and not x.is_graph_output():
             return x
         node = ir.Node("", "Identity", [x], version=self.opset)
-        shapes.infer_node(node)
+        inference.infer_node(node)
         self._add(node)
         return node.outputs[0]
 
@@ -324,9 +326,8 @@ class Builder:
             own = [Problem(name, operator, refusal.message + where, refusal.hint)]
             self.problems.update(dict.fromkeys(refusal.problems or own))
             self._first_cause = self._first_cause or refusal
-        except NONSENSE as error:
-            # A rule cannot foresee every way in which a file may give it nonsense.
-            message = f"its inputs or settings are not as expected: {type(error).__name__}: {first_line(error)}{where}"
+        except BAD_VALUE_ERRORS as error:
+            message = f"its inputs or attributes are invalid: {type(error).__name__}: {first_line(error)}{where}"
             self.problems[Problem(name, operator, message, "check the model; --debug shows where this arose")] = None
             self._first_cause = self._first_cause or error
         finally:
@@ -343,7 +344,7 @@ class Builder:
         if self.problems:
             count = f"{len(self.problems)} node{'s' * (len(self.problems) > 1)}"
             error = UnsupportedModelError(f"{count} cannot be converted", None, list(self.problems))
-            error.partial = ir.Model(self._graph, ir_version=runtime.ir_version_for(self.opset))
+            error.partial = ir.Model(self._graph, ir_version=ort.ir_version_for(self.opset))
             raise error from self._first_cause
 
     def finish(self, outputs: Mapping[str, Value]) -> ir.Model:
@@ -355,7 +356,7 @@ class Builder:
                 value.name = f"{name}_output" if name in inputs else name
             self._graph.outputs.append(value)
         self._graph.opset_imports.update(self._opsets)
-        return ir.Model(self._graph, ir_version=runtime.ir_version_for(self.opset), producer_name="convert")
+        return ir.Model(self._graph, ir_version=ort.ir_version_for(self.opset), producer_name="convert")
 
 
 def _hashable(attribute: ir.Attr) -> Any:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from converter.ir import shapes
 from converter.ir.nodes import all_nodes, detach, dims_of, use_count, with_inner
 from converter.ir.origins import SOURCE_TENSORS, origins_of, set_origins, set_source_tensors, source_tensors
+from converter.ir.shapes import inference
 
 
 def replace_value(old: ir.Value, new: ir.Value) -> None:
@@ -20,7 +20,7 @@ def replace_value(old: ir.Value, new: ir.Value) -> None:
         return
     if new.producer() is not None:
         new.type = new.type or old.type
-        shapes.refine(new, dims_of(old))
+        inference.refine(new, dims_of(old))
         if SOURCE_TENSORS in old.metadata_props:
             set_source_tensors(new, [*source_tensors(new), *source_tensors(old)])
     for user, index in old.uses():

@@ -10,11 +10,11 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from converter.ir import runtime
 from converter.ir.nodes import QUANTIZING, RANDOM, bodies, schema_for, setting, static_dims
-from converter.ir.size_tracking import contents
-from converter.ir.symbolic_shapes import slice_range
+from converter.ir.shapes.rules import slice_range
+from converter.ir.shapes.tracking import contents
 from converter.ir.weights import Array, array_of, weight_of
+from converter.system import ort
 
 SMALL_ELEMENTS = 1024
 _BOUNDED_BY_INPUT = ("NonZero", "Unique", "Compress")
@@ -135,10 +135,10 @@ def _with_onnxruntime(node: ir.Node, inputs: Sequence[Array | None]) -> list[Arr
     )
     opset = node.version or 0
     model = onnx.helper.make_model(
-        graph, opset_imports=[onnx.helper.make_opsetid("", opset)], ir_version=runtime.ir_version_for(opset)
+        graph, opset_imports=[onnx.helper.make_opsetid("", opset)], ir_version=ort.ir_version_for(opset)
     )
     try:
-        arrays = runtime.plain_session(model.SerializeToString(), threads=1).run(None, {})
+        arrays = ort.plain_session(model.SerializeToString(), threads=1).run(None, {})
     except Exception:  # it has no kernel, or the node fails at run time; either way the node stays as it is
         return None
     expected = [output.dtype and output.dtype.numpy() for output in node.outputs]

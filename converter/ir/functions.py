@@ -8,13 +8,13 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import onnx_ir as ir
 
-from converter import limits
 from converter.errors import UnreadableModelError
 from converter.ir.editing import replace_node
 from converter.ir.nodes import all_nodes, input_at, is_op, schema_for, with_inner
 from converter.ir.origins import origins_of, set_origins
-from converter.ir.shapes import copied
+from converter.ir.shapes.inference import copied
 from converter.ir.weights import Weight, constant
+from converter.system import limits
 
 _AGAIN = "export the model again"
 

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import onnx_ir as ir
 
 from converter.errors import Refusal
-from converter.ir.size_tracking import contents
+from converter.ir.shapes.tracking import contents
 from converter.ir.symbols import Dim
 
-if TYPE_CHECKING:
-    from converter.ir.builder import Builder
+
+class SizeBuilder(Protocol):
+    """What arithmetic on sizes needs of the builder."""
+
+    def node(self, op_type: str, inputs: Sequence[Any]) -> list[ir.Value]: ...
+
+    def size(self, x: ir.Value) -> Int: ...
 
 
 class Size:
     """Stands wherever the builder takes an integer, alone or in a list. Results that are known become `int`."""
 
-    def __init__(self, b: Builder, vector: ir.Value) -> None:
+    def __init__(self, b: SizeBuilder, vector: ir.Value) -> None:
         self._b = b
         self.vector = vector  # int64, of shape [1]
 
@@ -27,7 +33,7 @@ class Size:
         return (contents(self.vector) or (None,))[0]
 
     def scalar(self) -> ir.Value:
-        return self._b.Squeeze(self.vector, [0])
+        return self._b.node("Squeeze", [self.vector, [0]])[0]
 
     def __eq__(self, other: object) -> bool:
         """Whether the two are proven equal; unequal ones may still agree at run time."""

@@ -15,9 +15,9 @@ import onnx
 import onnx_ir as ir
 from numpy.typing import ArrayLike, NDArray
 
-from converter import limits
 from converter.errors import UnreadableModelError
 from converter.ir import dtypes
+from converter.system import limits
 
 Array = NDArray[Any]
 CHUNK_BYTES = 4 << 20

@@ -9,12 +9,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from converter.errors import ConversionError
+from converter.errors import ConversionError, environment_errors
 from converter.jobs.cache import Cache
 from converter.jobs.dependencies import software
 from converter.jobs.executors import Local, executor_for
 from converter.jobs.job import Job, Result
-from converter.report import environment_errors
 
 # Told of a job when it starts, with no result, and when it ends.
 Listener = Callable[[Job, Result | None], None]

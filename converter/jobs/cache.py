@@ -18,8 +18,8 @@ from typing import Any
 
 from converter.jobs.dependencies import Facts, digest, observe, software, text_digest
 from converter.jobs.job import Job, Result
-from converter.locks import clear_abandoned, scratch_folder
-from converter.publishing import staging
+from converter.system.locks import clear_abandoned, scratch_folder
+from converter.system.publishing import staging
 
 _ENTRY = re.compile("[0-9a-f]{32}-[0-9a-f]{32}")
 # An entry's time says when it was last used, only so exactly: a run with nothing to do then changes no file.

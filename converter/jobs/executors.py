@@ -18,7 +18,7 @@ from typing import Any, Protocol
 
 from converter.errors import ConversionError, SetupError, first_line, missing_extra
 from converter.jobs.job import GRACE_SECONDS, Job, Result
-from converter.locks import clear_abandoned
+from converter.system.locks import clear_abandoned
 
 # The job's `report`; and where it may be cached, the `facts` and the `software` that it depends on.
 Answer = dict[str, Any]

@@ -32,9 +32,7 @@ class Result:
 
     @classmethod
     def failure(cls, error: ConversionError) -> Result:
-        report = error.report or Report()
-        report.fail(error)
-        return cls(report.to_dict())
+        return cls(error.record_in().to_dict())
 
     @classmethod
     def skipped(cls, why: str) -> Result:

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field
 
-from converter.jobs.documents import AnyCase, Document, Strict
 from converter.jobs.job import Job
+from converter.jobs.yaml_errors import AnyCase, Document, Strict
 
 T = TypeVar("T")
 Several = Annotated[list[T], BeforeValidator(lambda given: given if isinstance(given, list) else [given])]

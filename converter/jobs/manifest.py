@@ -4,60 +4,44 @@ from __future__ import annotations
 
 import os
 import posixpath
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, create_model
 
 from converter.errors import UsageError, suggest
-from converter.frontend import frontend_named
+from converter.frontend.discovery import frontends_of
 from converter.jobs import mace
-from converter.jobs.documents import AnyCase, Document, Strict
 from converter.jobs.job import Job, is_url
-from converter.options import LOWEST_OPSET, NEWEST_OPSET, Options
+from converter.jobs.yaml_errors import AnyCase, Document, Strict
+from converter.options import OPTIONS, Option, Options
 
-Names = str | list[str]
 Checksum = Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")]
 
 
-class Settings(Strict):
-    """The options of the Python API, which mirror the flags of `convert`."""
+def _written_type(option: Option) -> Any:
+    """How an option's value is written in YAML. Paths stay text, since they may be URLs."""
+    if option.choices:
+        return AnyCase[Literal[option.choices]]  # type: ignore[misc, name-defined]
+    if option.container is Sequence:
+        return str | list[str]
+    if option.container is Mapping:
+        values = {"args": JsonValue, "input_shapes": list[int | str | None] | str, "input_ranges": tuple[float, float]}
+        return dict[str, values.get(option.name, str)]  # type: ignore[misc]
+    return Annotated[option.scalar_type, Field(**option.bounds)]
 
-    from_: str | None = Field(None, alias="from")
-    to: AnyCase[Literal["onnx", "ir"]] | None = None
-    data: str | None = None
-    weights: str | None = None
-    weights_prefix: str | None = None
-    method: str | None = None
-    args: dict[str, JsonValue] | None = None
-    task: str | None = None
-    signature: str | None = None
-    input_shapes: dict[str, list[int | str | None] | str] | None = None
-    input_types: dict[str, str] | None = None
-    input_ranges: dict[str, tuple[float, float]] | None = None
-    input_tensors: Names | None = None
-    output_tensors: Names | None = None
-    rename: dict[str, str] | None = None
-    channels_first: Names | None = None
-    metadata: dict[str, str] | None = None
-    sample: str | None = None
-    opset: Annotated[int, Field(ge=LOWEST_OPSET, le=NEWEST_OPSET)] | None = None
-    precision: AnyCase[Literal["fp32", "fp16", "bf16"]] | None = None
-    quantize: AnyCase[Literal["dynamic", "static", "int4"]] | None = None
-    calibration: str | None = None
-    activations: AnyCase[Literal["uint8", "int8"]] | None = None
-    keep_fp32: Names | None = None
-    optimize: bool | None = None
-    inline_weights: bool | None = None
-    verify: bool | None = None
-    expect: str | None = None
-    save_expect: str | None = None
-    reference_python: str | None = None
-    tolerance: Annotated[float, Field(ge=0)] | None = None
-    min_cosine: Annotated[float, Field(le=1)] | None = None
-    report: str | None = None
-    trust_code: bool | None = None
-    plugins: Names | None = None
+
+_FIELDS: dict[str, Any] = {
+    name: (_written_type(option) | None, Field(None, alias=name.strip("_"), description=option.help))
+    for name, option in OPTIONS.items()
+}
+if TYPE_CHECKING:
+    Settings = Strict
+else:
+    Settings = create_model(
+        "Settings", __base__=Strict, __doc__="The options of the Python API, which mirror the flags.", **_FIELDS
+    )
 
 
 class Model(Settings):
@@ -120,7 +104,7 @@ def _check(job: Job, document: Document) -> None:
     for key, value in job.options.items():
         try:
             if key == "from_":
-                frontend_named(value)
+                frontends_of(value)
             elif key == "input_shapes":
                 Options.of(input_shapes=value)
         except UsageError as error:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from xml.etree import ElementTree
 
 from converter.jobs.job import Result
-from converter.wording import printable
+from converter.report.text import printable
 
 Results = Mapping[str, Result]
 

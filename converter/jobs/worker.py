@@ -14,21 +14,20 @@ import time
 from pathlib import Path
 from typing import Any
 
-from converter.errors import ConversionError, unexpected
+from converter.errors import ConversionError, environment_errors, unexpected
 from converter.jobs.dependencies import software
 from converter.jobs.downloads import obtain
 from converter.jobs.job import GRACE_SECONDS, Job, Result
-from converter.jobs.watching import Watcher
+from converter.jobs.read_tracker import Watcher
 from converter.options import Options
-from converter.report import Report, environment_errors
-from converter.source import Source
-from converter.startup import import_onnx_ir_lightly, relax_collector
+from converter.report import Report
+from converter.system.source import Source
 
 _PINNED = re.compile(r"hf:.*@[0-9a-f]{40}")
 
 
 def convert(job: Job, scratch: Path, watch: bool) -> dict[str, Any]:
-    from converter import pipeline
+    from converter.pipeline.convert import convert_model
 
     given = dict(job.options)
     model = obtain(job.model, job.checksums.get("model"), scratch / "model")
@@ -37,9 +36,9 @@ def convert(job: Job, scratch: Path, watch: bool) -> dict[str, Any]:
     options, pinned, version = Options.of(**given), bool(_PINNED.fullmatch(model)), software()
     watcher = Watcher(job.folder, scratch, may_connect=pinned) if watch else None
     source = Source(model)
-    if watcher and (source.path is None or options.trust_code) and not model.startswith("hf:"):
+    if watcher and (source.path is None or options.source.trust_code) and not model.startswith("hf:"):
         watcher.watch_code()
-    report = pipeline.run(source, job.output, options)
+    report = convert_model(source, job.output, options)
     _note_other_sizes(job, report)
     facts = watcher and watcher.facts(source.files)
     if watcher and model.startswith("hf:") and not pinned:
@@ -64,14 +63,14 @@ def _end_with_parent() -> None:
 
 
 def main() -> None:
-    relax_collector()
+    # A graph is many long-lived objects. By default the collector would scan them again and again, and free nothing.
+    gc.set_threshold(200_000, 30, 30)
     request = json.loads(sys.stdin.readline())
     job, scratch = Job(**request["job"] | {"folder": Path.cwd()}), Path(request["scratch"])
     signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         with environment_errors():
-            import_onnx_ir_lightly()
             answer = convert(job, scratch, request["watch"])
     except Exception as error:
         answer = {"report": Result.failure(error if isinstance(error, ConversionError) else unexpected(error)).report}

@@ -6,12 +6,11 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from converter.errors import Problem, UnsupportedModelError
-from converter.ir import runtime
+from converter.errors import UnsupportedModelError
 from converter.ir.functions import inline_functions, lift_constants
 from converter.ir.nodes import all_nodes, is_op
 from converter.ir.origins import Origin, origins_of
-from converter.ir.shapes import infer_shapes
+from converter.ir.shapes.inference import infer_shapes
 from converter.opsets import (  # noqa: F401  (importing a family registers its rules)
     attention,
     control_flow,
@@ -30,6 +29,8 @@ from converter.opsets import (  # noqa: F401  (importing a family registers its 
 )
 from converter.opsets.stepping import Obstacle, cross_versions, settle
 from converter.options import LOWEST_OPSET, NEWEST_OPSET
+from converter.report import Problem
+from converter.system import ort
 
 # The last opset whose changes were read, one by one, for those that need a rule.
 NEWEST_SOURCE_OPSET = 29
@@ -54,7 +55,7 @@ def convert_opset(model: ir.Model, opset: int) -> None:
         raise _refusal(obstacles, opset)
     model.opset_imports[""] = opset
     for_ml = _ML_IR_VERSIONS.get(model.opset_imports.get("ai.onnx.ml", 0), 0)
-    model.ir_version = max(runtime.ir_version_for(opset), for_ml)
+    model.ir_version = max(ort.ir_version_for(opset), for_ml)
 
 
 def _refusal(obstacles: Mapping[ir.Node, Obstacle], opset: int) -> UnsupportedModelError:

@@ -13,7 +13,7 @@ from converter.ir.builder import Builder, Value
 from converter.ir.nodes import setting
 from converter.ir.sizes import Int
 from converter.ir.weights import array_of
-from converter.opsets.changes import Results, down, is_used, rebuilt
+from converter.opsets.tables import Results, down, is_used, rebuilt
 
 
 @down(25)("Attention")

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import setting
-from converter.opsets.changes import Results, down, up
+from converter.opsets.tables import Results, down, up
 
 
 @down(29)("Log1p")

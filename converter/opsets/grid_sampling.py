@@ -7,7 +7,7 @@ import onnx_ir as ir
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import setting
 from converter.ir.sizes import Int
-from converter.opsets.changes import Results, down, rebuilt, up
+from converter.opsets.tables import Results, down, rebuilt, up
 
 _CUBIC = -0.75
 

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import setting
-from converter.opsets.changes import Results, down, rebuilt, up
+from converter.opsets.tables import Results, down, rebuilt, up
 
 
 @up(11)("Scatter")

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import setting
-from converter.opsets.changes import Results, integers, rebuilt, up
+from converter.opsets.tables import Results, integers, rebuilt, up
 
 
 @up(2)("Pad")

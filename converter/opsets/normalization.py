@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import dims_of, setting
-from converter.opsets.changes import Results, down, is_used, mend, rebuilt, up
+from converter.opsets.tables import Results, down, is_used, mend, rebuilt, up
 
 
 def _stashed(b: Builder, node: ir.Node, x: Value) -> Value:

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import dims_of, setting
-from converter.opsets.changes import Results, down, is_used, mend, rebuilt
+from converter.opsets.tables import Results, down, is_used, mend, rebuilt
 
 
 @mend("MaxPool", "AveragePool", "LpPool")

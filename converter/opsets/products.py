@@ -7,7 +7,7 @@ import onnx_ir as ir
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import setting
-from converter.opsets.changes import Results, down
+from converter.opsets.tables import Results, down
 
 
 @down(29)("Gemm")

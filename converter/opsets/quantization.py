@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import setting
-from converter.opsets.changes import Results, down, rebuilt
+from converter.opsets.tables import Results, down, rebuilt
 
 
 @down(23)("DequantizeLinear", "QuantizeLinear")

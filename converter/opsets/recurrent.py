@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import setting
-from converter.opsets.changes import Results, down, rebuilt
+from converter.opsets.tables import Results, down, rebuilt
 
 # The input, and the first hidden and cell states.
 _WITH_BATCH_AXIS = (0, 5, 6)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import setting, static_dims
 from converter.ir.weights import weight_of
-from converter.opsets.changes import Results, down, integers, rebuilt, up
+from converter.opsets.tables import Results, down, integers, rebuilt, up
 
 # ONNX defines these by ReduceSum, which takes computed axes from opset 13 on.
 _SUMS = ("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare")

@@ -9,7 +9,7 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import setting, static_dims
 from converter.ir.weights import array_of
-from converter.opsets.changes import Results, down, integers, rebuilt, up
+from converter.opsets.tables import Results, down, integers, rebuilt, up
 
 _COORDINATES = "coordinate_transformation_mode"
 _NO_REGION = np.empty(0, np.float32)

@@ -7,9 +7,9 @@ import onnx_ir as ir
 
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import dims_of, setting
-from converter.ir.size_tracking import contents
+from converter.ir.shapes.tracking import contents
 from converter.ir.sizes import Int
-from converter.opsets.changes import Results, down, integers, mend, rebuilt, up
+from converter.opsets.tables import Results, down, integers, mend, rebuilt, up
 
 _TO_THE_END = 2**63 - 1
 

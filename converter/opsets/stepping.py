@@ -13,9 +13,9 @@ from converter.errors import Refusal, first_line
 from converter.ir.builder import Builder
 from converter.ir.editing import remove_unused, replace_node
 from converter.ir.nodes import all_nodes
-from converter.opsets.changes import Results, mend, rule_for
-from converter.opsets.expansion import fold_small
-from converter.opsets.fitting import fit
+from converter.opsets.check_node import fit
+from converter.opsets.function_bodies import fold_small
+from converter.opsets.tables import Results, mend, rule_for
 
 # From this opset on, the checker and onnxruntime agree on all that `mend` has a rule for.
 _MENDED_OPSET = 22

@@ -12,16 +12,15 @@ from converter.passes import activations, attention, gemms, no_ops, reshapes, sc
 from converter.passes.branches import inline_branch
 from converter.passes.casts import shorten_casts
 from converter.passes.constants import fold_constants
+from converter.passes.dense_after_flatten import reorder_rows
+from converter.passes.duplicate_nodes import merge_duplicate_nodes
 from converter.passes.equal_weights import merge_equal_weights, merge_small_constants
-from converter.passes.flattening import reorder_rows
 from converter.passes.layout import sink_transposes
 from converter.passes.normalizations import normalization, normalize_in_place
 from converter.passes.pads import absorb_padding
 from converter.passes.reductions import choose_keepdims, mean_as_pooling
-from converter.passes.residuals import residual_as_sum
 from converter.passes.rotary import rotary_embedding
 from converter.passes.sweep import sweep
-from converter.passes.twins import merge_twins
 
 # A pass takes the main graph, also rewrites its subgraphs, and says whether it changed anything.
 Pass = Callable[[ir.Graph], bool]
@@ -45,7 +44,7 @@ def simplify(graph: ir.Graph) -> bool:
         graph,
         *no_ops.RULES,
         fold_constants(graph),
-        merge_twins(graph),
+        merge_duplicate_nodes(graph),
         sizes.share_sizes(graph),
         *sizes.RULES,
         inline_branch,
@@ -69,7 +68,7 @@ def absorb_into_layers(graph: ir.Graph) -> bool:
 
 
 def choose_cheaper_operators(graph: ir.Graph) -> bool:
-    return sweep(graph, transposes.transpose_as_reshape, mean_as_pooling, slices.split_instead(), residual_as_sum)
+    return sweep(graph, transposes.transpose_as_reshape, mean_as_pooling, slices.split_instead())
 
 
 PASSES: Sequence[Pass] = (

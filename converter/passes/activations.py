@@ -8,17 +8,17 @@ import onnx_ir as ir
 
 from converter.ir.builder import Builder
 from converter.ir.nodes import setting, use_count
-from converter.passes.formulas import agrees, expanded, feeding, is_close, term
 from converter.passes.matching import (
     FUSED_TYPES,
     available,
     either_order,
     maker,
     operand,
-    private_maker,
+    producer_with_one_reader,
     same_shape,
     scalar_of,
 )
+from converter.passes.polynomials import agrees, expanded, feeding, is_close, term
 from converter.passes.sweep import Replacement, rewrites
 
 _TANH_SLOPE = math.sqrt(2 / math.pi)
@@ -68,7 +68,7 @@ def hard_sigmoid(node: ir.Node) -> Replacement:
 @rewrites("Mul")
 def hard_swish(node: ir.Node) -> Replacement:
     for x, other in either_order(node):
-        gate = private_maker(node, other, "HardSigmoid")
+        gate = producer_with_one_reader(node, other, "HardSigmoid")
         if gate is None or gate.inputs[0] is not x or not available("HardSwish", node):
             continue
         if is_close(setting(gate, "alpha"), 1 / 6, x.dtype) and setting(gate, "beta") == 0.5:
@@ -79,8 +79,8 @@ def hard_swish(node: ir.Node) -> Replacement:
 @rewrites("Mul")
 def mish(node: ir.Node) -> Replacement:
     for x, other in either_order(node):
-        tanh = private_maker(node, other, "Tanh")
-        softplus = None if tanh is None else private_maker(tanh, tanh.inputs[0], "Softplus")
+        tanh = producer_with_one_reader(node, other, "Tanh")
+        softplus = None if tanh is None else producer_with_one_reader(tanh, tanh.inputs[0], "Softplus")
         if tanh and softplus and softplus.inputs[0] is x and x.dtype in FUSED_TYPES and available("Mish", node):
             return Builder.before(node, softplus, tanh).Mish(x)
     return None

@@ -9,7 +9,15 @@ import onnx_ir as ir
 
 from converter.ir.builder import Builder
 from converter.ir.nodes import dims_of, setting
-from converter.passes.matching import available, either_order, maker, operand, private_maker, rank_of, scalar_of
+from converter.passes.matching import (
+    available,
+    either_order,
+    maker,
+    operand,
+    producer_with_one_reader,
+    rank_of,
+    scalar_of,
+)
 from converter.passes.sweep import Replacement, rewrites
 from converter.passes.transposes import transposed
 
@@ -19,15 +27,15 @@ _JUST_BELOW_ONE = np.float32(1 - 2**-23)
 
 @rewrites("MatMul")
 def attention(node: ir.Node) -> Replacement:
-    softmax, v = private_maker(node, node.inputs[0], "Softmax"), operand(node, 1)
+    softmax, v = producer_with_one_reader(node, node.inputs[0], "Softmax"), operand(node, 1)
     if softmax is None or v.dtype != ir.DataType.FLOAT or not available("Attention", node):
         return None
     if setting(softmax, "axis") not in (-1, 3):
         return None
-    add = private_maker(node, softmax.inputs[0], "Add")
+    add = producer_with_one_reader(node, softmax.inputs[0], "Add")
     for logits, mask in either_order(add) if add else [(operand(softmax), None)]:
         scores, scale = _unscaled(logits)
-        if (product := private_maker(node, scores, "MatMul")) is None:
+        if (product := producer_with_one_reader(node, scores, "MatMul")) is None:
             continue
         (q, q_scale), (keys, k_scale) = _unscaled(operand(product)), _unscaled(operand(product, 1))
         scale *= q_scale * k_scale

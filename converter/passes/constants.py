@@ -12,10 +12,10 @@ import onnx_ir as ir
 
 from converter.ir.evaluation import RESHAPING, SMALL_ELEMENTS, evaluate, is_foldable, small_results
 from converter.ir.nodes import all_nodes, is_op, setting, static_dims, use_count
-from converter.ir.symbolic_shapes import slice_range
+from converter.ir.shapes.rules import slice_range
 from converter.ir.weights import LARGE_BYTES, Weight, computed, concatenated, constant, weight_of
+from converter.passes.derived_weights import HELD_BYTES, READ_BYTES, can_derive, derived, name_after
 from converter.passes.matching import FLOAT_TYPES, is_rewritable, numbers_of
-from converter.passes.recipes import HELD_BYTES, READ_BYTES, can_derive, derived, name_after
 from converter.passes.sweep import Replacement, Rewrite
 from converter.passes.transposes import permutation
 

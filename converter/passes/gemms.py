@@ -15,7 +15,7 @@ from converter.passes.matching import (
     either_order,
     maker,
     operand,
-    private_maker,
+    producer_with_one_reader,
     rank_of,
     same_shape,
     settings_of,
@@ -41,7 +41,7 @@ def _flipped(value: ir.Value | None) -> ir.Node | None:
 @rewrites("Add")
 def absorb_bias(node: ir.Node) -> Replacement:
     for result, bias in either_order(node):
-        product = private_maker(node, result, "MatMul", "Gemm")
+        product = producer_with_one_reader(node, result, "MatMul", "Gemm")
         if product and input_at(product, 2) is None and _could_be_gemm(product) and same_shape(result, node.outputs[0]):
             return Builder.before(node, product).Gemm(*product.inputs[:2], bias, **settings_of(product, beta=None))
     return None
@@ -77,8 +77,8 @@ def share_tied_weight(node: ir.Node) -> Replacement:
 @rewrites(*RESHAPES)
 def keep_leading_axes(node: ir.Node) -> Replacement:
     """MatMul needs no flattening of its first input, and no Reshape back."""
-    add = private_maker(node, node.inputs[0], "Add")
-    product = private_maker(node, (add or node).inputs[0], "MatMul", "Gemm")
+    add = producer_with_one_reader(node, node.inputs[0], "Add")
+    product = producer_with_one_reader(node, (add or node).inputs[0], "MatMul", "Gemm")
     flatten = None if product is None else maker(product.inputs[0], *RESHAPES)
     if product is None or flatten is None or not _could_be_matmul(product):
         return None
@@ -110,11 +110,11 @@ def _could_be_matmul(product: ir.Node) -> bool:
 @rewrites("Transpose")
 def swap_factors(node: ir.Node) -> Replacement:
     """`(a @ b).T` is `b.T @ a.T`, which costs nothing where both factors are transposed anyway."""
-    product, rank = private_maker(node, node.inputs[0], "MatMul"), rank_of(node.inputs[0]) or 0
+    product, rank = producer_with_one_reader(node, node.inputs[0], "MatMul"), rank_of(node.inputs[0]) or 0
     swap = (*range(rank - 2), rank - 1, rank - 2)
     if product is None or permutation(node) != swap:
         return None
-    if not all(private_maker(product, x, "Transpose") and rank_of(x) == rank for x in product.inputs):
+    if not all(producer_with_one_reader(product, x, "Transpose") and rank_of(x) == rank for x in product.inputs):
         return None
     b = Builder.before(node, product)
     return b.MatMul(transposed(b, operand(product, 1), swap), transposed(b, operand(product), swap))

@@ -49,7 +49,7 @@ def sink_transposes(graph: ir.Graph) -> bool:
             continue
         # A model's own Transposes are not worth more nodes. Those that a frontend put around each Conv are.
         fixed = frozenset() if any(map(_wraps_a_conv, inner)) else movable.RESPELLED
-        changed |= _transpose_regions(inner, movable.RELUCTANT | movable.RESPELLED)
+        changed |= _transpose_regions(inner, movable.SLOW_OFF_LAST_AXIS | movable.RESPELLED)
         changed |= _transpose_regions(inner, fixed)
     return changed
 

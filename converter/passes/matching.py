@@ -43,7 +43,7 @@ def maker(value: ir.Value | None, *op_types: str) -> ir.Node | None:
     return node if is_op(node, *op_types) else None
 
 
-def private_maker(node: ir.Node, value: ir.Value | None, *op_types: str) -> ir.Node | None:
+def producer_with_one_reader(node: ir.Node, value: ir.Value | None, *op_types: str) -> ir.Node | None:
     """`maker`, where only `node` reads the value. It lies in the same graph, so that no work moves into a loop."""
     found = maker(value, *op_types)
     if found is None or found.graph is not node.graph or found.outputs[0] is not value:

@@ -35,7 +35,7 @@ _ARG_REDUCTIONS = ("ArgMax", "ArgMin")
 _WITH_AXIS = ("Concat", "Split", "Gather", *_SOFTMAXES, *_ARG_REDUCTIONS)
 _ONE_AXIS_SOFTMAX_OPSET = 13
 # These run slower off the last axis, so they move only to save a Transpose.
-RELUCTANT = frozenset(_SOFTMAXES)
+SLOW_OFF_LAST_AXIS = frozenset(_SOFTMAXES)
 # These become other operators with their channels first.
 RESPELLED = frozenset({"LayerNormalization", "MatMul"})
 

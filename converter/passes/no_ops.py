@@ -7,7 +7,7 @@ import onnx_ir as ir
 from converter.ir.builder import Builder
 from converter.ir.evaluation import RESHAPING
 from converter.ir.nodes import dims_of, input_at, setting, use_count
-from converter.ir.symbolic_shapes import broadcast
+from converter.ir.shapes.rules import broadcast
 from converter.passes.matching import BROADCASTING, is_all, maker, operand, same_shape, settings_of
 from converter.passes.sweep import Replacement, rewrites
 

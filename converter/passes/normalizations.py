@@ -9,7 +9,6 @@ import onnx_ir as ir
 
 from converter.ir.builder import Builder
 from converter.ir.nodes import dims_of, setting, static_dims
-from converter.passes.formulas import Polynomial, Term, expanded, feeding, term, times
 from converter.passes.matching import (
     FUSED_TYPES,
     available,
@@ -17,11 +16,12 @@ from converter.passes.matching import (
     either_order,
     maker,
     operand,
-    private_maker,
+    producer_with_one_reader,
     rank_of,
     same_shape,
     scalar_of,
 )
+from converter.passes.polynomials import Polynomial, Term, expanded, feeding, term, times
 from converter.passes.reshapes import RESHAPES
 from converter.passes.sweep import Replacement, rewrites
 
@@ -59,7 +59,7 @@ def normalization(node: ir.Node) -> Replacement:
 @rewrites(*RESHAPES)
 def normalize_in_place(node: ir.Node) -> Replacement:
     """Keras reshapes to normalize, and back."""
-    norm = private_maker(node, node.inputs[0], "LayerNormalization")
+    norm = producer_with_one_reader(node, node.inputs[0], "LayerNormalization")
     reshape = None if norm is None else maker(norm.inputs[0], *RESHAPES)
     if norm is None or reshape is None or not same_shape(x := operand(reshape), node.outputs[0]):
         return None

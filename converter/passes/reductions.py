@@ -6,14 +6,22 @@ import onnx_ir as ir
 
 from converter.ir.builder import Builder
 from converter.ir.nodes import dims_of, setting
-from converter.passes.matching import FUSED_TYPES, REDUCTIONS, axes_of, operand, private_maker, rank_of, settings_of
+from converter.passes.matching import (
+    FUSED_TYPES,
+    REDUCTIONS,
+    axes_of,
+    operand,
+    producer_with_one_reader,
+    rank_of,
+    settings_of,
+)
 from converter.passes.reshapes import RESHAPES
 from converter.passes.sweep import Replacement, rewrites
 
 
 @rewrites(*RESHAPES)
 def choose_keepdims(node: ir.Node) -> Replacement:
-    inner = private_maker(node, node.inputs[0], *REDUCTIONS)
+    inner = producer_with_one_reader(node, node.inputs[0], *REDUCTIONS)
     if inner is None or (axes := axes_of(inner)) is None:
         return None
     keep, dims = not setting(inner, "keepdims"), dims_of(inner.inputs[0]) or ()

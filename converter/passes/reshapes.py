@@ -10,10 +10,10 @@ from converter.ir import symbols
 from converter.ir.builder import Builder
 from converter.ir.evaluation import RESHAPING
 from converter.ir.nodes import dims_of, setting
-from converter.ir.size_tracking import contents
+from converter.ir.shapes.tracking import contents
 from converter.ir.symbols import Dim
 from converter.ir.weights import weight_of
-from converter.passes.matching import maker, operand, private_maker, settings_of
+from converter.passes.matching import maker, operand, producer_with_one_reader, settings_of
 from converter.passes.sweep import Replacement, rewrites
 
 RESHAPES = tuple(op_type for op_type in RESHAPING if op_type != "Identity")
@@ -93,7 +93,7 @@ def join_reshapes(node: ir.Node) -> Replacement:
     x = operand(inner)
     if dims_of(x) == result:
         return x
-    if not private_maker(node, node.inputs[0], *RESHAPES):
+    if not producer_with_one_reader(node, node.inputs[0], *RESHAPES):
         return None
     b = Builder.before(node, inner)
     if (joined := reshaped(b, x, result, inferred_axis(node))) is not None:

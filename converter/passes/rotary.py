@@ -7,10 +7,10 @@ import onnx_ir as ir
 
 from converter.ir.builder import Builder
 from converter.ir.nodes import dims_of, setting
-from converter.ir.symbolic_shapes import slice_range
+from converter.ir.shapes.rules import slice_range
 from converter.ir.weights import weight_of
+from converter.passes.derived_weights import READ_BYTES
 from converter.passes.matching import FUSED_TYPES, available, either_order, maker, operand, rank_of, same_shape
-from converter.passes.recipes import READ_BYTES
 from converter.passes.reshapes import RESHAPES
 from converter.passes.slices import cuts_of
 from converter.passes.sweep import Replacement, rewrites

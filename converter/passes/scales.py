@@ -12,17 +12,17 @@ import onnx_ir as ir
 from converter.ir.builder import Builder
 from converter.ir.nodes import dims_of, input_at, setting
 from converter.ir.weights import Array, computed, constant, weight_of
+from converter.passes.derived_weights import can_derive, derived, name_after
 from converter.passes.matching import (
     FLOAT_TYPES,
     is_rewritable,
     maker,
     numbers_of,
     operand,
-    private_maker,
+    producer_with_one_reader,
     rank_of,
     settings_of,
 )
-from converter.passes.recipes import can_derive, derived, name_after
 from converter.passes.sweep import Replacement, rewrites
 
 _AFFINE = ("Add", "Sub", "Mul", "Div", "BatchNormalization")
@@ -39,16 +39,16 @@ class _Affine(NamedTuple):
 @rewrites(*_AFFINE)
 def absorb_scale_and_shift(node: ir.Node) -> Replacement:
     makers = _BIASED if node.op_type == "Add" else (*_LAYERS, "Add")
-    if not any(private_maker(node, value, *makers) for value in node.inputs[:2]):
+    if not any(producer_with_one_reader(node, value, *makers) for value in node.inputs[:2]):
         return None
     if (affine := _affine(node)) is None:
         return None
     fused = []
     # Above rank 2, a dense layer's bias is a node of its own.
-    add = private_maker(node, affine.x, "Add") if np.any(affine.scale != 1) else None
-    if add is not None and (bias := _affine(add)) is not None and private_maker(add, bias.x, "MatMul"):
+    add = producer_with_one_reader(node, affine.x, "Add") if np.any(affine.scale != 1) else None
+    if add is not None and (bias := _affine(add)) is not None and producer_with_one_reader(add, bias.x, "MatMul"):
         affine, fused = _Affine(bias.x, affine.scale, bias.shift * affine.scale + affine.shift), [add]
-    layer = private_maker(node, affine.x, *_LAYERS)
+    layer = producer_with_one_reader(node, affine.x, *_LAYERS)
     if layer is None or weight_of(layer.inputs[1]) is None:
         return None
     axis = 1 if layer.op_type in _CHANNELS_FIRST else -1
@@ -60,7 +60,7 @@ def absorb_scale_and_shift(node: ir.Node) -> Replacement:
 
 @rewrites("Conv")
 def absorb_input_scale(node: ir.Node) -> Replacement:
-    inner = private_maker(node, node.inputs[0], "Mul", "Div")
+    inner = producer_with_one_reader(node, node.inputs[0], "Mul", "Div")
     if inner is None or (affine := _affine(inner)) is None or not _can_scale(filters := operand(node, 1)):
         return None
     # In float16, a filter divided by 255 would lose digits.
@@ -73,7 +73,7 @@ def absorb_input_scale(node: ir.Node) -> Replacement:
 @rewrites("Conv")
 def absorb_input_shift(node: ir.Node) -> Replacement:
     """Padding would not get the shift, and folding it can cancel digits unless the input is normalized."""
-    inner, filters = private_maker(node, node.inputs[0], "Add"), weight_of(node.inputs[1])
+    inner, filters = producer_with_one_reader(node, node.inputs[0], "Add"), weight_of(node.inputs[1])
     affine = None if inner is None else _affine(inner)
     if inner is None or affine is None or filters is None or not _is_normalized(affine.x):
         return None

@@ -10,13 +10,13 @@ import onnx_ir as ir
 from converter.ir import symbols
 from converter.ir.builder import Builder
 from converter.ir.nodes import is_op, setting, static_dims
-from converter.ir.size_tracking import Contents, contents
+from converter.ir.shapes.tracking import Contents, contents
 from converter.ir.symbols import Dim
 from converter.ir.weights import constant
+from converter.passes.duplicate_nodes import Earlier
 from converter.passes.matching import is_only_read_by, maker, numbers_of, operand, rank_of
 from converter.passes.sweep import Replacement, Rewrite, rewrites
 from converter.passes.transposes import permutation
-from converter.passes.twins import Earlier
 
 _ON_SIZES = ("Shape", "Size", "Gather", "Slice", "Squeeze", "Unsqueeze", "Reshape", "Concat", "Cast", "Add", "Sub",
              "Mul", "Div", "ReduceProd", "Where")  # fmt: skip

@@ -10,8 +10,8 @@ import onnx_ir as ir
 from converter.ir.builder import Builder
 from converter.ir.editing import replace_node
 from converter.ir.nodes import dims_of, is_op, setting
-from converter.ir.symbolic_shapes import slice_range
-from converter.passes.matching import is_only_read_by, maker, operand, private_maker, rank_of
+from converter.ir.shapes.rules import slice_range
+from converter.passes.matching import is_only_read_by, maker, operand, producer_with_one_reader, rank_of
 from converter.passes.sweep import Replacement, Rewrite, rewrites
 
 # Joining copies the list of inputs, so a long chain is joined in stretches.
@@ -58,7 +58,7 @@ def join_concats(node: ir.Node) -> Replacement:
     parts: list[ir.Value | None] = []
     joined = []
     for value in node.inputs:
-        inner = private_maker(node, value, "Concat")
+        inner = producer_with_one_reader(node, value, "Concat")
         if inner is not None and setting(inner, "axis") % rank == axis and len(inner.inputs) < _MOST_PARTS:
             parts += inner.inputs
             joined.append(inner)

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from converter.errors import Refusal
-from converter.ir import shapes
 from converter.ir.editing import replace_node
 from converter.ir.nodes import bodies, dims_of, static_dims, use_count
-from converter.ir.size_tracking import contents
+from converter.ir.shapes import inference
+from converter.ir.shapes.tracking import contents
 
 # What equals a node's output, or each of its outputs; `None` leaves the node alone.
 Replacement = ir.Value | Sequence[ir.Value | None] | None
@@ -86,7 +86,7 @@ class _Sweep:
         before = [_facts(output) for output in node.outputs]
         # A node that does not fit may lie in a branch that is never taken. The checker has the last word.
         with contextlib.suppress(Refusal):
-            shapes.infer_node(node)
+            inference.infer_node(node)
         for output, known in zip(node.outputs, before, strict=True):
             if _facts(output) != known:
                 self._stale.update(user for user, _ in output.uses())

@@ -10,7 +10,7 @@ from converter.ir.builder import Builder
 from converter.ir.nodes import dims_of, setting
 from converter.ir.origins import set_source_tensors, source_tensors
 from converter.ir.symbols import Dim
-from converter.passes.matching import maker, operand, private_maker, rank_of
+from converter.passes.matching import maker, operand, producer_with_one_reader, rank_of
 from converter.passes.reshapes import RESHAPES, added_axes, axis_groups, constant_target, reshaped
 from converter.passes.sweep import Replacement, rewrites
 
@@ -85,7 +85,7 @@ def join_transposes(node: ir.Node) -> Replacement:
 
 @rewrites(*RESHAPES)
 def squeeze_first(node: ir.Node) -> Replacement:
-    inner = private_maker(node, node.inputs[0], "Transpose")
+    inner = producer_with_one_reader(node, node.inputs[0], "Transpose")
     if inner is None or (order := permutation(inner)) is None or not (axes := _added(node.outputs[0], operand(node))):
         return None
     b, dropped = Builder.before(node, inner), sorted(composed(order, axes))
@@ -95,7 +95,7 @@ def squeeze_first(node: ir.Node) -> Replacement:
 
 @rewrites("Transpose")
 def unsqueeze_last(node: ir.Node) -> Replacement:
-    inner = private_maker(node, node.inputs[0], *RESHAPES)
+    inner = producer_with_one_reader(node, node.inputs[0], *RESHAPES)
     if inner is None or (order := permutation(node)) is None or not (axes := _added(operand(inner), operand(node))):
         return None
     b = Builder.before(node, inner)
@@ -105,8 +105,8 @@ def unsqueeze_last(node: ir.Node) -> Replacement:
 @rewrites("Transpose")
 def join_across_reshape(node: ir.Node) -> Replacement:
     """Where a Reshape between two Transposes only splits or merges axes, one Transpose on the finer axes does both."""
-    reshape = private_maker(node, node.inputs[0], "Reshape")
-    inner = None if reshape is None else private_maker(reshape, reshape.inputs[0], "Transpose")
+    reshape = producer_with_one_reader(node, node.inputs[0], "Reshape")
+    inner = None if reshape is None else producer_with_one_reader(reshape, reshape.inputs[0], "Transpose")
     if reshape is None or inner is None or not (first := permutation(inner)) or not (second := permutation(node)):
         return None
     x, before, after = operand(inner), dims_of(reshape.inputs[0]) or (), dims_of(node.inputs[0]) or ()

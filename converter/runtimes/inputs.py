@@ -15,7 +15,7 @@ from converter.ir.program import Arrays
 from converter.options import by_input
 from converter.report import TensorInfo
 from converter.runtimes.images import Preprocessing, load_images
-from converter.verification.recordings import read_inputs
+from converter.samples.npz import read_inputs
 
 
 def gather_inputs(

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from converter.errors import UsageError
-from converter.source import read_text
+from converter.system.source import read_text
 
 _INDEXED = re.compile(r'"?(\d+)"?\s*[,;:\t]\s*(.*)')
 _SYNSET = re.compile(r"n\d{8}\s+")

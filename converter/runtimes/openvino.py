@@ -10,11 +10,11 @@ from typing import Any
 
 import onnx_ir as ir
 
-from converter.backends.onnx import write_external
 from converter.errors import UnsupportedModelError, UsageError, missing_extra
+from converter.formats.onnx_file import write_external
+from converter.formats.onnx_writer import is_large
 from converter.ir.nodes import fed_inputs
 from converter.ir.program import Arrays
-from converter.ir.serialization import is_large
 from converter.runtimes.delegate import Delegate, alone
 from converter.runtimes.ort import no_such_device
 from converter.runtimes.parts import Kernel, with_weights_as_inputs

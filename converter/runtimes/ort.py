@@ -7,8 +7,8 @@ from typing import Any
 
 from converter.errors import SetupError, UnsupportedModelError, UsageError, first_line
 from converter.ir.program import Arrays
-from converter.ir.runtime import onnxruntime
 from converter.runtimes.parts import Kernel
+from converter.system.ort import onnxruntime
 
 _SUFFIX = "ExecutionProvider"
 _GPUS = ("CUDA", "Tensorrt", "MIGraphX", "ROCM", "Dml", "CoreML", "WebGpu")

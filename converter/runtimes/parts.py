@@ -8,12 +8,12 @@ from typing import cast
 import onnx
 import onnx_ir as ir
 
-from converter.ir import runtime
+from converter.formats.onnx_writer import Location, to_proto
 from converter.ir.naming import fresh_names
 from converter.ir.nodes import operands, with_inner
 from converter.ir.program import Arrays
-from converter.ir.serialization import Location, to_proto
 from converter.ir.weights import Weight
+from converter.system import ort
 
 # Takes a part's inputs by name, and returns its outputs by name.
 Kernel = Callable[[Arrays], Arrays]
@@ -42,7 +42,7 @@ def given_by(nodes: Sequence[ir.Node]) -> list[ir.Value]:
 def as_model(nodes: Sequence[ir.Node], outputs: Sequence[ir.Value], opsets: Mapping[str, int]) -> ir.Model:
     """A view, to be written: the nodes stay in their graph."""
     view = ir.GraphView(taken_by(nodes), outputs, nodes=nodes, name="part", opset_imports=dict(opsets))
-    return ir.Model(cast(ir.Graph, view), ir_version=runtime.ir_version_for(opsets.get("", 0)), producer_name="convert")
+    return ir.Model(cast(ir.Graph, view), ir_version=ort.ir_version_for(opsets.get("", 0)), producer_name="convert")
 
 
 def with_weights_as_inputs(

@@ -15,28 +15,27 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from converter import pipeline
-from converter.backends.onnx import write_external
-from converter.describing import describe_model
-from converter.errors import SetupError, UsageError, suggest
-from converter.frontend import detect
-from converter.interface import plan_interfaces
-from converter.ir.declared import restore_declared_shapes
+from converter.errors import SetupError, UsageError, environment_errors, suggest
+from converter.formats.onnx_file import write_external
+from converter.formats.onnx_writer import free_constants
+from converter.frontend.discovery import detect
+from converter.frontend.plugins import plugins_applied
 from converter.ir.nodes import all_nodes, count_nodes
 from converter.ir.program import MAIN, Arrays
-from converter.ir.serialization import free_constants
-from converter.options import Options, by_input
-from converter.plugins import plugins_applied
-from converter.publishing import check_targets, staging
-from converter.reading import read_program
-from converter.report import environment_errors
+from converter.ir.shapes.declared import restore_declared_shapes
+from converter.options import Options, OutputOptions, SourceOptions, by_input
+from converter.pipeline.convert import convert_model
+from converter.pipeline.describe import describe_model
+from converter.pipeline.interface import plan_interfaces
+from converter.pipeline.read import read_program
 from converter.runtimes import openvino, ort
 from converter.runtimes.delegate import DELEGATES, Delegate, part_of
 from converter.runtimes.onnxifi import delegate as onnxifi
 from converter.runtimes.parts import Kernel, as_model, give_unique_names, given_by
-from converter.source import Source
-from converter.verification.comparison import plain
-from converter.verification.samples import fitted
+from converter.samples.generate import fitted
+from converter.samples.npz import plain
+from converter.system.publishing import check_targets, staging
+from converter.system.source import Source
 
 RUNTIMES = ("onnxruntime", "openvino", "onnxifi")
 
@@ -77,16 +76,16 @@ class Session:
         with contextlib.ExitStack() as stack:
             self._scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
             other = delegate or (runtime != "onnxruntime" and runtime)
-            with plugins_applied(self._source, settings):
+            with plugins_applied(self._source, settings.source):
                 engine = _delegate(other, device, library, timeout) if other else None
             if engine:
                 stack.callback(engine.close)
             path = self._as_onnx(settings)
-            self._model = read_program(Source(path), Options()).models[MAIN]
+            self._model = read_program(Source(path), SourceOptions()).models[MAIN]
             restore_declared_shapes(self._model)
             described, graph = describe_model(self._model), self._model.graph
             self.inputs, self.outputs = described.inputs, described.outputs
-            self._ports = plan_interfaces({MAIN: self._model}, Options())[MAIN].inputs
+            self._ports = plan_interfaces({MAIN: self._model}, {}, OutputOptions())[MAIN].inputs
             self._constants = {y.name or "": y.const_value.numpy() for y in graph.outputs if y.const_value is not None}
             self.left_behind: dict[str, int] = {}
             if engine and delegate:
@@ -99,10 +98,16 @@ class Session:
 
     def _as_onnx(self, options: Options) -> Path:
         source, path = self._source, self._scratch / "model.onnx"
-        as_it_is = dataclasses.replace(options, from_=None, sample=None, plugins=()) == Options()
-        if as_it_is and source.path and detect(source, options.from_).name == "onnx" and source.head(1) == b"\x08":
+        reading = dataclasses.replace(options.source, from_=None, sample=None, plugins=())
+        as_it_is = dataclasses.replace(options, source=reading) == Options()
+        if (
+            as_it_is
+            and source.path
+            and detect(source, options.source.from_)[0].name == "onnx"
+            and source.head(1) == b"\x08"
+        ):
             return source.path
-        pipeline.run(source, path, dataclasses.replace(options, verify=bool(options.verify)))
+        convert_model(source, path, options.changed(verify=bool(options.verification.verify)))
         return path
 
     def _split(self, delegate: Delegate, excluded: Sequence[str]) -> list[_Step]:

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from converter.backends.kernels import cast_around_missing_kernels
-from converter.backends.onnx import load_failure, written
-from converter.ir.cir import snapshot
+from converter.formats.cir import snapshot
+from converter.formats.onnx_file import load_failure, written
 from converter.report import Verification
+from converter.targets.onnxruntime.kernels import cast_around_missing_kernels
 from converter.verification.verifier import Verifier
 
 LOWERING = "lowering"
@@ -27,7 +27,7 @@ def trial(model: ir.Model, verifier: Verifier, tolerance: float | None) -> Verif
         return None if load_failure(path) else verifier.agrees(path, tolerance)
 
 
-def guilty_step(
+def find_failing_step(
     lowered: ir.Model,
     steps: Callable[[ir.Model, Callable[[str], None]], None],
     verifier: Verifier,

@@ -9,20 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from converter.report import Comparison
+from converter.samples.npz import plain
 
 # An expected value smaller than this is rounding noise, and no scale to measure against.
 _SMALLEST_SCALE = 1e-6
-
-
-def plain(array: Any) -> NDArray[Any]:
-    """In a type that numpy computes with and an .npz holds. Complex values get a last axis of two."""
-    values = np.asarray(array)
-    if values.dtype.kind == "c":
-        return np.stack([values.real, values.imag], axis=-1)
-    if values.dtype.kind in "OS":
-        texts = [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in values.flat]
-        return np.array(texts, str).reshape(values.shape)
-    return values if values.dtype.kind == "U" or values.dtype.isbuiltin != 2 else values.astype(np.float32)
 
 
 def compare(name: str, got: Any, want: Any, tolerance: float) -> Comparison:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +11,19 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from converter.backends.onnx import write_external
 from converter.errors import first_line
-from converter.interface import Interface
+from converter.formats.onnx_file import write_external
+from converter.formats.onnx_reader import read_onnx
 from converter.ir.dtypes import HALVES
 from converter.ir.nodes import QUANTIZING, all_nodes, draws_random_numbers, fed_inputs, is_op
-from converter.ir.onnx_reader import read_onnx
 from converter.ir.origins import source_tensors
+from converter.ir.ports import Interface
 from converter.ir.program import Arrays
-from converter.ir.runtime import plain_session
-from converter.ir.shapes import infer_shapes
-from converter.source import Source
-from converter.verification.comparison import plain
+from converter.ir.shapes.inference import infer_shapes
+from converter.samples.generate import feed, matched
+from converter.system.ort import plain_session
+from converter.system.source import Source
 from converter.verification.rounding import round_explicitly
-from converter.verification.samples import matched
 
 TOLERANCES = {"fp32": 1e-3, "fp16": 2e-2, "bf16": 0.1, "int8": 0.3, "int4": 0.6}
 
@@ -94,16 +93,6 @@ class Converted:
             return [session.run([value.name for value in wanted], inputs) for inputs in feeds]
         except Exception as error:  # its exceptions share no base of their own
             raise RunFailed(first_line(error)) from error
-
-
-def feed(interface: Interface, inputs: Sequence[ir.Value], sample: Mapping[str, Any]) -> Arrays:
-    """A sample of the source's, as the converted model takes it."""
-    arrays = {}
-    for port, value in zip(interface.inputs, inputs, strict=True):
-        array = plain(sample[port.name])
-        array = array.transpose(port.permutation) if port.permutation else array
-        arrays[value.name or ""] = array.astype(value.dtype.numpy()) if value.dtype else array
-    return arrays
 
 
 def _precision(nodes: Sequence[ir.Node], types: set[ir.DataType | None]) -> str:

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from converter.errors import Problem
 from converter.ir.nodes import operands
 from converter.ir.origins import Origin, origins_of, source_tensors
 from converter.ir.program import Arrays
-from converter.report import Comparison
-from converter.verification.comparison import compare, plain
+from converter.report import Comparison, Problem
+from converter.samples.npz import plain
+from converter.verification.comparison import compare
 
 
 class Layer(NamedTuple):

@@ -7,22 +7,22 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from converter.errors import VerificationError
-from converter.options import Options
-from converter.publishing import write_whole
+from converter.options import VerificationOptions
 from converter.report import Report
-from converter.source import Source
-from converter.verification.page import render_page
-from converter.verification.recordings import encode_runs
+from converter.report.html import render_page
+from converter.samples.npz import encode_runs
+from converter.system.publishing import write_whole
+from converter.system.source import Source
 from converter.verification.verifier import Verifier
 
 
-def evidence_files(options: Options) -> list[Path]:
+def evidence_files(options: VerificationOptions) -> list[Path]:
     return [path for path in (options.report, options.save_expect) if path]
 
 
 @contextlib.contextmanager
 def keeping_evidence(
-    source: Source, report: Report, verifiers: Mapping[str, Verifier], options: Options
+    source: Source, report: Report, verifiers: Mapping[str, Verifier], options: VerificationOptions
 ) -> Iterator[None]:
     """Writes them afterwards. The page is written also when verification fails, since that is when it is wanted."""
 

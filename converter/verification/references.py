@@ -14,7 +14,7 @@ from pathlib import Path
 
 from converter.errors import ConversionError, SetupError, first_line
 from converter.ir.program import Answers, Arrays, NoReference, Program, ScriptReference
-from converter.verification.recordings import encode_arrays, read_runs
+from converter.samples.npz import encode_arrays, read_runs
 
 _IMPORT_FAILED = 6
 _QUIET = {"GLOG_minloglevel": "2", "TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": ""}

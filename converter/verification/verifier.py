@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import dataclasses
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 
-from converter.errors import Problem, SetupError, UsageError, VerificationError
-from converter.interface import Interface, Port
+from converter.errors import SetupError, UsageError, VerificationError
 from converter.ir import dtypes
 from converter.ir.nodes import QUANTIZING, dims_of, fed_inputs, is_op
 from converter.ir.origins import source_tensors
+from converter.ir.ports import Interface, Port
 from converter.ir.program import Answers, Arrays, NoReference, Program
-from converter.options import Options, by_input
-from converter.report import Comparison, Verification
-from converter.verification import samples as sampling
+from converter.options import CompressionOptions, Options, VerificationOptions, by_input
+from converter.report import Comparison, Problem, Verification
+from converter.samples import generate as sampling
+from converter.samples.npz import Run, read_runs
 from converter.verification.comparison import at_tokens, compare, extreme, severity, why_uninformative, worst
 from converter.verification.converted import TOLERANCES, Converted, RunFailed
 from converter.verification.divergence import compare_layers, first_divergence
-from converter.verification.recordings import Run, read_runs
 from converter.verification.references import SourceFailed, ask
 
 # `--save-expect` also records inner values, where they take no more than this.
@@ -31,13 +32,24 @@ _RECORDED_INNER_BYTES = 32 << 20
 class Verifier:
     """Verifies files against one model of a program, asking the source only once."""
 
-    def __init__(self, program: Program, name: str, interface: Interface, options: Options) -> None:
+    def __init__(
+        self,
+        program: Program,
+        name: str,
+        interface: Interface,
+        options: VerificationOptions,
+        sample: Any,
+        compression: CompressionOptions,
+    ) -> None:
+        self._sample = sample
         self._program, self._name, self._interface, self._options = program, name, interface, options
         self.may_run = options.verify is not False and (bool(options.expect) or not isinstance(program.reference, str))
         self._tables = sampling.vocabularies(program.models[name].graph) if self.may_run else {}
         inputs = {value.name or "": None for model in program.models.values() for value in fed_inputs(model.graph)}
         self._ranges = by_input(options.input_ranges, list(inputs), "--input-range")
-        self._quantized = not options.quantize and any(is_op(node, *QUANTIZING) for node in program.models[name].graph)
+        self._quantized = not compression.quantize and any(
+            is_op(node, *QUANTIZING) for node in program.models[name].graph
+        )
         self.runs: list[Run] = []
 
     def verify(self, path: Path, *, by_layer: bool = False) -> Verification:
@@ -75,7 +87,7 @@ class Verifier:
             if insisted:
                 raise SetupError(f"cannot verify: {error}", "install the framework, or verify with --expect") from error
             return Verification(reason=str(error))
-        if insisted or options.sample is not None:
+        if insisted or self._sample is not None:
             raise UsageError(
                 f"cannot verify, since the source model does not run: {error}",
                 "give a --sample on which it runs, or --expect",
@@ -99,7 +111,7 @@ class Verifier:
         raise failure or NoReference("its inputs are too large to make up; give --sample")
 
     def _attempts(self, converted: Converted) -> Iterator[list[Arrays]]:
-        sample, ports, own = self._options.sample, self._interface.inputs, self._program.samples
+        sample, ports, own = self._sample, self._interface.inputs, self._program.samples
         if own and not (isinstance(sample, Path) and sample.is_dir()):
             ranges = self._ranges if sample is None else {}
             yield [sampling.with_ranges(arrays, ports, ranges) for arrays in own(self._name)]
@@ -186,6 +198,14 @@ class Verifier:
         result.layers = [layer.comparison for layer in layers.values()]
         wrong = [value for value, output in zip(converted.outputs, result.outputs, strict=True) if not output.agrees]
         result.first_divergence = first_divergence(converted.model.graph, layers, wrong)
+
+
+def verifiers_for(program: Program, interfaces: Mapping[str, Interface], options: Options) -> dict[str, Verifier]:
+    """One verifier for each of the program's models."""
+    return {
+        name: Verifier(program, name, interface, options.verification, options.source.sample, options.compression)
+        for name, interface in interfaces.items()
+    }
 
 
 def _with_sizes_of(value: ir.Value, port: Port) -> Port:

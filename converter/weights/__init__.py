@@ -13,16 +13,15 @@ import onnx
 import onnx_ir as ir
 from numpy.typing import ArrayLike, NDArray
 
-from converter.backends.layout import data_name
-from converter.errors import UsageError
+from converter.errors import UsageError, environment_errors
+from converter.formats.onnx_file import data_name
+from converter.formats.onnx_reader import read_onnx
+from converter.formats.onnx_writer import clear_data
 from converter.ir import dtypes
 from converter.ir.nodes import all_graphs, all_nodes, captured_values
-from converter.ir.onnx_reader import read_onnx
-from converter.ir.serialization import clear_data
 from converter.ir.weights import LARGE_BYTES, ArrayWeight
 from converter.options import parse_bytes
-from converter.report import environment_errors
-from converter.source import Source
+from converter.system.source import Source
 from converter.weights.model_file import Entry, ModelFile
 from converter.weights.saving import save
 

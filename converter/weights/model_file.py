@@ -11,13 +11,13 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from converter.backends.onnx import write_message
 from converter.errors import UsageError, suggest
-from converter.ir.onnx_reader import model_from_proto, parse_in_place
-from converter.ir.onnx_tensors import in_files, is_external, read_tensor
-from converter.ir.serialization import Location, clear_data, is_read_by_inference, set_location
+from converter.formats.onnx_file import write_message
+from converter.formats.onnx_reader import model_from_proto, parse_in_place
+from converter.formats.onnx_tensors import in_files, is_external, read_tensor
+from converter.formats.onnx_writer import Location, clear_data, is_read_by_inference, set_location
 from converter.ir.weights import FileWeight, Weight
-from converter.source import Source
+from converter.system.source import Source
 
 
 @dataclass(eq=False)

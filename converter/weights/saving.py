@@ -10,11 +10,11 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from converter.backends.onnx import aligned, stream
 from converter.errors import UsageError
-from converter.ir.serialization import Location
-from converter.locks import locked
-from converter.publishing import Stage, check_targets, staging, sync
+from converter.formats.onnx_file import aligned, stream
+from converter.formats.onnx_writer import Location
+from converter.system.locks import locked
+from converter.system.publishing import Stage, check_targets, staging, sync
 from converter.weights.model_file import Entry, ModelFile
 
 _INTERIM = ".moving-"

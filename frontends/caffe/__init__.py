@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from converter.frontend import Frontend, RuleTable
-from converter.options import Options
-from converter.source import Source
+from converter.frontend.contract import Format, Frontend
+from converter.ir.rule_table import RuleTable
+from converter.options import SourceOptions
+from converter.system.source import Source
 from frontends.caffe.files import format_of
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ def _recognise(source: Source) -> str | None:
     return format_of(source.path) if source.path and source.path.is_file() else None
 
 
-def _load(source: Source, options: Options) -> Program:
+def _load(source: Source, options: SourceOptions) -> Program:
     from frontends.caffe.lowering import load
 
     return load(source, options)
@@ -29,6 +30,6 @@ def _rule_tables() -> list[RuleTable]:
     return [rule]
 
 
-frontend = Frontend(
-    "caffe", _recognise, _load, _rule_tables, frozenset({"weights", "input_shapes", "input_tensors", "output_tensors"})
-)
+_FORMAT = Format("a Caffe model", ("weights", "input_shapes", "input_tensors", "output_tensors"))
+_FORMATS = dict.fromkeys(("prototxt", "caffemodel", "hdf5", "solver"), _FORMAT)
+frontend = Frontend("caffe", "caffe", _FORMATS, _recognise, _load, _rule_tables)

@@ -14,11 +14,11 @@ import numpy as np
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from converter import limits
 from converter.errors import UnreadableModelError
-from converter.ir import wire
+from converter.formats import wire
 from converter.ir.weights import ArrayWeight, FileWeight, Weight
-from converter.source import mapped
+from converter.system import limits
+from converter.system.source import mapped
 from frontends.common import hdf5
 
 

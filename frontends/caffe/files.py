@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from converter.errors import UsageError
-from converter.source import Source
+from converter.system.source import Source
 from frontends.common import hdf5
 
 _WEIGHTS_SUFFIXES = (".caffemodel", ".caffemodel.h5")

@@ -10,11 +10,12 @@ from typing import Any
 
 import onnx_ir as ir
 
-from converter.errors import Problem, Refusal, UnsupportedModelError, UsageError
+from converter.errors import Refusal, UnsupportedModelError, UsageError
 from converter.ir.builder import Builder, Skipped, Value
 from converter.ir.program import MAIN, Program
-from converter.options import Options
-from converter.source import Source
+from converter.options import SourceOptions
+from converter.report import Problem
+from converter.system.source import Source
 from frontends.caffe import files
 from frontends.caffe.layer import Layer, Store
 from frontends.caffe.net import Net, read_net
@@ -25,7 +26,7 @@ from frontends.caffe.wiring import Read, Step, Wiring, Write
 from frontends.common.inputs import Declared, add_inputs
 
 
-def load(source: Source, options: Options) -> Program:
+def load(source: Source, options: SourceOptions) -> Program:
     prototxt, weights = _pair(source, options)
     net = read_net(prototxt)
     wiring = Wiring(net)
@@ -58,7 +59,7 @@ def load(source: Source, options: Options) -> Program:
     return Program("caffe", "prototxt", {MAIN: model}, notes=notes + _notes(net, starts, steps), reference=reference)
 
 
-def _pair(source: Source, options: Options) -> tuple[Path, Path | UsageError]:
+def _pair(source: Source, options: SourceOptions) -> tuple[Path, Path | UsageError]:
     path = source.named(Path(source.name))
     if files.format_of(path) in ("caffemodel", "hdf5") or path.suffix == ".caffemodel":
         if options.weights:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from converter import limits
 from converter.errors import Refusal, UnreadableModelError, UsageError
+from converter.system import limits
 from frontends.caffe import legacy
 from frontends.caffe.settings import Shape, every, one, unknown_setting
 from frontends.caffe.text import Message, parse, read_prototxt

@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from converter import limits
 from converter.errors import UnreadableModelError
+from converter.system import limits
 
 _TOKEN = re.compile(
     r"""(?:\s+|\#[^\n]*)*+

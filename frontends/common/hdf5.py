@@ -16,12 +16,12 @@ import tempfile
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
-from converter import limits
 from converter.errors import SetupError, UnreadableModelError
+from converter.system import limits
 
 if TYPE_CHECKING:
     from converter.ir.weights import Weight
-    from converter.source import Archive
+    from converter.system.source import Archive
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
 _SECONDS = 5  # of processor time; one more for each 8 MiB

@@ -9,12 +9,12 @@ import onnx_ir as ir
 from converter.errors import UsageError
 from converter.ir import dtypes
 from converter.ir.builder import Builder
-from converter.options import Options
+from converter.options import SourceOptions
 
 Declared = tuple[ir.DataType | None, Sequence[int | str | None] | None]
 
 
-def add_inputs(b: Builder, declared: Mapping[str, Declared], options: Options) -> dict[str, ir.Value]:
+def add_inputs(b: Builder, declared: Mapping[str, Declared], options: SourceOptions) -> dict[str, ir.Value]:
     """Add the inputs, given each one's type and shape where the source states them; `None` is a dynamic size.
 
     `--input-shape` replaces the stated sizes, so a frontend whose graph has them built in must refuse a change.

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from converter.frontend import Frontend, RuleTable
-from converter.options import Options
-from converter.source import Source
+from converter.frontend.contract import Format, Frontend
+from converter.ir.rule_table import RuleTable
+from converter.options import SourceOptions
+from converter.system.source import Source
 
 if TYPE_CHECKING:
     from converter.ir.program import Program
@@ -27,7 +28,7 @@ def _recognise(source: Source) -> str | None:
     return None
 
 
-def _load(source: Source, options: Options) -> Program:
+def _load(source: Source, options: SourceOptions) -> Program:
     from frontends.megengine.loading import load
 
     return load(source, options, _recognise(source))
@@ -40,6 +41,8 @@ def _rule_tables() -> Sequence[RuleTable]:
     return rules.rule, rules.mode, traced_rules.rule
 
 
-frontend = Frontend(
-    "megengine", _recognise, _load, _rule_tables, frozenset({"input_shapes", "input_tensors", "output_tensors"})
-)
+_FORMATS = {
+    "mge": Format("a MegEngine graph", ("input_shapes", "input_tensors", "output_tensors")),
+    "tm": Format("a traced module", ("input_shapes",), "leave it out; to cut the graph, dump it as .mge first"),
+}
+frontend = Frontend("megengine", "megengine", _FORMATS, _recognise, _load, _rule_tables)

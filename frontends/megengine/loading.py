@@ -11,8 +11,8 @@ import onnx_ir as ir
 
 from converter.errors import UnreadableModelError, UnsupportedModelError
 from converter.ir.program import MAIN, Program, ScriptReference
-from converter.options import Dims, Options
-from converter.source import Source
+from converter.options import Dims, SourceOptions
+from converter.system.source import Source
 from frontends.common.inputs import Declared
 
 _SYMBOLIC_HINT = (
@@ -27,12 +27,12 @@ class Network(Protocol):
     inputs: Mapping[str, Declared]
     notes: list[str]
 
-    def lower(self, options: Options) -> ir.Model: ...
+    def lower(self, options: SourceOptions) -> ir.Model: ...
 
-    def reference(self, script: Path, options: Options) -> ScriptReference | str: ...
+    def reference(self, script: Path, options: SourceOptions) -> ScriptReference | str: ...
 
 
-def load(source: Source, options: Options, kind: str | None) -> Program:
+def load(source: Source, options: SourceOptions, kind: str | None) -> Program:
     if source.path is None or kind is None:
         raise UnreadableModelError(
             f"{source.name} is neither a MegEngine graph nor a traced module, or its start is corrupt",
@@ -44,7 +44,7 @@ def load(source: Source, options: Options, kind: str | None) -> Program:
     return Program("megengine", kind, {MAIN: model}, notes=network.notes, reference=reference)
 
 
-def _read(path: Path, options: Options, kind: str) -> Network:
+def _read(path: Path, options: SourceOptions, kind: str) -> Network:
     if kind == "mge":
         from frontends.megengine.mge.lowering import DumpedGraph
 
@@ -54,7 +54,7 @@ def _read(path: Path, options: Options, kind: str) -> Network:
     return TracedModule(path, options)
 
 
-def _lower_at_given_sizes(network: Network, options: Options) -> ir.Model:
+def _lower_at_given_sizes(network: Network, options: SourceOptions) -> ir.Model:
     given = options.shapes_for(list(network.inputs))
     traced = {name: tuple(shape) for name, (_, shape) in network.inputs.items() if shape is not None}
     if not given or len(traced) < len(network.inputs):
@@ -70,7 +70,7 @@ def _lower_at_given_sizes(network: Network, options: Options) -> ir.Model:
     return model
 
 
-def _require_free_sizes(network: Network, options: Options, given: Mapping[str, Dims]) -> None:
+def _require_free_sizes(network: Network, options: SourceOptions, given: Mapping[str, Dims]) -> None:
     """A size that is frozen into a constant fits a symbol without complaint, but no number other than the traced."""
     axes = [axis for name, shape in given.items() for axis in zip(shape, network.inputs[name][1] or (), strict=True)]
     dynamic = {size: was for size, was in axes if isinstance(size, str) and isinstance(was, int)}
@@ -95,7 +95,7 @@ def _require_free_sizes(network: Network, options: Options, given: Mapping[str, 
 
 
 def _refusal_at(
-    network: Network, options: Options, shapes: Mapping[str, tuple[int | str | None, ...]]
+    network: Network, options: SourceOptions, shapes: Mapping[str, tuple[int | str | None, ...]]
 ) -> UnsupportedModelError | None:
     try:
         network.lower(replace(options, input_shapes=shapes))

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from converter.frontend import Frontend
-from converter.options import Options
-from converter.source import Source, mapped
+from converter.frontend.contract import Format, Frontend
+from converter.options import SourceOptions
+from converter.system.source import Source, mapped
 
 if TYPE_CHECKING:
+    from converter.formats.wire import Bytes
     from converter.ir.program import Program
-    from converter.ir.wire import Bytes
 
 _TEXT = re.compile(rb'[^\x00-\x08\x0e-\x1f]*?(^\s*|[<{]\s*"?)ir_?[vV]ersion"?\s*:\s*"?\d', re.MULTILINE)
 # The tags of a ModelProto's fields: a number, shifted, and a wire type.
@@ -36,7 +36,7 @@ def _starts_a_model(data: Bytes) -> bool:
     """Whether a ModelProto's fields lead up to a graph. What follows may be cut short: the reader says so."""
     from google.protobuf.message import DecodeError
 
-    from converter.ir.wire import read_varint
+    from converter.formats.wire import read_varint
 
     at = 0
     try:
@@ -51,10 +51,11 @@ def _starts_a_model(data: Bytes) -> bool:
     return False
 
 
-def _load(source: Source, options: Options) -> Program:
+def _load(source: Source, options: SourceOptions) -> Program:
     from frontends.onnx.loading import load
 
     return load(source, options, _recognise(source) or "onnx")
 
 
-frontend = Frontend("onnx", _recognise, _load, honours=frozenset({"input_shapes", "input_tensors", "output_tensors"}))
+_FORMAT = Format("an ONNX model", ("input_shapes", "input_tensors", "output_tensors"))
+frontend = Frontend("onnx", "onnx", dict.fromkeys(("onnx", "text", "bytes", "ModelProto"), _FORMAT), _recognise, _load)

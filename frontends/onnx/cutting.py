@@ -10,12 +10,12 @@ from converter.errors import UsageError, suggest
 from converter.ir import dtypes, symbols
 from converter.ir.editing import remove_unused
 from converter.ir.nodes import all_nodes, dims_of, set_dims, use_count
-from converter.ir.shapes import copied, forget_shapes, infer_shapes
-from converter.options import Options
+from converter.ir.shapes.inference import copied, forget_shapes, infer_shapes
+from converter.options import SourceOptions
 from frontends.onnx.shapes import Stated
 
 
-def cut(model: ir.Model, options: Options, stated: Stated) -> None:
+def cut(model: ir.Model, options: SourceOptions, stated: Stated) -> None:
     """The named inputs come first, then those of the model's own that the outputs still need."""
     graph = model.graph
     read = [value for node in all_nodes(graph) for value in node.inputs if value and value.const_value is not None]
@@ -53,7 +53,7 @@ def _named(names: Sequence[str], tensors: Mapping[str, ir.Value], flag: str) -> 
     return [tensors[name] for name in dict.fromkeys(names)]
 
 
-def _input_for(old: ir.Value, options: Options, stated: Stated) -> ir.Value:
+def _input_for(old: ir.Value, options: SourceOptions, stated: Stated) -> ir.Value:
     new = ir.Value(name=old.name, type=copied(old.type), doc_string=old.doc_string)
     if new.type is None:
         given = options.input_types.get(old.name or "", options.input_types.get(""))

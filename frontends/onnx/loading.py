@@ -5,21 +5,21 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from converter.errors import UnreadableModelError
-from converter.ir.declared import set_declared
+from converter.formats.onnx_reader import model_from_proto, parse_whole, read_onnx
+from converter.formats.onnx_tensors import in_files
 from converter.ir.functions import inline_functions, lift_constants
 from converter.ir.nodes import all_graphs, all_nodes
-from converter.ir.onnx_reader import model_from_proto, parse_whole, read_onnx
-from converter.ir.onnx_tensors import in_files
 from converter.ir.origins import ORIGINS, Origin, SourceTensor, set_origins, set_source_tensors
 from converter.ir.program import MAIN, Program
-from converter.options import Options
-from converter.source import Source
+from converter.ir.shapes.declared import set_declared
+from converter.options import SourceOptions
+from converter.system.source import Source
 from frontends.onnx.cutting import cut
 from frontends.onnx.reference import reference_for
 from frontends.onnx.shapes import apply_input_shapes, distrust_shapes
 
 
-def load(source: Source, options: Options, form: str) -> Program:
+def load(source: Source, options: SourceOptions, form: str) -> Program:
     model = _read(source)
     graph = model.graph
     if not graph.outputs and not options.output_tensors:

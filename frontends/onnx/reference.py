@@ -11,12 +11,12 @@ import onnx
 import onnx_ir as ir
 
 from converter.errors import first_line
-from converter.ir import runtime
+from converter.formats.onnx_reader import parse_whole
 from converter.ir.nodes import all_nodes, draws_random_numbers
-from converter.ir.onnx_reader import parse_whole
 from converter.ir.origins import SOURCE_TENSORS, SourceTensor, is_damaged
 from converter.ir.program import Answers, Arrays, LiveReference, NoReference
-from converter.source import Source
+from converter.system import ort
+from converter.system.source import Source
 
 
 def reference_for(source: Source, model: ir.Model, edited: bool) -> LiveReference | str:
@@ -58,7 +58,7 @@ def reference_for(source: Source, model: ir.Model, edited: bool) -> LiveReferenc
 
 def _session(model: Any, **settings: Any) -> Any:
     try:
-        return runtime.plain_session(model, **settings)
+        return ort.plain_session(model, **settings)
     except Exception as error:
         raise NoReference(f"onnxruntime cannot load the source: {first_line(error)}") from error
 

@@ -6,12 +6,13 @@ import re
 
 import onnx_ir as ir
 
-from converter.errors import Problem, UnsupportedModelError, UsageError
+from converter.errors import UnsupportedModelError, UsageError
 from converter.ir.nodes import all_nodes, dims_of, is_op, set_dims, setting, static_dims
 from converter.ir.origins import origins_of
-from converter.ir.shapes import derived_tensors, forget_shapes, infer_shapes
+from converter.ir.shapes.inference import derived_tensors, forget_shapes, infer_shapes
 from converter.ir.symbols import Dim
-from converter.options import Options
+from converter.options import SourceOptions
+from converter.report import Problem
 
 Stated = dict[ir.Value, list[Dim | None]]
 
@@ -37,7 +38,7 @@ def _safe(size: int | ir.SymbolicDim) -> Dim | None:
     return None if size.value is None or _PLACEHOLDER.fullmatch(size.value) else size.value.replace("~", "%7E")
 
 
-def apply_input_shapes(model: ir.Model, options: Options) -> bool:
+def apply_input_shapes(model: ir.Model, options: SourceOptions) -> bool:
     """Says whether any input's shape changed."""
     inputs = {value.name or "": value for value in model.graph.inputs}
     fed = [name for name, value in inputs.items() if value.const_value is None or name in options.input_shapes]

@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from converter.frontend import Frontend, RuleTable
-from converter.options import Options
-from converter.source import Source
-from frontends.pytorch.formats import recognise
+from converter.frontend.contract import Frontend
+from converter.ir.rule_table import RuleTable
+from converter.options import SourceOptions
+from converter.system.source import Source
+from frontends.pytorch.files.detect import FORMATS, recognise
 
 if TYPE_CHECKING:
     from converter.ir.program import Program
 
 
-def _load(source: Source, options: Options) -> Program:
+def _load(source: Source, options: SourceOptions) -> Program:
     from frontends.pytorch.loading import load
 
     return load(source, options)
@@ -26,5 +27,4 @@ def _rule_tables() -> Sequence[RuleTable]:
     return [rule]
 
 
-_HONOURED = frozenset({"weights", "weights_prefix", "method", "args", "task", "input_shapes"})
-frontend = Frontend("pytorch", recognise, _load, _rule_tables, _HONOURED)
+frontend = Frontend("pytorch", "pytorch", FORMATS, recognise, _load, _rule_tables)

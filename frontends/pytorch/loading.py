@@ -6,29 +6,23 @@ from pathlib import Path
 
 from converter.errors import UsageError
 from converter.ir.program import Program
-from converter.options import Options, flag
-from converter.source import Source
-from frontends.pytorch import checkpoints
-from frontends.pytorch.formats import recognise
-from frontends.pytorch.graph import Export
-from frontends.pytorch.hub.repository import Repository
-from frontends.pytorch.installed import import_transformers, require_torch, require_transformers
-from frontends.pytorch.interface import interface_of
-from frontends.pytorch.programs import make_program
-from frontends.pytorch.project import Project
-from frontends.pytorch.pt2 import read_pt2
+from converter.options import SourceOptions
+from converter.system.source import Source
+from frontends.pytorch.files import checkpoints
+from frontends.pytorch.files.detect import FORMATS, recognise
+from frontends.pytorch.files.pt2 import read_pt2
+from frontends.pytorch.graph.input_sizes import interface_of
+from frontends.pytorch.graph.nodes import Export
+from frontends.pytorch.live.installed import require_torch
+from frontends.pytorch.live.user_code import Project
+from frontends.pytorch.program import make_program
 from frontends.pytorch.samples import named_arrays
 
 _FROM_SOURCE = "name the code that builds the model, as in: convert model.py:build --weights {}"
 
 
-def load(source: Source, options: Options) -> Program:
-    kind = recognise(source)
-    if options.task and kind != "huggingface":
-        raise UsageError("--task is for Hugging Face models", "leave it out")
-    match kind:
-        case "huggingface":
-            return _from_hub(source, options)
+def load(source: Source, options: SourceOptions) -> Program:
+    match recognise(source):
         case "source":
             return _from_code(source, options)
         case "module" | "exported-program":
@@ -41,28 +35,29 @@ def load(source: Source, options: Options) -> Program:
             return _from_export(read_pt2(source.named(Path(source.name))), "pt2", options)
 
 
-def _from_export(export: Export, kind: str, options: Options) -> Program:
-    for option in options.given(("weights", "weights_prefix", "method", "args")):
-        raise UsageError(f"{flag(option)} does not apply to a graph that is already captured", "convert the source")
+def _from_export(export: Export, kind: str, options: SourceOptions) -> Program:
     names = list(export.inputs.values())
     interface = interface_of(export, options.shapes_for(names))
     return make_program(export, interface, kind, lambda: named_arrays(options.sample, names))
 
 
-def _from_object(model: object, source: Source, options: Options, project: Project | None) -> Program:
-    from frontends.pytorch import fx, modules
+def _from_object(model: object, source: Source, options: SourceOptions, project: Project | None) -> Program:
+    from frontends.pytorch.capture import modules
+    from frontends.pytorch.live import read_fx
 
-    match recognise(Source(model)):
+    if kind := recognise(Source(model)):  # the user's code may return any format
+        FORMATS[kind].check(options)
+    match kind:
         case "module":
             return modules.convert_module(model, source, options, project)
         case "exported-program":
-            return _from_export(fx.read_export(model), "exported-program", options)
+            return _from_export(read_fx.read_export(model), "exported-program", options)
         case "torchscript":
             return _from_script(Source(model), options)
     raise UsageError(f"{source.name} gives a {type(model).__name__}", "return a torch.nn.Module from it")
 
 
-def _from_script(source: Source, options: Options) -> Program:
+def _from_script(source: Source, options: SourceOptions) -> Program:
     if source.path and not options.trust_code:
         raise UsageError(
             f"{source.name} is TorchScript, and loading it can run code that it holds",
@@ -74,25 +69,14 @@ def _from_script(source: Source, options: Options) -> Program:
     return convert_script(read_script(source.path) if source.path else source.model, options)
 
 
-def _from_code(source: Source, options: Options) -> Program:
+def _from_code(source: Source, options: SourceOptions) -> Program:
     project = Project.of(source)
     require_torch("converting PyTorch source")
     with project.entered():
         return _from_object(project.build(), source, options, project)
 
 
-def _from_hub(source: Source, options: Options) -> Program:
-    for option in options.given(("weights", "weights_prefix", "method", "args")):
-        raise UsageError(f"{flag(option)} does not apply to a Hugging Face model", "leave it out, or convert source")
-    require_transformers()
-    repository = Repository(source, with_code=options.trust_code)  # before the long import, in case the id is wrong
-    import_transformers()
-    from frontends.pytorch.hub import loading
-
-    return loading.load(repository, options)
-
-
-def _from_pickle(path: Path, source: Source, options: Options) -> Program:
+def _from_pickle(path: Path, source: Source, options: SourceOptions) -> Program:
     key = checkpoints.module_key(path)
     if key is None:
         raise UsageError(f"{path} holds weights, as a state dict does, and no graph", _FROM_SOURCE.format(path))

@@ -16,7 +16,7 @@ from converter.errors import ConversionError, UsageError, first_line, suggest
 from converter.ir.program import Arrays, NoReference
 from converter.ir.weights import Array
 from converter.options import Dims
-from frontends.pytorch.interface import Interface
+from frontends.pytorch.graph.input_sizes import Interface
 
 Sizes = dict[str, int]
 _MOST_ELEMENTS = 1 << 27
@@ -56,7 +56,7 @@ def named_arrays(sample: Any, names: Sequence[str]) -> Arrays | None:
 def _array(x: Any) -> Array:
     if not hasattr(x, "detach"):
         return np.asarray(x)
-    from frontends.pytorch.objects import to_array  # whoever gives a tensor has torch
+    from frontends.pytorch.live.tensors import to_array  # whoever gives a tensor has torch
 
     return to_array(x)
 

@@ -1,25 +1,20 @@
-"""TensorFlow: SavedModels, frozen graphs, checkpoints and `tf.function`s; and Keras models, through `keras`."""
+"""TensorFlow: SavedModels, frozen graphs, checkpoints and `tf.function`s."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from converter.frontend import Frontend, RuleTable
-from converter.options import Options
-from converter.source import Source
-from frontends.tensorflow import formats, keras
+from converter.frontend.contract import Format, Frontend
+from converter.ir.rule_table import RuleTable
+from converter.options import SourceOptions
+from converter.system.source import Source
+from frontends.tensorflow.files import detect
 
 if TYPE_CHECKING:
     from converter.ir.program import Program
 
 
-def _recognise(source: Source) -> str | None:
-    return formats.recognise(source) or keras.recognise(source)
-
-
-def _load(source: Source, options: Options) -> Program:
-    if not formats.recognise(source) and keras.recognise(source):
-        return keras.load(source, options)
+def _load(source: Source, options: SourceOptions) -> Program:
     from frontends.tensorflow.loading import load
 
     return load(source, options)
@@ -28,13 +23,15 @@ def _load(source: Source, options: Options) -> Program:
 def _rule_tables() -> list[RuleTable]:
     from frontends.tensorflow.rules import rule
 
-    return [rule, *keras.rule_tables()]
+    return [rule]
 
 
-frontend = Frontend(
-    "tensorflow",
-    _recognise,
-    _load,
-    _rule_tables,
-    frozenset({"weights", "signature", "input_shapes", "input_tensors", "output_tensors"}),
-)
+_GRAPH_OPTIONS = ("input_shapes", "input_tensors", "output_tensors")
+_FORMATS = {
+    detect.SAVED_MODEL: Format("a SavedModel", (*_GRAPH_OPTIONS, "weights", "signature")),
+    detect.GRAPH: Format("a frozen graph", (*_GRAPH_OPTIONS, "weights")),
+    detect.META_GRAPH: Format("a .meta file", (*_GRAPH_OPTIONS, "weights")),
+    detect.FUNCTION: Format("a tf.function", _GRAPH_OPTIONS),
+    detect.LITE: Format("a TensorFlow Lite file", _GRAPH_OPTIONS),
+}
+frontend = Frontend("tensorflow", "tensorflow", _FORMATS, detect.recognise, _load, _rule_tables)

@@ -19,16 +19,17 @@ from converter.ir import dtypes
 from converter.ir.builder import Builder
 from converter.ir.program import MAIN, Answers, Arrays, Program
 from converter.ir.weights import ArrayWeight
-from converter.options import Options
-from frontends.tensorflow import formats, interface, messages
-from frontends.tensorflow.graph import Graph, Node, Tensor, origin
+from converter.options import SourceOptions
+from frontends.tensorflow.files import detect, protobuf
+from frontends.tensorflow.graph import signature as interface
+from frontends.tensorflow.graph.nodes import Graph, Node, Tensor, origin
+from frontends.tensorflow.lowering.model import translate
 from frontends.tensorflow.reference import to_numpy, to_tensorflow
 from frontends.tensorflow.rules.creation import stored_tensor
 from frontends.tensorflow.rules.lookup import Table
-from frontends.tensorflow.translation import translate
 
 
-def load_function(function: Any, options: Options) -> Program:
+def load_function(function: Any, options: SourceOptions) -> Program:
     concrete = function if isinstance(function, tf.types.experimental.ConcreteFunction) else _trace(function, options)
     graph = Graph(pb.Graph.FromString(concrete.graph.as_graph_def().SerializeToString()), None)
     fed = concrete.inputs[: len(concrete.inputs) - len(concrete.captured_inputs)]
@@ -41,7 +42,7 @@ def load_function(function: Any, options: Options) -> Program:
     inputs = {
         x.op.name: interface.Input(
             graph.top.tensor(x.name),
-            messages.tensor_type(x.dtype.as_datatype_enum),
+            protobuf.tensor_type(x.dtype.as_datatype_enum),
             None if x.shape.rank is None else tuple(x.shape.as_list()),
         )
         for x in fed
@@ -66,7 +67,7 @@ def load_function(function: Any, options: Options) -> Program:
         return [Answers(dict(zip(names, _call(concrete, fed, run), strict=True))) for run in runs]
 
     translation = translate(graph, interface.apply_flags(stated, graph, options), contents, options)
-    program = Program("tensorflow", formats.FUNCTION, {MAIN: translation.model}, reference=reference)
+    program = Program("tensorflow", detect.FUNCTION, {MAIN: translation.model}, reference=reference)
     sample = {} if isinstance(options.sample, Path) else _leaves(_sample(function, options))
     if sample and sample.keys() >= inputs.keys():
         program.samples = lambda _: [{name: to_numpy(sample[name]) for name in inputs}]
@@ -75,7 +76,7 @@ def load_function(function: Any, options: Options) -> Program:
     return program
 
 
-def _trace(function: Any, options: Options) -> Any:
+def _trace(function: Any, options: SourceOptions) -> Any:
     try:
         if function.input_signature is not None:
             return function.get_concrete_function()
@@ -89,7 +90,7 @@ def _trace(function: Any, options: Options) -> Any:
         raise UnsupportedModelError(f"tracing the function failed: {first_line(error)}", "check its sample") from error
 
 
-def _sample(function: Any, options: Options) -> dict[str, Any]:
+def _sample(function: Any, options: SourceOptions) -> dict[str, Any]:
     """By the names of the function's parameters."""
     sample = options.sample
     if isinstance(sample, Path):
@@ -122,7 +123,7 @@ def _keys(structure: Any, count: int) -> list[str]:
     return [str(key) for key in sorted(structure)] if is_flat else []
 
 
-def _arguments(function: Any, options: Options) -> dict[str, Any]:
+def _arguments(function: Any, options: SourceOptions) -> dict[str, Any]:
     """A spec for each tensor of the sample or of `input_shapes`. Other values of the sample stay as they are."""
     parameters, sample = inspect.signature(function).parameters, _sample(function, options)
     names = list({**parameters, **_leaves(sample)})
@@ -135,7 +136,7 @@ def _arguments(function: Any, options: Options) -> dict[str, Any]:
             tensor = tf.convert_to_tensor(given)
             dtype, shape = tensor.dtype, shapes.get(name, tensor.shape.as_list())
         elif name in shapes:
-            dtype, shape = tf.as_dtype(messages.type_code(dtypes.named(types.get(name, "float32")))), shapes[name]
+            dtype, shape = tf.as_dtype(protobuf.type_code(dtypes.named(types.get(name, "float32")))), shapes[name]
         else:
             return given
         return tf.TensorSpec([size if isinstance(size, int) else None for size in shape], dtype, name)

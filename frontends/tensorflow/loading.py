@@ -12,41 +12,40 @@ from google.protobuf.message import DecodeError
 from converter._schemas import tensorflow_pb2 as pb
 from converter.errors import Refusal, UnreadableModelError, UsageError, suggest
 from converter.ir.program import MAIN, Program
-from converter.options import Options
-from converter.source import Source
-from frontends.tensorflow import formats, interface, messages
-from frontends.tensorflow.checkpoint import Checkpoint
-from frontends.tensorflow.graph import Graph, Node
-from frontends.tensorflow.request import script_reference
-from frontends.tensorflow.state import State
-from frontends.tensorflow.translation import translate
+from converter.options import SourceOptions
+from converter.system.source import Source
+from frontends.tensorflow.files import detect, protobuf
+from frontends.tensorflow.files.checkpoint import Checkpoint
+from frontends.tensorflow.graph import signature as interface
+from frontends.tensorflow.graph.nodes import Graph, Node
+from frontends.tensorflow.lowering.model import translate
+from frontends.tensorflow.lowering.variables import State
+from frontends.tensorflow.reference_job import script_reference
 
 _DEFAULT_SIGNATURE = "serving_default"
 _INIT_SIGNATURE = "__saved_model_init_op"
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
 
 
-def load(source: Source, options: Options) -> Program:
-    kind = formats.recognise(source) or formats.GRAPH
-    if options.signature and kind != formats.SAVED_MODEL:
-        raise UsageError(f"{source.name} is no SavedModel, and has no signatures", "leave --signature out")
-    if kind == formats.FUNCTION:
+def load(source: Source, options: SourceOptions) -> Program:
+    kind = detect.recognise(source) or detect.GRAPH
+    if kind == detect.FUNCTION:
         from frontends.tensorflow.live import load_function
 
         return load_function(source.model, options)
-    if kind == formats.LITE:
+    if kind == detect.LITE:
         raise UnreadableModelError(
             f"{source.name} is a TensorFlow Lite file", "convert the model that it was made from"
         )
     assert source.path is not None
     file = (
-        source.beside(source.path, formats.saved_model_file(source.path).name) if source.path.is_dir() else source.path
+        source.beside(source.path, detect.saved_model_file(source.path).name) if source.path.is_dir() else source.path
     )
     position, meta = _meta_graph(file, kind)
     if not meta.graph_def.node:
-        raise messages.damaged(file, "it holds no graph")
+        raise protobuf.damaged(file, "it holds no graph")
     graph = Graph(meta.graph_def, file)
-    if kind == formats.SAVED_MODEL and (signature := _signature(meta, options)):
+    if kind == detect.SAVED_MODEL and (signature := _signature(meta, options)):
         stated = interface.of_signature(graph, signature)
     else:
         stated = interface.of_graph(graph)
@@ -59,7 +58,7 @@ def load(source: Source, options: Options) -> Program:
     request: dict[str, Any] = {
         "file": str(file.absolute()),
         "format": kind,
-        "text": messages.is_text(file),
+        "text": protobuf.is_text(file),
         "meta_graph": position,
         "checkpoint": files.used_prefix and str(files.used_prefix.absolute()),
         "initializers": state.used_fillers and (initializers or state.used_fillers),
@@ -70,11 +69,11 @@ def load(source: Source, options: Options) -> Program:
 
 
 def _meta_graph(file: Path, kind: str) -> tuple[int, pb.MetaGraph]:
-    if kind == formats.GRAPH:
-        return 0, pb.MetaGraph(graph_def=messages.parse(file, pb.Graph))
-    if kind == formats.META_GRAPH:
-        return 0, messages.parse(file, pb.MetaGraph)
-    graphs = list(messages.parse(file, pb.SavedModel).meta_graphs) or [pb.MetaGraph()]
+    if kind == detect.GRAPH:
+        return 0, pb.MetaGraph(graph_def=protobuf.parse(file, pb.Graph))
+    if kind == detect.META_GRAPH:
+        return 0, protobuf.parse(file, pb.MetaGraph)
+    graphs = list(protobuf.parse(file, pb.SavedModel).meta_graphs) or [pb.MetaGraph()]
 
     def rank(entry: tuple[int, pb.MetaGraph]) -> tuple[bool, int]:
         """The graph for serving, and of those the one with no tag for a device."""
@@ -84,7 +83,7 @@ def _meta_graph(file: Path, kind: str) -> tuple[int, pb.MetaGraph]:
     return min(enumerate(graphs), key=rank)
 
 
-def _signature(meta: pb.MetaGraph, options: Options) -> pb.Signature | None:
+def _signature(meta: pb.MetaGraph, options: SourceOptions) -> pb.Signature | None:
     keys = sorted(key for key in meta.signature_def if not key.startswith("__"))
     listing = "use --signature with one of " + ", ".join(f"'{key}'" for key in keys)
     if options.signature:
@@ -115,16 +114,16 @@ def _initializers(meta: pb.MetaGraph) -> list[str]:
 class _Files:
     """The checkpoint and the assets that go with a graph. Each is opened only if an output needs it."""
 
-    def __init__(self, source: Source, file: Path, kind: str, meta: pb.MetaGraph, options: Options) -> None:
+    def __init__(self, source: Source, file: Path, kind: str, meta: pb.MetaGraph, options: SourceOptions) -> None:
         self._source, self._file, self._meta, self._named = source, file, meta, options.weights is not None
         self.used_prefix: Path | None = None
         self.prefix: Path | None = None
         if options.weights:
             self.prefix = Path(os.fspath(options.weights).removesuffix(".index"))
             source.named(Path(f"{self.prefix}.index"))
-        elif kind == formats.SAVED_MODEL:
+        elif kind == detect.SAVED_MODEL:
             self.prefix = file.parent / "variables" / "variables"
-        elif kind == formats.META_GRAPH and file.with_suffix(".index").exists():
+        elif kind == detect.META_GRAPH and file.with_suffix(".index").exists():
             self.prefix = file.with_suffix("")
 
     def open_checkpoint(self) -> Checkpoint:
@@ -141,7 +140,7 @@ class _Files:
         try:
             listed = [*self._meta.asset_file_def, *(pb.Asset.FromString(entry.value) for entry in packed)]
         except DecodeError as error:
-            raise messages.damaged(self._file, "its list of assets cannot be read") from error
+            raise protobuf.damaged(self._file, "its list of assets cannot be read") from error
         return {x.tensor_info.name.removesuffix(":0"): f"assets/{os.path.basename(x.filename)}" for x in listed}
 
     def open_asset(self, node: Node) -> Path:

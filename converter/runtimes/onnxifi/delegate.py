@@ -16,11 +16,11 @@ import numpy as np
 import onnx_ir as ir
 
 from converter.errors import SetupError, UnsupportedModelError
-from converter.ir.cir import snapshot
+from converter.formats.cir import snapshot
+from converter.formats.onnx_writer import is_large, to_proto
 from converter.ir.nodes import all_nodes, fed_inputs, operands, set_dims, static_dims
 from converter.ir.program import Arrays
-from converter.ir.serialization import is_large, to_proto
-from converter.ir.shapes import infer_shapes
+from converter.ir.shapes.inference import infer_shapes
 from converter.runtimes.delegate import Delegate, alone
 from converter.runtimes.onnxifi.binding import DEFAULT_LIBRARY
 from converter.runtimes.ort import no_such_device

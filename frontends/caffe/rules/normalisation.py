@@ -8,11 +8,11 @@ import numpy as np
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
+from converter.ops.pooling import Window, average_pool
 from frontends.caffe.layer import Layer
 from frontends.caffe.rules.activations import affine
 from frontends.caffe.rules.table import axis_of, require_images, rule
 from frontends.caffe.settings import Positive
-from frontends.common.pooling import Window, average_pool
 
 
 class Region(enum.Enum):

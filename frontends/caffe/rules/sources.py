@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from converter import limits
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
+from converter.system import limits
 from frontends.caffe.layer import Layer
 from frontends.caffe.net import one_or_each
 from frontends.caffe.rules.table import rule

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from converter.errors import Refusal
-from converter.frontend import RuleTable
 from converter.ir.builder import Builder, Value
+from converter.ir.rule_table import RuleTable
 from converter.ir.symbols import Dim
 
 T = TypeVar("T")

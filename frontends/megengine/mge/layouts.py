@@ -11,7 +11,7 @@ from typing import Any
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import static_dims
-from frontends.common.layout import channels_first, channels_last
+from converter.ops.layout import channels_first, channels_last
 from frontends.megengine.rules.shapes import reshape, transpose
 
 Restore = Callable[[Value], Value]

@@ -14,7 +14,7 @@ from converter.ir.builder import Builder, Skipped, Value
 from converter.ir.origins import Origin, SourceTensor
 from converter.ir.program import ScriptReference
 from converter.ir.weights import FileWeight
-from converter.options import Options
+from converter.options import SourceOptions
 from frontends.common.inputs import Declared, add_inputs
 from frontends.megengine.element_types import ElementType, Quantized, element_type, stored_type
 from frontends.megengine.mge.layouts import in_plain_layout
@@ -26,7 +26,7 @@ _PRODUCTS = ("Convolution", "ConvolutionBackwardData", "ConvBiasForward", "Matri
 
 
 class DumpedGraph:
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, path: Path, options: SourceOptions) -> None:
         self.path = path
         self.graph = read_graph(path, rule.rules)
         self.producers = {number: operator for operator in self.graph.operators for number in operator.outputs}
@@ -45,10 +45,10 @@ class DumpedGraph:
         self.inputs: Mapping[str, Declared] = {name: self._declared(number) for name, number in self.fed.items()}
         self.notes = [self._clip_note(operator) for operator in self.operators if self._is_lost_clip(operator)]
 
-    def lower(self, options: Options) -> ir.Model:
+    def lower(self, options: SourceOptions) -> ir.Model:
         return _Lowering(self, options).model()
 
-    def reference(self, script: Path, options: Options) -> ScriptReference | str:
+    def reference(self, script: Path, options: SourceOptions) -> ScriptReference | str:
         request = {
             "path": str(self.path.absolute()),
             "format": self.graph.format,
@@ -118,7 +118,7 @@ def _type_of(entry: dict[str, Any]) -> ElementType:
 class _Lowering:
     """A quantized variable is held as its real values, so that rules need not know of quantization."""
 
-    def __init__(self, source: DumpedGraph, options: Options) -> None:
+    def __init__(self, source: DumpedGraph, options: SourceOptions) -> None:
         self.source = source
         self.b = Builder()
         self.values: dict[int, Value] = {}

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from converter import limits
 from converter.errors import UnreadableModelError, UnsupportedModelError
-from converter.source import mapped
+from converter.system import limits
+from converter.system.source import mapped
 from frontends.common.pickles import Span
 from frontends.megengine.mge.decoding import Corrupt, decode
 from frontends.megengine.mge.type_ids import names_by_id

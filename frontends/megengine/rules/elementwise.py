@@ -12,9 +12,9 @@ from converter.errors import Refusal
 from converter.ir import symbols
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import is_op
-from converter.ir.size_tracking import contents
+from converter.ir.shapes.tracking import contents
 from converter.ir.weights import weight_of
-from frontends.common import arithmetic
+from converter.ops import arithmetic
 from frontends.megengine.rules.table import mode, rule
 
 _SAME_AS_ONNX = {

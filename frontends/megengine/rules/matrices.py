@@ -6,7 +6,7 @@ from onnx_ir import DataType
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
-from frontends.common.layout import move_axis
+from converter.ops.layout import move_axis
 from frontends.megengine.rules.table import rule
 
 

@@ -10,7 +10,7 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from frontends.common.pooling import Window, average_pool, max_pool
+from converter.ops.pooling import Window, average_pool, max_pool
 from frontends.megengine.rules.shapes import sizes
 from frontends.megengine.rules.table import choose, rule
 

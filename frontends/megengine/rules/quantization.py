@@ -8,7 +8,7 @@ from onnx_ir import DataType
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import is_op, setting
 from converter.ir.weights import Array, array_of, weight_of
-from frontends.common.arithmetic import round_away_from_zero
+from converter.ops.arithmetic import round_away_from_zero
 from frontends.megengine.element_types import ElementType, Quantized
 from frontends.megengine.rules.table import rule
 

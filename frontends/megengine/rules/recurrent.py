@@ -9,7 +9,7 @@ from typing import Any
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.weights import weight_of
-from frontends.common.recurrent import Direction, recurrent_layer
+from converter.ops.recurrent import Direction, recurrent_layer
 from frontends.megengine.rules.elementwise import activate
 from frontends.megengine.rules.matrices import matmul
 from frontends.megengine.rules.shapes import reshape

@@ -12,7 +12,7 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ir.weights import array_of
-from frontends.common.arithmetic import round_away_from_zero
+from converter.ops.arithmetic import round_away_from_zero
 from frontends.megengine.rules.shapes import sizes
 from frontends.megengine.rules.table import choose, rule
 

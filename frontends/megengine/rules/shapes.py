@@ -8,13 +8,13 @@ from typing import Any
 
 from onnx_ir import DataType
 
-from converter import limits
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import is_op
-from converter.ir.size_tracking import contents
+from converter.ir.shapes.tracking import contents
 from converter.ir.sizes import Int
 from converter.ir.weights import Weight, weight_of
+from converter.system import limits
 from frontends.megengine.rules.table import choose, rule
 
 NO_AXIS = 7

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from converter.errors import Refusal
-from converter.frontend import RuleTable
+from converter.ir.rule_table import RuleTable
 
 T = TypeVar("T")
 

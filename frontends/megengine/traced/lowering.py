@@ -12,11 +12,11 @@ from typing import Any
 
 import onnx_ir as ir
 
-from converter import limits
-from converter.errors import Refusal, UnreadableModelError, UsageError, first_line
+from converter.errors import Refusal, UnreadableModelError, first_line
 from converter.ir.builder import Builder, Skipped, Value
 from converter.ir.program import ScriptReference
-from converter.options import Options, flag
+from converter.options import SourceOptions
+from converter.system import limits
 from frontends.common.inputs import Declared, add_inputs
 from frontends.common.pickles import Global, Record
 from frontends.megengine.element_types import Quantized, stored_type
@@ -43,9 +43,7 @@ _HAND_BACK = (
 
 
 class TracedModule:
-    def __init__(self, path: Path, options: Options) -> None:
-        for option in options.given(["input_tensors", "output_tensors"]):
-            raise UsageError(f"{flag(option)} does not apply to a traced module", "dump it as .mge, and cut that")
+    def __init__(self, path: Path, options: SourceOptions) -> None:
         self.path = path
         self.root = read_module(path)
         self.notes: list[str] = []
@@ -62,7 +60,7 @@ class TracedModule:
                 name = str(node.state["_name"])
                 self.outputs[name if name not in self.outputs else f"{name}_{index}"] = node
 
-    def lower(self, options: Options) -> ir.Model:
+    def lower(self, options: SourceOptions) -> ir.Model:
         b = Builder()
         lowering = _Lowering(b, self.path)
         fed = add_inputs(b, self.inputs, options)
@@ -76,7 +74,7 @@ class TracedModule:
                 outputs[name] = integers(b, result.value, grid) if grid else b.const(result.value)
             return b.finish(outputs)
 
-    def reference(self, script: Path, options: Options) -> ScriptReference | str:
+    def reference(self, script: Path, options: SourceOptions) -> ScriptReference | str:
         if not options.trust_code:
             return "MegEngine can run code when it loads a traced module; --trust-code allows that"
         request = {

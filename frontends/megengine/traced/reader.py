@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from onnx_ir import DataType
 
-from converter import limits
 from converter.errors import Refusal, UnsupportedModelError
 from converter.ir import dtypes
 from converter.ir.builder import Builder, Value
 from converter.ir.weights import FileWeight, Weight
-from converter.source import mapped
+from converter.system import limits
+from converter.system.source import mapped
 from frontends.common.pickles import Global, Record, unpickle
 from frontends.megengine.element_types import ElementType, Quantized, element_type, stored_type
 from frontends.megengine.rules.quantization import dequantized

@@ -9,8 +9,8 @@ from onnx_ir import DataType, Value
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder
-from frontends.common import arithmetic
-from frontends.common.promotion import floating
+from converter.ops import arithmetic
+from converter.ops.promotion import floating
 from frontends.pytorch.rules.comparison import clamp
 from frontends.pytorch.rules.numeric import along, flat, in_floats, part, reduce, scaled
 from frontends.pytorch.rules.table import rule

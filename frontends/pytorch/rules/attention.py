@@ -10,7 +10,7 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from frontends.common.promotion import Operand
+from converter.ops.promotion import Operand
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.rules.views import expand, reshape
 

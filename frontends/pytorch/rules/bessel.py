@@ -11,7 +11,7 @@ import numpy as np
 from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
-from frontends.common.arithmetic import cosh, polynomial, sinh
+from converter.ops.arithmetic import cosh, polynomial, sinh
 from frontends.pytorch.rules.numeric import choose, filled, in_floats
 from frontends.pytorch.rules.table import rule
 

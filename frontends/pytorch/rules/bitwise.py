@@ -8,8 +8,8 @@ import numpy as np
 from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
-from frontends.common import arithmetic
-from frontends.common.promotion import Operand, promote
+from converter.ops import arithmetic
+from converter.ops.promotion import Operand, promote
 from frontends.pytorch.rules.numeric import as_bool, is_bool
 from frontends.pytorch.rules.table import rule
 

@@ -8,14 +8,14 @@ from typing import Any
 from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
-from frontends.common import arithmetic
-from frontends.common.arithmetic import is_float
-from frontends.common.promotion import Operand, float_type, promote
+from converter.ops import arithmetic
+from converter.ops.arithmetic import is_float
+from converter.ops.promotion import Operand, float_type, promote
+from frontends.pytorch.graph.values import Complex
 from frontends.pytorch.rules import complex_numbers
 from frontends.pytorch.rules.numeric import as_bool, by_parts, choose, countable, filled, flat, is_bool, or_complex
 from frontends.pytorch.rules.reductions import all_, any_
 from frontends.pytorch.rules.table import rule
-from frontends.pytorch.values import Complex
 
 
 @rule("aten.eq", "prims.eq")

@@ -10,11 +10,11 @@ from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
 from converter.ir.sizes import Size
-from frontends.common import arithmetic, fourier
-from frontends.common.promotion import Operand, float_type, floating
+from converter.ops import arithmetic, fourier
+from converter.ops.promotion import Operand, float_type, floating
+from frontends.pytorch.graph.values import Complex, Tensor
 from frontends.pytorch.rules.numeric import filled, scaled
 from frontends.pytorch.rules.table import rule
-from frontends.pytorch.values import Complex, Tensor
 
 AnyOperand = Operand | Complex | complex
 

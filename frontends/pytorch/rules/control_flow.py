@@ -8,9 +8,9 @@ from typing import Any
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Size
+from frontends.pytorch.graph.values import Complex
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.rules.views import reshape
-from frontends.pytorch.values import Complex
 
 Body = Callable[..., list[Any]]
 

@@ -10,12 +10,12 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int, Size
-from frontends.common.promotion import Operand, result_type, working_type
-from frontends.pytorch.graph import Placement
+from converter.ops.promotion import Operand, result_type, working_type
+from frontends.pytorch.graph.nodes import Placement
+from frontends.pytorch.graph.values import COMPLEX_PARTS, Complex, Tensor, as_complex, map_parts, type_of
 from frontends.pytorch.rules.numeric import arange
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.rules.views import expand_to, reshape_to, shape_of
-from frontends.pytorch.values import COMPLEX_PARTS, Complex, Tensor, as_complex, map_parts, type_of
 
 Fill = Tensor | Size | complex
 

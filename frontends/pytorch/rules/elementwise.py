@@ -9,9 +9,9 @@ from onnx_ir import DataType, Value
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder
-from frontends.common import arithmetic
-from frontends.common.arithmetic import is_float
-from frontends.common.promotion import Operand, float_type, floating, promote, result_type, working_type
+from converter.ops import arithmetic
+from converter.ops.arithmetic import is_float
+from converter.ops.promotion import Operand, float_type, floating, promote, result_type, working_type
 from frontends.pytorch.rules import complex_numbers
 from frontends.pytorch.rules.numeric import by_parts, choose, in_floats, is_bool, or_complex, scaled
 from frontends.pytorch.rules.table import rule

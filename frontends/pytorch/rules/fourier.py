@@ -11,15 +11,15 @@ from onnx_ir import Value
 from converter.errors import Refusal
 from converter.ir.builder import Builder
 from converter.ir.sizes import Int
-from frontends.common import fourier
-from frontends.common.layout import move_axis
-from frontends.common.promotion import floating
+from converter.ops import fourier
+from converter.ops.layout import move_axis
+from converter.ops.promotion import floating
+from frontends.pytorch.graph.values import Complex, Tensor, map_parts, real_part
 from frontends.pytorch.rules import complex_numbers
 from frontends.pytorch.rules.elementwise import mul
 from frontends.pytorch.rules.numeric import Axes, arange, axes_of, by_parts, filled, flat, part, per_axis
 from frontends.pytorch.rules.scatter import index_add
 from frontends.pytorch.rules.table import rule
-from frontends.pytorch.values import Complex, Tensor, map_parts, real_part
 
 Lengths = Sequence[tuple[int, Int]]  # the signal's length along each transformed axis
 

@@ -6,7 +6,7 @@ from onnx_ir import DataType
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
-from frontends.pytorch.rules.layers import linear
+from frontends.pytorch.rules.convolution import linear
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.rules.views import reshape
 

@@ -9,8 +9,8 @@ from typing import Any
 from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
-from frontends.common.arithmetic import is_finite, polynomial
-from frontends.common.promotion import float_type, working_type
+from converter.ops.arithmetic import is_finite, polynomial
+from converter.ops.promotion import float_type, working_type
 from frontends.pytorch.rules.numeric import choose, in_floats
 from frontends.pytorch.rules.table import rule
 

@@ -9,12 +9,12 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from frontends.common.promotion import promote
+from converter.ops.promotion import promote
+from frontends.pytorch.graph.values import Tensor, map_parts, real_part, zip_parts
 from frontends.pytorch.rules.numeric import arange
 from frontends.pytorch.rules.slices import END, take_range
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.rules.views import axis_of, expand, flatten, rank_of, reshape, unsqueeze
-from frontends.pytorch.values import Tensor, map_parts, real_part, zip_parts
 
 
 @rule("aten.cat", "aten.concat", "aten.concatenate")

@@ -10,7 +10,7 @@ from onnx_ir import DataType, Value
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder
-from frontends.common.layout import move_axis
+from converter.ops.layout import move_axis
 from frontends.pytorch.rules.numeric import Axes, arange, axes_of, filled, part
 from frontends.pytorch.rules.reductions import amax, amin
 from frontends.pytorch.rules.statistics import vector_norm

@@ -5,8 +5,8 @@ from __future__ import annotations
 from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
-from frontends.common.arithmetic import is_float, log1p
-from frontends.common.promotion import promote
+from converter.ops.arithmetic import is_float, log1p
+from converter.ops.promotion import promote
 from frontends.pytorch.rules.activations import log_sigmoid, log_softmax
 from frontends.pytorch.rules.numeric import along, in_floats, reduce
 from frontends.pytorch.rules.special import xlogy

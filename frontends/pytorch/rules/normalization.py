@@ -9,7 +9,7 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from frontends.common.promotion import working_type
+from converter.ops.promotion import working_type
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.rules.views import expand, reshape
 

@@ -13,8 +13,8 @@ from converter.ir import symbols
 from converter.ir.builder import Builder
 from converter.ir.nodes import is_op
 from converter.ir.sizes import Int
-from frontends.common.promotion import float_type, working_type
-from frontends.pytorch.values import Complex
+from converter.ops.promotion import float_type, working_type
+from frontends.pytorch.graph.values import Complex
 
 Axes = int | Sequence[int] | None
 Formula = Callable[..., Value]

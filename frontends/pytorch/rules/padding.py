@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from frontends.common.promotion import Operand
+from converter.ops.promotion import Operand
+from frontends.pytorch.graph.values import Complex, Tensor, map_parts
 from frontends.pytorch.rules.slices import take_range
 from frontends.pytorch.rules.table import rule
-from frontends.pytorch.values import Complex, Tensor, map_parts
 
 _MODES = {"reflect": "reflect", "replicate": "edge"}
 

@@ -8,7 +8,7 @@ from typing import Any
 from onnx_ir import Value
 
 from converter.ir.builder import Builder
-from frontends.common.arithmetic import is_finite, polynomial, truncate
+from converter.ops.arithmetic import is_finite, polynomial, truncate
 from frontends.pytorch.rules.numeric import filled, in_floats
 from frontends.pytorch.rules.table import rule
 

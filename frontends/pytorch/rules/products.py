@@ -12,14 +12,14 @@ from onnx_ir import DataType, Value
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder
-from frontends.common.arithmetic import is_float
-from frontends.common.promotion import promote, result_type
+from converter.ops.arithmetic import is_float
+from converter.ops.promotion import promote, result_type
+from frontends.pytorch.graph.values import Complex, Tensor, map_parts, real_part
 from frontends.pytorch.rules import complex_numbers
 from frontends.pytorch.rules.elementwise import add, mul, sub
 from frontends.pytorch.rules.numeric import or_complex
 from frontends.pytorch.rules.reductions import sum_
 from frontends.pytorch.rules.table import rule
-from frontends.pytorch.values import Complex, Tensor, map_parts, real_part
 
 
 @rule("aten.matmul", "aten.linalg_matmul", "aten.mm.default", "aten.bmm.default", "aten.mv", "aten.dot")

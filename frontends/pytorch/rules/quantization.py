@@ -6,7 +6,7 @@ from onnx_ir import Value
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder
-from frontends.common.promotion import Operand, working_type
+from converter.ops.promotion import Operand, working_type
 from frontends.pytorch.rules.numeric import along
 from frontends.pytorch.rules.table import rule
 

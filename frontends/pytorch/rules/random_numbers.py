@@ -8,7 +8,7 @@ from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
 from converter.ir.sizes import Int
-from frontends.common.promotion import Operand, float_type
+from converter.ops.promotion import Operand, float_type
 from frontends.pytorch.rules.numeric import filled
 from frontends.pytorch.rules.searching import searchsorted
 from frontends.pytorch.rules.sorting import topk

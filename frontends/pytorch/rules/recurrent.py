@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
-from frontends.common.recurrent import Direction, recurrent_layer
+from converter.ops.recurrent import Direction, recurrent_layer
 from frontends.pytorch.rules.slices import take_range
 from frontends.pytorch.rules.table import rule
 

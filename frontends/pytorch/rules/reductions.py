@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
-from converter.ir.size_tracking import contents
+from converter.ir.shapes.tracking import contents
 from converter.ir.sizes import Int
-from frontends.common import arithmetic
-from frontends.common.arithmetic import is_float
-from frontends.common.promotion import working_type
+from converter.ops import arithmetic
+from converter.ops.arithmetic import is_float
+from converter.ops.promotion import working_type
 from frontends.pytorch.rules.numeric import (
     Axes,
     as_bool,

@@ -16,8 +16,8 @@ from onnx_ir import DataType, Value
 from converter.errors import Refusal
 from converter.ir.builder import Builder
 from converter.ir.sizes import Int
-from frontends.common.arithmetic import polynomial
-from frontends.common.promotion import working_type
+from converter.ops.arithmetic import polynomial
+from converter.ops.promotion import working_type
 from frontends.pytorch.rules.numeric import along, arange, choose, per_axis, reduce
 from frontends.pytorch.rules.table import rule
 

@@ -8,8 +8,8 @@ from typing import Any
 from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
-from frontends.common import arithmetic
-from frontends.common.promotion import working_type
+from converter.ops import arithmetic
+from converter.ops.promotion import working_type
 from frontends.pytorch.rules.numeric import along, arange, by_parts, countable, in_floats, positions, type_before_cast
 from frontends.pytorch.rules.table import rule
 

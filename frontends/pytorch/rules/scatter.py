@@ -8,8 +8,8 @@ from onnx_ir import DataType, Value
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder
-from frontends.common import arithmetic
-from frontends.common.promotion import working_type
+from converter.ops import arithmetic
+from converter.ops.promotion import working_type
 from frontends.pytorch.rules.numeric import (
     along,
     arange,

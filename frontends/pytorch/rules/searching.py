@@ -9,7 +9,7 @@ from onnx_ir import DataType, Value
 from converter.errors import Refusal
 from converter.ir.builder import Builder
 from converter.ir.sizes import Int
-from frontends.common.promotion import Operand, promote
+from converter.ops.promotion import Operand, promote
 from frontends.pytorch.rules.numeric import arange, as_bool, by_parts, countable, filled, flat, part, reduce
 from frontends.pytorch.rules.table import rule
 

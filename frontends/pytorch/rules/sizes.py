@@ -13,11 +13,11 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int, Size
 from converter.ir.weights import array_of
-from frontends.common import arithmetic
-from frontends.common.promotion import Operand, as_number, result_type
+from converter.ops import arithmetic
+from converter.ops.promotion import Operand, as_number, result_type
+from frontends.pytorch.graph.values import Tensor, real_part
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.rules.views import reshape, shape_of
-from frontends.pytorch.values import Tensor, real_part
 
 
 @rule("aten.sym_size", "aten.size")

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
+from frontends.pytorch.graph.values import Tensor, map_parts, real_part, zip_parts
 from frontends.pytorch.rules.numeric import positions
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.rules.views import axis_of, expand, rank_of, squeeze, unsqueeze
-from frontends.pytorch.values import Tensor, map_parts, real_part, zip_parts
 
 END = 2**63 - 1
 _MOST_PARTS = 100_000

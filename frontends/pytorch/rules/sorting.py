@@ -9,8 +9,8 @@ from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
 from converter.ir.sizes import Int
-from frontends.common.arithmetic import is_float
-from frontends.common.layout import move_axis
+from converter.ops.arithmetic import is_float
+from converter.ops.layout import move_axis
 from frontends.pytorch.rules.comparison import isnan
 from frontends.pytorch.rules.numeric import arange, countable, flat, part, positions, reduce
 from frontends.pytorch.rules.reductions import any_

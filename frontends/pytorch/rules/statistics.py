@@ -9,12 +9,12 @@ from typing import Any
 from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
-from frontends.common.layout import move_axis
+from converter.ops.layout import move_axis
+from frontends.pytorch.graph.values import Complex, Tensor
 from frontends.pytorch.rules.elementwise import absolute, sub
 from frontends.pytorch.rules.numeric import Axes, arange, count, flat, in_floats, reduce
 from frontends.pytorch.rules.reductions import amax, amin, mean
 from frontends.pytorch.rules.table import rule
-from frontends.pytorch.values import Complex, Tensor
 
 
 @in_floats()

@@ -8,6 +8,6 @@ element types as `DataType`. Keywords that only say where a tensor lives (`devic
 An in-place form (`add_`) is derived from the plain rule, and each result is cast to the type that the graph declares.
 """
 
-from converter.frontend import RuleTable
+from converter.ir.rule_table import RuleTable
 
 rule = RuleTable("pytorch")

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
-from frontends.common import arithmetic
-from frontends.common.promotion import floating
+from converter.ops import arithmetic
+from converter.ops.promotion import floating
 from frontends.pytorch.rules.numeric import in_floats
 from frontends.pytorch.rules.table import rule
 

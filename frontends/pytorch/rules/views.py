@@ -12,9 +12,9 @@ from converter.errors import Refusal
 from converter.ir import symbols
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int, Size
+from frontends.pytorch.graph.values import Tensor, map_parts, real_part
 from frontends.pytorch.rules.numeric import arange
 from frontends.pytorch.rules.table import rule
-from frontends.pytorch.values import Tensor, map_parts, real_part
 
 
 def axis_of(dim: int, rank: int) -> int:

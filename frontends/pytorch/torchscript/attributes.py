@@ -12,10 +12,10 @@ import torch
 from converter.errors import Refusal, first_line
 from converter.ir.builder import Builder
 from converter.ir.weights import ArrayWeight
-from frontends.pytorch.graph import Placement, Ref, Stored
-from frontends.pytorch.model import stored_tensor
-from frontends.pytorch.names import stateful
-from frontends.pytorch.objects import to_array
+from frontends.pytorch.graph.names import stateful
+from frontends.pytorch.graph.nodes import Placement, Ref, Stored
+from frontends.pytorch.live.tensors import to_array
+from frontends.pytorch.lowering.model import stored_tensor
 from frontends.pytorch.torchscript.heap import Box, Heap
 
 CPU = Placement("cpu")

@@ -11,7 +11,8 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Value
 from converter.ir.sizes import Int, Size
-from frontends.pytorch.graph import Placement, Ref
+from frontends.pytorch.graph.nodes import Placement, Ref
+from frontends.pytorch.graph.values import real_part
 from frontends.pytorch.rules import rule
 from frontends.pytorch.rules.views import axis_of
 from frontends.pytorch.torchscript import sequences
@@ -19,7 +20,6 @@ from frontends.pytorch.torchscript.attributes import Member, Module
 from frontends.pytorch.torchscript.heap import Box, Items, Raised
 from frontends.pytorch.torchscript.numbers import at_run_time
 from frontends.pytorch.torchscript.table import DECLINED, Machine, operation
-from frontends.pytorch.values import real_part
 
 
 def _key(key: Any) -> Any:

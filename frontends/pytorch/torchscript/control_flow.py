@@ -10,7 +10,7 @@ import onnx_ir as ir
 from converter.ir.builder import Builder, Signature, Value
 from converter.ir.nodes import detach
 from converter.ir.sizes import Int
-from frontends.pytorch.graph import Ref
+from frontends.pytorch.graph.nodes import Ref
 from frontends.pytorch.torchscript.heap import Box, Failed, Heap, Place, Raised
 from frontends.pytorch.torchscript.merging import Merging, signatures
 

@@ -14,12 +14,13 @@ from typing import Any
 
 from onnx_ir import DataType
 
-from converter.errors import Problem, Refusal
+from converter.errors import Refusal
 from converter.ir.builder import Value
 from converter.ir.symbols import Dim
-from frontends.pytorch.graph import Ref
-from frontends.pytorch.memory import Cell
-from frontends.pytorch.names import stateful
+from converter.report import Problem
+from frontends.pytorch.graph.names import stateful
+from frontends.pytorch.graph.nodes import Ref
+from frontends.pytorch.lowering.views import Cell
 
 UNDEFINED = object()  # what a variable holds on a path that never reads it
 

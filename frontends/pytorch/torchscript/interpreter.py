@@ -10,12 +10,13 @@ from typing import Any
 
 import torch
 
-from converter import limits
-from converter.errors import Problem, Refusal, UnsupportedModelError
+from converter.errors import Refusal, UnsupportedModelError
 from converter.ir.builder import Builder, Value
 from converter.ir.origins import Origin
 from converter.ir.sizes import Int
-from frontends.pytorch.graph import Ref
+from converter.report import Problem
+from converter.system import limits
+from frontends.pytorch.graph.nodes import Ref
 from frontends.pytorch.torchscript import containers, numbers, primitives  # noqa: F401 (they fill the table)
 from frontends.pytorch.torchscript.attributes import Attributes, Module
 from frontends.pytorch.torchscript.code import Block, Code, Instruction

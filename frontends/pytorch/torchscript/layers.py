@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from converter.ir.program import Arrays
-from frontends.pytorch.objects import to_array
+from frontends.pytorch.live.tensors import to_array
 
 
 def layer_results(module: Any, method: str, arguments: Sequence[Any], keys: Collection[str]) -> Arrays:

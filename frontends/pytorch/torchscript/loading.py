@@ -15,12 +15,13 @@ import torch
 from converter.errors import Refusal, UnreadableModelError, UnsupportedModelError, UsageError, first_line, suggest
 from converter.ir import dtypes
 from converter.ir.program import MAIN, Answers, Arrays, Program
-from converter.options import Dims, Options, flag
-from frontends.pytorch import objects, samples
-from frontends.pytorch.calls import Call, Method
-from frontends.pytorch.interface import Interface
-from frontends.pytorch.names import output_names
-from frontends.pytorch.reference import as_arrays
+from converter.options import Dims, SourceOptions
+from frontends.pytorch import samples
+from frontends.pytorch.graph.input_sizes import Interface
+from frontends.pytorch.graph.names import output_names
+from frontends.pytorch.live import tensors
+from frontends.pytorch.live.calls import Call, Method
+from frontends.pytorch.replay import as_arrays
 from frontends.pytorch.torchscript.layers import layer_results
 from frontends.pytorch.torchscript.model import ScriptLowering, arguments_of
 
@@ -30,7 +31,7 @@ _UNKNOWN_OPERATOR = re.compile(r"Unknown builtin op: (\w+)::(\w+)")
 def read_script(path: Path) -> Any:
     """This can run code that the file holds."""
     try:
-        with objects.quietly():
+        with tensors.quietly():
             return _on_cpu(torch.jit.load(path, map_location="cpu"))
     except Exception as error:  # the compiler, the unpickler and the file's own code each have theirs
         unknown = _UNKNOWN_OPERATOR.search(str(error))
@@ -38,7 +39,7 @@ def read_script(path: Path) -> Any:
             message = f"PyTorch cannot load {path}: {first_line(error)}"
             raise UnreadableModelError(message, "save it again, or use a torch as new as the one that did") from error
         name = ".".join(unknown.groups())
-        if objects.operator_named(name) is not None:  # asking imports torchvision, which registers its operators
+        if tensors.operator_named(name) is not None:  # asking imports torchvision, which registers its operators
             return read_script(path)
         raise UnsupportedModelError(
             f"{path} calls the operator {name}, which this PyTorch does not have",
@@ -95,16 +96,14 @@ def _training(script: Any) -> list[Any]:
 @contextlib.contextmanager
 def _running(script: Any) -> Iterator[None]:
     """In eval mode, and as the code is written."""
-    with contextlib.ExitStack() as stack, torch.enable_grad(), torch.jit.optimized_execution(False), objects.quietly():
+    with contextlib.ExitStack() as stack, torch.enable_grad(), torch.jit.optimized_execution(False), tensors.quietly():
         for part in _training(script):
             part.setattr("training", False)
             stack.callback(part.setattr, "training", True)
         yield
 
 
-def convert_script(script: Any, options: Options) -> Program:
-    for option in options.given(("weights", "weights_prefix")):
-        raise UsageError(f"{flag(option)} does not apply to TorchScript, which holds its weights", "leave it out")
+def convert_script(script: Any, options: SourceOptions) -> Program:
     name = options.method or "forward"
     method = Method(_Scripted(script, name), None)
     call, shapes, attempts = _examples(method, options)
@@ -125,7 +124,7 @@ def convert_script(script: Any, options: Options) -> Program:
     def answer(inputs: Arrays, inner: Sequence[str] = ()) -> Answers:
         answers = Answers(dict(zip(names, as_arrays(_run(call, inputs)), strict=True)))
         if inner:
-            given = arguments_of(method, call, [objects.to_tensor(inputs[key]) for key in call.sample])
+            given = arguments_of(method, call, [tensors.to_tensor(inputs[key]) for key in call.sample])
             with _running(script):
                 answers.inner = layer_results(script._c, name, list(given.values()), set(inner))
         return answers
@@ -139,7 +138,7 @@ def convert_script(script: Any, options: Options) -> Program:
     return program
 
 
-def _examples(method: Method, options: Options) -> tuple[Call, dict[str, Dims], list[Arrays]]:
+def _examples(method: Method, options: SourceOptions) -> tuple[Call, dict[str, Dims], list[Arrays]]:
     """The call, the shape of each input, and inputs to try in turn. A script itself tells no shape and no type."""
     if options.sample is not None:
         sample = samples.read_sample(options.sample)
@@ -176,7 +175,7 @@ def _nested(method: Method, flat: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _run(call: Call, inputs: Arrays) -> list[Any]:
-    return call.forward([objects.to_tensor(inputs[name]) for name in call.sample])
+    return call.forward([tensors.to_tensor(inputs[name]) for name in call.sample])
 
 
 def _first_that_runs(call: Call, attempts: Sequence[Arrays]) -> Arrays:

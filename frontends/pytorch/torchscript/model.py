@@ -11,13 +11,13 @@ import torch
 from converter.errors import Refusal, UnsupportedModelError
 from converter.ir.builder import Builder, Value
 from converter.options import Dims
-from frontends.pytorch.calls import Call, Method
-from frontends.pytorch.graph import Ref
-from frontends.pytorch.lowering import export_tensor, import_tensor
+from frontends.pytorch.graph.nodes import Ref
+from frontends.pytorch.graph.values import COMPLEX_PARTS
+from frontends.pytorch.live.calls import Call, Method
+from frontends.pytorch.lowering.walk import export_tensor, import_tensor
 from frontends.pytorch.torchscript.attributes import Module
 from frontends.pytorch.torchscript.heap import Box, Failed, Items, Raised
 from frontends.pytorch.torchscript.interpreter import Interpreter
-from frontends.pytorch.values import COMPLEX_PARTS
 
 
 class ScriptLowering:

@@ -12,7 +12,7 @@ from onnx_ir import DataType
 from converter.errors import Refusal, first_line
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int, Size
-from frontends.pytorch.graph import Ref, flatten
+from frontends.pytorch.graph.nodes import Ref, flatten
 from frontends.pytorch.rules import rule
 from frontends.pytorch.torchscript.table import DECLINED, Machine, operation
 

@@ -12,15 +12,15 @@ from converter.errors import Refusal
 from converter.ir import symbols
 from converter.ir.builder import Value
 from converter.ir.sizes import Size
-from frontends.pytorch.graph import Placement, Ref, flatten
-from frontends.pytorch.objects import argument, element_type
+from frontends.pytorch.graph.nodes import Placement, Ref, flatten
+from frontends.pytorch.graph.values import COMPLEX_PARTS, real_part, type_of
+from frontends.pytorch.live.tensors import argument, element_type
 from frontends.pytorch.rules import rule
 from frontends.pytorch.torchscript.attributes import CPU, Member, Module
 from frontends.pytorch.torchscript.containers import numbers_as_tensor
 from frontends.pytorch.torchscript.heap import UNDEFINED, Box
 from frontends.pytorch.torchscript.table import DECLINED, Machine, operation
 from frontends.pytorch.torchscript.tensors import numbered_type, type_number
-from frontends.pytorch.values import COMPLEX_PARTS, real_part, type_of
 
 _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
     "TensorType": (Ref,), "IntType": (int, Size), "FloatType": (float,), "BoolType": (bool,), "StringType": (str,),

@@ -9,7 +9,7 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ir.symbols import Dim
-from frontends.pytorch.graph import Ref
+from frontends.pytorch.graph.nodes import Ref
 from frontends.pytorch.rules.views import axis_of
 from frontends.pytorch.torchscript.heap import Heap, Items, Place
 

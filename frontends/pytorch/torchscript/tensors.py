@@ -10,14 +10,14 @@ from onnx_ir import DataType
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
-from frontends.pytorch import effects
-from frontends.pytorch.graph import Graph, Node, Placement, Ref, flatten, names_in
-from frontends.pytorch.lowering import Lowering
-from frontends.pytorch.memory import Cell
-from frontends.pytorch.objects import argument, element_type
+from frontends.pytorch.graph import aliasing
+from frontends.pytorch.graph.nodes import Graph, Node, Placement, Ref, flatten, names_in
+from frontends.pytorch.graph.values import Complex, type_of
+from frontends.pytorch.live.tensors import argument, element_type
+from frontends.pytorch.lowering.views import Cell
+from frontends.pytorch.lowering.walk import Lowering
 from frontends.pytorch.torchscript.code import Instruction
 from frontends.pytorch.torchscript.heap import Heap
-from frontends.pytorch.values import Complex, type_of
 
 # TorchScript holds these as numbers.
 _ELEMENT_TYPES = dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]))
@@ -54,12 +54,12 @@ class Tensors(Lowering):
         node = Node(instruction.operator, *_arguments(schema, [heap.plain(x) for x in given]), self._names)
         for name in node.reads():
             heap.read(Ref(name))
-        targets = [Ref(name) for name in effects.written(node)]
+        targets = [Ref(name) for name in aliasing.written(node)]
         for target in targets:
             heap.announce_write(target)
-        if effects.is_in_place(node) and not targets:
+        if aliasing.is_in_place(node) and not targets:
             targets = [given[0]]
-            if node.family[:-1] in effects.VIEWS:  # such as `unsqueeze_`
+            if node.family[:-1] in aliasing.VIEWS:  # such as `unsqueeze_`
                 if heap.is_outer(given[0]):
                     raise Refusal("it reshapes a tensor in place inside a branch or loop", "call it out of place")
                 heap.announce_write(given[0])
@@ -70,7 +70,7 @@ class Tensors(Lowering):
             heap.adopt(str(name)) if isinstance(x, Value | Complex) else x
             for name, x in zip(self._names, results, strict=False)
         ]
-        if not targets and effects.viewed(node, 0) is None and any(y.alias_info for y in schema.returns):
+        if not targets and aliasing.viewed(node, 0) is None and any(y.alias_info for y in schema.returns):
             heap.entangle(*(x for x in [*made, *given[:1]] if isinstance(x, Ref)))  # a view of a kind not followed
         return list(self._grouped(schema.returns, [*targets, *made[len(targets) :]]))
 
@@ -97,7 +97,7 @@ class Tensors(Lowering):
             return Cell(result)
         source = node.args[0].name
         reordered = any(isinstance(x, Placement) and x.name.endswith(("_format", "_last", "_3d")) for x in args)
-        if reordered or "memory_format" in node.kwargs or effects.shares_memory(node, source, "", self.graph) is False:
+        if reordered or "memory_format" in node.kwargs or aliasing.shares_memory(node, source, "", self.graph) is False:
             return super()._cell_for(node, position, result, args, kwargs)
         return self.cells[source]
 

@@ -9,11 +9,11 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir import dtypes
 from converter.ir.builder import Builder, Value
-from frontends.common.arithmetic import sign_bit
+from converter.ops.arithmetic import sign_bit
 from frontends.tensorflow.rules.complex_numbers import PART_TYPES
 from frontends.tensorflow.rules.elementwise import same_as
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.tensors import Complex, filled, int64
+from frontends.tensorflow.rules.tensor_utils import Complex, filled, int64
 
 # The bits of a float's fraction, and the exponent of its smallest normal number.
 _FLOAT_FORMATS = {DataType.FLOAT: (23, -126), DataType.FLOAT16: (10, -14)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from converter.ir.builder import Builder, Value
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.tensors import stack, trailing
+from frontends.tensorflow.rules.tensor_utils import stack, trailing
 
 
 def _channels(b: Builder, x: Value) -> list[Value]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
-from frontends.common.arithmetic import is_finite
+from converter.ops.arithmetic import is_finite
 from frontends.tensorflow.rules.elementwise import same_as
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.tensors import trailing
+from frontends.tensorflow.rules.tensor_utils import trailing
 
 for _name, _op_type in {
     "Equal": "Equal", "Less": "Less", "Greater": "Greater", "LessEqual": "LessOrEqual",

@@ -10,10 +10,10 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from frontends.common import fourier
-from frontends.common.arithmetic import atan2, hypot
+from converter.ops import fourier
+from converter.ops.arithmetic import atan2, hypot
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.tensors import Complex, product, sizes
+from frontends.tensorflow.rules.tensor_utils import Complex, product, sizes
 
 PART_TYPES = {DataType.COMPLEX64: DataType.FLOAT, DataType.COMPLEX128: DataType.DOUBLE}
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from frontends.common.padding import fixed, pad_spatial, reach
+from converter.ops.padding import fixed, pad_spatial, reach
 from frontends.tensorflow.rules.resizing import resize_bilinear
 from frontends.tensorflow.rules.shapes import mirror_pad
 from frontends.tensorflow.rules.table import rule
+from frontends.tensorflow.rules.tensor_utils import reshape, sizes
 from frontends.tensorflow.rules.windows import Layout, Window
-from frontends.tensorflow.tensors import reshape, sizes
 
 
 def _onnx_filter(b: Builder, filters: Value) -> Value:

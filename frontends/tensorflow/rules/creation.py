@@ -10,7 +10,7 @@ from converter.ir.sizes import Int
 from converter.ir.weights import Weight, computed
 from frontends.tensorflow.rules.complex_numbers import PART_TYPES
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.tensors import Complex, constant, count_up, filled, int64, trailing
+from frontends.tensorflow.rules.tensor_utils import Complex, constant, count_up, filled, int64, trailing
 
 # Smaller constants are mostly axes and sizes, which need no name and can be shared.
 _NAMED_ELEMENTS = 9

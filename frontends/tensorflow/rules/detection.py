@@ -9,7 +9,7 @@ from onnx_ir import DataType
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.tensors import TO_THE_END, filled, int64, reshape, trailing, transpose
+from frontends.tensorflow.rules.tensor_utils import TO_THE_END, filled, int64, reshape, trailing, transpose
 
 FLOAT, INT32 = DataType.FLOAT, DataType.INT32
 

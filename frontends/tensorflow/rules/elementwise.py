@@ -8,9 +8,9 @@ from collections.abc import Callable
 from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
-from frontends.common import arithmetic
-from frontends.common.arithmetic import is_float
-from frontends.tensorflow.messages import Shape
+from converter.ops import arithmetic
+from converter.ops.arithmetic import is_float
+from frontends.tensorflow.files.protobuf import Shape
 from frontends.tensorflow.rules.table import rule
 from frontends.tensorflow.rules.windows import Layout
 

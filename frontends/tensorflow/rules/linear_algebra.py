@@ -9,9 +9,9 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from frontends.common.layout import move_axis
+from converter.ops.layout import move_axis
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.tensors import (
+from frontends.tensorflow.rules.tensor_utils import (
     constants,
     count_up,
     filled,

@@ -12,10 +12,10 @@ from converter.ir.builder import Builder, Value
 from converter.ir.nodes import is_op
 from converter.ir.sizes import Int
 from converter.ir.weights import array_of
-from frontends.tensorflow.messages import Shape
+from frontends.tensorflow.files.protobuf import Shape
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.tensor_list import TensorList, enlarged
-from frontends.tensorflow.tensors import count_up, filled, int64, merge_leading, sizes, trailing
+from frontends.tensorflow.rules.tensor_list import TensorList, enlarged
+from frontends.tensorflow.rules.tensor_utils import count_up, filled, int64, merge_leading, sizes, trailing
 
 
 def _given(b: Builder, element_shape: Value) -> Sequence[Int] | None:

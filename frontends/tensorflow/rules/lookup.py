@@ -11,7 +11,7 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.weights import Array
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.tensors import filled, int64
+from frontends.tensorflow.rules.tensor_utils import filled, int64
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from converter.ir.builder import Builder, Value
-from frontends.common.layout import channels_first, channels_last
+from converter.ops.layout import channels_first, channels_last
 from frontends.tensorflow.rules.table import rule
+from frontends.tensorflow.rules.tensor_utils import count_up, int64, product, trailing
 from frontends.tensorflow.rules.windows import Layout
-from frontends.tensorflow.tensors import count_up, int64, product, trailing
 
 
 @rule("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")

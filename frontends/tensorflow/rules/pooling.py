@@ -9,11 +9,11 @@ from onnx_ir import DataType
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
-from frontends.common.layout import channels_first, channels_last
-from frontends.common.padding import pad_spatial, reach
+from converter.ops.layout import channels_first, channels_last
+from converter.ops.padding import pad_spatial, reach
 from frontends.tensorflow.rules.table import rule
+from frontends.tensorflow.rules.tensor_utils import constants, count_up, filled, product, reshape, trailing
 from frontends.tensorflow.rules.windows import Layout, Window
-from frontends.tensorflow.tensors import constants, count_up, filled, product, reshape, trailing
 
 _CHANNELS_LAST = Layout("NHWC")
 

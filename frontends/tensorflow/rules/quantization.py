@@ -7,9 +7,9 @@ import math
 from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
-from frontends.common.arithmetic import round_away_from_zero
+from converter.ops.arithmetic import round_away_from_zero
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.tensors import constant, trailing
+from frontends.tensorflow.rules.tensor_utils import constant, trailing
 
 
 def _round_half_up(b: Builder, x: Value) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from converter.ir.builder import Builder, Value
 from frontends.tensorflow.rules.slicing import split
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.tensors import count_up, trailing
+from frontends.tensorflow.rules.tensor_utils import count_up, trailing
 
 
 def _gates(b: Builder, x: Value, state: Value, weights: Value, bias: Value, count: int) -> list[Value]:

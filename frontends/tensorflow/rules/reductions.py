@@ -8,12 +8,21 @@ from onnx_ir import DataType
 
 from converter.ir import symbols
 from converter.ir.builder import Builder, Value
-from frontends.common.arithmetic import is_finite, is_float, log_add_exp
-from frontends.common.layout import move_axis
-from frontends.common.promotion import working_type
+from converter.ops.arithmetic import is_finite, is_float, log_add_exp
+from converter.ops.layout import move_axis
+from converter.ops.promotion import working_type
 from frontends.tensorflow.rules.slicing import reverse_axes
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.tensors import TO_THE_END, axis_of, constants, count_up, filled, int64, product, trailing
+from frontends.tensorflow.rules.tensor_utils import (
+    TO_THE_END,
+    axis_of,
+    constants,
+    count_up,
+    filled,
+    int64,
+    product,
+    trailing,
+)
 
 Reducer = Callable[[Builder, Value, list[int], bool], Value]
 

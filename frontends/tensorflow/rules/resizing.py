@@ -10,10 +10,10 @@ from onnx_ir import DataType
 from converter.ir import symbols
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int, Size
-from frontends.common.arithmetic import polynomial
-from frontends.common.layout import channels_first, channels_last
+from converter.ops.arithmetic import polynomial
+from converter.ops.layout import channels_first, channels_last
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.tensors import count_up, int64, merge_leading, sizes, trailing, unstack, within
+from frontends.tensorflow.rules.tensor_utils import count_up, int64, merge_leading, sizes, trailing, unstack, within
 
 FLOAT = DataType.FLOAT
 _CUBIC_TABLE_STEPS = 1024

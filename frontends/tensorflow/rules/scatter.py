@@ -10,10 +10,10 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from frontends.common.arithmetic import is_float
+from converter.ops.arithmetic import is_float
 from frontends.tensorflow.rules.slicing import require_checked_indices, strided_slice
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.tensors import (
+from frontends.tensorflow.rules.tensor_utils import (
     bounded,
     count_up,
     filled,

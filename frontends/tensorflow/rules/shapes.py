@@ -9,12 +9,12 @@ from onnx_ir import DataType
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ir.weights import weight_of
-from frontends.common.padding import fixed
-from frontends.tensorflow import tensors
-from frontends.tensorflow.messages import Shape
+from converter.ops.padding import fixed
+from frontends.tensorflow.files.protobuf import Shape
+from frontends.tensorflow.rules import tensor_utils
 from frontends.tensorflow.rules.table import rule
+from frontends.tensorflow.rules.tensor_utils import constant, constants, count_up, int64, product, sizes, stack
 from frontends.tensorflow.rules.windows import Layout
-from frontends.tensorflow.tensors import constant, constants, count_up, int64, product, sizes, stack
 
 
 @rule("Identity", "RefIdentity", "ReadVariableOp", "StopGradient", "Snapshot", "GuaranteeConst", "DeepCopy",
@@ -79,7 +79,7 @@ def reshape(b: Builder, x: Value, shape: Value) -> Value:
     # Where each dynamic size stays on its axis, ONNX's 0 says so, and the shape is a constant.
     if unknown and all(axis < len(dims) and wanted[axis] == b.dim(x, axis) != 0 for axis in unknown):
         return b.Reshape(x, [0 if axis in unknown else size for axis, size in enumerate(wanted)])
-    return b.Reshape(x, int64(b, shape), allowzero=1) if target is None else tensors.reshape(b, x, target)
+    return b.Reshape(x, int64(b, shape), allowzero=1) if target is None else tensor_utils.reshape(b, x, target)
 
 
 @rule("ExpandDims")
@@ -94,7 +94,7 @@ def squeeze(b: Builder, x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
 
 @rule("Transpose", "ConjugateTranspose")
 def transpose(b: Builder, x: Value, order: Value) -> Value:
-    return tensors.transpose(b, x, [tensors.axis_of(b, x, axis) for axis in constants(b, order, "perm")])
+    return tensor_utils.transpose(b, x, [tensor_utils.axis_of(b, x, axis) for axis in constants(b, order, "perm")])
 
 
 @rule("ConcatV2")
@@ -181,9 +181,9 @@ def space_to_batch(b: Builder, x: Value, block_shape: Value, paddings: Value) ->
     count, untouched = len(blocks), [0] * (b.rank(x) - 1 - len(blocks))
     batch, *dims = b.shape(x := b.Pad(x, [0, *before, *untouched, 0, *after, *untouched]))
     grid, rest = [size // block for size, block in zip(dims, blocks, strict=False)], dims[count:]
-    x = tensors.reshape(b, x, [batch, *(size for pair in zip(grid, blocks, strict=True) for size in pair), *rest])
+    x = tensor_utils.reshape(b, x, [batch, *(size for pair in zip(grid, blocks, strict=True) for size in pair), *rest])
     order = [*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count, 2), *range(2 * count + 1, b.rank(x))]
-    return tensors.reshape(b, b.Transpose(x, perm=order), [batch * product(blocks), *grid, *rest])
+    return tensor_utils.reshape(b, b.Transpose(x, perm=order), [batch * product(blocks), *grid, *rest])
 
 
 @rule("BatchToSpaceND")
@@ -191,12 +191,12 @@ def batch_to_space(b: Builder, x: Value, block_shape: Value, crops: Value) -> Va
     blocks, (before, after) = sizes(b, block_shape), _amounts(b, crops)
     count, (batch, *dims) = len(blocks), b.shape(x)
     batch //= product(blocks)
-    x = tensors.reshape(b, x, [*blocks, batch, *dims])
+    x = tensor_utils.reshape(b, x, [*blocks, batch, *dims])
     interleaved = [axis for index in range(count) for axis in (count + 1 + index, index)]
     x = b.Transpose(x, perm=[count, *interleaved, *range(2 * count + 1, b.rank(x))])
     full = [size * block for size, block in zip(dims, blocks, strict=False)]
     ends = [size - crop for size, crop in zip(full, after, strict=True)]
-    return b.Slice(tensors.reshape(b, x, [batch, *full, *dims[count:]]), before, ends, list(range(1, count + 1)))
+    return b.Slice(tensor_utils.reshape(b, x, [batch, *full, *dims[count:]]), before, ends, list(range(1, count + 1)))
 
 
 @rule("SpaceToBatch")

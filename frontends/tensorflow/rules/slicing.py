@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int, Size
-from frontends.common.layout import move_axis
+from converter.ops.layout import move_axis
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.tensors import (
+from frontends.tensorflow.rules.tensor_utils import (
     TO_THE_END,
     axis_of,
     bounded,

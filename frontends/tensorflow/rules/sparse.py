@@ -19,7 +19,16 @@ from frontends.tensorflow.rules.scatter import (
     segments,
 )
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.tensors import TO_THE_END, count_up, int64, reshape, sizes, stack, trailing, transpose
+from frontends.tensorflow.rules.tensor_utils import (
+    TO_THE_END,
+    count_up,
+    int64,
+    reshape,
+    sizes,
+    stack,
+    trailing,
+    transpose,
+)
 
 
 @rule("SparseToDense")

@@ -4,6 +4,6 @@ A rule takes the operator's inputs, then its attributes as keywords, with Tensor
 equals them. It returns a value, a list for an operator whose one output is a list, or a tuple for several outputs.
 """
 
-from converter.frontend import RuleTable
+from converter.ir.rule_table import RuleTable
 
 rule = RuleTable("tensorflow")

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from frontends.common.layout import channels_first, channels_last
-from frontends.common.padding import fixed, pad_spatial, reach, same_pads
-from frontends.tensorflow.tensors import trailing
+from converter.ops.layout import channels_first, channels_last
+from converter.ops.padding import fixed, pad_spatial, reach, same_pads
+from frontends.tensorflow.rules.tensor_utils import trailing
 
 T = TypeVar("T")
 _CHANNEL_AXES = {"NHWC": -1, "NDHWC": -1, "CHANNELS_LAST": -1, "NCHW": 1, "NCDHW": 1, "CHANNELS_FIRST": 1}

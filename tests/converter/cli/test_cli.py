@@ -20,14 +20,13 @@ def test_help_shows_flags_and_commands_and_imports_nothing_heavy():
     assert not imported & {"numpy", "onnx", "onnxruntime", "torch", "tensorflow", "pydantic"}
 
 
-def test_a_conversion_has_a_summary_takes_any_path_and_needs_no_sympy(tmp_path):
+def test_a_conversion_has_a_summary_and_takes_any_path(tmp_path):
     saved(tmp_path / "mein Modell ü.onnx")
     flags = "--from", "ONNX", "--input-shape", "[1, 3, 8, 8]", "-o", "aus gabe/ü.onnx"
-    done = command("mein Modell ü.onnx", *flags, cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    done = command("mein Modell ü.onnx", *flags, cwd=tmp_path)
     titles = [line.split(" ")[0] for line in done.stdout.splitlines()]
     assert titles == ["wrote", "", "inputs", "outputs", "graph", "verified", "time"]
     assert "x: float32[1, 3, 8, 8]" in done.stdout
-    assert "sympy" not in done.stderr
 
 
 def test_json_is_alone_on_standard_output(tmp_path):

@@ -1,11 +1,10 @@
-import dataclasses
 import json
 
 import pytest
 
 from converter import UsageError
 from converter.jobs.manifest import Manifest, Settings, read_manifest, select
-from converter.options import Options
+from converter.options import OPTIONS
 from tests.support import ROOT
 
 SUM = "ab" * 32
@@ -58,7 +57,7 @@ def test_a_mistake_gives_its_line_and_a_suggestion(tmp_path, text, message):
 
 
 def test_the_keys_are_the_options_of_the_api_and_the_schema_is_published():
-    assert set(Settings.model_fields) == {option.name for option in dataclasses.fields(Options)}
+    assert set(Settings.model_fields) == set(OPTIONS)
     assert json.loads((ROOT / "docs" / "manifest.schema.json").read_text()) == Manifest.model_json_schema()
 
 

@@ -9,7 +9,7 @@ from onnx.reference import ReferenceEvaluator
 
 from converter.errors import UnsupportedModelError
 from converter.ir.origins import ORIGINS
-from converter.opsets.changes import DOWN, UP
+from converter.opsets.tables import DOWN, UP
 from tests.onnx_support import (
     answers,
     assert_same_answers,

@@ -6,13 +6,13 @@ import re
 import numpy as np
 import onnx
 
+from converter.formats.onnx_reader import model_from_proto
+from converter.formats.onnx_writer import to_proto
 from converter.ir.nodes import all_nodes
-from converter.ir.onnx_reader import model_from_proto
-from converter.ir.runtime import ir_version_for
-from converter.ir.serialization import to_proto
-from converter.ir.shapes import infer_shapes
+from converter.ir.shapes.inference import infer_shapes
 from converter.ir.weights import weight_of
 from converter.passes import optimize
+from converter.system.ort import ir_version_for
 from tests.support import assert_close, run_onnx
 
 # Among a node's inputs, `2.5` is a float, `2` and `[1, 2]` are int64, and `w[3, 4]` is a random weight above zero.

@@ -5,8 +5,8 @@ import onnx_ir as ir
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from converter.formats.onnx_writer import to_proto
 from converter.ir.builder import Builder
-from converter.ir.serialization import to_proto
 from tests.converter.passes.support import optimised, optimize, read
 
 

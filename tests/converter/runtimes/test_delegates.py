@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from converter import Delegate, Session, SetupError, UnsupportedModelError
-from converter.ir.runtime import plain_session
-from converter.ir.serialization import to_proto
+from converter.formats.onnx_writer import to_proto
+from converter.system.ort import plain_session
 from tests.models import images, saved
 from tests.support import assert_close, command_json, run_onnx
 

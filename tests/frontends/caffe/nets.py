@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from converter import convert
-from converter.ir.wire import delimited_header, varint
+from converter.formats.wire import delimited_header, varint
 from tests.support import run_onnx
 
 FIXTURES = Path(__file__).with_name("fixtures")

@@ -10,8 +10,8 @@ import pytest
 
 from benchmarks.rows.caffe import ROWS
 from converter import convert
-from converter.options import Options
-from converter.source import Source
+from converter.options import SourceOptions
+from converter.system.source import Source
 from frontends.caffe import frontend
 from tests.frontends.caffe.nets import FIXTURES, OF_BVLC, converted, declared, layer, recorded, saved_layer, seeded
 from tests.support import assert_close, command_json, operators
@@ -46,7 +46,7 @@ def test_fixtures(name, caffe_python, tmp_path):
 def test_inner_values_come_by_write(caffe_python, tmp_path):
     want, reference = (
         recorded("layers", "inner"),
-        frontend.load(Source(FIXTURES / "layers.prototxt"), Options()).reference,
+        frontend.load(Source(FIXTURES / "layers.prototxt"), SourceOptions()).reference,
     )
     np.savez(tmp_path / "in.npz", **recorded("layers", "in"))
     runs = [{"inputs": str(tmp_path / "in.npz"), "answers": str(tmp_path / "out.npz")}]

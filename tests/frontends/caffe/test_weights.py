@@ -10,8 +10,8 @@ import pytest
 from converter import convert
 from converter.errors import ConversionError, UnreadableModelError, UnsupportedModelError, UsageError
 from converter.ir.weights import FileWeight
-from converter.options import Options
-from converter.source import Source
+from converter.options import SourceOptions
+from converter.system.source import Source
 from frontends.caffe import frontend
 from frontends.caffe.caffemodel import read_blobs
 from frontends.caffe.files import format_of
@@ -101,7 +101,7 @@ def test_hdf5_never_reads_another_file(tmp_path):
 def test_a_partner_is_found_only_where_there_is_no_doubt(tmp_path):
     def files_read(name):
         source = Source(tmp_path / name)
-        frontend.load(source, Options())
+        frontend.load(source, SourceOptions())
         return sorted(path.name for path in source.files)
 
     (tmp_path / "deploy.prototxt").write_text(NET)

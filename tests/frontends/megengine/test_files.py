@@ -12,8 +12,8 @@ import pytest
 
 from converter import convert
 from converter.errors import UnreadableModelError, UnsupportedModelError, UsageError
-from converter.options import Options
-from converter.source import Source
+from converter.options import SourceOptions
+from converter.system.source import Source
 from frontends.megengine import frontend
 from frontends.megengine.mge.type_ids import names_by_id, xxh64
 from frontends.megengine.rules import rule
@@ -93,8 +93,8 @@ def test_a_function_from_outside_megengine_is_refused_by_name(tmp_path):
 
 def test_megengine_loads_a_traced_module_only_on_trust():
     source = Source(FIXTURES / "layers.traced.tm")
-    assert "--trust-code" in frontend.load(source, Options()).reference
-    assert frontend.load(source, Options(trust_code=True)).reference.package == "megengine"
+    assert "--trust-code" in frontend.load(source, SourceOptions()).reference
+    assert frontend.load(source, SourceOptions(trust_code=True)).reference.package == "megengine"
 
 
 @pytest.mark.parametrize("name", ["layers.mge", "normalizations.v1.mge", "layers.traced.tm"])
@@ -103,11 +103,11 @@ def test_damaged_files_are_refused_cleanly(name, tmp_path):
     for length in range(16, len(data), len(data) // 20):
         path.write_bytes(data[:length])
         with pytest.raises(UnreadableModelError, match="truncated"):
-            frontend.load(Source(path), Options())
+            frontend.load(Source(path), SourceOptions())
     for _ in range(150):
         changed = bytearray(data)
         for _ in range(2):
             changed[generator.randrange(len(data))] = generator.choice([0, 1, 0x7F, 0xFF, generator.randrange(256)])
         path.write_bytes(changed)
         with contextlib.suppress(UnreadableModelError, UnsupportedModelError, UsageError):
-            frontend.load(Source(path), Options())
+            frontend.load(Source(path), SourceOptions())

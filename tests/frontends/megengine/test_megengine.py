@@ -8,7 +8,7 @@ import pytest
 from benchmarks.rows.megengine import ROWS
 from converter import convert
 from converter.errors import VerificationError
-from converter.frontend import rules_for
+from converter.frontend.discovery import rules_for
 
 pytestmark = pytest.mark.conformance
 FIXTURES = Path(__file__).with_name("fixtures")

@@ -5,9 +5,9 @@ import pytest
 from converter import convert
 from converter.errors import UnreadableModelError, UnsupportedModelError, UsageError
 from converter.ir.program import MAIN
-from converter.options import Options
-from converter.reading import read_program
-from converter.source import Source
+from converter.options import SourceOptions
+from converter.pipeline.read import read_program
+from converter.system.source import Source
 from tests.onnx_support import answers, assert_same_answers, converted, parse, random_inputs
 from tests.support import assert_close, operators, run_onnx
 
@@ -134,7 +134,7 @@ def test_a_size_that_is_built_in_cannot_be_freed(tmp_path):
 def test_the_reference_gives_inner_values():
     model = parse(21, LAYERS)
     inputs = random_inputs(model)
-    (found,) = read_program(Source(model), Options()).reference(MAIN, [inputs], ["b", "no such value"])
+    (found,) = read_program(Source(model), SourceOptions()).reference(MAIN, [inputs], ["b", "no such value"])
     assert list(found.inner) == ["b"]
     assert_close(found.inner["b"], np.tanh(inputs["x"] * np.float32([1, 2, 3])))
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from converter import convert
-from frontends.pytorch import lowering
+from frontends.pytorch.lowering import walk
 from tests.frontends.pytorch.modules import assert_same_answers, numbers
 
 pytestmark = pytest.mark.conformance
@@ -23,7 +23,7 @@ SETTINGS |= {name: {"init_weights": False, "aux_logits": False} for name in ("go
 @pytest.fixture(autouse=True)
 def direct_rules_only(monkeypatch):
     """So that the .pt2 files of these models need no torch."""
-    monkeypatch.setattr(lowering, "decompose", lambda *_: None)
+    monkeypatch.setattr(walk, "decompose", lambda *_: None)
 
 
 def assert_converts(module, tmp_path, shapes, other, **options):

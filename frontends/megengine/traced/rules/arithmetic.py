@@ -8,8 +8,8 @@ from typing import Any
 from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
-from frontends.common import arithmetic
-from frontends.common.promotion import common_type
+from converter.ops import arithmetic
+from converter.ops.promotion import common_type
 from frontends.megengine.rules import elementwise, matrices
 from frontends.megengine.traced.rules.table import rule
 

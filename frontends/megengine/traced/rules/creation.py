@@ -8,7 +8,7 @@ from typing import Any
 from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
-from converter.ir.size_tracking import contents
+from converter.ir.shapes.tracking import contents
 from frontends.megengine.element_types import stored_type
 from frontends.megengine.rules import creation
 from frontends.megengine.rules.shapes import broadcast, one_size, sizes

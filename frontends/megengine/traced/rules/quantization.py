@@ -10,7 +10,7 @@ from onnx_ir import DataType
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
-from frontends.common.arithmetic import round_away_from_zero
+from converter.ops.arithmetic import round_away_from_zero
 from frontends.megengine.rules import elementwise, quantization
 from frontends.megengine.rules.quantization import converted
 from frontends.megengine.traced.reader import Layer

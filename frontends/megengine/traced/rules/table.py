@@ -3,6 +3,6 @@
 A rule's parameters are those of the call. A layer's rule takes the `Layer` first, then the arguments of `forward`.
 """
 
-from converter.frontend import RuleTable
+from converter.ir.rule_table import RuleTable
 
 rule = RuleTable("megengine.traced", noun="function or layer")

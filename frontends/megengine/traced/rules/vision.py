@@ -10,7 +10,7 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from frontends.common.layout import channels_first, channels_last
+from converter.ops.layout import channels_first, channels_last
 from frontends.megengine.rules import detection, reductions, resizing
 from frontends.megengine.rules.shapes import one_size, sizes
 from frontends.megengine.rules.table import choose

@@ -13,7 +13,7 @@ from converter import convert
 from converter.errors import UnreadableModelError, UnsupportedModelError, UsageError, VerificationError
 from converter.ir.origins import origins_of
 from converter.options import Options
-from converter.source import Source
+from converter.system.source import Source
 from frontends.pytorch import frontend
 from frontends.pytorch.rules import rule
 from tests.frontends.pytorch.modules import assert_same_answers, numbers
@@ -83,7 +83,9 @@ def test_method_arguments_and_names(file, tmp_path):
 
 
 def test_origins_and_weights_are_named_by_module_path(file):
-    (model,) = frontend.load(Source(file), Options.of(trust_code=True, input_shapes={"x": "2,4"})).models.values()
+    (model,) = frontend.load(
+        Source(file), Options.of(trust_code=True, input_shapes={"x": "2,4"}).source
+    ).models.values()
     layers = [node for node in model.graph if node.op_type == "Gemm"]
     assert [origins_of(node)[0] for node in layers] == [("aten.linear", "blocks.0.0"), ("aten.linear", "blocks.1.0")]
     assert layers[1].inputs[1].name == "blocks.1.0.weight"

@@ -1,1 +1,0 @@
-"""Writes the IR out, and publishes the files safely."""

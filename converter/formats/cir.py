@@ -1,0 +1,174 @@
+"""The .cir file: a header, a message of converter_ir.proto, then aligned weights."""
+
+from __future__ import annotations
+
+import struct
+import zlib
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import BinaryIO
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from converter._schemas import converter_ir_pb2 as schema
+from converter.errors import UnreadableModelError
+from converter.formats.onnx_reader import model_from_proto
+from converter.formats.onnx_writer import Location, free_constants, is_large, to_proto
+from converter.ir import symbols
+from converter.ir.naming import UNNAMED, fresh_names
+from converter.ir.nodes import all_graphs
+from converter.ir.program import Program
+from converter.ir.shapes.inference import infer_shapes
+from converter.ir.weights import FileWeight, Weight
+from converter.system import limits
+
+MAGIC = b"\x89CIR\r\n\x1a\n"
+VERSION = 1
+_HEADER = struct.Struct("<8sIIQ")  # magic, version, the message's CRC-32, the message's length
+_ALIGNMENT = 64
+
+
+def _aligned(offset: int) -> int:
+    return -(-offset // _ALIGNMENT) * _ALIGNMENT
+
+
+def write_cir(program: Program, file: BinaryIO, advance: Callable[[int, int], None]) -> None:
+    """`advance` is told the bytes written so far, and in all."""
+    message = schema.Program(format=program.format, constraints=program.constraints)
+    if program.framework.upper() in schema.Framework.keys():  # noqa: SIM118
+        message.MergeFrom(schema.Program(framework=program.framework.upper()))
+    else:
+        message.other_framework = program.framework
+    for path, content in program.side_files.items():
+        message.side_files.add(path=path, content=content)
+    weights: dict[Weight, int] = {}
+    for name, model in program.models.items():
+        message.models.add(name=name, onnx=_encode(model, weights))
+    end = 0
+    for weight in weights:
+        message.weights.add(offset=_aligned(end), length=weight.nbytes, crc32=0)
+        end = _aligned(end) + weight.nbytes
+    start = _aligned(_HEADER.size + message.ByteSize())
+    for weight, entry in zip(weights, message.weights, strict=True):
+        file.seek(start + entry.offset)
+        for chunk in weight.chunks():
+            entry.crc32 = zlib.crc32(chunk, entry.crc32)
+            file.write(chunk)
+        advance(entry.offset + entry.length, end)
+    encoded = message.SerializeToString()
+    file.seek(0)
+    file.write(_HEADER.pack(MAGIC, VERSION, zlib.crc32(encoded), len(encoded)) + encoded)
+
+
+def read_cir(path: Path) -> Program:
+    message, start = _read_message(path)
+    for index, entry in enumerate(message.weights):
+        checksum = 0
+        for chunk in FileWeight(path, start + entry.offset, ir.DataType.UINT8, [entry.length]).chunks():
+            checksum = zlib.crc32(chunk, checksum)
+        if checksum != entry.crc32:
+            raise _damaged(path, f"weight {index} does not match its checksum")
+    entries = {str(index): entry for index, entry in enumerate(message.weights)}
+
+    def external(tensor: onnx.TensorProto) -> Weight:
+        entry = entries.get(_location(tensor))
+        weight = FileWeight(path, start + (entry.offset if entry else 0), ir.DataType(tensor.data_type), tensor.dims)
+        if entry is None or weight.nbytes != entry.length:
+            raise _damaged(path, f"the tensor '{tensor.name}' is not in its weight table")
+        return weight
+
+    models = {stored.name: _decode(stored.onnx, external) for stored in message.models}
+    side_files = {side.path: side.content for side in message.side_files}
+    for name in (*models, *side_files):
+        if any(path.anchor or ".." in path.parts for path in (PurePosixPath(name), PureWindowsPath(name))):
+            raise _damaged(path, f"'{name}' would lie outside the output folder")
+    if not models:
+        raise _damaged(path, "it holds no model")
+    if not all(0 <= opset < 2**31 for model in models.values() for opset in model.opset_imports.values()):
+        raise _damaged(path, "it names an opset that cannot be")
+    known = message.HasField("framework")
+    framework = schema.Framework.Name(message.framework).lower() if known else message.other_framework
+    reference = "a .cir file has no framework to compare with; give --expect FILE.npz"
+    return Program(framework, "cir", models, list(message.constraints), side_files=side_files, reference=reference)
+
+
+def snapshot(model: ir.Model) -> Callable[[], ir.Model]:
+    """A function that gives a copy of the model as it is now. Copies share their weights."""
+    weights: dict[Weight, int] = {}
+    encoded = _encode(model, weights)
+    table = list(weights)
+
+    def restore() -> ir.Model:
+        copy = _decode(encoded, lambda tensor: table[int(_location(tensor))])
+        infer_shapes(copy)
+        return copy
+
+    return restore
+
+
+def _encode(model: ir.Model, weights: dict[Weight, int]) -> bytes:
+    """Adds the model's large weights to the table."""
+
+    def place(value: ir.Value, weight: Weight) -> Location | None:
+        return Location(str(weights.setdefault(weight, len(weights))), 0) if is_large(value, weight) else None
+
+    proto = to_proto(model, place, fresh_names(model.graph, mark_unnamed=True), stored=True)
+    _renumber_unknowns(proto.graph, symbols.numbered_unknown)
+    return proto.SerializeToString()
+
+
+def _decode(encoded: bytes, external: Callable[[onnx.TensorProto], Weight]) -> ir.Model:
+    proto = onnx.ModelProto.FromString(encoded)
+    _renumber_unknowns(proto.graph, lambda _: symbols.unknown())
+    model = model_from_proto(proto, external)
+    constants = [value for graph in all_graphs(model.graph) for value in graph.initializers.values()]
+    free_constants(model)
+    for value in constants:
+        if (value.name or "").startswith(UNNAMED) and not value.is_initializer() and not value.is_graph_output():
+            value.name = None
+    return model
+
+
+def _location(tensor: onnx.TensorProto) -> str:
+    return next((pair.value for pair in tensor.external_data if pair.key == "location"), "")
+
+
+def _read_message(path: Path) -> tuple[schema.Program, int]:
+    with path.open("rb") as file:
+        header = file.read(_HEADER.size)
+        if len(header) < _HEADER.size or not header.startswith(MAGIC):
+            raise _damaged(path, "it does not start as a .cir file does")
+        _, version, checksum, length = _HEADER.unpack(header)
+        if version > VERSION:
+            raise UnreadableModelError(
+                f"{path} has format version {version}, and this release reads up to {VERSION}", "upgrade model-convert"
+            )
+        if length > path.stat().st_size - _HEADER.size:
+            raise _damaged(path, "it is cut short")
+        limits.check(f"the size of the graph in {path}", length, limits.PARSED_BYTES)
+        encoded = file.read(length)
+    if zlib.crc32(encoded) != checksum:
+        raise _damaged(path, "its graph does not match its checksum")
+    try:
+        return schema.Program.FromString(encoded), _aligned(_HEADER.size + length)
+    except DecodeError as error:
+        raise _damaged(path, "its graph cannot be parsed") from error
+
+
+def _renumber_unknowns(graph: onnx.GraphProto, renamed: Callable[[int], str]) -> None:
+    """Unknown sizes are numbered by the process that made them. A file numbers its own from 0, in the same order."""
+    graphs, dims = [graph], []
+    for scope in graphs:
+        graphs += [body for node in scope.node for a in node.attribute for body in (a.g, *a.graphs) if body.output]
+        values = (*scope.input, *scope.value_info, *scope.output)
+        dims += [dim for value in values for dim in value.type.tensor_type.shape.dim if symbols.is_ours(dim.dim_param)]
+    found = sorted({unknown for dim in dims for unknown in symbols.UNKNOWN.findall(dim.dim_param)})
+    numbers = {unknown: renamed(index) for index, unknown in enumerate(found)}
+    for dim in dims:
+        dim.dim_param = symbols.UNKNOWN.sub(lambda match: numbers[match[0]], dim.dim_param)
+
+
+def _damaged(path: Path, why: str) -> UnreadableModelError:
+    return UnreadableModelError(f"{path} is damaged: {why}", "copy it again, or make it anew with --to ir")

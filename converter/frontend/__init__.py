@@ -1,0 +1,1 @@
+"""What a frontend must offer, how frontends are found, and plugins."""

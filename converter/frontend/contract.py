@@ -1,0 +1,43 @@
+"""What a frontend must offer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from converter.errors import UsageError
+from converter.ir.rule_table import RuleTable
+from converter.options import OPTIONS, SourceOptions, flag
+from converter.system.source import Source
+
+if TYPE_CHECKING:
+    from converter.ir.program import Program
+
+
+@dataclass(frozen=True)
+class Format:
+    """One kind of source that a frontend reads."""
+
+    description: str  # for messages, such as "a SavedModel"
+    options: Sequence[str] = ()  # the options that it accepts, among those declared `per_format`
+    hint: str = "leave it out"  # what to do about any other
+
+    def check(self, options: SourceOptions) -> None:
+        """Refuse an option that this format would ignore."""
+        for name in options.given(name for name, option in OPTIONS.items() if option.per_format):
+            if name not in self.options:
+                raise UsageError(f"{flag(name)} does not apply to {self.description}", self.hint)
+
+
+@dataclass(frozen=True)
+class Frontend:
+    """Reads one family of formats. Its package exports one, and imports its readers and rules only when called."""
+
+    name: str
+    framework: str  # what `--from` and the report call it; several frontends may share one
+    formats: Mapping[str, Format]
+    # Returns a key of `formats`, or `None` if the source is not this frontend's.
+    recognise: Callable[[Source], str | None]
+    load: Callable[[Source, SourceOptions], Program]
+    rule_tables: Callable[[], Sequence[RuleTable]] = tuple

@@ -1,0 +1,1 @@
+"""Infers each value's type and shape. Only proven sizes are stated."""

@@ -1,0 +1,1 @@
+"""Operator formulas that frontends, opsets, passes and targets share."""

@@ -1,0 +1,1 @@
+"""The steps of `convert`, `inspect` and `verify`, in order."""

@@ -1,0 +1,69 @@
+"""The way of a model: detect, read, lower, opset, passes, backend, verify, publish."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from converter.errors import reporting
+from converter.formats.cir import write_cir
+from converter.options import Options
+from converter.pipeline.describe import describe_model
+from converter.pipeline.export import Export
+from converter.pipeline.interface import apply_interface, plan_interfaces
+from converter.pipeline.output_paths import plan_layout
+from converter.pipeline.read import read_program
+from converter.report import Report
+from converter.system.publishing import check_targets, staging
+from converter.system.source import Source
+from converter.verification.evidence import evidence_files, keeping_evidence
+from converter.verification.verifier import verifiers_for
+
+# Told the step under way, and its bytes done and in all where it has them.
+Progress = Callable[[str, int, int], None]
+
+
+def convert_model(
+    source: Source, output: str | os.PathLike[str] | None, options: Options, progress: Progress = lambda *_: None
+) -> Report:
+    with reporting() as report:
+        if options.output.to is None and os.fspath(output or "").endswith(".cir"):
+            options = options.changed(to="ir")
+        progress("reading", 0, 0)
+        read = functools.partial(read_program, source, options.source)
+        program = read()
+        report.source = {"framework": program.framework, "format": program.format}
+        report.constraints, report.notes = program.constraints, program.notes
+        interfaces = plan_interfaces(program.models, options.source.input_types, options.output)
+        layout = plan_layout(source, program, output, options.output)
+        check_targets([*layout.paths(), *evidence_files(options.verification)], [*source.files, *_given_files(options)])
+        verifiers = verifiers_for(program, interfaces, options)
+        for name, model in program.models.items():
+            apply_interface(model, interfaces[name], options.output.metadata)
+
+        with keeping_evidence(source, report, verifiers, options.verification), staging(layout.folder) as stage:
+            if options.output.to == "ir":
+                with stage.path(layout.graphs[0]).open("wb") as file:
+                    write_cir(program, file, functools.partial(progress, "writing"))
+            others = list(layout.side_files)
+            for name, model in program.models.items():
+                export = Export(program, model, interfaces[name], verifiers[name], options, progress, read)
+                figures = report.add_model(name, describe_model(model), several=len(program.models) > 1)
+                if options.output.to == "ir":
+                    export.verify_only(figures)
+                    continue
+                files, report.opset = layout.models[name], export.opset
+                if export.write(stage.path(files.graph), files.data, figures):
+                    others.append(files.data_path)
+            for name, content in layout.side_files.items():
+                stage.path(name).write_bytes(content)
+            progress("publishing", 0, 0)
+            stage.publish(layout.graphs, others)
+        report.files = [str(layout.folder / name) for name in (*layout.graphs, *others)]
+    return report
+
+
+def _given_files(options: Options) -> list[Path]:
+    return [path for path in (options.source.sample, options.verification.expect) if isinstance(path, Path)]

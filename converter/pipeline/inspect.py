@@ -1,0 +1,132 @@
+"""What is in a model of any format, and what can be converted."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from converter.errors import UnsupportedModelError
+from converter.frontend.discovery import detect, frontends, frontends_of
+from converter.frontend.plugins import load_installed
+from converter.ir.naming import fresh_names
+from converter.ir.nodes import NESTED, all_nodes, captured_values
+from converter.ir.origins import origins_of
+from converter.ir.program import Program
+from converter.ir.weights import Weight, weight_of
+from converter.options import NEWEST_OPSET, SourceOptions
+from converter.pipeline.describe import describe_model, describe_value
+from converter.pipeline.read import read_program
+from converter.report import Problem, TensorInfo
+from converter.report.text import tensor_text
+from converter.system.source import Source
+
+
+@dataclass
+class Inspection:
+    """Of a model that cannot be converted, it describes the part that can, and `problems` has the rest."""
+
+    source: dict[str, str]
+    inputs: list[TensorInfo] = field(default_factory=list)
+    outputs: list[TensorInfo] = field(default_factory=list)
+    nodes: int = 0
+    operators: dict[str, int] = field(default_factory=dict)  # the source's own, commonest first
+    parameters: int = 0
+    bytes: int = 0
+    weight_files: dict[str, int] = field(default_factory=dict)  # bytes by file; the rest is small, or in memory
+    models: list[str] = field(default_factory=list)
+    constraints: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    graph: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"status": "ok", **dataclasses.asdict(self)}
+
+
+def inspect_model(source: Source, options: SourceOptions, with_graph: bool) -> Inspection:
+    problems: list[Problem] = []
+    try:
+        program = read_program(source, options)
+    except UnsupportedModelError as error:
+        (frontend, kind), problems = detect(source, options.from_), list(error.problems)
+        if not problems:
+            raise
+        program = Program(frontend.framework, kind or "", {"model": error.partial} if error.partial else {})
+    result = Inspection({"framework": program.framework, "format": program.format}, problems=problems)
+    result.models, result.constraints = list(program.models), program.constraints
+    operators = Counter(problem.operator for problem in problems)
+    weights: dict[Weight, None] = {}
+    for model in program.models.values():
+        described, nodes = describe_model(model), list(all_nodes(model.graph))
+        result.inputs += described.inputs
+        result.outputs += described.outputs
+        result.nodes += described.nodes
+        if program.framework == "onnx":
+            operators.update(node.op_type for node in nodes)
+        else:
+            operators.update(origin.operator for origin in origins_of(*nodes))
+        read = [*(value for node in nodes for value in node.inputs), *model.graph.outputs]
+        # Constants without a name are the rules' own.
+        weights.update(
+            (w, None) for x in read if x and isinstance(w := x.const_value, Weight) and (x.name or w.files())
+        )
+    result.operators = dict(operators.most_common())
+    for weight in weights:
+        result.parameters += weight.size
+        result.bytes += weight.nbytes
+        for file in weight.files()[:1]:
+            name = os.path.relpath(file)
+            result.weight_files[name] = result.weight_files.get(name, 0) + weight.nbytes
+    if with_graph:
+        lines = (_graph_lines(name, model.graph, fresh_names(model.graph)) for name, model in program.models.items())
+        result.graph = "\n".join(line for model_lines in lines for line in model_lines)
+    return result
+
+
+def _graph_lines(title: str, graph: ir.Graph, names: dict[ir.Value | ir.Node, str], indent: str = "") -> Iterator[str]:
+    def declared(value: ir.Value) -> str:
+        return tensor_text(dataclasses.replace(describe_value(value), name=names[value]))
+
+    def operand(value: ir.Value | None) -> str:
+        weight = weight_of(value)
+        if value is None or weight is None:
+            return "_" if value is None else names[value]
+        return str(weight.numpy().tolist()) if weight.size <= 8 and not value.name else f"<{declared(value)}>"
+
+    outer = [names[value] for value in captured_values(graph) if weight_of(value) is None] if indent else []
+    yield f"{indent}{title}({', '.join(map(declared, graph.inputs))})" + (
+        f" captures {', '.join(outer)}" if outer else ""
+    )
+    for node in graph:
+        nested = {a.name: a for a in node.attributes.values() if a.type in NESTED}
+        settings = [f"{name}={_short(a.value)}" for name, a in sorted(node.attributes.items()) if name not in nested]
+        operator = ".".join(filter(None, (node.domain, node.op_type)))
+        call = f"{operator}({', '.join([*map(operand, node.inputs), *settings])})"
+        origins = ", ".join(f"{origin.operator} {origin.name}" for origin in origins_of(node))
+        yield f"{indent}  {', '.join(map(declared, node.outputs))} = {call}" + (f"  # {origins}" if origins else "")
+        for name, attribute in nested.items():
+            for body in [attribute.value] if attribute.type == ir.AttributeType.GRAPH else attribute.value:
+                yield from _graph_lines(name, body, names, indent + "    ")
+    yield f"{indent}  return {', '.join(map(operand, graph.outputs))}"
+
+
+def _short(value: object) -> str:
+    text = str(list(value) if isinstance(value, tuple) else value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def supported_operators(framework: str | None = None) -> dict[str, list[str]]:
+    """By rule table. ONNX has none: all its standard operators pass through."""
+    load_installed()
+    chosen = frontends_of(framework) if framework else frontends()
+    listed = {table.name: sorted(table.rules) for frontend in chosen for table in frontend.rule_tables()}
+    if any(frontend.name in ("onnx", "ir") for frontend in chosen):
+        schemas = onnx.defs.get_all_schemas_with_history()
+        listed["onnx"] = sorted({s.name for s in schemas if s.domain == "" and s.since_version <= NEWEST_OPSET})
+    return listed

@@ -1,0 +1,83 @@
+"""Which files a conversion writes."""
+
+from __future__ import annotations
+
+import json
+import os
+import posixpath
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from converter.errors import UsageError
+from converter.formats.onnx_file import data_name
+from converter.ir.program import Program
+from converter.options import OutputOptions
+from converter.system.source import Source
+
+
+class ModelFiles(NamedTuple):
+    graph: str  # relative to the layout's folder
+    data: str  # relative to the graph's folder
+
+    @property
+    def data_path(self) -> str:
+        return posixpath.normpath(posixpath.join(posixpath.dirname(self.graph), self.data))
+
+
+@dataclass(frozen=True)
+class Layout:
+    folder: Path
+    models: dict[str, ModelFiles]
+    side_files: dict[str, bytes]
+
+    @property
+    def graphs(self) -> list[str]:
+        """One for each model, or one .cir file for them all."""
+        return list({files.graph: None for files in self.models.values()})
+
+    def paths(self) -> list[Path]:
+        """All that may be written."""
+        data = {files.graph: files.data_path for files in self.models.values()}
+        return [self.folder / name for name in (*data, *data.values(), *self.side_files)]
+
+
+def plan_layout(
+    source: Source, program: Program, output: str | os.PathLike[str] | None, options: OutputOptions
+) -> Layout:
+    suffix = ".cir" if options.to == "ir" else ".onnx"
+    several = options.to != "ir" and len(program.models) > 1
+    as_hub = options.to != "ir" and (several or bool(program.side_files))
+    path = Path(_stem(source) + ("" if several else suffix) if output is None else output)
+    is_folder = path.is_dir() or os.fspath(output or "").endswith(("/", os.sep)) or (as_hub and path.suffix != suffix)
+    if several and (options.data or not is_folder):
+        raise UsageError(
+            f"this converts to several models: {', '.join(program.models)}", "name a folder with -o, and no --data"
+        )
+    data = options.data and data_name(options.data)
+    if is_folder and as_hub:  # as Optimum and transformers.js expect
+        models = {name: ModelFiles(f"onnx/{name}.onnx", data or f"{name}.onnx_data") for name in program.models}
+        return Layout(path, models, _side_files(program, options))
+    if is_folder:
+        path /= _stem(source) + suffix
+    return Layout(path.parent, dict.fromkeys(program.models, ModelFiles(path.name, data or f"{path.name}.data")), {})
+
+
+def _side_files(program: Program, options: OutputOptions) -> dict[str, bytes]:
+    """With `--inline-weights`, the config must tell transformers.js that there is no data file to fetch."""
+    if not options.inline_weights or "config.json" not in program.side_files:
+        return program.side_files
+    config = json.loads(program.side_files["config.json"])
+    config.setdefault("transformers.js_config", {})["use_external_data_format"] = False
+    return program.side_files | {"config.json": json.dumps(config, indent=2).encode() + b"\n"}
+
+
+def _stem(source: Source) -> str:
+    if source.path is not None:
+        return source.path.resolve().name if source.path.is_dir() else source.path.stem
+    if source.text is None:
+        return "model"
+    if source.text.startswith("hf:"):
+        return re.split("[/:]", source.text.partition("@")[0])[-1]
+    return re.split(r"[./\\]", source.text.rpartition(":")[0].removesuffix(".py"))[-1] or "model"

@@ -1,0 +1,49 @@
+"""From what the user named to lowered models: detect, read, lower."""
+
+from __future__ import annotations
+
+import dataclasses
+import struct
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from converter.errors import BAD_VALUE_ERRORS, ConversionError, UnreadableModelError, first_line
+from converter.formats.onnx_writer import free_constants
+from converter.frontend.discovery import detect
+from converter.frontend.plugins import plugins_applied
+from converter.ir.editing import remove_unused
+from converter.ir.naming import make_weight_names_unique
+from converter.ir.program import Program
+from converter.ir.shapes.inference import infer_shapes
+from converter.options import SourceOptions
+from converter.samples.npz import npz_files
+from converter.system.source import Source
+
+
+def read_program(source: Source, options: SourceOptions) -> Program:
+    frontend, kind = detect(source, options.from_)
+    if kind:
+        frontend.formats[kind].check(options)
+    if isinstance(options.sample, Path) and options.sample.is_dir():  # capture needs one; verification takes them all
+        options = dataclasses.replace(options, sample=npz_files(options.sample)[0])
+    try:
+        with plugins_applied(source, options):
+            program = frontend.load(source, options)
+        for model in program.models.values():
+            free_constants(model)
+            remove_unused(model.graph)
+            make_weight_names_unique(model.graph)
+            infer_shapes(model)
+    except ConversionError as error:
+        if error.problems:
+            error.message = f"{source.name}: {error.message}"
+        raise
+    except (*BAD_VALUE_ERRORS, DecodeError, EOFError, RecursionError, struct.error) as error:
+        if source.path is None:
+            raise
+        raise UnreadableModelError(
+            f"{source.name} is not a valid {frontend.framework} model: {type(error).__name__}: {first_line(error)}",
+            "save the model again; if its framework loads it, report this as a bug, with what --debug shows",
+        ) from error
+    return program

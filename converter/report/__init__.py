@@ -1,0 +1,112 @@
+"""What a conversion says of itself, also when it fails."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One thing that is wrong, in the source model's own names."""
+
+    name: str
+    operator: str
+    message: str
+    hint: str | None = None
+
+
+@dataclass
+class TensorInfo:
+    name: str
+    type: str
+    shape: list[int | str | None] | None
+
+
+@dataclass
+class Comparison:
+    """One converted value against the source's, at its worst over the samples."""
+
+    name: str
+    agrees: bool
+    relative_error: float | None = None  # the largest difference over the largest expected value
+    absolute_error: float | None = None
+    cosine_similarity: float | None = None
+    top1_agreement: float | None = None
+    message: str | None = None  # how it differs, or why its agreement proves nothing
+    operator: str | None = None  # for an inner value, its layer's
+
+
+@dataclass
+class Verification:
+    status: str = "skipped"
+    reason: str | None = None
+    max_error: float | None = None
+    first_divergence: Problem | None = None
+    tolerance: float | None = None
+    cosine_similarity: float | None = None
+    top1_agreement: float | None = None
+    samples: int = 0
+    cause: str | None = None  # of a failure: the step of the conversion that brought it
+    outputs: list[Comparison] = field(default_factory=list)
+    layers: list[Comparison] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Compression:
+    """What `--precision` or `--quantize` did. The error after it is the verification's."""
+
+    bytes_before: int
+    bytes_after: int = 0
+    error_before: float | None = None
+    error_after: float | None = None
+    unchanged: list[str] = field(default_factory=list)  # large float weights that were left as they were
+
+
+@dataclass
+class ModelReport:
+    inputs: list[TensorInfo] = field(default_factory=list)
+    outputs: list[TensorInfo] = field(default_factory=list)
+    nodes: int = 0
+    verification: Verification = field(default_factory=Verification)
+    compression: Compression | None = None
+
+
+@dataclass
+class Report(ModelReport):
+    """With several models, `models` has each one's own figures."""
+
+    status: str = "ok"
+    source: dict[str, str] = field(default_factory=dict)
+    files: list[str] = field(default_factory=list)
+    opset: int | None = None
+    models: dict[str, ModelReport] = field(default_factory=dict)
+    constraints: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    error: str | None = None
+    exit_status: int = 0
+    seconds: float = 0.0
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as `--json` prints it."""
+        entries = dataclasses.asdict(self)
+        return {key: entries[key] for key in ("status", "source", "files", "opset")} | entries
+
+    def add_model(self, name: str, model: ModelReport, *, several: bool) -> ModelReport:
+        """Returns where that model's figures go from now on."""
+        if several:
+            return self.models.setdefault(name, model)
+        vars(self).update(vars(model))
+        return self
+
+    def sum_up_models(self) -> None:
+        """Several models have their nodes in all, and the worst of their verifications."""
+        if self.models:
+            self.nodes = sum(model.nodes for model in self.models.values())
+            self.verification = max(
+                (model.verification for model in self.models.values()),
+                key=lambda result: (("passed", "skipped", "failed").index(result.status), result.max_error or 0),
+            )

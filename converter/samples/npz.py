@@ -1,0 +1,96 @@
+"""Arrays in .npz files: `--sample`, and the recorded answers of `--expect`.
+
+A run is the arrays `in:NAME`, `out:NAME` and `inner:KEY`. A file's further runs have a prefix, `MODEL.INDEX/`.
+"""
+
+from __future__ import annotations
+
+import io
+import re
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from converter.errors import UsageError, first_line
+from converter.ir.program import MAIN, Answers, Arrays
+
+_KEY = re.compile(r"(?:(?P<model>[^/:]+)\.(?P<index>\d+)/)?(?P<side>in|out|inner):(?P<name>.*)", re.DOTALL)
+
+
+class Run(NamedTuple):
+    inputs: Arrays
+    answers: Answers
+
+
+def npz_files(path: Path) -> list[Path]:
+    """The file itself, or those of a folder."""
+    files = sorted(path.glob("*.npz")) if path.is_dir() else [path]
+    if not files:
+        raise UsageError(f"{path} holds no .npz file", "save each sample with numpy.savez(file, NAME=array)")
+    return files
+
+
+def read_arrays(path: Path) -> Arrays:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            return {key: archive[key] for key in archive.files}
+    except (FileNotFoundError, IsADirectoryError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise UsageError(
+            f"{path} cannot be read as an .npz file: {first_line(error)}", "save it with numpy.savez(file, NAME=array)"
+        ) from error
+
+
+def read_inputs(path: Path) -> Arrays:
+    """A sample: arrays by name, or the inputs of a recorded run."""
+    arrays = read_arrays(path)
+    return {key[3:]: array for key, array in arrays.items() if key.startswith("in:")} or arrays
+
+
+def read_runs(path: Path, model: str = MAIN) -> list[Run]:
+    runs: dict[tuple[Path, str | None], Run] = {}
+    for file in npz_files(path):
+        for key, array in read_arrays(file).items():
+            if (match := _KEY.fullmatch(key)) and match["model"] in (None, model):
+                inputs, answers = runs.setdefault((file, match["index"]), Run({}, Answers({})))
+                {"in": inputs, "out": answers.outputs, "inner": answers.inner}[match["side"]][match["name"]] = array
+    if not runs or not all(run.answers.outputs for run in runs.values()):
+        raise UsageError(
+            f"{path} holds no recorded answers, as arrays named out:NAME", "record them with --save-expect"
+        )
+    return list(runs.values())
+
+
+def encode_arrays(arrays: Arrays) -> bytes:
+    """An .npz file. Unlike `numpy.savez`, this takes any name, `file` too."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as entry:
+                np.save(entry, array if np.iscomplexobj(array) else plain(array), allow_pickle=False)
+    return buffer.getvalue()
+
+
+def encode_runs(runs: Mapping[str, Sequence[Run]]) -> bytes:
+    arrays: Arrays = {}
+    for model, recorded in runs.items():
+        for index, (inputs, answers) in enumerate(recorded):
+            prefix = f"{model}.{index}/" if index or len(runs) > 1 else ""
+            for side, values in (("in", inputs), ("out", answers.outputs), ("inner", answers.inner)):
+                arrays |= {f"{prefix}{side}:{name}": array for name, array in values.items()}
+    return encode_arrays(arrays)
+
+
+def plain(array: Any) -> NDArray[Any]:
+    """In a type that numpy computes with and an .npz holds. Complex values get a last axis of two."""
+    values = np.asarray(array)
+    if values.dtype.kind == "c":
+        return np.stack([values.real, values.imag], axis=-1)
+    if values.dtype.kind in "OS":
+        texts = [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in values.flat]
+        return np.array(texts, str).reshape(values.shape)
+    return values if values.dtype.kind == "U" or values.dtype.isbuiltin != 2 else values.astype(np.float32)

@@ -1,0 +1,1 @@
+"""Files, locks, limits, child processes, and the one import of onnxruntime."""

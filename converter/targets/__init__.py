@@ -1,0 +1,1 @@
+"""One profile for each runtime: its kernels, workarounds and preferred forms."""

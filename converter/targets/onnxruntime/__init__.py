@@ -1,0 +1,1 @@
+"""What onnxruntime can run, and the forms that it runs fastest."""

@@ -1,0 +1,139 @@
+"""Works around the kernels that onnxruntime lacks on CPU, where that is exact. float64 is never narrowed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import onnx_ir as ir
+
+from converter.errors import Refusal
+from converter.ir.builder import Builder, Value
+from converter.ir.dtypes import HALVES
+from converter.ir.editing import replace_node
+from converter.ir.nodes import all_nodes, is_op, schema_for, setting
+from converter.ir.rule_table import RuleTable
+from converter.opsets.function_bodies import expand, has_outdated_body
+from converter.opsets.products import as_matmul
+from converter.opsets.widening import Binding, binding_of, type_name, widen
+from converter.system import ort
+from converter.targets.onnxruntime.max_roi_pool import max_roi_pool
+
+_OPEN_ENDED = 2**31 - 1
+_POORLY_SERVED = frozenset({ir.DataType.DOUBLE, ir.DataType.BFLOAT16})
+
+# For types that no wider one holds, and operators with no kernel at all.
+rule = RuleTable("kernels")
+
+
+def cast_around_missing_kernels(model: ir.Model) -> None:
+    """What has no exact replacement stays as it is, for the check of the written file to report."""
+    hopeless: set[ir.Node] = set()
+    while missing := [node for node in all_nodes(model.graph) if node not in hopeless and _lacks_kernel(node)]:
+        hopeless.update(node for node in missing if node.graph is not None and not _replace(node))
+
+
+def _lacks_kernel(node: ir.Node) -> bool:
+    opset = node.version or 0
+    if node.domain != "" or schema_for(node.op_type, opset) is None or (binding := binding_of(node, opset)) is None:
+        return False
+    if _kernels(node.op_type, opset):
+        return not _is_served(node, binding)
+    # onnxruntime then runs the operator's function body, unless that is outdated or lacks kernels in its turn.
+    is_poor = has_outdated_body(node.op_type, opset) or not _POORLY_SERVED.isdisjoint(binding.values())
+    return is_poor or node.op_type in rule
+
+
+def _replace(node: ir.Node) -> bool:
+    try:
+        if widen(node, node.version or 0, functools.partial(_is_served, node)):
+            return True
+        if node.op_type not in rule:
+            return expand(node)
+        replace_node(node, [rule.rules[node.op_type](Builder.before(node), node, *node.inputs)])
+    except Refusal:
+        return False
+    return True
+
+
+def _is_served(node: ir.Node, binding: Binding) -> bool:
+    reduction = setting(node, "reduction", "none") if is_op(node, "ScatterElements", "ScatterND") else "none"
+    dtype = binding.get("T")
+    if reduction != "none" and (dtype in HALVES or (dtype == ir.DataType.BOOL and reduction in ("max", "min"))):
+        return False  # the kernel loads, and then fails as it runs
+    return _runs(node.op_type, node.version or 0, tuple(binding.items()))
+
+
+@functools.cache
+def _runs(op_type: str, opset: int, binding: tuple[tuple[str, ir.DataType], ...]) -> bool:
+    # onnxruntime itself casts float16 to float32 where it must.
+    widened = [(name, ir.DataType.FLOAT if dtype == ir.DataType.FLOAT16 else dtype) for name, dtype in binding]
+    return any(
+        all(type_name(ir.TensorType(dtype)) in kernel[name] for name, dtype in types if name in kernel)
+        for kernel in _kernels(op_type, opset)
+        for types in (binding, widened)
+    )
+
+
+@functools.cache
+def _kernels(op_type: str, opset: int) -> list[Mapping[str, list[str]]]:
+    """The types that each of an operator's kernels takes, by type variable."""
+    schema = schema_for(op_type, opset)
+    found = []
+    for kernel in _registry().get(op_type, ()) if schema else ():
+        first, last = kernel.version_range
+        if schema and (first == schema.since_version or first < schema.since_version <= last < _OPEN_ENDED):
+            found.append(kernel.type_constraints)
+    return found
+
+
+@functools.cache
+def _registry() -> dict[str, list[Any]]:
+    registry: dict[str, list[Any]] = {}
+    for kernel in ort.onnxruntime().capi.onnxruntime_pybind11_state.get_all_opkernel_def():
+        if kernel.domain == "" and kernel.provider == "CPUExecutionProvider":
+            registry.setdefault(kernel.op_name, []).append(kernel)
+    return registry
+
+
+@rule("Relu")
+def _relu(b: Builder, node: ir.Node, x: Value) -> Value:
+    return b.Max(x, 0)
+
+
+@rule("NonZero")
+def _non_zero(b: Builder, node: ir.Node, x: Value) -> Value:
+    if x.dtype == ir.DataType.STRING:
+        raise Refusal("strings are not numbers")
+    return b.NonZero(b.Cast(x, to=ir.DataType.BOOL))
+
+
+rule("Gemm")(as_matmul)
+rule("MaxRoiPool")(max_roi_pool)
+
+
+@rule("GlobalAveragePool", "GlobalMaxPool")
+def _global_pool(b: Builder, node: ir.Node, x: Value) -> Value:
+    reduce = b.ReduceMax if node.op_type == "GlobalMaxPool" else b.ReduceMean
+    return reduce(x, list(range(2, b.rank(x))))
+
+
+@rule("InstanceNormalization")
+def _instance_normalization(b: Builder, node: ir.Node, x: Value, scale: Value, bias: Value) -> Value:
+    axes = list(range(2, b.rank(x)))
+    centred = b.Sub(x, b.ReduceMean(x, axes))
+    deviation = b.Sqrt(b.Add(b.ReduceMean(b.Mul(centred, centred), axes), setting(node, "epsilon")))
+    scale, bias = (b.Reshape(vector, [-1] + [1] * len(axes)) for vector in (scale, bias))
+    return b.Add(b.Mul(b.Div(centred, deviation), scale), bias)
+
+
+@rule("Tan")
+def _tan(b: Builder, node: ir.Node, x: Value) -> Value:
+    return b.Div(b.Sin(x), b.Cos(x))
+
+
+@rule("Softplus")
+def _softplus(b: Builder, node: ir.Node, x: Value) -> Value:
+    """ONNX's own definition overflows."""
+    return b.Add(b.Relu(x), b.Log(b.Add(b.Exp(b.Neg(b.Abs(x))), 1)))

@@ -1,0 +1,31 @@
+"""Hugging Face repositories, on the Hub or in a folder, converted by running transformers' own code."""
+
+from __future__ import annotations
+
+import importlib.util
+from typing import TYPE_CHECKING
+
+from converter.errors import missing_extra
+from converter.frontend.contract import Format, Frontend
+from converter.options import SourceOptions
+from converter.system.source import Source
+from frontends.huggingface.detect import recognise
+
+if TYPE_CHECKING:
+    from converter.ir.program import Program
+
+
+def _load(source: Source, options: SourceOptions) -> Program:
+    if not all(map(importlib.util.find_spec, ("torch", "transformers", "huggingface_hub"))):
+        raise missing_extra("transformers", "converting a Hugging Face model")
+    from frontends.huggingface.repository import Repository
+
+    # Importing transformers is slow, so report a wrong repository id first.
+    repository = Repository(source, with_code=options.trust_code)
+    from frontends.huggingface.loading import load
+
+    return load(repository, options)
+
+
+_FORMAT = Format("a Hugging Face model", ("task", "input_shapes"), "leave it out, or convert the model's source")
+frontend = Frontend("huggingface", "pytorch", {"huggingface": _FORMAT}, recognise, _load)

@@ -1,0 +1,111 @@
+"""From a Hugging Face model to its lowered graphs."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator, Sequence
+from unittest import mock
+
+from converter.errors import ConversionError, UnreadableModelError, UnsupportedModelError, UsageError, first_line
+from converter.ir.program import MAIN, Answers, Arrays, NoReference, Program
+from converter.ir.weights import ArrayWeight
+from converter.options import SourceOptions
+from frontends.huggingface.empty_model import Skeleton
+from frontends.huggingface.pretrained import Pretrained
+from frontends.huggingface.repository import Repository
+from frontends.huggingface.side_files import side_files
+from frontends.huggingface.tasks.generation import generating
+from frontends.huggingface.tasks.inputs import plan_inputs
+from frontends.huggingface.tasks.part import Part
+from frontends.huggingface.tasks.single_pass import single_run
+from frontends.pytorch import replay
+from frontends.pytorch.capture.export import capture
+from frontends.pytorch.graph.aliasing import needed_nodes
+from frontends.pytorch.graph.input_sizes import Interface, interface_of
+from frontends.pytorch.graph.nodes import Export
+from frontends.pytorch.live import tensors
+from frontends.pytorch.live.calls import Call, Method
+from frontends.pytorch.live.load_weights import some
+from frontends.pytorch.live.user_code import located
+from frontends.pytorch.lowering.model import lower_export
+
+
+def load(repository: Repository, options: SourceOptions) -> Program:
+    pretrained = Pretrained(repository, options)
+    skeleton, program = pretrained.skeleton, Program("pytorch", "huggingface", {})
+    with _capturing():
+        parts = _parts(pretrained, repository, options)
+        captured = {name: _captured(skeleton, part) for name, part in parts.items()}
+        program.side_files = side_files(repository, skeleton.model.config, options, program.notes)
+    for name, (export, interface) in captured.items():
+        program.models[name] = lower_export(export, interface)
+        program.constraints += [text for text in interface.constraints if text not in program.constraints]
+    program.notes.insert(0, f"{type(skeleton.model).__name__}, for {pretrained.task.name}")
+    if unused := skeleton.unused:
+        program.notes.append(f"the checkpoint has {len(unused)} tensors that this model does not use: {some(unused)}")
+
+    def answer(name: str, inputs: Arrays, inner: Sequence[str]) -> Answers:
+        values = replay.replay(captured[name][0], inputs, inner)[1] if inner else {}
+        return Answers(pretrained.run(parts[name].function, inputs), values)
+
+    def samples(name: str) -> list[Arrays]:
+        try:
+            return parts[name].samples(pretrained.run, captured[name][1])
+        except (ConversionError, MemoryError):
+            raise
+        except Exception as error:  # a decoder's samples come from running the model
+            reason = f"transformers does not run the model: {type(error).__name__}: {first_line(error)}"
+            if options.sample is None:
+                raise NoReference(reason) from error
+            raise UsageError(reason, "give a --sample as its tokenizer or preprocessor makes it") from error
+
+    program.reference = lambda name, runs, inner: [answer(name, inputs, inner) for inputs in runs]
+    program.samples = samples
+    return program
+
+
+def _parts(pretrained: Pretrained, repository: Repository, options: SourceOptions) -> dict[str, Part]:
+    task, model = pretrained.task, pretrained.skeleton.model
+    if task.generates and options.input_shapes:
+        raise UsageError("--input-shape does not apply to a model that generates, as its sizes grow", "leave it out")
+    preprocessor = repository.settings("preprocessor_config.json")
+    # A detector's preprocessor keeps an image's proportions, unless it names both sides.
+    any_size = "pred_boxes" in task.outputs and "height" not in str(preprocessor.get("size"))
+    inputs = plan_inputs(model, preprocessor, options, any_image_size=any_size)
+    return generating(model, inputs) if task.generates else {MAIN: single_run(inputs, task.outputs)}
+
+
+def _captured(skeleton: Skeleton, part: Part) -> tuple[Export, Interface]:
+    skeleton.model.run_part = functools.partial(part.function, skeleton.model)
+    method = Method(skeleton.model, "run_part")
+    absent = dict.fromkeys(skeleton.missing, ArrayWeight(0))
+    export = capture(Call(method, method.bind(part.example, {})), part.example, part.shapes, skeleton.weights | absent)
+    read = {name for node in needed_nodes(export.graph) for name in node.reads()}
+    if missing := [stored.name for key, stored in export.weights.items() if key in read and stored.name in absent]:
+        raise UnreadableModelError(
+            f"the weights do not fit {type(skeleton.model).__name__}: they lack {some(missing)}",
+            "check that config.json and the weights come from the same model, and that it was trained for this --task",
+        )
+    interface = interface_of(export, part.shapes)
+    part.finish(export, interface)
+    return export, interface
+
+
+@contextlib.contextmanager
+def _capturing() -> Iterator[None]:
+    try:
+        with (
+            tensors.quietly(),
+            # transformers would repeat keys and values for each group of heads, where ONNX's Attention shares them.
+            mock.patch.dict(os.environ, TRANSFORMERS_SDPA_FORCE_GQA="1"),
+        ):
+            yield
+    except (ConversionError, MemoryError):
+        raise
+    except Exception as error:  # the model's own code may raise anything
+        raise UnsupportedModelError(
+            f"torch.export cannot capture the model: {type(error).__name__}: {first_line(error)}{located(error)}",
+            "give fixed sizes with --input-shape, or try another --task; --debug shows the traceback",
+        ) from error

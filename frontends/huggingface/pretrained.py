@@ -1,0 +1,100 @@
+"""A model as transformers builds it: without weights to capture, and with them to compare."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import transformers
+
+from converter.errors import (
+    ConversionError,
+    SetupError,
+    UnreadableModelError,
+    UnsupportedModelError,
+    UsageError,
+    first_line,
+)
+from converter.ir.program import Arrays
+from converter.options import SourceOptions
+from frontends.huggingface.empty_model import build_skeleton
+from frontends.huggingface.repository import Repository
+from frontends.huggingface.tasks.part import Function
+from frontends.huggingface.tasks.registry import FEATURES, choose_task
+from frontends.huggingface.tasks.sentences import SentenceHead
+from frontends.pytorch.live import tensors
+
+
+class Pretrained:
+    def __init__(self, repository: Repository, options: SourceOptions) -> None:
+        self._repository = repository
+        self._settings = {"dtype": torch.float32, "trust_remote_code": options.trust_code}
+        with self._building():
+            self._config = _read_config(repository, options.trust_code)
+            embeds = bool(repository.settings("modules.json", list))
+            self.task = choose_task(self._config, options.task, embeds_sentences=embeds)
+            self._head = SentenceHead(repository) if embeds and self.task is FEATURES else None
+            # Other ways to run a mixture of experts loop over the ones that the data chose.
+            self.skeleton = build_skeleton(
+                self.task.builder,
+                self._config,
+                repository.weights(),
+                experts_implementation="batched_mm",
+                **self._settings,
+            )
+        self._add_head(self.skeleton.model)
+
+    def run(self, function: Function, inputs: Arrays) -> Arrays:
+        """The answers of the model as `from_pretrained` loads it, which shares nothing with the skeleton."""
+        with tensors.quietly(), torch.no_grad():
+            results = function(self._loaded, **{name: tensors.to_tensor(x) for name, x in inputs.items()})
+        return {name: tensors.to_array(y) for name, y in results.items()}
+
+    @functools.cached_property
+    def _loaded(self) -> Any:
+        model = self.task.builder.from_pretrained(self._repository.folder, config=self._config, **self._settings)
+        return self._add_head(model)
+
+    def _add_head(self, model: Any) -> Any:
+        if self._head is not None:
+            model.sentence_head = self._head
+        return model
+
+    @contextlib.contextmanager
+    def _building(self) -> Iterator[None]:
+        name = self._repository.source.name
+        try:
+            with tensors.quietly():
+                yield
+        except (ConversionError, MemoryError):
+            raise
+        except ImportError as error:
+            raise SetupError(f"{name} needs another package: {first_line(error)}", "install it") from error
+        except Exception as error:  # a config can be wrong in as many ways as there are models
+            raise UnreadableModelError(
+                f"transformers cannot build {name}: {type(error).__name__}: {first_line(error)}",
+                "check its config.json, and that from_pretrained loads it; a new model may need a newer transformers",
+            ) from error
+
+
+def _read_config(repository: Repository, trust_code: bool) -> Any:
+    name, settings = repository.source.name, repository.settings("config.json")
+    if not settings:
+        raise UnreadableModelError(f"{name} has no config.json", "choose a model of transformers or timm")
+    if settings.get("auto_map") and settings.get("model_type") not in transformers.CONFIG_MAPPING and not trust_code:
+        raise UsageError(
+            f"{name} is built by code of its own, and converting it would run that code",
+            "read its .py files, and pass --trust-code if you trust them",
+        )
+    if settings.get("quantization_config"):
+        raise UnsupportedModelError(
+            f"{name} is a quantized checkpoint", "convert the model that it was made from, with --quantize"
+        )
+    config = transformers.AutoConfig.from_pretrained(repository.folder, trust_remote_code=trust_code)
+    config.return_dict = True
+    if config.model_type == "timm_wrapper" and config.model_args:
+        config.model_args.pop("num_classes", None)  # timm saves it twice, and transformers would pass both
+    return config

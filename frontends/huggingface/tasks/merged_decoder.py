@@ -1,0 +1,44 @@
+"""Makes one graph serve the first step and the later ones, for a decoder that attends to an encoder.
+
+What was captured takes the decoder's own cache, and projects the encoder's states to keys and values. One `If` now
+gives both caches: those passed in, or at the first step an empty one and the projections. The layers exist once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from onnx_ir import DataType
+
+from converter.options import Dims
+from frontends.pytorch.graph.aliasing import needed_nodes
+from frontends.pytorch.graph.input_sizes import Interface
+from frontends.pytorch.graph.nodes import Declared, Export, Graph, Node, Ref
+
+PAST, PRESENT, FLAG = "past_key_values", "present", "use_cache_branch"
+
+
+def merge_first_step(cached: Mapping[str, Dims], export: Export, interface: Interface) -> None:
+    """`cached` has the shape of each input of both caches."""
+    graph = export.graph
+    own = {name: key for key, name in export.inputs.items() if name in cached}
+    results = dict(zip(export.output_names, graph.outputs, strict=True))
+    # What the layers read for each of those inputs. An input's new key is its name.
+    read = [own.get(name) or results[PRESENT + name.removeprefix(PAST)].name for name in cached]
+    for (name, dims), key in zip(cached.items(), read, strict=True):
+        sizes = graph.declared[key].sizes
+        graph.declared[name] = Declared(graph.declared[key].dtype, (*sizes[:2], dims[2], sizes[3]))
+    graph.declared[FLAG] = Declared(DataType.BOOL, (1,))
+    graph.inputs = [key for key in graph.inputs if key not in read] + [*cached, FLAG]
+    export.inputs = {key: name for key, name in export.inputs.items() if name not in cached}
+    export.inputs |= {name: name for name in (*cached, FLAG)}
+    interface.shapes |= {**cached, FLAG: (1,)}
+
+    emptied = [Node("aten.slice.Tensor", [Ref(name), 2, 0, 0], {}, [key]) for name, key in own.items()]
+    first = Graph(graph.inputs, emptied + graph.nodes, list(map(Ref, read)))
+    first.nodes = list(needed_nodes(first))
+    used = {*cached, *(name for node in first.nodes for name in node.reads())}
+    first.inputs = [key for key in graph.inputs if key in used]
+    later = Graph(first.inputs, [], list(map(Ref, cached)))
+    choice = Node("higher_order.cond", [Ref(FLAG), later, first, list(map(Ref, first.inputs))], {}, [*read], "cache")
+    graph.nodes = [choice, *(node for node in graph.nodes if set(read).isdisjoint(node.outputs))]

@@ -1,0 +1,85 @@
+"""Gives layers their weights from a `.keras` file, where a path names a layer by its class and a counter."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from converter.ir.weights import Weight
+from frontends.common.hdf5 import Contents
+from frontends.keras.model import Layer
+
+# Sublayers that no config lists, in the order in which they are built. Some versions put `_` before each.
+_UNLISTED = ("cell", "query_dense", "key_dense", "gate_dense", "value_dense", "output_dense")
+_CONTAINERS = ("layers", "_layer_checkpoint_dependencies", "cells")
+_TABLES = ("", "_lookup_layer/")
+
+
+class ArchiveWeights:
+    """`asset` returns the text of a file under `assets/`, or `None`."""
+
+    def __init__(self, contents: Contents, asset: Callable[[str], str | None]) -> None:
+        # Some versions wrote backslashes on Windows.
+        self._datasets = {path.replace("\\", "/"): weight for path, weight in contents.datasets.items()}
+        self._asset = asset
+        groups = (path.replace("\\", "/") + "/" for path in contents.groups)
+        self._paths = {path[: slash.end()] for path in groups for slash in re.finditer("/", path)}
+        self._seen: dict[object, list[Layer]] = {}
+
+    def bind(self, layer: Layer, path: str = "") -> None:
+        for key in (layer.shared_id, (layer.kind, layer.name)):
+            self._seen.setdefault(key, []).append(layer)
+        settings = layer.settings
+        if layer.graph or layer.kind in ("Pipeline", "StackedRNNCells"):
+            container = next((name for name in _CONTAINERS if f"{path}{name}/" in self._paths), "layers")
+            self._bind_listed(layer.parts(), f"{path}{container}/")
+        elif layer.kind == "Bidirectional":
+            self.bind(settings["layer"], f"{path}forward_layer/")
+            self.bind(settings["backward_layer"], f"{path}backward_layer/")
+        elif layer.parts():
+            for name in ("layer", "cell"):
+                if name in settings:
+                    self._bind_or_share(settings[name], f"{path}{name}/")
+        else:
+            places = ["", *(f"{prefix}{name}/" for name in _UNLISTED for prefix in ("", "_"))]
+            layer.weights = [weight for place in places for weight in self._variables(path + place)]
+            for place in _TABLES:
+                if (text := self._asset(f"{path}{place}vocabulary.txt")) is not None:
+                    layer.vocabulary = text.split("\n")
+                if (idf := self._datasets.get(f"{path}{place}vars/idf_weights")) is not None:
+                    layer.weights.append(idf)
+
+    def _bind_listed(self, layers: Sequence[Layer], path: str) -> None:
+        counts: Counter[str] = Counter()
+        for layer in layers:
+            # A layer that several models share is stored where it is first met. Only Keras 3 counts it again.
+            if layer.dialect == 2 and layer.shared_id is not None and layer.shared_id in self._seen:
+                self._share(layer)
+            elif not layer.is_operation:
+                name = _snake_case(layer.kind)
+                self._bind_or_share(layer, f"{path}{name}_{counts[name]}/" if counts[name] else f"{path}{name}/")
+                counts[name] += 1
+
+    def _bind_or_share(self, layer: Layer, path: str) -> None:
+        if path in self._paths:
+            self.bind(layer, path)
+        else:
+            self._share(layer)
+
+    def _share(self, layer: Layer) -> None:
+        # Keras 3 may fail to mark the first occurrence, and then only its name is left to go by.
+        marked = self._seen.get(layer.shared_id, [])[:1] if layer.shared_id is not None else []
+        candidates = marked or self._seen.get((layer.kind, layer.name), [])
+        if len(candidates) == 1:
+            for part, original in zip(layer.walk(), candidates[0].walk(), strict=True):
+                part.weights, part.vocabulary = original.weights, original.vocabulary
+
+    def _variables(self, path: str) -> list[Weight]:
+        names = (f"{path}vars/{index}" for index in itertools.count())
+        return [self._datasets[name] for name in itertools.takewhile(self._datasets.__contains__, names)]
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", name).lower()

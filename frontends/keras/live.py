@@ -1,0 +1,87 @@
+"""Converts a Keras model that is in memory: by its layers where all are built in, and otherwise by tracing it."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import inspect
+import tempfile
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from converter.errors import missing_extra
+from converter.ir.program import Answers, Arrays, Program
+from converter.ir.weights import ArrayWeight
+from converter.options import SourceOptions
+from converter.system.source import Source
+from frontends.keras import reference
+from frontends.keras.loading import is_all_built_in, lower_model
+from frontends.keras.model import Layer
+from frontends.keras.reading import read_model
+
+
+def load_live(source: Source, options: SourceOptions, form: str) -> Program:
+    model: Any = source.model
+    records = _records(model)
+    if records is None or not is_all_built_in(records):
+        return _traced(model, options, form)
+    program, request = lower_model(records, options, form)
+
+    def answers(_: str, runs: Sequence[Arrays], keys: Sequence[str]) -> list[Answers]:
+        return [Answers(*reference.run(model, request, inputs, keys)) for inputs in runs]
+
+    program.reference = "Keras cannot start a model at an inner layer" if options.input_tensors else answers
+    return program
+
+
+def _records(model: Any) -> Layer | None:
+    """The model as Keras would save it; `None` where its file would not say what it computes."""
+    # The .keras writer of Keras 2 fails on some operations that its .h5 writer takes.
+    form = "keras" if hasattr(model, "quantize") else "h5"
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        path = Path(folder, f"model.{form}")
+        try:
+            model.save(str(path), include_optimizer=False)
+            records = read_model(Source(path), path, form).model
+        except Exception:  # a subclassed model, or a layer without a config, can raise anything
+            return None
+        for layer in records.walk():
+            layer.weights = [ArrayWeight(weight.numpy()) for weight in layer.weights]
+    return records
+
+
+def _traced(model: Any, options: SourceOptions, form: str) -> Program:
+    from frontends.tensorflow.loading import load
+
+    try:
+        tf = importlib.import_module("tensorflow")
+    except ImportError as error:
+        raise missing_extra("tensorflow", "tracing a Keras model") from error
+    inputs = reference.flattened(getattr(model, "inputs", None) or [])
+    if inputs:
+        specs = [tf.TensorSpec(x.shape, x.dtype, x._keras_history[0].name) for x in inputs]
+        function = tf.function(lambda *arrays: _named_results(model, arrays), input_signature=specs)
+    else:
+        function = tf.function(_at_inference(model))
+    return dataclasses.replace(load(Source(function), options), format=form)
+
+
+def _named_results(model: Any, arrays: Sequence[Any]) -> Any:
+    results = model(reference.nested_like(model, arrays), training=False)
+    names, flat = getattr(model, "output_names", None) or [model.layers[-1].name], reference.flattened(results)
+    return results if isinstance(results, dict) or len(set(names)) != len(flat) else dict(zip(names, flat, strict=True))
+
+
+def _at_inference(model: Any) -> Callable[..., Any]:
+    """A subclassed model as a function, whose parameters name the inputs."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return model(*args, **kwargs, training=False)
+
+    parameters = inspect.signature(model.call).parameters.values()
+    kept = [each for each in parameters if each.name != "training" and each.kind is each.POSITIONAL_OR_KEYWORD]
+    vars(call)["__signature__"] = inspect.Signature(kept)
+    return call

@@ -1,0 +1,11 @@
+"""Keras layers as ONNX, one module for each family. Importing this package fills the table."""
+
+import importlib
+import pkgutil
+
+from frontends.keras.table import rule
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
+
+__all__ = ["rule"]

@@ -1,0 +1,164 @@
+"""Runs a recurrent cell over a sequence: as ONNX's own operator where one fits, and otherwise in a Scan.
+
+Sequences are batch x time x features, and masks batch x time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from onnx_ir import DataType
+
+from converter.ir.builder import Builder, Value
+from converter.ir.weights import weight_of
+from converter.ops.layout import move_axis
+from converter.ops.recurrent import Direction, recurrent_layer
+from frontends.keras.calls import activate, is_built_in
+from frontends.keras.model import Layer
+from frontends.keras.rules.dense import biased
+from frontends.tensorflow.rules.tensor_utils import filled
+
+Step = Callable[[Value, Sequence[Value]], list[Value]]  # from an input and the states, to the new states
+
+_GATES = {"RNN": "h", "GRU": "zrh", "LSTM": "ifco"}
+# ONNX's name, then its alpha and beta.
+_ACTIVATIONS: dict[str, tuple[Any, ...]] = {
+    "activations.sigmoid": ("Sigmoid",),
+    "activations.tanh": ("Tanh",),
+    "activations.relu": ("Relu",),
+    "activations.hard_sigmoid": ("HardSigmoid", 1 / 6, 0.5),
+    "tf.keras.backend.hard_sigmoid": ("HardSigmoid", 0.2, 0.5),
+}
+
+
+@dataclass
+class Cell:
+    operator: str  # ONNX's
+    kernel: Value
+    recurrent_kernel: Value
+    bias: Value | None
+    activation: Layer
+    recurrent_activation: Layer | None = None
+    reset_after: bool = False
+
+    @property
+    def state_count(self) -> int:
+        return 2 if self.operator == "LSTM" else 1
+
+
+def run_cell(b: Builder, cell: Cell, x: Value, states: Sequence[Value], mask: Value | None) -> list[Value]:
+    """The output at each step, then the last states. A masked step repeats the states; `states` may be empty."""
+    activations = [cell.recurrent_activation, cell.activation, cell.activation][: cell.state_count + 1]
+    activations = [cell.activation] if cell.operator == "RNN" else activations
+    named = [_ACTIVATIONS.get(each.kind) if each and is_built_in(each) else None for each in activations]
+    known = [entry for entry in named if entry]
+    if len(known) == len(named) and b.dtype(x) != DataType.DOUBLE:
+        return _run_natively(b, cell, x, states, mask, known)
+    bias, recurrent_bias = _biases(b, cell)
+    zeros = filled(b, [b.dim(x, 0), b.dim(cell.recurrent_kernel, 0)], 0, b.dtype(x))
+
+    def step(driven: Value, states: Sequence[Value]) -> list[Value]:
+        if cell.operator == "GRU":
+            return [_gru_step(b, cell, driven, states[0], recurrent_bias)]
+        total = b.Add(driven, b.MatMul(states[0], cell.recurrent_kernel))
+        if cell.operator == "RNN":
+            return [activate(b, cell.activation, total)]
+        return lstm_step(b, cell, total, states[1], axis=-1)
+
+    return scan(b, step, biased(b, b.MatMul(x, cell.kernel), bias), states or [zeros] * cell.state_count, mask)
+
+
+def scan(b: Builder, step: Step, x: Value, states: Sequence[Value], mask: Value | None) -> list[Value]:
+    """As `run_cell`, for any step whose output is its first state."""
+    count = len(states)
+
+    def body(*values: Value) -> list[Value]:
+        old, (now, *on) = values[:count], values[count:]
+        new = step(now, old)
+        if on:
+            keep = b.Unsqueeze(on[0], list(range(1, b.rank(old[0]))))
+            new = [b.Where(keep, after, before) for after, before in zip(new, old, strict=True)]
+        new = [b.assume_shape(after, b.dims(before)) for after, before in zip(new, old, strict=True)]
+        return [*new, new[0]]
+
+    *last, outputs = b.scan(states, [move_axis(b, each, 1, 0) for each in (x, mask) if each is not None], body)
+    return [move_axis(b, outputs, 0, 1), *last]
+
+
+def lstm_step(b: Builder, cell: Cell, total: Value, carry: Value, axis: int) -> list[Value]:
+    """The new states, given what drives the four gates, which lie side by side along `axis`."""
+    i, f, c, o = b.node("Split", [total], {"axis": axis, "num_outputs": 4}, outputs=4)
+    i, f, o = (activate(b, cell.recurrent_activation, gate) for gate in (i, f, o))
+    carry = b.Add(b.Mul(f, carry), b.Mul(i, activate(b, cell.activation, c)))
+    return [b.Mul(o, activate(b, cell.activation, carry)), carry]
+
+
+def _gru_step(b: Builder, cell: Cell, driven: Value, state: Value, recurrent_bias: Value | None) -> Value:
+    def thirds(x: Value) -> list[Value]:
+        return b.node("Split", [x], {"axis": -1, "num_outputs": 3}, outputs=3)
+
+    xz, xr, xh = thirds(driven)
+    hz, hr, hh = thirds(biased(b, b.MatMul(state, cell.recurrent_kernel), recurrent_bias))
+    update, reset = (activate(b, cell.recurrent_activation, b.Add(*pair)) for pair in ((xz, hz), (xr, hr)))
+    hh = b.Mul(reset, hh) if cell.reset_after else b.MatMul(b.Mul(reset, state), thirds(cell.recurrent_kernel)[2])
+    candidate = activate(b, cell.activation, b.Add(xh, hh))
+    return b.Add(b.Mul(update, state), b.Mul(b.Sub(1, update), candidate))
+
+
+def _biases(b: Builder, cell: Cell) -> list[Value | None]:
+    """Of the input and of the state."""
+    both = weight_of(cell.bias)
+    if both is None or not cell.reset_after:
+        return [cell.bias, None]
+    return [b.const(both.sliced(0, row, row + 1).reshaped([-1])) for row in range(2)]
+
+
+def _run_natively(
+    b: Builder,
+    cell: Cell,
+    x: Value,
+    states: Sequence[Value],
+    mask: Value | None,
+    activations: Sequence[tuple[Any, ...]],
+) -> list[Value]:
+    kernels = [weight_of(kernel) for kernel in (cell.kernel, cell.recurrent_kernel)]
+    kernel, recurrent_kernel = (b.const(kernel.transposed([1, 0])) for kernel in kernels if kernel)
+    counts = lengths = None
+    if mask is not None:
+        # ONNX knows only lengths, and a mask may have holes: so move the steps that count to the front.
+        counts = b.CumSum(b.cast(mask, DataType.INT64), b.const(1))
+        x = _steps_at(b, x, _unmasked_first(b, mask, counts))
+        lengths = b.ReduceSum(b.cast(mask, DataType.INT32), [1], keepdims=0)
+    outputs, *last = recurrent_layer(
+        b,
+        cell.operator,
+        move_axis(b, x, 1, 0),
+        [Direction(kernel, recurrent_kernel, *_biases(b, cell))],
+        _GATES[cell.operator],
+        [b.Unsqueeze(state, [0]) for state in states],
+        lengths,
+        activations=[entry[0] for entry in activations],
+        activation_alpha=[entry[1] for entry in activations if entry[1:]] or None,
+        activation_beta=[entry[2] for entry in activations if entry[1:]] or None,
+        linear_before_reset=cell.reset_after or None,
+    )
+    outputs, last = move_axis(b, outputs, 0, 1), [b.Squeeze(state, [0]) for state in last]
+    if counts is None:
+        return [outputs, *last]
+    if states:  # for a length of zero, ONNX gives zeros
+        any_step = b.Unsqueeze(b.Greater(lengths, 0), [1])
+        last = [b.Where(any_step, after, before) for after, before in zip(last, states, strict=True)]
+    return [_steps_at(b, outputs, b.Max(b.Sub(counts, 1), 0)), *last]
+
+
+def _unmasked_first(b: Builder, mask: Value, counts: Value) -> Value:
+    """For each row, the positions of its unmasked steps in order, and then those of the others."""
+    steps = b.Expand(b.Range(0, b.const(b.dim(mask, 1)), 1), b.shape(mask))
+    places = b.Where(mask, b.Sub(counts, 1), b.Sub(b.Add(counts, b.dim(mask, 1) - 1), steps))
+    return b.ScatterElements(steps, places, steps, axis=1)
+
+
+def _steps_at(b: Builder, x: Value, positions: Value) -> Value:
+    return b.assume_shape(b.GatherND(x, b.Unsqueeze(positions, [2]), batch_dims=1), b.dims(x))

@@ -1,0 +1,230 @@
+"""Recurrent layers, and the wrappers that work along time."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from onnx_ir import DataType
+
+from converter.errors import Refusal
+from converter.ir.builder import Builder, Value
+from converter.ops.layout import move_axis
+from frontends.keras import versions
+from frontends.keras.calls import call_layer, is_built_in
+from frontends.keras.model import Layer, leaves, map_leaves
+from frontends.keras.rules.cells import Cell, lstm_step, run_cell, scan
+from frontends.keras.rules.convolution import convolve
+from frontends.keras.rules.operands import reversed_along, truth
+from frontends.keras.rules.reductions import reduce_any
+from frontends.keras.table import Tensor, keeps_mask, rule
+from frontends.tensorflow.rules.tensor_utils import filled
+
+# Takes a sequence, initial states (or none) and a mask; returns the outputs and then the last states.
+Run = Callable[[Value, Sequence[Value], Value | None], list[Value]]
+
+_OPERATORS = {"SimpleRNN": "RNN", "GRU": "GRU", "LSTM": "LSTM"}
+_WITHOUT_EFFECT = {"units", "filters", "kernel_size", "unit_forget_bias", "dropout", "recurrent_dropout",
+                   "implementation", "unroll", "use_cudnn"}  # fmt: skip
+
+
+@dataclass
+class _Course:
+    """The settings that every recurrent layer has, whatever its cell."""
+
+    return_sequences: bool = False
+    return_state: bool = False
+    go_backwards: bool = False
+    stateful: bool = False
+    time_major: bool = False
+    zero_output_for_mask: bool = False
+
+    @classmethod
+    def take(cls, settings: dict[str, Any]) -> _Course:
+        return cls(**{field.name: settings.pop(field.name) for field in fields(cls) if field.name in settings})
+
+    def run(self, b: Builder, run: Run, inputs: Any, initial_state: Any, masks: Any) -> list[Value]:
+        if self.stateful:
+            raise Refusal(
+                "it is stateful, and an ONNX model keeps nothing from one run to the next",
+                "rebuild it with stateful=False, taking initial_state and giving return_state",
+            )
+        x, *states = (value for value in leaves([inputs, initial_state]) if value is not None)  # Keras 2 joins them
+        mask = next((truth(b, mask) for mask in leaves(masks) if mask is not None), None)
+        if self.time_major:
+            x, mask = move_axis(b, x, 0, 1), mask and move_axis(b, mask, 0, 1)
+        if self.go_backwards:
+            x, mask = reversed_along(b, x, [1]), mask and reversed_along(b, mask, [1])
+        y, *last = run(x, states, mask)
+        if mask is not None:
+            # A masked step repeats the output before it, which starts as zeros.
+            shown = (
+                mask if self.zero_output_for_mask else b.Greater(b.CumSum(b.cast(mask, DataType.INT32), b.const(1)), 0)
+            )
+            y = b.Where(b.Unsqueeze(shown, list(range(2, b.rank(y)))), y, 0)
+        if not self.return_sequences:
+            y = b.Gather(y, -1, axis=1)
+        elif self.time_major:
+            y = move_axis(b, y, 1, 0)
+        return [y, *last] if self.return_state else [y]
+
+
+def _cell(
+    b: Builder,
+    layer: Layer,
+    operator: str,
+    *,
+    activation: Layer,
+    use_bias: bool,
+    recurrent_activation: Layer | None = None,
+    reset_after: bool = False,
+    **others: object,
+) -> Cell:
+    _check_without_effect(others)
+    kernel, recurrent_kernel, bias = layer.variables(b, kernel=True, recurrent_kernel=True, bias=use_bias)
+    return Cell(operator, kernel, recurrent_kernel, bias, activation, recurrent_activation, reset_after)
+
+
+def _check_without_effect(settings: dict[str, object]) -> None:
+    for name in sorted(settings.keys() - _WITHOUT_EFFECT):
+        raise Refusal(f"'{name}' is unknown or not supported")
+
+
+@rule(*_OPERATORS)
+@keeps_mask
+def recurrent(b: Builder, layer: Layer, x: Any, initial_state: Any = None, mask: Any = None, **settings: Any) -> Any:
+    course = _Course.take(settings)
+    cell = _cell(b, layer, _OPERATORS[layer.kind], **settings)
+    return course.run(b, functools.partial(run_cell, b, cell), x, initial_state, mask)
+
+
+@rule("RNN")
+@keeps_mask
+def of_cells(
+    b: Builder, layer: Layer, x: Any, initial_state: Any = None, mask: Any = None, *, cell: Layer, **settings: Any
+) -> Any:
+    course = _Course.take(settings)
+    _check_without_effect(settings)
+    parts = cell.parts() if cell.kind == "StackedRNNCells" else [cell]
+    for part in parts:
+        if not is_built_in(part) or not part.kind.endswith("Cell"):
+            raise Refusal(f"its cell '{part.kind}' is custom code", "export a SavedModel and convert that")
+    cells = [_cell(b, part, _OPERATORS[part.kind.removesuffix("Cell")], **part.settings) for part in parts]
+
+    def run(y: Value, states: Sequence[Value], on: Value | None) -> list[Value]:
+        # No cell depends on a later one, so each can run over the whole sequence in turn.
+        last: list[Value] = []
+        for each in cells:
+            y, *own = run_cell(b, each, y, states[len(last) : len(last) + each.state_count], on)
+            last += own
+        return [y, *last]
+
+    return course.run(b, run, x, initial_state, mask)
+
+
+@rule("SimpleRNNCell", "GRUCell", "LSTMCell")
+def single_step(b: Builder, layer: Layer, x: Value, states: Any, **settings: Any) -> list[Value]:
+    cell = _cell(b, layer, _OPERATORS[layer.kind.removesuffix("Cell")], **settings)
+    _, *last = run_cell(b, cell, b.Unsqueeze(x, [1]), list(leaves(states)), None)
+    return [last[0], *last]
+
+
+@rule("StackedRNNCells")
+def stacked_step(b: Builder, layer: Layer, x: Value, states: Any, *, cells: Sequence[Layer]) -> list[Value]:
+    last: list[Value] = []
+    for cell, own in zip(cells, states, strict=True):
+        x, *new = (result.value for result in call_layer(b, cell, [Tensor(x), map_leaves(Tensor, own)]))
+        last += new
+    return [x, *last]
+
+
+@rule("ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D")
+@keeps_mask
+def conv_lstm(b: Builder, layer: Layer, x: Any, initial_state: Any = None, mask: Any = None, **settings: Any) -> Any:
+    course = _Course.take(settings)
+    geometry = {name: settings.pop(name) for name in ("strides", "padding", "data_format", "dilation_rate")}
+    cell = _cell(b, layer, "LSTM", **settings)
+    axis = 1 if geometry["data_format"] == "channels_first" else -1
+
+    def step(driven: Value, states: Sequence[Value]) -> list[Value]:
+        fed_back = convolve(b, states[0], cell.recurrent_kernel, padding="same", data_format=geometry["data_format"])
+        return lstm_step(b, cell, b.Add(driven, fed_back), states[1], axis)
+
+    def run(frames: Value, states: Sequence[Value], on: Value | None) -> list[Value]:
+        driven = convolve(b, _time_into_batch(b, frames), cell.kernel, cell.bias, **geometry)
+        shape = [b.dim(frames, 0), *b.shape(driven)[1:]]
+        shape[axis] //= 4
+        zeros = filled(b, shape, 0, b.dtype(frames))
+        return scan(b, step, _time_from_batch(b, driven, frames), states or [zeros, zeros], on)
+
+    return course.run(b, run, x, initial_state, mask)
+
+
+@rule("Bidirectional")
+@keeps_mask
+def bidirectional(
+    b: Builder,
+    wrapper: Layer,
+    inputs: Any,
+    initial_state: Any = None,
+    mask: Any = None,
+    *,
+    layer: Layer,
+    backward_layer: Layer,
+    merge_mode: str | None,
+) -> list[Tensor]:
+    x, *states = (Tensor(value) for value in leaves([inputs, initial_state]) if value is not None)
+    on, half = next(leaves(mask)), len(states) // 2
+    sequences = layer.settings["return_sequences"]
+    (ahead, *first_states), (back, *other_states) = (
+        call_layer(
+            b,
+            replace(part, settings=part.settings | {"zero_output_for_mask": sequences}),
+            [x, own],
+            {"mask": on and Tensor(on)},
+        )
+        for part, own in ((layer, states[:half]), (backward_layer, states[half:]))
+    )
+    time = 0 if layer.settings.get("time_major") else 1
+    both = [ahead.value, reversed_along(b, back.value, [time]) if sequences else back.value]
+    match merge_mode:
+        case "concat":
+            both = [b.Concat(*both, axis=-1)]
+        case "sum" | "mul":
+            both = [b.Add(*both) if merge_mode == "sum" else b.Mul(*both)]
+        case "ave":
+            both = [b.Mul(b.Add(*both), 0.5)]
+        case str():
+            raise Refusal(f"the merge mode '{merge_mode}' is not supported")
+    return [*map(Tensor, both), *first_states, *other_states]
+
+
+@rule("TimeDistributed")
+def time_distributed(b: Builder, wrapper: Layer, inputs: Any, mask: Any = None, *, layer: Layer) -> Any:
+    first, outer_mask = next(leaves(inputs)), next(leaves(mask))
+    tensors = [
+        # A mask of batch x time says nothing of one step's contents.
+        Tensor(_time_into_batch(b, x), _time_into_batch(b, on) if on and b.rank(on) > 2 else None)
+        for x, on in zip(leaves(inputs), leaves(mask), strict=True)
+    ]
+
+    def restored(y: Tensor) -> Tensor:
+        value = _time_from_batch(b, y.value, first)
+        if wrapper.dialect == 3 or not (y.mask or outer_mask):
+            return Tensor(value, outer_mask if wrapper.version < versions.TIME_DROPS_MASKS else None)
+        if y.mask is not None:
+            return Tensor(value, _time_from_batch(b, y.mask, first))
+        return Tensor(value, reduce_any(b, outer_mask, range(2, b.rank(outer_mask))))
+
+    return map_leaves(restored, call_layer(b, layer, [tensors if isinstance(inputs, list) else tensors[0]]))
+
+
+def _time_into_batch(b: Builder, x: Value) -> Value:
+    batch, time, *others = b.shape(x)
+    return b.Reshape(x, [batch * time, *others])
+
+
+def _time_from_batch(b: Builder, x: Value, like: Value) -> Value:
+    return b.Reshape(x, [*b.shape(like)[:2], *b.shape(x)[1:]])

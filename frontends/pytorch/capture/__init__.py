@@ -1,0 +1,1 @@
+"""Runs a module to record its graph."""

@@ -1,0 +1,1 @@
+"""Readers for PyTorch's saved files. None imports torch."""

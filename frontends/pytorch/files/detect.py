@@ -1,0 +1,73 @@
+"""Tells PyTorch's formats apart, by content and without importing torch."""
+
+from __future__ import annotations
+
+import re
+import sys
+import zipfile
+
+from converter.frontend.contract import Format
+from converter.system.source import Source
+
+LEGACY_MAGIC = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"  # of `torch.save` before release 1.6
+_CODE = re.compile(r"(?!hf:)(?P<module>.+\.py|[^\W\d][\w.]*):(?P<attribute>[^\W\d][\w.]*)")
+_ZIP_MARKS = {
+    "pt2": ("archive_format", "serialized_exported_program.json", "data/weights/model_weights_config.json"),
+    "torchscript": ("constants.pkl",),
+    "checkpoint": ("data.pkl",),
+}
+
+
+_MODULE_OPTIONS = ("weights", "weights_prefix", "method", "args", "input_shapes")
+_CAPTURED = Format("a graph that is already captured", ("input_shapes",), "leave it out, or convert the source")
+FORMATS = {
+    **dict.fromkeys(("source", "module", "checkpoint"), Format("a PyTorch module", _MODULE_OPTIONS)),
+    "pt2": _CAPTURED,
+    "exported-program": _CAPTURED,
+    "torchscript": Format("TorchScript", ("method", "args", "input_shapes")),
+}
+
+
+def recognise(source: Source) -> str | None:
+    if source.text is None:
+        return _live_format(source.model)
+    if source.path is None:
+        return "source" if code_reference(source.text) else None
+    head = source.head(128)
+    if head.startswith(b"PK\x03\x04"):
+        return _zip_format(source, head)
+    if (head.startswith(b"\x80") and LEGACY_MAGIC in head[:32]) or is_safetensors(head):
+        return "checkpoint"
+    return "source" if source.path.suffix == ".py" and head else None
+
+
+def code_reference(text: str) -> tuple[str, str] | None:
+    """The two halves of `file.py:callable` or `package.module:callable`."""
+    match = _CODE.fullmatch(text)
+    return (match["module"], match["attribute"]) if match else None
+
+
+def is_safetensors(head: bytes) -> bool:
+    return head[8:10] == b'{"' and head[4:8] == bytes(4)
+
+
+def _live_format(model: object) -> str | None:
+    torch = sys.modules.get("torch")  # an object of PyTorch's cannot exist without it
+    if torch is None:
+        return None
+    if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+        return "torchscript"
+    if isinstance(model, torch.export.ExportedProgram):
+        return "exported-program"
+    return "module" if isinstance(model, torch.nn.Module) else None
+
+
+def _zip_format(source: Source, head: bytes) -> str | None:
+    try:
+        with zipfile.ZipFile(str(source.path)) as archive:
+            names = {part for name in archive.namelist() for part in (name, name.partition("/")[2])}
+    except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError):
+        # One that is cut short has lost its index, but its first entry still tells.
+        first = re.search(rb"/data\.pkl|/data/|/models/|serialized_", head[30:])
+        return first and ("checkpoint" if first[0] == b"/data.pkl" else "pt2")
+    return next((kind for kind, marks in _ZIP_MARKS.items() if not names.isdisjoint(marks)), None)

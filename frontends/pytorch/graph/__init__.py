@@ -1,0 +1,1 @@
+"""The ATen graph as plain data. Nothing here imports torch."""

@@ -1,0 +1,126 @@
+"""The sizes of a captured model's inputs: what capture left dynamic, under the user's names, and what it assumed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from converter.errors import UnsupportedModelError, UsageError
+from converter.options import Dims
+from frontends.pytorch.graph.guards import Condition, axis_key, describe, is_incidental
+from frontends.pytorch.graph.nodes import Export, Graph, flatten
+
+
+@dataclass
+class Interface:
+    shapes: dict[str, Dims]  # by the user's name of each tensor
+    conditions: list[Condition]
+    sampled: dict[str, int]  # what each dynamic size was when the model was captured
+    squeezed: list[str]  # dynamic sizes of 1 that the source would drop, and the graph keeps
+    branches: list[tuple[Condition, str]] = field(default_factory=list)  # as in `Export`
+    stated: list[Condition] = field(default_factory=list)  # known to matter, however incidental they look
+
+    @property
+    def constraints(self) -> list[str]:
+        squeezed = [f"{name} != 1" for name in self.squeezed]
+        return list(dict.fromkeys([*describe(self.conditions), *squeezed, *map(str, self.stated)]))
+
+    def admits(self, sizes: Mapping[str, int]) -> bool:
+        return (
+            1 not in map(sizes.get, self.squeezed)
+            and all(condition.holds(sizes) for condition in self.stated)
+            and all(condition.holds(sizes) or condition.is_incidental() for condition in self.conditions)
+        )
+
+
+def interface_of(export: Export, wanted: Mapping[str, Dims]) -> Interface:
+    """`wanted` is `--input-shape`. It names or fixes a dynamic size, and cannot free one that capture fixed."""
+    declared = {key: export.graph.declared[key] for key in export.inputs if key in export.graph.declared}
+    symbols: dict[str, int | str] = {}
+    for key, tensor in declared.items():
+        name = export.inputs[key]
+        if name in wanted:
+            _check(name, wanted[name], tensor.sizes)
+            for size, given in zip(tensor.sizes, wanted[name], strict=True):
+                if isinstance(size, str):
+                    symbols.setdefault(size, given)
+    shapes: dict[str, Dims] = {}
+    sampled: dict[str, int] = {}
+    axes: dict[str, int | str] = {}
+    texts = list(export.guards)
+    for key, tensor in declared.items():
+        name = export.inputs[key]
+        shapes[name] = wanted.get(name) or tuple(
+            size if isinstance(size, int) else symbols.setdefault(size, f"{name}_dim{axis}")
+            for axis, size in enumerate(tensor.sizes)
+        )
+        for axis, (size, given) in enumerate(zip(tensor.sizes, shapes[name], strict=True)):
+            axes[axis_key(key, axis)] = given
+            axes.setdefault(axis_key(name, axis), given)
+            if isinstance(size, str):
+                texts.append(f"{axis_key(key, axis)} == {size}")
+            if isinstance(given, str):
+                sampled.setdefault(given, tensor.layout.sizes[axis] if tensor.layout else 2)
+    for symbol, (lower, upper) in export.ranges.items():
+        texts += [f"{symbol} >= {lower}"] * (lower is not None) + [f"{symbol} <= {upper}"] * (upper is not None)
+    conditions = []
+    for text in texts:
+        condition = Condition.read(text, symbols | axes)
+        if condition and condition.names:
+            conditions.append(condition)
+        elif condition and not condition.holds({}) and not is_incidental(text):
+            raise UsageError(
+                f"the sizes of --input-shape break what the graph assumes: {condition} is false",
+                "give other sizes, or names; or convert the model's source",
+            )
+
+    def on_inputs(text: str) -> Condition | None:
+        condition = Condition.read(text, symbols)
+        return condition if condition and condition.names else None
+
+    branches = [(condition, place) for text, place in export.branches.items() if (condition := on_inputs(text))]
+    unsqueezed = [condition for size in _squeezed_sizes(export.graph) if (condition := on_inputs(f"{size} != 1"))]
+    return _settled(Interface(shapes, conditions, sampled, [], branches, unsqueezed), export, wanted)
+
+
+def _squeezed_sizes(graph: Graph) -> Iterator[str]:
+    """`squeeze` drops a dynamic axis where it is 1, which a graph cannot do. Capture leaves no guard of that."""
+    for node in graph.nodes:
+        if node.family in ("aten.squeeze", "aten.squeeze_") and (declared := graph.declared.get(node.reads()[0])):
+            sizes = declared.sizes
+            axes = flatten(node.args[1:]) or range(len(sizes))
+            yield from (size for axis in axes if sizes and isinstance(size := sizes[axis], str))
+
+
+def _check(name: str, wanted: Dims, captured: Dims) -> None:
+    if len(wanted) != len(captured):
+        raise UsageError(f"--input-shape gives '{name}' {len(wanted)} axes, and the model gives it {len(captured)}")
+    for axis, (given, size) in enumerate(zip(wanted, captured, strict=True)):
+        if isinstance(size, int) and isinstance(given, str):
+            raise _fixed(given, size, f"axis {axis} of '{name}'")
+        if isinstance(size, int) and given != size:
+            raise UsageError(
+                f"--input-shape gives axis {axis} of '{name}' the size {given}, and the graph was captured for {size}",
+                "export the model again with that size, or convert its source",
+            )
+
+
+def _settled(interface: Interface, export: Export, wanted: Mapping[str, Dims]) -> Interface:
+    """A size can look symbolic and yet be pinned by a guard."""
+    pins = dict(pin for condition in interface.conditions if (pin := condition.pin()))
+    if not pins:
+        return interface
+    for shape in wanted.values():
+        for size in shape:
+            if isinstance(size, str) and size in pins:
+                raise _fixed(size, pins[size], "by a guard of its graph")
+    shapes = {name: tuple(pins.get(str(size), size) for size in shape) for name, shape in interface.shapes.items()}
+    return interface_of(export, shapes)
+
+
+def _fixed(name: str, size: int, where: str) -> UnsupportedModelError:
+    return UnsupportedModelError(
+        f"the dimension '{name}' cannot be dynamic: the model fixes it at {size} ({where})",
+        f"write {size} in place of {name} in --input-shape, or change the code that needs that size "
+        "(int(x.shape[0]) and a loop over x fix one, as len(x) may; x.shape[0] does not)",
+    )

@@ -1,0 +1,1 @@
+"""Applies the rules to an ATen graph."""

@@ -1,0 +1,63 @@
+"""From a captured graph to a model of the IR."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from converter.errors import UnsupportedModelError
+from converter.ir.builder import Builder
+from converter.ir.weights import Weight
+from frontends.pytorch.graph import aliasing
+from frontends.pytorch.graph.input_sizes import Interface
+from frontends.pytorch.graph.names import stateful
+from frontends.pytorch.graph.nodes import Export, Stored, names_in
+from frontends.pytorch.graph.values import COMPLEX_PARTS, Complex, Tensor
+from frontends.pytorch.lowering.walk import Lowering, export_tensor, import_tensor
+
+
+def lower_export(export: Export, interface: Interface) -> ir.Model:
+    _refuse_state(export)
+    b = Builder()
+    values = dict(export.fixed)
+    for key, name in export.inputs.items():
+        with b.lowering("input", name):
+            if (declared := export.graph.declared.get(key)) is None:
+                values[key] = b.size(b.input(name, ir.DataType.INT64, []))
+                continue
+            pair = (2,) if declared.dtype in COMPLEX_PARTS else ()
+            x = b.input(name, COMPLEX_PARTS.get(declared.dtype, declared.dtype), (*interface.shapes[name], *pair))
+            values[key] = import_tensor(b, x, declared.dtype)
+    tied: dict[Weight, Tensor] = {}
+    for key, stored in export.weights.items():
+        values[key] = tied.setdefault(stored.weight, stored_tensor(b, stored))
+    results = Lowering(b, export.graph).run([values.get(key) for key in export.graph.inputs])
+    outputs = {}
+    for name, result in zip(export.output_names, results, strict=True):
+        if result is not None and not isinstance(result, str):
+            with b.lowering("output", name):
+                outputs[name] = export_tensor(b, result)
+    if not outputs and not b.problems:
+        raise UnsupportedModelError("the model returns no tensor", "choose a method that does with --method")
+    return b.finish(outputs)
+
+
+def stored_tensor(b: Builder, stored: Stored) -> Tensor:
+    name, weight = stored
+    if weight.dtype not in COMPLEX_PARTS:
+        return b.const(weight, name=name)
+    part = COMPLEX_PARTS[weight.dtype]
+    real = weight.mapped(lambda array: np.array(array.real), part)
+    imag = weight.mapped(lambda array: np.array(array.imag), part)
+    return Complex(b.const(real, name=f"{name}.real"), b.const(imag, name=f"{name}.imag"))
+
+
+def _refuse_state(export: Export) -> None:
+    """A model that writes to a buffer which its outputs depend on gives other answers the second time."""
+    graph = export.graph
+    changed = aliasing.written_inputs(graph) & set(export.weights)
+    if changed:
+        read = [*names_in(graph.outputs), *(name for node in aliasing.needed_nodes(graph) for name in node.reads())]
+        for name in read:
+            if name in changed:
+                raise stateful(export.weights[name].name)

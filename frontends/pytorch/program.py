@@ -1,0 +1,49 @@
+"""A captured model as the pipeline takes it: lowered, with a reference and inputs to verify it on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from onnx_ir import DataType
+
+from converter.ir.program import MAIN, Answers, Arrays, NoReference, Program
+from frontends.pytorch.graph.input_sizes import Interface
+from frontends.pytorch.graph.nodes import Export
+from frontends.pytorch.live.installed import has_torch
+from frontends.pytorch.lowering.model import lower_export
+from frontends.pytorch.samples import verification_samples
+
+# Runs the source itself on inputs by name, and gives its results in order.
+Eager = Callable[[Arrays], Sequence[Any]]
+
+
+def make_program(
+    export: Export, interface: Interface, kind: str, sample: Callable[[], Arrays | None], eager: Eager | None = None
+) -> Program:
+    """Without `eager`, the reference is the graph replayed on PyTorch's operators. Inner values always are."""
+    model = lower_export(export, interface)
+    program = Program("pytorch", kind, {MAIN: model}, interface.constraints)
+    output_names = [str(value.name) for value in model.graph.outputs]
+    declared = {name: export.graph.declared.get(key) for key, name in export.inputs.items()}
+    types = {name: tensor.dtype if tensor else DataType.INT64 for name, tensor in declared.items()}
+
+    answered: dict[Hashable, Answers] = {}  # a sample is run once to choose it, and asked for again to compare
+
+    def answer(inputs: Arrays, inner: Sequence[str] = ()) -> Answers:
+        key = (*inner, *((name, x.dtype, x.shape, x.tobytes()) for name, x in inputs.items()))
+        if key not in answered:
+            answered[key] = run(inputs, inner)
+        return answered[key]
+
+    def run(inputs: Arrays, inner: Sequence[str]) -> Answers:
+        if not has_torch():
+            raise NoReference("torch is not installed here; verify with --expect FILE.npz")
+        from frontends.pytorch import replay
+
+        outputs, values = replay.replay(export, inputs, inner) if inner or not eager else (eager(inputs), {})
+        return Answers(dict(zip(output_names, replay.as_arrays(outputs), strict=True)), values)
+
+    program.reference = lambda _, runs, inner: [answer(inputs, inner) for inputs in runs]
+    program.samples = lambda _: verification_samples(interface, types, sample(), answer, program.notes)
+    return program

@@ -1,0 +1,1 @@
+"""Readers for TensorFlow's saved files. None imports TensorFlow."""

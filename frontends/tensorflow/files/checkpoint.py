@@ -1,0 +1,168 @@
+"""Reads a checkpoint's index, and refers to its tensors by offset."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from onnx_ir import DataType
+
+from converter._schemas import tensorflow_pb2 as pb
+from converter.errors import UnreadableModelError, first_line, suggest
+from converter.formats.wire import read_varint
+from converter.ir.weights import Array, FileWeight, Weight, computed
+from converter.system import limits
+from converter.system.source import Source
+from frontends.tensorflow.files.protobuf import damaged, packed_strings, tensor_type
+
+Extent = tuple[int, int]  # a start and a length, which is -1 for the whole axis
+
+_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
+_FOOTER_BYTES = 48
+_LONGEST_KEY = 4096
+
+
+class Checkpoint:
+    def __init__(self, source: Source, index: Path) -> None:
+        self._source = source
+        self._index = index
+        self._shards: dict[int, Path] = {}
+        limits.check(f"the size of {index}", index.stat().st_size, limits.PARSED_BYTES)
+        try:
+            table = dict(_table(index.read_bytes()))
+            self._header = pb.CheckpointHeader.FromString(table.pop(b"", b""))
+            self._entries = {key: pb.CheckpointEntry.FromString(value) for key, value in table.items()}
+        except (DecodeError, IndexError) as error:
+            raise damaged(index, first_line(error)) from error
+        if self._header.big_endian:
+            raise UnreadableModelError(f"{index} is big-endian", "save it again on a little-endian machine")
+
+    def read(self, key: bytes, part: bytes = b"") -> Weight:
+        """A tensor, or the part of it that a text such as `11 4 4,4:-` gives: the full shape, then the extents."""
+        if key not in self._entries:
+            names = [name.decode(errors="replace") for name in self._entries if not name.startswith(b"\0")]
+            name = key.decode(errors="replace")
+            raise UnreadableModelError(f"{self._index} holds no variable '{name}'", suggest(name, names))
+        if not part:
+            return self._whole(key)
+        found = re.findall(rb"(\d+),(\d+)|-", part.split(b" ")[-1])
+        extents = [(int(start), int(length)) if length else (0, -1) for start, length in found]
+        if _slice_key(key, extents) in self._entries:
+            return self._stored(_slice_key(key, extents))
+        weight = self._whole(key)
+        for axis, (start, length) in enumerate(extents):
+            weight = weight if length < 0 else weight.sliced(axis, start, start + length)
+        return weight
+
+    def _whole(self, key: bytes) -> Weight:
+        entry = self._entries[key]
+        if not entry.slices:
+            return self._stored(key)
+        dims = [axis.size for axis in entry.shape.dim]
+        places = [[(e.start, e.length if e.HasField("length") else -1) for e in s.extents] for s in entry.slices]
+        parts = [self._stored(_slice_key(key, extents)) for extents in places]
+        regions = [tuple(slice(at, None if size < 0 else at + size) for at, size in extents) for extents in places]
+        shapes = [tuple(len(range(size)[cut]) for size, cut in zip(dims, region, strict=False)) for region in regions]
+        if shapes != [part.dims for part in parts] or sum(part.size for part in parts) != math.prod(dims):
+            raise damaged(self._index, f"the slices of {key!r} do not make up the tensor")
+
+        def assembled(*arrays: Array) -> Array:
+            whole = np.zeros(dims, arrays[0].dtype)
+            for region, array in zip(regions, arrays, strict=True):
+                whole[region] = array
+            return whole
+
+        return computed(parts[0].dtype, dims, assembled, *parts)
+
+    def _stored(self, key: bytes) -> Weight:
+        if key not in self._entries:
+            raise damaged(self._index, "a slice of a partitioned variable is missing")
+        entry = self._entries[key]
+        dtype, dims, path = tensor_type(entry.dtype), [axis.size for axis in entry.shape.dim], self._shard(entry.shard)
+        if dtype == DataType.STRING:
+            data = FileWeight(path, entry.offset, DataType.UINT8, [entry.size]).tobytes()
+            return packed_strings(data, dims, path, checksum_bytes=4)
+        weight = FileWeight(path, entry.offset, dtype, dims)
+        if weight.nbytes != entry.size:
+            raise damaged(self._index, f"{key!r} has the shape {dims} and {entry.size} bytes")
+        return weight
+
+    def _shard(self, number: int) -> Path:
+        if number not in self._shards:
+            name = f"{self._index.stem}.data-{number:05d}-of-{self._header.shards:05d}"
+            self._shards[number] = self._source.beside(self._index, name, may_be_empty=True)
+        return self._shards[number]
+
+
+def _slice_key(name: bytes, extents: Sequence[Extent]) -> bytes:
+    """The key of one slice of a tensor, in an encoding whose bytes sort as the values do."""
+    escaped = re.sub(rb"[\x00\xff]", lambda found: found[0] + bytes([found[0][0] ^ 0xFF]), name)
+    key = b"\0" + escaped + b"\0\1" + (bytes([1, len(extents) % 256]) if extents else b"\0")
+    for number in (number for extent in extents for number in extent):
+        size = max(number, ~number).bit_length() // 7 + 1
+        key += (number % 256**size ^ (2**size - 1) << 7 * size).to_bytes(size, "big")
+    return key
+
+
+def _table(data: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """The keys and values of a sorted string table."""
+    if len(data) < _FOOTER_BYTES or not data.endswith(_MAGIC):
+        raise DecodeError("it does not end as a checkpoint's index does")
+    *_, offset, size = _numbers(data[-_FOOTER_BYTES:], 0, 4)[0]
+    end = 0
+    for _, place in _block(data, offset, size):
+        offset, size = _numbers(place, 0, 2)[0]
+        if offset < end:
+            raise DecodeError("its blocks overlap")
+        yield from _block(data, offset, size)
+        end = offset + size
+
+
+def _block(data: bytes, offset: int, size: int) -> Iterator[tuple[bytes, bytes]]:
+    block, compression = data[offset : offset + size], data[offset + size]
+    if compression > 1:
+        raise DecodeError("a block has an unknown compression")
+    block = _unsnap(block) if compression else block
+    end = len(block) - 4 * (int.from_bytes(block[-4:], "little") + 1)
+    at, key = 0, b""
+    while at < end:
+        (shared, added, length), at = _numbers(block, at, 3)
+        if shared > len(key) or shared + added > _LONGEST_KEY or at + added + length > end:
+            raise DecodeError("an entry does not fit its block")
+        key = key[:shared] + block[at : at + added]
+        yield key, block[at + added : at + added + length]
+        at += added + length
+
+
+def _numbers(data: bytes, at: int, count: int) -> tuple[list[int], int]:
+    numbers = []
+    for _ in range(count):
+        number, at = read_varint(data, at, len(data))
+        numbers.append(number)
+    return numbers, at
+
+
+def _unsnap(data: bytes) -> bytes:
+    """Snappy: a length, then literal runs and copies of earlier output."""
+    size, at = read_varint(data, 0, len(data))
+    output = bytearray()
+    while at < len(data):
+        kind, high = data[at] & 3, data[at] >> 2
+        width = (max(high - 59, 0), 1, 2, 4)[kind]
+        number = int.from_bytes(data[at + 1 : at + 1 + width], "little")
+        at += 1 + width
+        if kind == 0:
+            length = (number if width else high) + 1
+            output += data[at : at + length]
+            at += length
+            continue
+        length, distance = ((high & 7) + 4, high >> 3 << 8 | number) if kind == 1 else (high + 1, number)
+        for _ in range(length):
+            output.append(output[-distance])
+    if len(output) != size:
+        raise DecodeError("a compressed block does not have its stated size")
+    return bytes(output)

@@ -1,0 +1,1 @@
+"""Links a graph's nodes, and rewrites patterns of them before lowering."""

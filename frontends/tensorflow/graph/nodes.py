@@ -1,0 +1,220 @@
+"""A TensorFlow graph as linked nodes, in which each use of a function gets its own copy of the function's nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from converter._schemas import tensorflow_pb2 as pb
+from converter.errors import UnreadableModelError
+from converter.system import limits
+from frontends.tensorflow.files.protobuf import attribute_value, damaged
+from frontends.tensorflow.graph.output_names import OUTPUT_NAMES
+
+CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+# The stateless forms mean the same, and go by these names here.
+BRANCHING = {"If": "If", "StatelessIf": "If", "Case": "Case", "StatelessCase": "Case"}
+LOOPING = ("While", "StatelessWhile")
+IDENTITIES = ("Identity", "RefIdentity", "ReadVariableOp")
+
+
+class Tensor(NamedTuple):
+    node: Node
+    port: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.node.name}:{self.port}" if self.port else self.node.name
+
+
+# A condition, and the value that it must have for a node to run.
+Guard = tuple[Tensor, bool]
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    """Besides TensorFlow's operators there are two of ours: `Input`, and `Parameter` for a loop's variable.
+
+    An If or a Case has the results of each branch as `bodies`. A While has those of its condition and of its step,
+    both computed from its `parameters`. Inputs past those that the operator itself takes are what its bodies capture.
+    """
+
+    op: str
+    name: str
+    scope: Scope
+    definition: pb.Node = field(default_factory=pb.Node)
+    inputs: list[Tensor] = field(default_factory=list)
+    control: list[Node] = field(default_factory=list)  # what runs with it, though no data flows
+    bodies: list[list[Tensor]] = field(default_factory=list)
+    parameters: list[Node] = field(default_factory=list)
+    stands_for: Tensor | None = None  # of a Parameter: the loop's result for the same variable
+    guards: frozenset[Guard] = frozenset()
+    aliases: dict[int, Tensor] = field(default_factory=dict)  # outputs that are really other tensors
+    fed: dict[int, Tensor] = field(default_factory=dict)  # outputs that are inputs of the model
+    linked: bool = False
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        stored = self.definition.attr
+        return attribute_value(stored[name], self.scope.graph.file) if name in stored else default
+
+
+def resolved(tensor: Tensor) -> Tensor:
+    """The tensor behind any aliases."""
+    passed: dict[Tensor, None] = {}
+    while behind := tensor.node.fed.get(tensor.port) or tensor.node.aliases.get(tensor.port):
+        if tensor in passed:
+            raise UnreadableModelError(f"the graph has a cycle through '{tensor.name}'", "save the model again")
+        passed[tensor] = None
+        tensor = behind
+    return tensor
+
+
+def origin(tensor: Tensor) -> Tensor:
+    """The tensor behind any aliases and Identity nodes."""
+    passed = set()
+    while (tensor := resolved(tensor)).node.op in IDENTITIES and tensor.node.inputs and tensor not in passed:
+        passed.add(tensor)
+        tensor = tensor.node.inputs[0]
+    return tensor
+
+
+class Scope:
+    """The top graph, or one use of a function. `calls` names the calls that lead here; `None` inside a body."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        definitions: Iterable[pb.Node],
+        arguments: Mapping[str, Tensor] | None = None,
+        calls: tuple[str, ...] | None = (),
+        depth: int = 0,
+        guards: frozenset[Guard] = frozenset(),
+    ) -> None:
+        self.graph, self.arguments, self.calls, self.depth = graph, arguments or {}, calls, depth
+        self.nodes = {node.name: Node(node.op, node.name, self, node, guards=guards) for node in definitions}
+        graph.size += len(self.nodes) + 1
+        limits.check("the number of nodes", graph.size, limits.NODES)
+        limits.check("the nesting of functions", depth, limits.NESTING)
+
+    def node(self, name: str) -> Node:
+        if name in self.arguments:
+            return self.arguments[name].node
+        if name not in self.nodes:
+            raise self.graph.damaged(f"it refers to a node '{name}' that it does not hold")
+        return self.nodes[name]
+
+    def tensor(self, text: str) -> Tensor:
+        """Reads `node` and `node:1`, and a function's `argument` and `node:output:1`."""
+        if text in self.arguments:
+            return self.arguments[text]
+        name, *rest = text.split(":")
+        node = self.node(name)
+        port = int(rest.pop()) if rest and rest[-1].isdecimal() and len(rest[-1]) < 10 else 0
+        for entry in OUTPUT_NAMES.get(node.op, "").split() if rest else ():
+            output, _, length = entry.partition("*")
+            if output == rest[0]:
+                break
+            port += node.definition.attr[length].i if length else 1
+        return Tensor(node, port)
+
+
+class Graph:
+    def __init__(self, definition: pb.Graph, file: Path | None) -> None:
+        self.file = file
+        self.producer = definition.versions.producer
+        self.size = 0
+        self._functions = {function.signature.name: function for function in definition.library.function}
+        self.top = Scope(self, definition.node)
+
+    def damaged(self, why: str) -> UnreadableModelError:
+        return damaged(self.file or "the graph", why)
+
+    def executed(self, tensors: Iterable[Tensor], targets: Iterable[Node] = ()) -> list[Node]:
+        """All that TensorFlow may run for these tensors and targets, each function's nodes after its user."""
+        found: dict[Node, None] = {}
+        pending = [*targets, *(tensor.node for tensor in tensors if tensor.port not in tensor.node.fed)]
+        while pending:
+            node = pending.pop()
+            if node not in found:
+                found[node] = None
+                self._link(node)
+                pending += predecessors(node)
+        return list(found)
+
+    def _link(self, node: Node) -> None:
+        if node.linked:
+            return
+        node.linked = True
+        for text in node.definition.input:
+            if text.startswith("^"):
+                node.control.append(node.scope.node(text[1:]))
+            else:
+                node.inputs.append(node.scope.tensor(text))
+        if node.op in CALLS or node.op in self._functions:
+            name = node.attribute("f") if node.op in CALLS else node.op
+            path = None if node.scope.calls is None or node.op not in CALLS else (*node.scope.calls, node.name)
+            node.aliases = dict(enumerate(self._use(node, name, node.inputs, path)))
+            node.op = CALLS[0]
+        elif node.op == "IdentityN":
+            node.aliases = dict(enumerate(node.inputs))
+        elif node.op in BRANCHING:
+            self._link_branches(node)
+        elif node.op in LOOPING:
+            node.op = "While"
+            node.parameters = [parameter(Node("", node.name, node.scope), node, at) for at in range(len(node.inputs))]
+            variables = [Tensor(variable, 0) for variable in node.parameters]
+            node.bodies = [self._use(node, node.attribute(role), variables) for role in ("cond", "body")]
+            if [len(results) for results in node.bodies] != [1, len(variables)]:
+                raise self.damaged(f"the functions of '{node.name}' do not fit it")
+
+    def _link_branches(self, node: Node) -> None:
+        node.op = BRANCHING[node.op]
+        if node.inputs and node.op == "If":
+            for side, role in ((True, "then_branch"), (False, "else_branch")):
+                node.bodies.append(self._use(node, node.attribute(role), node.inputs[1:], guard=(node.inputs[0], side)))
+        elif node.inputs:
+            names = node.definition.attr["branches"].list.func
+            node.bodies = [self._use(node, function.name, node.inputs[1:]) for function in names]
+        if len({len(results) for results in node.bodies}) != 1:
+            raise self.damaged(f"the branches of '{node.name}' do not fit it")
+
+    def _use(
+        self,
+        user: Node,
+        name: object,
+        arguments: Sequence[Tensor],
+        calls: tuple[str, ...] | None = None,
+        guard: Guard | None = None,
+    ) -> list[Tensor]:
+        """The results of a new copy of the named function."""
+        function = self._functions.get(str(name))
+        if function is None or len(function.signature.input_arg) != len(arguments):
+            raise self.damaged(f"it lacks the function '{name}' as '{user.name}' uses it")
+        by_name = {formal.name: given for formal, given in zip(function.signature.input_arg, arguments, strict=True)}
+        guards = user.guards | {guard} if guard else user.guards
+        scope = Scope(self, function.node_def, by_name, calls, user.scope.depth + 1, guards)
+        results = [scope.tensor(function.ret[output.name]) for output in function.signature.output_arg]
+        user.control += [scope.node(effect) for effect in sorted(function.control_ret.values())]
+        user.control += [result.node for result in results if result.port not in result.node.fed]
+        return results
+
+
+def parameter(node: Node, loop: Node, position: int) -> Node:
+    """Make the node a variable of the loop."""
+    node.op, node.stands_for, node.inputs, node.linked = "Parameter", Tensor(loop, position), [], True
+    return node
+
+
+def helper(like: Node, op: str, *inputs: Tensor, definition: pb.Node | None = None) -> Tensor:
+    """The result of a new node for a rewrite. It goes by the name of `like`, but no tensor of the source equals it."""
+    unrecorded = Scope(like.scope.graph, (), calls=None)
+    return Tensor(Node(op, like.name, unrecorded, definition or pb.Node(), list(inputs), linked=True), 0)
+
+
+def predecessors(node: Node) -> list[Node]:
+    return [*node.control, *(tensor.node for tensor in node.inputs if tensor.port not in tensor.node.fed)]

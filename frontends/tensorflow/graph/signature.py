@@ -1,0 +1,144 @@
+"""A model's inputs and outputs: from a signature, from the graph itself, and from the user's flags."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+
+from onnx_ir import DataType
+
+from converter._schemas import tensorflow_pb2 as pb
+from converter.errors import UnsupportedModelError, UsageError, suggest
+from converter.options import SourceOptions
+from frontends.tensorflow.files import protobuf
+from frontends.tensorflow.files.protobuf import Shape
+from frontends.tensorflow.graph.nodes import Graph, Node, Tensor
+
+_PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
+# What these take from an input pipeline, the converted model takes from its caller.
+_PIPELINE_ENDS = (
+    "IteratorGetNext",
+    "IteratorGetNextSync",
+    "QueueDequeueV2",
+    "QueueDequeueManyV2",
+    "QueueDequeueUpToV2",
+)
+_NOT_RESULTS = re.compile(
+    r"NoOp|Assert|Print.*|Placeholder.*|Switch|Exit|Save.*|Restore.*|MergeV2Checkpoints|Assign.*|.*Apply.*|Var.*"
+    r"|IsVariableInitialized|.*Summary|InitializeTable.*|LookupTableImport.*|MakeIterator|IteratorToStringHandle"
+)
+_TYPE_ATTRIBUTES = ("DstT", "out_type", "output_type", "Tout", "dtype", "T", "Tparams")
+_RESULT_TYPES = {
+    r"Decode(Jpeg|Png|Gif|Bmp|Image)": DataType.UINT8,
+    r"(Not)?Equal|(Less|Greater)(Equal)?|Logical.*|Is(Nan|Inf|Finite)|All|Any": DataType.BOOL,
+    r"Resize(Bilinear|Bicubic|Area)|CropAndResize": DataType.FLOAT,
+    r"Shape|Size": DataType.INT32,
+    r"ArgM..|Where": DataType.INT64,
+}
+# Until this version of the graph format, a placeholder's empty shape could also mean an unknown one.
+_LAST_VAGUE_PRODUCER = 21
+
+
+@dataclasses.dataclass(frozen=True)
+class Input:
+    tensor: Tensor
+    dtype: DataType | None  # `UNDEFINED` for a list or a handle; freezing a loop leaves such placeholders, unread
+    shape: Shape
+    required: bool = True  # or else it is left out where no output needs it
+    vague: bool = False  # its shape is empty, in a graph so old that this may mean unknown
+
+
+@dataclasses.dataclass
+class Interface:
+    inputs: dict[str, Input]
+    outputs: dict[str, Tensor]
+
+
+def of_signature(graph: Graph, signature: pb.Signature) -> Interface:
+    for key, port in sorted([*signature.inputs.items(), *signature.outputs.items()], key=lambda entry: entry[0]):
+        if not port.name:
+            raise UnsupportedModelError(
+                f"the signature's '{key}' is a sparse or ragged tensor, which ONNX cannot pass",
+                "export a signature that takes and returns its parts as plain tensors",
+            )
+    inputs = {
+        key: Input(graph.top.tensor(port.name), protobuf.tensor_type(port.dtype), protobuf.shape_of(port.tensor_shape))
+        for key, port in sorted(signature.inputs.items())
+    }
+    return Interface(inputs, {key: graph.top.tensor(port.name) for key, port in sorted(signature.outputs.items())})
+
+
+def of_graph(graph: Graph) -> Interface:
+    """The placeholders, and the results that nothing reads."""
+    nodes = graph.top.nodes.values()
+    sources = [Tensor(node, 0) for node in nodes if node.op in _PLACEHOLDERS] + [
+        Tensor(node, port)
+        for node in nodes
+        if node.op in _PIPELINE_ENDS
+        for port in range(len(_listed(node, "output_types", "component_types")))
+    ]
+    read = {text.lstrip("^").partition(":")[0] for node in nodes for text in node.definition.input}
+    ends = [node for node in nodes if node.name not in read and not _NOT_RESULTS.fullmatch(node.op)]
+    computed = [node for node in ends if node.op != "Const"]
+    inputs = {tensor.name: dataclasses.replace(_input_at(tensor), required=False) for tensor in sources}
+    return Interface(inputs, {node.name: Tensor(node, 0) for node in computed or ends})
+
+
+def apply_flags(interface: Interface, graph: Graph, options: SourceOptions) -> Interface:
+    """`--input-tensor` and `--output-tensor`, which may also name tensors inside a signature's functions."""
+
+    def find(name: str, known: Mapping[str, Tensor]) -> tuple[str, Tensor]:
+        name = name.removesuffix(":0")
+        return name, known.get(name) or _tensor_named(graph, name, list(interface.outputs.values()), list(known))
+
+    inputs, outputs = interface.inputs, interface.outputs
+    if options.output_tensors:
+        outputs = dict(find(name, outputs) for name in options.output_tensors)
+    if options.input_tensors:
+        cuts = dict(find(name, {key: x.tensor for key, x in inputs.items()}) for name in options.input_tensors)
+        others = {
+            key: dataclasses.replace(x, required=False) for key, x in inputs.items() if x.tensor not in cuts.values()
+        }
+        named = {name: dataclasses.replace(inputs.get(name) or _input_at(x), required=True) for name, x in cuts.items()}
+        inputs = named | others
+    if not outputs:
+        raise UsageError("the graph has no evident output", "name one with --output-tensor")
+    return Interface(inputs, outputs)
+
+
+def _tensor_named(graph: Graph, name: str, outputs: Sequence[Tensor], known: Sequence[str]) -> Tensor:
+    match = re.fullmatch(r"(.*?)(?::(\d{1,9}))?", name, re.DOTALL)
+    assert match is not None
+    node_name, port = match[1], int(match[2] or 0)
+    if node_name in graph.top.nodes:
+        return Tensor(graph.top.nodes[node_name], port)
+    inner = [node for node in graph.executed(outputs) if node.scope.calls]
+    found = [node for node in inner if node.name == node_name]
+    if len(found) > 1:
+        raise UsageError(f"{len(found)} calls of functions make a tensor '{name}'", "choose a tensor that is made once")
+    if not found:
+        names = [*known, *graph.top.nodes, *(node.name for node in inner)]
+        raise UsageError(f"the graph has no tensor '{name}'", suggest(name, dict.fromkeys(names)))
+    return Tensor(found[0], port)
+
+
+def _listed(node: Node, *names: str) -> list[object]:
+    return next((value for name in names if isinstance(value := node.attribute(name), list)), [])
+
+
+def _input_at(tensor: Tensor) -> Input:
+    """With the type and the shape that the tensor's node states, if it does."""
+    node, port = tensor
+    types = [
+        *_listed(node, "output_types", "component_types", "Tout")[port : port + 1],
+        *(dtype for pattern, dtype in _RESULT_TYPES.items() if re.fullmatch(pattern, node.op)),
+    ]
+    stated = [node.attribute(name) for name in _TYPE_ATTRIBUTES]
+    # An explicit result type wins over the operator's usual one, and that over the type of its operands.
+    dtype = next((x for x in (*stated[:-2], *types, *stated[-2:]) if isinstance(x, DataType)), None)
+    shape: object = next(iter(_listed(node, "output_shapes", "_output_shapes")[port:]), None)
+    if node.op.startswith("Placeholder"):
+        shape = node.attribute("shape")
+    vague = shape == () and node.op == "Placeholder" and node.scope.graph.producer <= _LAST_VAGUE_PRODUCER
+    return Input(tensor, dtype, shape if isinstance(shape, tuple) else None, vague=vague)

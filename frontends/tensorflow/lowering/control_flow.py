@@ -1,0 +1,162 @@
+"""Lowers If, Case and While. Complex values and lists pass through ONNX's If and Loop as several tensors."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+from onnx_ir import DataType
+
+from converter.errors import Refusal
+from converter.ir.builder import Builder, Signature, Value
+from converter.ir.nodes import detach, dims_of
+from converter.ir.weights import array_of
+from frontends.tensorflow.graph.nodes import Node, Tensor, resolved
+from frontends.tensorflow.lowering.stacking import stacked_item
+from frontends.tensorflow.rules.comparison import to_bool
+from frontends.tensorflow.rules.tensor_list import TensorList, enlarged
+from frontends.tensorflow.rules.tensor_utils import Complex
+
+
+class Lowering(Protocol):
+    """What branches and loops need of the walk over the graph, which calls them."""
+
+    b: Builder
+    users: dict[Tensor, list[Node | None]]
+
+    def reads(self, node: Node) -> list[Tensor]: ...
+
+    def value(self, tensor: Tensor) -> Any: ...
+
+    def evaluate(self, tensors: Sequence[Tensor]) -> list[Any]: ...
+
+    def evaluate_inside(self, tensors: Sequence[Tensor], variables: Mapping[Node, Any] | None = None) -> list[Any]: ...
+
+    def decide(self, condition: Tensor, outcome: bool) -> None: ...
+
+
+def lower_branches(lowering: Lowering, node: Node) -> dict[int, Any]:
+    b, selector = lowering.b, lowering.value(node.inputs[0])
+    ports = [port for port in range(len(node.bodies[0])) if Tensor(node, port) in lowering.users]
+    bodies = [[results[port] for port in ports] for results in node.bodies]
+    is_if = node.op == "If"
+    tests = [to_bool(b, selector)] if is_if else [b.Equal(selector, index) for index in range(len(bodies) - 1)]
+    if all(array_of(test) is not None for test in tests):
+        taken = next((index for index, test in enumerate(tests) if array_of(test)), len(tests))
+        if is_if:
+            lowering.decide(node.inputs[0], taken == 0)
+        return dict(zip(ports, lowering.evaluate(bodies[taken]), strict=True))
+
+    # Whichever branch says most of a result's form gives it to the others.
+    forms: list[Any] = []
+    if any(isinstance(lowering.value(tensor), TensorList) for tensor in lowering.reads(node)):
+        trials = [_trial(b, [], lambda body=body: lowering.evaluate_inside(body)) for body in bodies]
+        forms = [_fullest(results) for results in zip(*trials, strict=True)]
+
+    def from_branch(index: int) -> list[Value]:
+        if index < len(tests):
+            return b.if_(tests[index], lambda: branch(index), lambda: from_branch(index + 1))
+        return branch(index)
+
+    def branch(index: int) -> list[Value]:
+        results = lowering.evaluate_inside(bodies[index])
+        forms[:] = forms or results
+        return _flattened(b, results, forms)
+
+    tensors = from_branch(0)
+    return dict(zip(ports, _rebuilt(iter(tensors), forms), strict=True))
+
+
+def lower_loop(lowering: Lowering, node: Node) -> dict[int, Any]:
+    b, (condition, step) = lowering.b, node.bodies
+    used = [port for port, variable in enumerate(node.parameters) if Tensor(variable, 0) in lowering.users]
+    initial = {port: lowering.value(node.inputs[port]) for port in used}
+    items = {port: item for port in used if (item := stacked_item(node, port, initial, lowering.users))}
+    ports = [port for port in used if port not in items]
+    variables = [node.parameters[port] for port in ports]
+    wanted = [*(step[port] for port in ports), *items.values()]
+
+    def advance(values: Sequence[Any]) -> list[Any]:
+        return lowering.evaluate_inside(wanted, dict(zip(variables, values, strict=True)))
+
+    def goes_on(values: Sequence[Any]) -> Value:
+        return to_bool(b, *lowering.evaluate_inside(condition, dict(zip(variables, values, strict=True))))
+
+    forms = _loop_forms(b, [initial[port] for port in ports], advance)
+
+    def iteration(_: Value, *carried: Value) -> list[Value]:
+        results = advance(_rebuilt(iter(carried), forms))
+        tensors = _flattened(b, results[: len(ports)], forms)
+        return [goes_on(_rebuilt(iter(tensors), forms)), *tensors, *results[len(ports) :]]
+
+    start = _flattened(b, [initial[port] for port in ports], forms)
+    finals = iter(b.loop(None, goes_on(_rebuilt(iter(start), forms)), start, iteration))
+    results = dict(zip(ports, _rebuilt(finals, forms), strict=True))
+    for port, stacked in zip(items, finals, strict=True):
+        # The loop may stop early, or never start.
+        blank = initial[port]
+        full = enlarged(b, stacked, [blank.reserved, *(blank.element or b.shape(stacked)[1:])])
+        length = None if blank.grows else blank.reserved
+        dims = [length, *(blank.fixed_dims or [None] * (b.rank(full) - 1))]
+        results[port] = dataclasses.replace(blank, items=b.assume_shape(full, dims))
+    return {port: result for port, result in results.items() if resolved(Tensor(node, port)).node is node}
+
+
+def _loop_forms(b: Builder, initial: list[Any], advance: Callable[[Sequence[Any]], list[Any]]) -> list[Any]:
+    """The variables' forms. One step tells the rank of a list's items, where nothing else does."""
+    unranked = [isinstance(x, TensorList) and x.items is None and x.element is None for x in initial]
+    if not any(unranked):
+        return initial
+    # Constants are hidden, lest a branch that the first step does not take be left out.
+    plain = [x for x in initial if isinstance(x, Value)]
+
+    def one_step(*stand_ins: Value) -> list[Any]:
+        remaining = iter(stand_ins)
+        return advance([next(remaining) if isinstance(x, Value) else x for x in initial])
+
+    after = _trial(b, [(x.type, dims_of(x)) for x in plain], one_step)
+    return [last if unknown else first for first, last, unknown in zip(initial, after, unranked, strict=False)]
+
+
+def _trial(b: Builder, inputs: Sequence[Signature], build: Callable[..., list[Any]]) -> list[Any]:
+    """What `build` returns in a graph that is then thrown away."""
+    results: list[Any] = []
+
+    def keep(*values: Value) -> list[Value]:
+        results.extend(build(*values))
+        return []
+
+    for node in b.body(inputs, keep):
+        detach(node)
+    return results
+
+
+def _fullest(results: Sequence[Any]) -> Any:
+    return next((x for x in results if isinstance(x, TensorList) and x.items is not None), results[0])
+
+
+def _flattened(b: Builder, values: Sequence[Any], forms: Sequence[Any]) -> list[Value]:
+    tensors: list[Value] = []
+    for value, form in zip(values, forms, strict=True):
+        if isinstance(value, TensorList):
+            value = value if form.items is None else value.declaring([-1] * (b.rank(form.items) - 1))
+            tensors += [value.stacked(b), value.item_sizes(b)] if form.may_be_ragged else [value.stacked(b)]
+        elif isinstance(value, Complex):
+            tensors += value
+        elif isinstance(value, Value) and value.dtype != DataType.UNDEFINED:
+            tensors.append(value)
+        else:
+            raise Refusal("it chooses between lookup tables or other handles, which ONNX cannot pass around")
+    return tensors
+
+
+def _rebuilt(tensors: Iterator[Value], forms: Sequence[Any]) -> list[Any]:
+    def one(form: Any) -> Any:
+        if isinstance(form, TensorList):
+            items, sizes = next(tensors), next(tensors) if form.may_be_ragged else None
+            element = form.fixed_dims and [-1 if size is None else size for size in form.fixed_dims]
+            return TensorList(form.dtype, element, grows=form.grows, items=items, sizes=sizes)  # type: ignore[arg-type]
+        return Complex(next(tensors), next(tensors)) if isinstance(form, Complex) else next(tensors)
+
+    return [one(form) for form in forms]

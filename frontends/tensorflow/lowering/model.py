@@ -1,0 +1,110 @@
+"""From a graph and its interface to a lowered model."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from converter.errors import UnsupportedModelError, UsageError
+from converter.ir.builder import Builder, Skipped, Value
+from converter.ops import fourier
+from converter.options import SourceOptions
+from frontends.common.inputs import Declared, add_inputs
+from frontends.tensorflow.graph import liveness
+from frontends.tensorflow.graph.nodes import Graph, Node, Tensor
+from frontends.tensorflow.graph.signature import Input, Interface
+from frontends.tensorflow.lowering.variables import refuse_changes
+from frontends.tensorflow.lowering.walk import Lowering
+from frontends.tensorflow.rules.complex_numbers import PART_TYPES
+from frontends.tensorflow.rules.tensor_utils import Complex
+
+
+@dataclasses.dataclass
+class Translation:
+    model: ir.Model
+    interface: Interface  # without the inputs that were left out
+    recorded: Mapping[str, tuple[Tensor, Value]]
+    notes: list[str]
+
+
+def translate(
+    graph: Graph, interface: Interface, stored: Callable[[Builder, Node], Any], options: SourceOptions
+) -> Translation:
+    feeds = {name: Tensor(Node("Input", name, graph.top, linked=True), 0) for name in interface.inputs}
+    for name, given in interface.inputs.items():
+        given.tensor.node.fed[given.tensor.port] = feeds[name]
+    outputs = list(interface.outputs.values())
+    executed = liveness.prepare(graph, outputs)
+    users = liveness.needed_tensors(outputs)
+    inputs = {name: given for name, given in interface.inputs.items() if given.required or feeds[name] in users}
+
+    # TensorFlow's tools print `x:0` for the tensor `x`.
+    shapes = {name.removesuffix(":0"): shape for name, shape in options.input_shapes.items()}
+    options = dataclasses.replace(options, input_shapes=shapes)
+    assumed = _assumed_scalars(inputs, options)
+    notes = [f"'{name}' states no shape and is taken as a scalar; --input-shape gives it another" for name in assumed]
+
+    b = Builder()
+    lowering = Lowering(b, users, stored)
+    for name, value in _add_inputs(b, inputs, assumed, options).items():
+        is_complex = inputs[name].dtype in PART_TYPES
+        lowering.bind(feeds[name].node, Complex(*fourier.unpack(b, value)) if is_complex else value)
+    try:
+        results = lowering.evaluate(outputs)
+    except Skipped:
+        if assumed:
+            message = f"the input '{assumed[0]}' states no shape, and the graph does not convert with a scalar there"
+            raise UsageError(message, f"give it with --input-shape {assumed[0]}=...", list(b.problems)) from None
+        b.check()
+        raise
+    except KeyError as error:
+        raise UsageError(f"an output's node has no result {error}", "check the number after the colon") from error
+    refuse_changes(lowering, executed)
+    model = b.finish({name: _output(b, name, x) for name, x in zip(interface.outputs, results, strict=True)})
+    return Translation(model, Interface(inputs, interface.outputs), lowering.recorded, notes)
+
+
+def _assumed_scalars(inputs: Mapping[str, Input], options: SourceOptions) -> list[str]:
+    """ONNX needs each input's rank. Beside shaped data, an input without one is a setting such as a dropout rate."""
+    shapes = options.shapes_for(list(inputs))
+    has_data = any(shapes.get(name, given.shape) for name, given in inputs.items())
+    return [name for name, x in inputs.items() if name not in shapes and (x.vague or (x.shape is None and has_data))]
+
+
+def _add_inputs(
+    b: Builder, inputs: Mapping[str, Input], scalars: Sequence[str], options: SourceOptions
+) -> dict[str, Value]:
+    shapes = options.shapes_for(list(inputs))
+    declared: dict[str, Declared] = {}
+    for name, given in inputs.items():
+        if given.dtype == ir.DataType.UNDEFINED:
+            raise UnsupportedModelError(f"ONNX has no type for the input '{name}'", "start at another tensor")
+        dims = () if name in scalars else None if given.vague else given.shape
+        if given.dtype in PART_TYPES:
+            declared[name] = PART_TYPES[given.dtype], None if dims is None else (*dims, 2)
+        else:
+            declared[name] = given.dtype, dims
+    for name, shape in shapes.items():
+        for axis, (stated, wanted) in enumerate(zip(declared[name][1] or (), shape, strict=False)):
+            if stated is not None and stated != wanted:
+                raise UsageError(
+                    f"--input-shape gives axis {axis} of '{name}' the size {wanted}; the graph is built for {stated}",
+                    "keep that size, or export the model again with None there",
+                )
+    return add_inputs(b, declared, options)
+
+
+def _output(b: Builder, name: str, value: object) -> Value:
+    if isinstance(value, Complex):
+        return fourier.pack(b, *value)
+    if not isinstance(value, Value):
+        raise UnsupportedModelError(f"the output '{name}' is a list or a table", "choose tensors with --output-tensor")
+    if value.shape is None:
+        hint = "give the inputs fixed shapes with --input-shape"
+        raise UnsupportedModelError(
+            f"the rank of the output '{name}' depends on the data, and ONNX must state it", hint
+        )
+    return value

@@ -1,0 +1,43 @@
+"""Operators that have no rule for a reason, and what to do about each."""
+
+from __future__ import annotations
+
+import re
+
+from converter.errors import Refusal
+from frontends.tensorflow.graph.nodes import Node
+
+_CUT = "start the graph after it, with --input-tensor {name} --input-shape {name}=..."
+_REASONS = {
+    r".*PyFunc.*": ("it calls back into Python (py_func), and the file does not hold that code", _CUT),
+    r"Decode.*|Parse.*Example.*|ParseTensor|ReadFile|AudioSpectrogram|Mfcc": (
+        "ONNX has no operator for this kind of preprocessing",
+        _CUT,
+    ),
+    r"Placeholder(V2)?": (
+        "the outputs need it, and it is not an input of the signature",
+        "make it one, with --input-tensor {name}",
+    ),
+    r"XlaCallModule": (
+        "it holds a compiled StableHLO program, not TensorFlow operators",
+        "export the model from TensorFlow operators; a Keras model can be converted from its .keras file",
+    ),
+    r"Stateless(Random|Truncated|Multinomial).*": (
+        "ONNX cannot reproduce the numbers that TensorFlow derives from a seed",
+        "export the model for inference, with training=False",
+    ),
+    r"_SwitchN": (
+        "it is a tf.switch_case that freezing has taken apart",
+        "convert the SavedModel or the tf.function that was frozen",
+    ),
+    r"Merge|Exit|Parameter": (
+        "it is not part of a regular branch or loop",
+        "choose tensors outside loops and branches",
+    ),
+}
+
+
+def refuse_known(node: Node) -> None:
+    for pattern, (reason, hint) in _REASONS.items():
+        if re.fullmatch(pattern, node.op):
+            raise Refusal(reason, hint.format(name=node.name))

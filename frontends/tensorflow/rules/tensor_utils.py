@@ -1,0 +1,107 @@
+"""Small tools for building on tensors, which the rules share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from onnx_ir import DataType
+
+from converter.errors import Refusal
+from converter.ir.builder import Builder, Value
+from converter.ir.sizes import Int
+from frontends.tensorflow.rules.matrix_tracking import fixed_elements
+
+TO_THE_END = 2**63 - 1
+_LONGEST_VECTOR = 1 << 16
+
+
+class Complex(NamedTuple):
+    real: Value
+    imag: Value
+
+
+def int64(b: Builder, x: Value) -> Value:
+    return b.cast(x, DataType.INT64)
+
+
+def bounded(count: Int, what: str) -> int:
+    """A number of things that a rule will make one by one."""
+    if not 0 <= int(count) <= _LONGEST_VECTOR:
+        raise Refusal(f"it has {count} {what}")
+    return int(count)
+
+
+def sizes(b: Builder, x: Value) -> list[Int]:
+    """The elements of a short integer tensor, to compute with: each is an `int` where it is known."""
+    if x.const_value is not None:
+        return list(constants(b, x, "sizes"))
+    count = bounded(product(b.shape(x)), "sizes")
+    flat = int64(b, x if b.rank(x) == 1 else b.Reshape(x, [count]))
+    known = fixed_elements(x) if b.rank(x) > 1 else [None] * count
+    return [b.size(b.Gather(flat, [at], axis=0)) if size is None else size for at, size in enumerate(known)]
+
+
+def constants(b: Builder, x: Value, what: str) -> list[int]:
+    bounded(product(b.shape(x)), f"values of '{what}'")
+    return [int(number) for number in b.array(x, what).flat]
+
+
+def constant(b: Builder, x: Value, what: str) -> int:
+    (number,) = constants(b, x, what)
+    return number
+
+
+def axis_of(b: Builder, x: Value, axis: Value | int) -> int:
+    """Counted from the front."""
+    return range(b.rank(x))[axis if isinstance(axis, int) else constant(b, axis, "axis")]
+
+
+def product(dims: Iterable[Int]) -> Int:
+    return math.prod(dims)
+
+
+def reshape(b: Builder, x: Value, dims: Sequence[Int]) -> Value:
+    """A size of zero means zero, as it does in TensorFlow."""
+    positive = all(isinstance(size, int) and size != 0 for size in dims)
+    return b.Reshape(x, b.const(list(dims), DataType.INT64), allowzero=None if positive else 1)
+
+
+def merge_leading(b: Builder, x: Value, count: int) -> Value:
+    """With the first `count` axes as one."""
+    dims = b.shape(x)
+    return x if count == 1 else reshape(b, x, [product(dims[:count]), *dims[count:]])
+
+
+def transpose(b: Builder, x: Value, order: Sequence[int]) -> Value:
+    return x if list(order) == list(range(b.rank(x))) else b.Transpose(x, perm=order)
+
+
+def trailing(b: Builder, x: Value, count: int) -> Value:
+    """With this many more axes of size 1, so that it broadcasts along another tensor's leading axes."""
+    return b.Unsqueeze(x, list(range(-count, 0))) if count else x
+
+
+def filled(b: Builder, dims: Sequence[Int] | Value, fill: Any, dtype: DataType) -> Value:
+    fill = b.const(b"" if dtype == DataType.STRING and fill == 0 else fill, dtype)
+    return b.Expand(fill, b.const(dims, DataType.INT64))
+
+
+def count_up(b: Builder, stop: Int, dtype: DataType = DataType.INT64) -> Value:
+    """0, 1, ... below `stop`."""
+    return b.cast(b.assume_shape(b.Range(b.const(0), b.const(stop), 1), [stop]), dtype)
+
+
+def within(b: Builder, x: Value, low: Any, high: Any) -> Value:
+    """Both ends count as inside."""
+    return b.And(b.GreaterOrEqual(x, low), b.LessOrEqual(x, high))
+
+
+def unstack(b: Builder, x: Value, axis: int = -1) -> list[Value]:
+    return [b.Gather(x, index, axis=axis) for index in range(bounded(b.dim(x, axis), "results"))]
+
+
+def stack(b: Builder, parts: Sequence[Value], axis: int = -1) -> Value:
+    parts = [b.Unsqueeze(part, [axis]) for part in parts]
+    return parts[0] if len(parts) == 1 else b.Concat(*parts, axis=axis)
