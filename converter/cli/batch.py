@@ -56,6 +56,7 @@ def command(
     from converter.jobs import reports
     from converter.jobs.batch import Batch
     from converter.jobs.cache import Cache, default_folder
+    from converter.jobs.downloads import without_secrets
     from converter.jobs.manifest import Manifest, read_manifest, select
 
     if schema:
@@ -72,7 +73,11 @@ def command(
         say(f"note: {note}", error=True)
     if dry_run:
         planned = {
-            job.name: {"cached": bool(store and store.holds(job)), "model": job.model, "output": job.output}
+            job.name: {
+                "cached": bool(store and store.holds(job)),
+                "model": without_secrets(job.model),
+                "output": job.output,
+            }
             for job in chosen
         }
         rows = [(name, "cached" if job["cached"] else "to build", job["output"]) for name, job in planned.items()]

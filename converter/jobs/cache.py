@@ -16,6 +16,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import platformdirs
+
 from converter.jobs.dependencies import Facts, digest, observe, software, text_digest
 from converter.jobs.job import Job, Result
 from converter.system.locks import clear_abandoned, scratch_folder
@@ -27,9 +29,7 @@ _TOUCH_SECONDS = 3600
 
 
 def default_folder() -> Path:
-    return Path(
-        os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or Path.home() / ".cache", "model-convert"
-    )
+    return platformdirs.user_cache_path("model-convert", appauthor=False, opinion=False)
 
 
 class Cache:

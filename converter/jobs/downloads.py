@@ -1,14 +1,19 @@
-"""A job's files: fetched where they are URLs, and checked against their checksums before any use."""
+"""Downloads a job's files if they are URLs, and checks them against their checksums before any use."""
 
 from __future__ import annotations
 
-import http.client
+import contextlib
 import posixpath
+import string
 import time
-import urllib.error
-import urllib.parse
 import urllib.request
+from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import quote, unquote, urljoin
+
+import urllib3
+from urllib3.exceptions import HTTPError, InvalidHeader, MaxRetryError
+from urllib3.util import Url
 
 from converter.errors import UnreadableModelError
 from converter.jobs.dependencies import digest
@@ -17,41 +22,129 @@ from converter.jobs.job import is_url
 ATTEMPTS = 4
 SILENT_SECONDS = 30
 TOTAL_SECONDS = 3600
+_MAX_REDIRECTS = 10
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
 
 
+class _ErrorStatus(HTTPError):
+    def __init__(self, response: urllib3.BaseHTTPResponse) -> None:
+        super().__init__(f"HTTP Error {response.status}: {response.reason}")
+        self.response = response
+
+
 def obtain(location: str, checksum: str | None, folder: Path) -> str:
-    """The path of the file, which is put in `folder` where it is downloaded."""
-    path, shown = location, location
+    """Return the local path of a file. If `location` is a URL, the file is first downloaded into `folder`."""
+    path = location
     if is_url(location):
-        parts = urllib.parse.urlsplit(location)
-        shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"  # a query may hold a secret
-        name = posixpath.basename(urllib.parse.unquote(parts.path).replace("\\", "/"))
+        url = _parse(location, "the URL")
+        name = posixpath.basename(unquote(url.path or "").replace("\\", "/"))
         folder.mkdir(parents=True)
         path = str(folder / (name if name.strip(".") else "model"))
-        _download(urllib.parse.quote(location, safe="%/:=&?~#+!$,;'@()*[]"), Path(path), shown)
+        _download(url, Path(path))
     if checksum and (found := digest(Path(path))) != checksum:
         state = "is not a file" if found is None else f"has the SHA-256 {found}, not {checksum}"
-        raise UnreadableModelError(f"{shown} {state}", "check that it is the right file, and the right checksum")
+        raise UnreadableModelError(
+            f"{without_secrets(location)} {state}", "check that it is the right file, and the right checksum"
+        )
     return path
 
 
-def _download(url: str, path: Path, shown: str) -> None:
+def without_secrets(location: str) -> str:
+    """A path or URL as messages may show it: without `user:password@`, and without a query, which may hold a token."""
+    if not is_url(location):
+        return location
+    try:
+        url = _parse(location, "the URL")
+    except UnreadableModelError:
+        return "an invalid URL"
+    return Url(url.scheme, None, url.host, url.port, url.path).url
+
+
+def _parse(text: str, what: str, base: str = "") -> Url:
+    # Neither the text nor the parser's error is quoted: there is no telling which part of a bad URL is the password.
+    with contextlib.suppress(ValueError):
+        if (url := urllib3.util.parse_url(urljoin(base, text))).host:
+            return url
+    raise UnreadableModelError(
+        f"{what} is not valid", "check its host and port, and percent-encode any / ? # or \\ in a password"
+    )
+
+
+def _download(url: Url, path: Path) -> None:
+    # urllib3 by itself retries only until the headers arrive. This loop also covers a failure in the body.
+    retry = urllib3.Retry(ATTEMPTS - 1, status_forcelist=_WORTH_RETRYING, backoff_factor=0.5)
     deadline = time.monotonic() + TOTAL_SECONDS
-    for attempt in range(1, ATTEMPTS + 1):
+    while True:
         try:
-            with urllib.request.urlopen(url, timeout=SILENT_SECONDS) as response, path.open("wb") as file:
-                while time.monotonic() < deadline and (chunk := response.read1(1 << 20)):
-                    file.write(chunk)
-                if time.monotonic() >= deadline:
-                    raise TimeoutError("it takes too long")
-                if response.length:
-                    raise ConnectionError("it was cut short")
-            return
-        except (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError, ValueError) as error:
-            final = isinstance(error, urllib.error.HTTPError) and error.code not in _WORTH_RETRYING
-            if final or attempt == ATTEMPTS or time.monotonic() >= deadline:
-                raise UnreadableModelError(
-                    f"{shown} cannot be downloaded: {error}", "check the URL and the network"
-                ) from error
-            time.sleep(2**attempt / 4)
+            return _attempt(url, path, deadline)
+        except HTTPError as error:
+            failure = UnreadableModelError(
+                f"{without_secrets(url.url)} cannot be downloaded: {error}", "check the URL and the network"
+            )
+            if isinstance(error, _ErrorStatus) and not retry.is_retry("GET", error.response.status):
+                raise failure from error
+            try:
+                retry = retry.increment("GET", error=error)
+            except MaxRetryError:
+                raise failure from error
+            pause = _pause_after(error, retry)
+            if time.monotonic() + pause >= deadline:
+                raise failure from error
+            time.sleep(pause)
+
+
+def _pause_after(error: HTTPError, retry: urllib3.Retry) -> float:
+    """Seconds to wait: what the server asks for in Retry-After, or else a pause that grows with each attempt."""
+    with contextlib.suppress(InvalidHeader):
+        if isinstance(error, _ErrorStatus) and (seconds := retry.get_retry_after(error.response)):
+            return seconds
+    return retry.get_backoff_time()
+
+
+def _attempt(url: Url, path: Path, deadline: float) -> None:
+    with _get(url) as response, path.open("wb") as file:
+        while chunk := response.read1(1 << 20, decode_content=True):
+            file.write(chunk)
+            if time.monotonic() >= deadline:
+                raise HTTPError(f"it did not finish in {TOTAL_SECONDS} seconds")
+
+
+@contextlib.contextmanager
+def _get(first: Url) -> Iterator[urllib3.BaseHTTPResponse]:
+    """Request a URL. Redirects are followed here, because each one may need another proxy."""
+    url = first
+    for _ in range(_MAX_REDIRECTS + 1):
+        same_server = (url.scheme, url.netloc) == (first.scheme, first.netloc)
+        headers = urllib3.make_headers(basic_auth=_credentials(first if same_server else url))
+        address = url._replace(auth=None, fragment=None).url
+        with _pool_for(url) as pool:
+            response = pool.request(
+                "GET", address, headers=headers, timeout=SILENT_SECONDS,
+                retries=False, redirect=False, preload_content=False,
+            )  # fmt: skip
+            with contextlib.closing(response):
+                if 200 <= response.status < 300:
+                    yield response
+                    return
+                if not (target := response.get_redirect_location()):
+                    raise _ErrorStatus(response)
+        target = quote(target, safe=string.punctuation, encoding="latin-1")  # headers arrive decoded as Latin-1
+        url = _parse(target, f"the URL that {without_secrets(address)} redirects to", base=address)
+    raise HTTPError("too many redirects")
+
+
+def _pool_for(url: Url) -> urllib3.PoolManager:
+    """Connect as `http_proxy`, `https_proxy` and `no_proxy` say. urllib3 does not read them itself."""
+    setting = urllib.request.getproxies().get(url.scheme or "")
+    if not setting or urllib.request.proxy_bypass(url.netloc or ""):
+        return urllib3.PoolManager()
+    proxy = _parse(setting if "://" in setting else f"http://{setting}", f"the URL in {url.scheme}_proxy")
+    headers = urllib3.make_headers(proxy_basic_auth=_credentials(proxy))
+    return urllib3.ProxyManager(proxy._replace(auth=None).url, proxy_headers=headers)
+
+
+def _credentials(url: Url) -> str | None:
+    if not url.auth:
+        return None
+    # urllib3 encodes the header as Latin-1, so decoding as Latin-1 sends exactly the bytes that the URL spells.
+    return unquote(url.auth if ":" in url.auth else f"{url.auth}:", "latin-1")

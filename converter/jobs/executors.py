@@ -5,13 +5,8 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
-import os
-import signal
-import subprocess
-import sys
 import tempfile
 import threading
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Protocol
@@ -19,12 +14,13 @@ from typing import Any, Protocol
 from converter.errors import ConversionError, SetupError, first_line, missing_extra
 from converter.jobs.job import GRACE_SECONDS, Job, Result
 from converter.system.locks import clear_abandoned
+from converter.system.process import PYTHON, Child, describe_exit, last_error_line
 
 # The job's `report`; and where it may be cached, the `facts` and the `software` that it depends on.
 Answer = dict[str, Any]
 
-_POLL_SECONDS = 0.1
 _CONNECT_SECONDS = 30
+_LOG_TAIL_BYTES = 16 << 10
 
 
 class Flag(Protocol):
@@ -36,68 +32,35 @@ def run_in_process(job: Job, watch: bool, timeout: float | None, stopping: Flag)
     if stopping.is_set():
         return {"report": Result.skipped("the batch was stopped").report}
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, tempfile.TemporaryFile() as log:
-        process = subprocess.Popen(
-            [sys.executable, "-B", "-P", "-m", "converter.jobs.worker"],
-            cwd=job.folder,
-            env=os.environ | {"TMPDIR": scratch, "TEMP": scratch},
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
+        request = {"job": dataclasses.asdict(job), "scratch": scratch, "watch": watch}
+        command, env = [*PYTHON, "-B", "-m", "converter.jobs.worker"], {"TMPDIR": scratch, "TEMP": scratch}
+        worker = Child(command, stdout=log, stderr=log, cwd=job.folder, env=env, own_group=True)
         try:
-            request = {"job": dataclasses.asdict(job), "scratch": scratch, "watch": watch}
-            ended = _wait(process, json.dumps(request, default=str), timeout, stopping)
+            with contextlib.suppress(BrokenPipeError):
+                worker.stdin.write(json.dumps(request, default=str).encode() + b"\n")
+                worker.stdin.flush()
+            exited = worker.wait(timeout, stopping.is_set)
         finally:
-            _end(process)
+            status = worker.stop(GRACE_SECONDS)
         with contextlib.suppress(OSError, ValueError):
             return dict(json.loads(Path(scratch, "answer.json").read_text()))
         clear_abandoned(job.folder / job.output)
-        if not ended and stopping.is_set():
+        if not exited and stopping.is_set():
             return {"report": Result.skipped("the batch was stopped").report}
-        log.seek(max(0, log.tell() - 300))
-        error = _death(process.returncode, log.read().decode(errors="replace")) if ended else _overdue(timeout)
+        log.seek(max(0, log.tell() - _LOG_TAIL_BYTES))
+        error = _crashed(status, last_error_line(log.read())) if exited else _timed_out(timeout)
         return {"report": Result.failure(error).report}
 
 
-def _wait(process: subprocess.Popen[bytes], request: str, timeout: float | None, stopping: Flag) -> bool:
-    """Says whether the process ended by itself."""
-    assert process.stdin is not None
-    with contextlib.suppress(BrokenPipeError):
-        process.stdin.write(request.encode() + b"\n")
-        process.stdin.flush()
-    started = time.monotonic()
-    while not stopping.is_set() and (timeout is None or time.monotonic() - started < timeout):
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(_POLL_SECONDS)
-            return True
-    return False
-
-
-def _end(process: subprocess.Popen[bytes]) -> None:
-    """Closing its input asks it to clear up and go. Then it is killed, with all that it started."""
-    assert process.stdin is not None
-    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-        process.stdin.close()
-        process.wait(GRACE_SECONDS)
-    with contextlib.suppress(OSError):
-        if sys.platform == "win32":
-            process.kill()
-        else:
-            os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
-
-
-def _overdue(timeout: float | None) -> ConversionError:
+def _timed_out(timeout: float | None) -> ConversionError:
     return SetupError(f"it did not finish in {timeout:g} seconds", "allow more with --timeout")
 
 
-def _death(status: int, last_output: str) -> ConversionError:
+def _crashed(status: int, last_error: str) -> ConversionError:
     if status == -9:
         return SetupError("its process was killed, most likely for lack of memory", "run fewer at a time with --jobs")
-    how = f"signal {-status}" if status < 0 else f"status {status}"
-    said = f": {last_output.strip().splitlines()[-1]}" if last_output.strip() else ""
-    return ConversionError(f"its process ended with {how}{said}", "convert this model alone, with --debug")
+    message = f"its process ended with {describe_exit(status)}" + (f": {last_error}" if last_error else "")
+    return ConversionError(message, "convert this model alone, with --debug")
 
 
 class Local:

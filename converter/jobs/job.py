@@ -18,9 +18,9 @@ GRACE_SECONDS = 2
 class Job:
     name: str
     folder: Path  # the manifest's, which all relative paths start from
-    model: str
+    model: str = field(repr=False)  # a URL may hold a password, and Dask logs the arguments of a failed task
     output: str
-    options: dict[str, Any]
+    options: dict[str, Any] = field(repr=False)  # `weights` may be such a URL too
     checksums: dict[str, str] = field(default_factory=dict)  # SHA-256, of `model` and of `weights`
     output_sizes: list[int] = field(default_factory=list)  # elements, where a MACE file states them
 

@@ -16,7 +16,6 @@ from typing import Any
 
 from converter.errors import ConversionError, environment_errors, unexpected
 from converter.jobs.dependencies import software
-from converter.jobs.downloads import obtain
 from converter.jobs.job import GRACE_SECONDS, Job, Result
 from converter.jobs.read_tracker import Watcher
 from converter.options import Options
@@ -29,10 +28,7 @@ _PINNED = re.compile(r"hf:.*@[0-9a-f]{40}")
 def convert(job: Job, scratch: Path, watch: bool) -> dict[str, Any]:
     from converter.pipeline.convert import convert_model
 
-    given = dict(job.options)
-    model = obtain(job.model, job.checksums.get("model"), scratch / "model")
-    if "weights" in given:
-        given["weights"] = obtain(given["weights"], job.checksums.get("weights"), scratch / "weights")
+    model, given = _with_local_files(job, scratch)
     options, pinned, version = Options.of(**given), bool(_PINNED.fullmatch(model)), software()
     watcher = Watcher(job.folder, scratch, may_connect=pinned) if watch else None
     source = Source(model)
@@ -46,6 +42,20 @@ def convert(job: Job, scratch: Path, watch: bool) -> dict[str, Any]:
     if watcher and facts is None:
         report.notes.append(f"not cached: {watcher.why_unknown}")
     return {"report": report.to_dict(), "facts": facts, "software": version}
+
+
+def _with_local_files(job: Job, scratch: Path) -> tuple[str, dict[str, Any]]:
+    """The job's model and options, with URLs replaced by downloaded files, and with checksums checked."""
+    given = dict(job.options)
+    if not job.checksums:  # then there is no URL either
+        return job.model, given
+    # Imported late: urllib3 may load compiled decompressors, and those keep a job with Python source out of the cache.
+    from converter.jobs.downloads import obtain
+
+    model = obtain(job.model, job.checksums.get("model"), scratch / "model")
+    if "weights" in given:
+        given["weights"] = obtain(given["weights"], job.checksums.get("weights"), scratch / "weights")
+    return model, given
 
 
 def _note_other_sizes(job: Job, report: Report) -> None:

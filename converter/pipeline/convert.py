@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable
 from pathlib import Path
 
 from converter.errors import reporting
 from converter.formats.cir import write_cir
 from converter.options import Options
 from converter.pipeline.describe import describe_model
-from converter.pipeline.export import Export
+from converter.pipeline.export import Export, Progress
 from converter.pipeline.interface import apply_interface, plan_interfaces
 from converter.pipeline.output_paths import plan_layout
 from converter.pipeline.read import read_program
@@ -20,9 +19,6 @@ from converter.system.publishing import check_targets, staging
 from converter.system.source import Source
 from converter.verification.evidence import evidence_files, keeping_evidence
 from converter.verification.verifier import verifiers_for
-
-# Told the step under way, and its bytes done and in all where it has them.
-Progress = Callable[[str, int, int], None]
 
 
 def convert_model(
@@ -49,7 +45,10 @@ def convert_model(
                     write_cir(program, file, functools.partial(progress, "writing"))
             others = list(layout.side_files)
             for name, model in program.models.items():
-                export = Export(program, model, interfaces[name], verifiers[name], options, progress, read)
+                export = Export(
+                    program, model, interfaces[name], verifiers[name],
+                    options.output, options.compression, options.verification, progress, read,
+                )  # fmt: skip
                 figures = report.add_model(name, describe_model(model), several=len(program.models) > 1)
                 if options.output.to == "ir":
                     export.verify_only(figures)

@@ -1,4 +1,4 @@
-"""One lowered model on its way to an ONNX file: opset, passes, compression, writing, checks, verification."""
+"""Turns one lowered model into an ONNX file: opset, passes, compression, writing, checks, verification."""
 
 from __future__ import annotations
 
@@ -13,20 +13,23 @@ import onnx_ir as ir
 
 from converter.compression import compress
 from converter.errors import ConversionError, UnreadableModelError, UnsupportedModelError
-from converter.formats import onnx_file as backend
+from converter.formats import onnx_file
 from converter.formats.cir import snapshot
 from converter.ir.ports import Interface
 from converter.ir.program import MAIN, Program
 from converter.ir.shapes.declared import restore_declared_shapes
 from converter.opsets import convert_opset
-from converter.options import DEFAULT_OPSET, LOWEST_OPSET, Options
+from converter.options import DEFAULT_OPSET, LOWEST_OPSET, CompressionOptions, OutputOptions, VerificationOptions
 from converter.passes import optimize
 from converter.pipeline.describe import describe_model
-from converter.report import ModelReport, Verification
+from converter.report import Compression, ModelReport, Verification
 from converter.targets.onnxruntime.kernels import cast_around_missing_kernels
 from converter.targets.onnxruntime.residuals import keep_residuals_unfused
 from converter.verification.blame import find_failing_step, trial
 from converter.verification.verifier import Verifier, failure
+
+# Called with the name of the current step, the bytes done and the total bytes. Both are 0 if the step has no size.
+Progress = Callable[[str, int, int], None]
 
 
 @dataclasses.dataclass
@@ -35,74 +38,49 @@ class Export:
     model: ir.Model
     interface: Interface
     verifier: Verifier
-    options: Options
-    progress: Callable[[str, int, int], None]
+    output: OutputOptions
+    compression: CompressionOptions
+    verification: VerificationOptions
+    progress: Progress
     read_again: Callable[[], Program]
 
     def __post_init__(self) -> None:
-        options, from_onnx = self.options, self.program.framework == "onnx"
-        own = self.model.opset_imports.get("", DEFAULT_OPSET) if from_onnx else DEFAULT_OPSET
-        # Blocks of 4-bit integers came with the default opset, and scales by channel with the lowest.
-        needed = (
-            DEFAULT_OPSET
-            if options.compression.quantize == "int4"
-            else LOWEST_OPSET
-            if options.compression.compresses
-            else 0
-        )
-        self.opset = options.output.opset or max(own, needed)
-        # An ONNX model that keeps its opset keeps its kernels too, whichever runtime it is meant for.
-        self._needs_kernels = options.compression.precision != "bf16" and (
-            not from_onnx or self.opset != own or options.compression.compresses
-        )
+        self._from_onnx = self.program.framework == "onnx"
+        own_opset = self.model.opset_imports.get("", DEFAULT_OPSET) if self._from_onnx else DEFAULT_OPSET
+        self.opset = self.output.opset or max(own_opset, _lowest_opset_for(self.compression))
+        # An ONNX model may be meant for another runtime. It gets casts for onnxruntime only if we change it anyway.
+        passes_through = self._from_onnx and self.opset == own_opset and not self.compression.compresses
+        # onnxruntime has almost no bfloat16 kernels, so such a model only has to be valid.
+        self._must_load = self.compression.precision != "bf16"
+        self._needs_casts = self._must_load and not passes_through
         self._lowered = snapshot(self.model) if self.verifier.may_run else None
+        self._uncompressed: Callable[[], ir.Model] | None = None
 
     def write(self, path: Path, data: str, report: ModelReport) -> bool:
-        """Fills in `report`, and says whether it wrote a data file."""
-        model, options = self.model, self.options
+        """Write and verify the model, and fill in `report`. Returns whether a data file was written."""
         self.progress("optimising", 0, 0)
         with self._source_checked_on_failure():
-            self._convert_and_optimize(model)
-            uncompressed = snapshot(model) if options.compression.compresses and self.verifier.may_run else None
-            compression = (
-                compress(model, self.interface, options.compression)
-                if options.compression.compresses or options.compression.precision
-                else None
-            )
-            if self._needs_kernels:
-                cast_around_missing_kernels(model)
-        restore_declared_shapes(model)
-        vars(report).update(vars(describe_model(model)), compression=compression)
+            self._convert_and_optimize(self.model)
+            compression = self._compress()
+            if self._needs_casts:
+                cast_around_missing_kernels(self.model)
+        restore_declared_shapes(self.model)
+        vars(report).update(vars(describe_model(self.model)), compression=compression)
 
-        advance = functools.partial(self.progress, "writing")
-        if options.output.inline_weights:
-            backend.write_inline(model, path, advance)
-        has_data = not options.output.inline_weights and backend.write_external(model, path, data, advance)
+        has_data = _write_files(self.model, path, data, self.output, self.progress)
+
         self.progress("checking", 0, 0)
-        if why := backend.why_invalid(path):
-            raise UnsupportedModelError(
-                f"the converted model is not valid ONNX: {why}",
-                "check the input shapes; if the source runs with them, report this as a bug",
-            )
-        if options.compression.precision != "bf16" and (why := backend.load_failure(path)):
+        _check_valid(path)
+        if self._must_load and (why := onnx_file.load_failure(path)):
             self._fail_unless_source_is_unloadable(why)
             report.verification = Verification(reason=f"onnxruntime loads neither it nor its source: {why}")
-            return has_data
-
-        self.progress("verifying", 0, 0)
-        result = report.verification = self.verifier.verify(path, by_layer=options.verification.report is not None)
-        if compression and uncompressed and result.status != "skipped":
-            before = trial(uncompressed(), self.verifier, None)
-            compression.error_before, compression.error_after = before.max_error if before else None, result.max_error
-            # The tolerance of a smaller model must not hide a wrong conversion.
-            if before and before.status == "failed":
-                result = report.verification = before
-        if result.status == "failed":
-            raise self._explained(result)
+        else:
+            self.progress("verifying", 0, 0)
+            self._verify(path, report)
         return has_data
 
     def verify_only(self, report: ModelReport) -> None:
-        """For `--to ir`: verify the ONNX file that the stored model will give."""
+        """For `--to ir`: verify a temporary ONNX file, the same one that the stored model will later convert to."""
         if not self.verifier.may_run:
             report.verification = self.verifier.verify(Path())
             return
@@ -116,10 +94,43 @@ class Export:
     def _convert_and_optimize(self, model: ir.Model, after: Callable[[str], None] = lambda step: None) -> None:
         convert_opset(model, self.opset)
         after(f"the step to opset {self.opset}")
-        if self.options.output.optimize:
+        if self.output.optimize:
             optimize(model, lambda name: after(f"the pass {name}"))
             if keep_residuals_unfused(model.graph):
                 after("the pass keep_residuals_unfused")
+
+    def _compress(self) -> Compression | None:
+        if self.compression.compresses and self.verifier.may_run:
+            self._uncompressed = snapshot(self.model)
+        if self.compression.quantize or self.compression.precision:
+            return compress(self.model, self.interface, self.compression)
+        return None
+
+    def _verify(self, path: Path, report: ModelReport) -> None:
+        report.verification = self.verifier.verify(path, by_layer=self.verification.report is not None)
+        if report.compression and self._uncompressed and report.verification.status != "skipped":
+            # Verify the uncompressed model too: compression's wide tolerance could hide a wrong conversion.
+            before = trial(self._uncompressed(), self.verifier, None)
+            report.compression.error_before = before.max_error if before else None
+            report.compression.error_after = report.verification.max_error
+            if before and before.status == "failed":
+                report.verification = before
+        if report.verification.status == "failed":
+            raise self._failure_with_cause(report.verification)
+
+    def _failure_with_cause(self, result: Verification) -> Exception:
+        assert self._lowered is not None
+        self.progress("finding the cause", 0, 0)
+        tolerance = None if self.compression.compresses else result.tolerance
+        result.cause = find_failing_step(self._lowered(), self._convert_and_optimize, self.verifier, tolerance)
+        hint = "report this as a bug; if the error is only rounding, allow it with --tolerance"
+        if result.cause is None and self.compression.compresses:
+            result.cause = _as_flag(self.compression)
+            layer = result.first_divergence.name if result.first_divergence else "PATTERN"
+            hint = f"--keep-fp32 {layer}, or allow the error with --tolerance"
+        elif result.cause and result.cause.startswith("the pass"):
+            hint = "--no-optimize, and report this as a bug"
+        return failure("the converted model", result, hint)
 
     @contextlib.contextmanager
     def _source_checked_on_failure(self) -> Iterator[None]:
@@ -129,40 +140,48 @@ class Export:
         except ConversionError:
             raise
         except Exception as error:
-            if self.program.framework == "onnx" or self.program.format == "cir":
+            if self._from_onnx or self.program.format == "cir":
                 for model in self.read_again().models.values():
-                    with backend.written(model) as source:
-                        if why := backend.why_invalid(source):
-                            hint = "export it again, or mend the node that is named"
+                    with onnx_file.written(model) as source:
+                        if why := onnx_file.why_invalid(source):
+                            hint = "export it again, or fix the node that the message names"
                             raise UnreadableModelError(f"the model is not valid ONNX: {why}", hint) from error
             raise
 
     def _fail_unless_source_is_unloadable(self, why: str) -> None:
-        """ONNX input that onnxruntime could not load either need only be valid."""
-        if self.program.framework == "onnx" and not self.options.verification.verify:
-            with backend.written(self.read_again().models[MAIN]) as source:
-                if backend.load_failure(source):
+        """If the source is an ONNX model that onnxruntime cannot load either, the result only has to be valid."""
+        if self._from_onnx and not self.verification.verify:
+            with onnx_file.written(self.read_again().models[MAIN]) as source:
+                if onnx_file.load_failure(source):
                     return
         raise UnsupportedModelError(
             f"onnxruntime cannot load the converted model: {why}",
             "try another --opset, or a source in float32: onnxruntime lacks many kernels for other types",
         )
 
-    def _explained(self, result: Verification) -> Exception:
-        assert self._lowered is not None
-        options = self.options
-        self.progress("finding the cause", 0, 0)
-        tolerance = None if options.compression.compresses else result.tolerance
-        result.cause = find_failing_step(self._lowered(), self._convert_and_optimize, self.verifier, tolerance)
-        hint = "report this as a bug; if the error is only rounding, allow it with --tolerance"
-        if result.cause is None and options.compression.compresses:
-            result.cause = (
-                f"--quantize {options.compression.quantize}"
-                if options.compression.quantize
-                else f"--precision {options.compression.precision}"
-            )
-            layer = result.first_divergence.name if result.first_divergence else "PATTERN"
-            hint = f"--keep-fp32 {layer}, or allow the error with --tolerance"
-        elif result.cause and result.cause.startswith("the pass"):
-            hint = "--no-optimize, and report this as a bug"
-        return failure("the converted model", result, hint)
+
+def _lowest_opset_for(options: CompressionOptions) -> int:
+    if options.quantize == "int4":
+        return DEFAULT_OPSET  # the first with 4-bit integers in blocks
+    return LOWEST_OPSET if options.compresses else 0  # the first with a scale for each channel
+
+
+def _as_flag(options: CompressionOptions) -> str:
+    return f"--quantize {options.quantize}" if options.quantize else f"--precision {options.precision}"
+
+
+def _write_files(model: ir.Model, path: Path, data: str, options: OutputOptions, progress: Progress) -> bool:
+    """Returns whether a data file was written."""
+    advance = functools.partial(progress, "writing")
+    if options.inline_weights:
+        onnx_file.write_inline(model, path, advance)
+        return False
+    return onnx_file.write_external(model, path, data, advance)
+
+
+def _check_valid(path: Path) -> None:
+    if why := onnx_file.why_invalid(path):
+        raise UnsupportedModelError(
+            f"the converted model is not valid ONNX: {why}",
+            "check the input shapes; if the source runs with them, report this as a bug",
+        )

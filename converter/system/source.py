@@ -8,7 +8,7 @@ import struct
 import zipfile
 from pathlib import Path
 
-from converter.errors import UnreadableModelError, first_line
+from converter.errors import UnreadableModelError, damaged, first_line
 from converter.system import limits
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
@@ -86,7 +86,7 @@ class Archive:
             with zipfile.ZipFile(path) as archive:
                 self.entries = {entry.filename: entry for entry in archive.infolist()}
         except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:
-            raise self._damaged(first_line(error)) from error
+            raise damaged(self.path, first_line(error)) from error
 
     def read(self, name: str) -> bytes:
         entry = self._entry(name)
@@ -96,7 +96,7 @@ class Archive:
             with zipfile.ZipFile(self.path) as archive:
                 return archive.read(name)
         except Exception as error:  # each decompressor has its own exceptions
-            raise self._damaged(first_line(error)) from error
+            raise damaged(self.path, first_line(error)) from error
 
     def extent(self, name: str) -> tuple[int, int] | None:
         """The offset and length of an entry's bytes in the file; `None` where it is compressed."""
@@ -105,19 +105,16 @@ class Archive:
             return None
         size = self.path.stat().st_size
         if not 0 <= entry.header_offset <= size - _ZIP_HEADER.size:
-            raise self._damaged(f"'{name}' starts outside the file")
+            raise damaged(self.path, f"'{name}' starts outside the file")
         with self.path.open("rb") as file:
             file.seek(entry.header_offset)
             signature, name_length, extra_length = _ZIP_HEADER.unpack(file.read(_ZIP_HEADER.size))
         offset = entry.header_offset + _ZIP_HEADER.size + name_length + extra_length
         if signature != b"PK\x03\x04" or offset + entry.file_size > size:
-            raise self._damaged(f"'{name}' is not where the index says")
+            raise damaged(self.path, f"'{name}' is not where the index says")
         return offset, entry.file_size
 
     def _entry(self, name: str) -> zipfile.ZipInfo:
         if name not in self.entries:
-            raise self._damaged(f"it has no '{name}'")
+            raise damaged(self.path, f"it has no '{name}'")
         return self.entries[name]
-
-    def _damaged(self, why: str) -> UnreadableModelError:
-        return UnreadableModelError(f"{self.path} is damaged or cut short: {why}", "download or save it again")

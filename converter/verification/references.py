@@ -6,7 +6,6 @@ import importlib.util
 import json
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -15,8 +14,12 @@ from pathlib import Path
 from converter.errors import ConversionError, SetupError, first_line
 from converter.ir.program import Answers, Arrays, NoReference, Program, ScriptReference
 from converter.samples.npz import encode_arrays, read_runs
+from converter.system import process
 
-_IMPORT_FAILED = 6
+_IMPORT_FAILED = 6  # the exit status of a reference script that cannot import its framework
+# The time limit only has to end a framework that hangs, so it is far above what a large model needs.
+_BASE_SECONDS = 3600
+_SECONDS_PER_SAMPLE = 60
 _QUIET = {"GLOG_minloglevel": "2", "TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": ""}
 
 
@@ -63,21 +66,17 @@ def _run_script(
         (folder / "job.json").write_text(json.dumps({**reference.request, "inner": list(inner), "runs": runs}))
         # A copy, so that the modules beside the script cannot shadow the framework's.
         script = shutil.copy(reference.script, folder)
-        done = subprocess.run(
-            [os.path.abspath(interpreter), script, str(folder / "job.json")],
-            env=os.environ | _QUIET,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
-        # A framework that aborts prints a stack after the cause.
-        lines = [line for line in done.stderr.splitlines() if line[:1].strip() and not line.startswith("***")]
-        last_words = (lines or [f"exit status {done.returncode}"])[-1][:400]
-        if done.returncode == _IMPORT_FAILED and python is not None:
+        seconds = _BASE_SECONDS + _SECONDS_PER_SAMPLE * len(samples)
+        done = process.run([os.path.abspath(interpreter), script, str(folder / "job.json")], seconds, env=_QUIET)
+        if done.status is None:
+            raise SetupError(
+                f"{reference.package} did not finish running the source model in {seconds:g} seconds",
+                "verify on smaller inputs with --sample, or skip verification with --no-verify",
+            )
+        if done.status == _IMPORT_FAILED and python is not None:
             raise SetupError(f"{reference.package} does not import in {python}", f"install {reference.package} there")
-        if done.returncode == _IMPORT_FAILED:
+        if done.status == _IMPORT_FAILED:
             raise absent
-        if done.returncode:
-            raise SourceFailed(last_words)
+        if done.status:
+            raise SourceFailed(done.last_error or f"its process ended with {process.describe_exit(done.status)}")
         return [read_runs(Path(run["answers"]))[0].answers for run in runs]

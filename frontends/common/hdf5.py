@@ -8,16 +8,13 @@ from __future__ import annotations
 
 import json
 import math
-import os
 import re
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
-from converter.errors import SetupError, UnreadableModelError
-from converter.system import limits
+from converter.errors import SetupError, damaged
+from converter.system import limits, process
 
 if TYPE_CHECKING:
     from converter.ir.weights import Weight
@@ -25,6 +22,7 @@ if TYPE_CHECKING:
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
 _SECONDS = 5  # of processor time; one more for each 8 MiB
+_IMPORT_FAILED, _BAD_FILE = 1, 3  # exit statuses of hdf5_index.py
 # The first heap of names is the root group's: an empty name, Caffe's one or two, and then the mark of free space.
 _ROOT_OF_CAFFE = re.compile(rb"\0{4}.{24}\0{8}data\0{4}(diff\0{4})?\x01\0{7}", re.DOTALL)
 
@@ -79,7 +77,7 @@ def _read(file: IO[bytes], path: Path, start: int, size: int, unzipped: bytes | 
         if stored == "V2":  # Keras stores bfloat16 as two opaque bytes
             stored = DataType.BFLOAT16.numpy()
         elif stored.kind not in "biuf" or stored.itemsize > 8:
-            raise _damaged(path, f"'{name}' holds no plain numbers")
+            raise damaged(path, f"'{name}' holds no plain numbers")
         if dataset["offset"] is None:
             weights[name] = ArrayWeight(np.frombuffer(output, stored, math.prod(shape), position).reshape(shape))
             position += weights[name].nbytes
@@ -91,20 +89,13 @@ def _read(file: IO[bytes], path: Path, start: int, size: int, unzipped: bytes | 
 
 
 def _index(file: IO[bytes], path: Path, start: int, size: int) -> bytes:
-    bounds = [start, size, _SECONDS + (size >> 23), limits.ZIP_EXPANSION, limits.PARSED_BYTES]
-    done = subprocess.run(
-        [sys.executable, "-P", "-W", "ignore", str(Path(__file__).with_name("hdf5_index.py")), *map(str, bounds)],
-        stdin=file,
-        capture_output=True,
-        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-    )
-    last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2][:400]
-    if done.returncode == 1:
-        raise SetupError(f"h5py does not start: {last_words}", "install h5py again")
-    if done.returncode:
-        raise _damaged(path, last_words if done.returncode == 3 else "the HDF5 library crashed on it, or never ended")
-    return done.stdout
-
-
-def _damaged(path: Path, why: str) -> UnreadableModelError:
-    return UnreadableModelError(f"{path} is damaged or cut short: {why}", "download or save it again")
+    seconds = _SECONDS + (size >> 23)
+    bounds = [start, size, seconds, limits.ZIP_EXPANSION, limits.PARSED_BYTES]
+    command = [*process.PYTHON, "-W", "ignore", str(Path(__file__).with_name("hdf5_index.py")), *map(str, bounds)]
+    # The child limits its own processor time, except on Windows. The limit on elapsed time allows for a busy machine.
+    done = process.run(command, 60 * seconds, stdin=file, env={"OPENBLAS_NUM_THREADS": "1"})
+    if done.status == _IMPORT_FAILED:
+        raise SetupError(f"h5py does not start: {done.last_error}", "install h5py again")
+    if done.status != 0:
+        raise damaged(path, done.last_error if done.status == _BAD_FILE else "the HDF5 library crashed or hung on it")
+    return done.output

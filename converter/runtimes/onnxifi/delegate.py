@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import pickle
-import subprocess
-import sys
-import threading
 import weakref
 from typing import Any
 
@@ -25,11 +21,13 @@ from converter.runtimes.delegate import Delegate, alone
 from converter.runtimes.onnxifi.binding import DEFAULT_LIBRARY
 from converter.runtimes.ort import no_such_device
 from converter.runtimes.parts import Kernel, with_weights_as_inputs
+from converter.system.process import PYTHON, Child, describe_exit
 
 _KINDS = {"high-performance": "gpu", "low-power": "npu"}
 _WITHOUT_DESCRIPTOR = (ir.DataType.BOOL, ir.DataType.STRING)
 _SIZED_BY_DATA = ("NonZero", "Unique", "Compress", "NonMaxSuppression", "Loop")
 _START_SECONDS = 60
+_EXIT_SECONDS = 2  # for a crashing process to finish, so that we report its own exit status
 
 
 class Connection:
@@ -38,26 +36,23 @@ class Connection:
     def __init__(self, library: str | os.PathLike[str] | None, seconds: float) -> None:
         path = library and (os.path.abspath(library) if os.path.isfile(library) else os.fspath(library))
         self._name, self._seconds = os.fspath(library or DEFAULT_LIBRARY), seconds
-        command = [sys.executable, "-P", "-m", "converter.runtimes.onnxifi.driver"]
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        self._end = weakref.finalize(self, _end, self._process)
+        self._driver = Child([*PYTHON, "-m", "converter.runtimes.onnxifi.driver"])
+        self._end = weakref.finalize(self, self._driver.stop)
         self.backends: list[dict[str, str]] = self.ask("open", path, extra_seconds=_START_SECONDS)
 
     def ask(self, method: str, *arguments: object, extra_seconds: float = 0) -> Any:
-        process, timer = self._process, threading.Timer(self._seconds + extra_seconds, self._process.kill)
-        assert process.stdin and process.stdout
-        timer.start()
+        """Call a method of the `Driver` in the child process."""
+        driver = self._driver
         try:
-            pickle.dump((method, arguments), process.stdin)
-            process.stdin.flush()
-            error, result = pickle.load(process.stdout)
+            with driver.time_limit(self._seconds + extra_seconds):
+                pickle.dump((method, arguments), driver.stdin)
+                driver.stdin.flush()
+                error, result = pickle.load(driver.stdout)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
-            hung = timer.finished.wait(0.1)
-            error = (
-                f"it gave no answer in {self._seconds:g} seconds" if hung else f"it crashed (status {process.wait()})"
-            )
-        finally:
-            timer.cancel()
+            if driver.timed_out:
+                error = f"it gave no answer in {self._seconds:g} seconds"
+            else:
+                error = f"it crashed ({describe_exit(driver.stop(_EXIT_SECONDS))})"
         if error:
             self._end()
             raise SetupError(f"the ONNXIFI library {self._name} failed: {error}", "name a working one with --library")
@@ -67,11 +62,6 @@ class Connection:
         if self._end.alive:
             self.ask("close")
             self._end()
-
-
-def _end(process: subprocess.Popen[bytes]) -> None:
-    with contextlib.suppress(OSError), process:
-        process.kill()
 
 
 class Onnxifi(Delegate):

@@ -1,7 +1,19 @@
+import os
+
 import pytest
 import yaml
 
+from tests.converter.jobs.file_server import serving
 from tests.support import command_json
+
+
+@pytest.fixture
+def server(monkeypatch):
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    with serving() as served:
+        yield served
 
 
 @pytest.fixture

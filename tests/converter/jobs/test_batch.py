@@ -1,6 +1,4 @@
 import contextlib
-import hashlib
-import http.server
 import json
 import os
 import shutil
@@ -13,12 +11,10 @@ from xml.etree import ElementTree
 import psutil
 import pytest
 
-from converter import UnreadableModelError
-from converter.jobs import downloads
+from tests.converter.jobs.file_server import CAFFE, checksum
 from tests.models import contents, saved
-from tests.support import CONVERT, ROOT, command
+from tests.support import CONVERT, command
 
-CAFFE = ROOT / "tests" / "frontends" / "caffe" / "fixtures"
 # A plugin is the user's code, so it can play a job that is slow or dies. This one waits until `go` exists.
 WAITING = """
 import os, pathlib, time
@@ -87,7 +83,7 @@ def test_a_timeout_ends_a_job_and_fail_fast_skips_the_rest(batch, tmp_path):
 def test_an_interrupted_batch_leaves_no_process_and_no_file(tmp_path, how):
     saved(tmp_path / "m.onnx")
     # It waits with the model staged, but not yet published.
-    pausing = "import converter.publishing as p\np.Stage.publish = lambda *_: exec(open('wait.py').read())"
+    pausing = "import converter.system.publishing as p\np.Stage.publish = lambda *_: exec(open('wait.py').read())"
     (tmp_path / "pause.py").write_text(pausing)
     (tmp_path / "wait.py").write_text(WAITING)
     (tmp_path / "models.yaml").write_text("models: {m: {model: m.onnx, plugins: pause.py}}")
@@ -99,45 +95,6 @@ def test_an_interrupted_batch_leaves_no_process_and_no_file(tmp_path, how):
     assert process.wait(120) == (130 if how == signal.SIGINT else -how)
     until(lambda: is_gone(worker))
     assert set(contents(tmp_path)) == before | {f"started-{worker}"}
-
-
-@pytest.fixture
-def server():
-    """Serves the Caffe fixtures on loopback. It first plays the faults in `server.faults`, one a request."""
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            fault, file = served.faults.pop(0) if served.faults else None, CAFFE / self.path[1:].partition("?")[0]
-            if fault == "silent":
-                time.sleep(1)
-            elif fault == 503 or not file.exists():
-                self.send_error(fault or 404)
-            else:
-                self.send_response(200)
-                self.send_header("Content-Length", file.stat().st_size)
-                self.end_headers()
-                self.wfile.write(file.read_bytes()[: 10 if fault == "short" else None])
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as served:
-        served.faults, served.url = [], f"http://127.0.0.1:{served.server_port}"
-        threading.Thread(target=served.serve_forever).start()
-        yield served
-        served.shutdown()
-
-
-def checksum(name):
-    return hashlib.sha256((CAFFE / name).read_bytes()).hexdigest()
-
-
-def test_downloads_are_retried_bounded_and_checked(server, tmp_path, monkeypatch):
-    monkeypatch.setattr(downloads, "SILENT_SECONDS", 0.5)
-    url, right = f"{server.url}/layers.prototxt", checksum("layers.prototxt")
-    server.faults = [503, "short", "silent"]
-    assert downloads.obtain(url, right, tmp_path / "a") == str(tmp_path / "a" / "layers.prototxt")
-    with pytest.raises(UnreadableModelError, match=f"has the SHA-256 {right}"):
-        downloads.obtain(url, "0" * 64, tmp_path / "b")
-    with pytest.raises(UnreadableModelError, match="/gone cannot be downloaded: HTTP Error 404"):
-        downloads.obtain(f"{server.url}/gone?token=secret", right, tmp_path / "c")
 
 
 def test_a_mace_file_with_a_url_runs_as_it_is_and_is_cached(batch, server, tmp_path):

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import os
 import shutil
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -168,3 +169,12 @@ def test_code_that_cannot_be_followed_is_not_cached(job):
     answer = run_in_process(job, True, None, threading.Event())
     assert answer["facts"] is None
     assert "not cached: its code uses subprocess.Popen" in answer["report"]["notes"][0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have their own cache folders")
+def test_the_default_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    assert caching.default_folder() == tmp_path / ".cache" / "model-convert"
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "other"))
+    assert caching.default_folder() == tmp_path / "other" / "model-convert"
