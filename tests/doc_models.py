@@ -1,4 +1,8 @@
-"""The files that the manual's pages name. Each function writes them here, and returns its page's Python names."""
+"""The files that the manual's pages name.
+
+Each function writes them to the current folder. Those in `FOR_CONVERTING` also return the Python names that their
+page's examples use.
+"""
 
 import shutil
 import sys
@@ -7,7 +11,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from tests.models import CONVNET, saved
+from tests.frontends.caffe import nets
+from tests.models import CONVNET, images, saved
 from tests.support import ROOT
 
 FIXTURES = ROOT / "tests" / "frontends"
@@ -123,12 +128,50 @@ def onnx():
 
 
 def readme():
-    Image.new("RGB", (300, 240), "orange").save("cat.png")
-    Path("imagenet.txt").write_text("\n".join(f"class {index}" for index in range(1000)))
     return tensorflow() | caffe() | pytorch()
 
 
-BY_PAGE = {
+def examples():
+    shutil.copytree(ROOT / "examples", "examples")
+
+
+def model_and_inputs():
+    saved("model.onnx")
+    Path("typical").mkdir()
+    for name in ("sample.npz", "typical/sample.npz"):
+        np.savez(name, x=images())
+    Image.new("RGB", (20, 10), "red").save("photo.png")
+    Path("labels.txt").write_text("\n".join("abcdefghij"))
+    Path("models.yaml").write_text("models: {net: {model: model.onnx}}")
+
+
+def custom_layers():
+    import keras
+
+    class Scale(keras.layers.Layer):
+        def __init__(self, offset, **settings):
+            super().__init__(**settings)
+            self.offset, self.factor = offset, self.add_weight((3,), initializer="ones")
+
+        def call(self, x):
+            return x * self.factor + self.offset
+
+    model_and_inputs()
+    keras.Sequential([keras.Input((3,)), Scale(offset=0.5)]).save("scaled.keras")
+    gain = nets.layer("Gain", rest="gain_param { times: 2 }")
+    Path("gain.prototxt").write_text(nets.declared(x=[1, 2, 4, 4]) + gain)
+    Path("gain.caffemodel").write_bytes(nets.saved_layer("y", [3, 4]))
+
+
+FOR_RUNNING = {
+    "docs/first-steps.md": examples,
+    "docs/extending.md": custom_layers,
+    **{
+        f"docs/{name}.md": model_and_inputs
+        for name in ("commands", "verification", "weights", "smaller", "running", "ci", "contributing")
+    },
+}
+FOR_CONVERTING = {
     "README.md": readme,
     "docs/optimiser.md": onnx,
     **{

@@ -1,6 +1,7 @@
 """What programs rely on. A release may add to these lists, and never take from them."""
 
 import inspect
+import re
 
 import typer
 
@@ -60,14 +61,16 @@ def test_arguments():
 
 
 def test_flags_are_kept_and_documented():
-    manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    """migrating.md does not count, because it also lists the flags of other tools."""
+    manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md") if path.name != "migrating.md")
+    documented = set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", manual))
     for path, flags in FLAGS.items():
         command = typer.main.get_command(app)
         for name in path.split():
             command = command.commands[name]
         found = {flag for p in command.params for flag in (*p.opts, *p.secondary_opts) if flag.startswith("-")}
         assert found == words(flags) | {"--json", "--debug"}
-        assert [flag for flag in found - {"--optimize"} if flag not in manual] == []
+        assert found - documented == set()
 
 
 def test_report_keys():
