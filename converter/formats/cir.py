@@ -13,7 +13,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from converter._schemas import converter_ir_pb2 as schema
-from converter.errors import UnreadableModelError
+from converter.errors import UnreadableModelError, damaged
 from converter.formats.onnx_reader import model_from_proto
 from converter.formats.onnx_writer import Location, free_constants, is_large, to_proto
 from converter.ir import symbols
@@ -28,6 +28,7 @@ MAGIC = b"\x89CIR\r\n\x1a\n"
 VERSION = 1
 _HEADER = struct.Struct("<8sIIQ")  # magic, version, the message's CRC-32, the message's length
 _ALIGNMENT = 64
+_AGAIN = "copy it again, or write it again with --to ir"
 
 
 def _aligned(offset: int) -> int:
@@ -69,25 +70,25 @@ def read_cir(path: Path) -> Program:
         for chunk in FileWeight(path, start + entry.offset, ir.DataType.UINT8, [entry.length]).chunks():
             checksum = zlib.crc32(chunk, checksum)
         if checksum != entry.crc32:
-            raise _damaged(path, f"weight {index} does not match its checksum")
+            raise damaged(path, f"weight {index} does not match its checksum", _AGAIN)
     entries = {str(index): entry for index, entry in enumerate(message.weights)}
 
     def external(tensor: onnx.TensorProto) -> Weight:
         entry = entries.get(_location(tensor))
         weight = FileWeight(path, start + (entry.offset if entry else 0), ir.DataType(tensor.data_type), tensor.dims)
         if entry is None or weight.nbytes != entry.length:
-            raise _damaged(path, f"the tensor '{tensor.name}' is not in its weight table")
+            raise damaged(path, f"the tensor '{tensor.name}' is not in its weight table", _AGAIN)
         return weight
 
     models = {stored.name: _decode(stored.onnx, external) for stored in message.models}
     side_files = {side.path: side.content for side in message.side_files}
     for name in (*models, *side_files):
         if any(path.anchor or ".." in path.parts for path in (PurePosixPath(name), PureWindowsPath(name))):
-            raise _damaged(path, f"'{name}' would lie outside the output folder")
+            raise damaged(path, f"'{name}' would lie outside the output folder", _AGAIN)
     if not models:
-        raise _damaged(path, "it holds no model")
+        raise damaged(path, "it holds no model", _AGAIN)
     if not all(0 <= opset < 2**31 for model in models.values() for opset in model.opset_imports.values()):
-        raise _damaged(path, "it names an opset that cannot be")
+        raise damaged(path, "it names an opset that cannot be", _AGAIN)
     known = message.HasField("framework")
     framework = schema.Framework.Name(message.framework).lower() if known else message.other_framework
     reference = "a .cir file has no framework to compare with; give --expect FILE.npz"
@@ -139,22 +140,22 @@ def _read_message(path: Path) -> tuple[schema.Program, int]:
     with path.open("rb") as file:
         header = file.read(_HEADER.size)
         if len(header) < _HEADER.size or not header.startswith(MAGIC):
-            raise _damaged(path, "it does not start as a .cir file does")
+            raise damaged(path, "it does not start as a .cir file does", _AGAIN)
         _, version, checksum, length = _HEADER.unpack(header)
         if version > VERSION:
             raise UnreadableModelError(
                 f"{path} has format version {version}, and this release reads up to {VERSION}", "upgrade model-convert"
             )
         if length > path.stat().st_size - _HEADER.size:
-            raise _damaged(path, "it is cut short")
+            raise damaged(path, "its graph ends past the end of the file", _AGAIN)
         limits.check(f"the size of the graph in {path}", length, limits.PARSED_BYTES)
         encoded = file.read(length)
     if zlib.crc32(encoded) != checksum:
-        raise _damaged(path, "its graph does not match its checksum")
+        raise damaged(path, "its graph does not match its checksum", _AGAIN)
     try:
         return schema.Program.FromString(encoded), _aligned(_HEADER.size + length)
     except DecodeError as error:
-        raise _damaged(path, "its graph cannot be parsed") from error
+        raise damaged(path, "its graph cannot be parsed", _AGAIN) from error
 
 
 def _renumber_unknowns(graph: onnx.GraphProto, renamed: Callable[[int], str]) -> None:
@@ -170,5 +171,3 @@ def _renumber_unknowns(graph: onnx.GraphProto, renamed: Callable[[int], str]) ->
         dim.dim_param = symbols.UNKNOWN.sub(lambda match: numbers[match[0]], dim.dim_param)
 
 
-def _damaged(path: Path, why: str) -> UnreadableModelError:
-    return UnreadableModelError(f"{path} is damaged: {why}", "copy it again, or make it anew with --to ir")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from converter.ir.shapes import declared
+
 import contextlib
 import copy
 from collections import ChainMap
@@ -86,7 +88,7 @@ def model_from_proto(proto: onnx.ModelProto, external: External) -> ir.Model:
     try:
         graph = reader.graph(proto.graph, ChainMap())
         functions = [reader.function(function) for function in proto.functions]
-    except (ir.serde.SerdeError, TypeError, ValueError) as error:
+    except (ir.serde.SerdeError, ValueError) as error:
         raise UnreadableModelError(f"the model is damaged: {first_line(error.__cause__ or error)}", _AGAIN) from error
     graph.opset_imports.update(_opsets(proto.opset_import))
     return ir.Model(
@@ -106,6 +108,7 @@ class _Reader:
     def __init__(self, external: External) -> None:
         self._external = external
         self._node_count = 0
+        self._in_function = False
 
     def graph(self, proto: onnx.GraphProto, outer: Scope) -> ir.Graph:
         limits.check("the nesting of subgraphs", len(outer.maps), limits.NESTING)
@@ -126,6 +129,7 @@ class _Reader:
         )
 
     def function(self, proto: onnx.FunctionProto) -> ir.Function:
+        self._in_function = True  # the main graph is read first, so only functions follow
         scope: Scope = ChainMap()
         inputs = [_define(scope, ir.Value(name=_text(name))) for name in proto.input]
         nodes = self._nodes(proto.node, scope)
@@ -140,7 +144,7 @@ class _Reader:
         )
         attributes = [self._attribute(default, proto.name, ChainMap()) for default in proto.attribute_proto]
         attributes += [ir.Attr(_text(name), ir.AttributeType.UNDEFINED, None) for name in proto.attribute]
-        return ir.Function(_domain(proto.domain), _text(proto.name), proto.overload, graph=graph, attributes=attributes)
+        return ir.Function(_domain(proto.domain), _text(proto.name), _text(proto.overload), graph=graph, attributes=attributes)
 
     def _weights(self, proto: onnx.GraphProto) -> Iterable[tuple[str, Weight]]:
         for tensor in proto.initializer:
@@ -170,19 +174,24 @@ class _Reader:
                 _text(proto.op_type),
                 inputs,
                 [self._attribute(attribute, label, scope) for attribute in proto.attribute],
-                overload=proto.overload,
+                overload=_text(proto.overload),
                 outputs=[_define(scope, ir.Value(name=_text(x))) if x else ir.Value(name="") for x in proto.output],
                 name=_text(proto.name) or None,
                 doc_string=_text(proto.doc_string) or None,
                 metadata_props=_metadata(proto.metadata_props),
             )
+            _check_text_attributes(node, label)
             nodes.append(node)
         return nodes
 
     def _attribute(self, proto: onnx.AttributeProto, owner: str, scope: Scope) -> ir.Attr:
         name, kind = _text(proto.name), ir.AttributeType(proto.type)
+        if name != proto.name:
+            raise UnreadableModelError(f"the attribute name '{name}' of the node '{owner}' is not UTF-8", _AGAIN)
         if proto.ref_attr_name:
-            return ir.RefAttr(name, proto.ref_attr_name, kind)
+            if not self._in_function:
+                raise UnreadableModelError(f"'{name}' of the node '{owner}' is a reference outside a function", _AGAIN)
+            return ir.RefAttr(name, _text(proto.ref_attr_name), kind)
         if kind == ir.AttributeType.GRAPH:
             return ir.AttrGraph(name, self.graph(proto.g, scope))
         if kind == ir.AttributeType.GRAPHS:
@@ -202,6 +211,14 @@ class _Reader:
     def _attribute_tensor(self, tensor: onnx.TensorProto, owner: str) -> ir.TensorProtocol:
         weight = read_tensor(tensor, self._external, tensor.name or owner)
         return weight if is_external(tensor) else ir.serde.deserialize_tensor(tensor)
+
+
+def _check_text_attributes(node: ir.Node, label: str) -> None:
+    """Standard operators take text. Only a Constant or a custom operator may hold other bytes in a string."""
+    if node.domain == "" and node.op_type != "Constant":
+        for name, attribute in node.attributes.data.items():
+            if isinstance(attribute.value, bytes):
+                raise UnreadableModelError(f"'{name}' of the node '{label}' is not UTF-8 text", _AGAIN)
 
 
 def _define(scope: Scope, value: ir.Value) -> ir.Value:
@@ -279,4 +296,4 @@ def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 
 def _metadata(entries: Iterable[onnx.StringStringEntryProto]) -> dict[str, str] | None:
     pairs = ((_text(entry.key), _text(entry.value)) for entry in entries)
-    return {key: text for key, text in pairs if not origins.is_damaged(key, text)} or None
+    return {key: text for key, text in pairs if not (origins.is_damaged(key, text) or declared.is_damaged(key, text))} or None

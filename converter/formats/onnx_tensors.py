@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from converter.errors import UnreadableModelError, first_line
+from converter.errors import BAD_VALUE_ERRORS, UnreadableModelError, first_line
 from converter.ir.weights import Array, ArrayWeight, FileWeight, Weight, computed
 from converter.system import limits
 from converter.system.source import Source
@@ -57,11 +57,13 @@ def in_files(source: Source, path: Path | None) -> External:
 
 
 def read_tensor(tensor: onnx.TensorProto, external: External, name: str) -> Weight:
+    if tensor.data_type == onnx.TensorProto.UNDEFINED:
+        raise UnreadableModelError(f"the tensor '{name}' has no element type", _AGAIN)
     try:
         weight = external(tensor) if is_external(tensor) else _inline(tensor)
     except UnreadableModelError as error:
         raise UnreadableModelError(f"the tensor '{name}' cannot be read: {error.message}", error.hint) from error
-    except (ValueError, TypeError, LookupError, OverflowError, OSError) as error:
+    except (*BAD_VALUE_ERRORS, OSError) as error:
         raise UnreadableModelError(f"the tensor '{name}' is damaged: {first_line(error)}", _AGAIN) from error
     weight.doc_string = tensor.doc_string or None
     weight.metadata_props.update((entry.key, entry.value) for entry in tensor.metadata_props)

@@ -10,6 +10,8 @@ from converter.ir.nodes import all_nodes, detach, dims_of, use_count, with_inner
 from converter.ir.origins import SOURCE_TENSORS, origins_of, set_origins, set_source_tensors, source_tensors
 from converter.ir.shapes import inference
 
+_OUTPUT_POSITIONS = "convert.output_positions"
+
 
 def replace_value(old: ir.Value, new: ir.Value) -> None:
     """Make all readers of `old`, a node's output, read the equal value `new`, which is defined no later.
@@ -41,7 +43,17 @@ def replace_value(old: ir.Value, new: ir.Value) -> None:
     if not isinstance(old.type, ir.TensorType):
         new.type, new.shape = old.type, old.shape
     while old.is_graph_output():
-        graph.outputs[graph.outputs.index(old)] = new
+        _replace_output(graph, old, new)
+
+
+def _replace_output(graph: ir.Graph, old: ir.Value, new: ir.Value) -> None:
+    """Cache the outputs' positions: searching the list for each one would be quadratic in their number."""
+    positions: dict[ir.Value, int] = graph.meta.get(_OUTPUT_POSITIONS, {})
+    at = positions.pop(old, len(graph.outputs))
+    if at >= len(graph.outputs) or graph.outputs[at] is not old:  # not cached, or the outputs have changed since
+        positions = graph.meta[_OUTPUT_POSITIONS] = {value: index for index, value in enumerate(graph.outputs)}
+        at = positions.pop(old)
+    graph.outputs[at], positions[new] = new, at
 
 
 def replace_node(node: ir.Node, results: Sequence[ir.Value | None]) -> None:

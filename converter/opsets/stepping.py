@@ -9,7 +9,7 @@ from typing import NamedTuple
 import onnx
 import onnx_ir as ir
 
-from converter.errors import Refusal, first_line
+from converter.errors import BAD_VALUE_ERRORS, Refusal, first_line
 from converter.ir.builder import Builder
 from converter.ir.editing import remove_unused, replace_node
 from converter.ir.nodes import all_nodes
@@ -77,9 +77,8 @@ def _why_not(action: Callable[..., object], *arguments: object) -> str | None:
         action(*arguments)
     except Refusal as refusal:
         return refusal.message
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        # A rule cannot foresee every way in which a file may give it nonsense.
-        return f"its inputs or settings are not as expected: {type(error).__name__}: {first_line(error)}"
+    except BAD_VALUE_ERRORS as error:
+        return f"its inputs or attributes are invalid: {type(error).__name__}: {first_line(error)}"
     return None
 
 

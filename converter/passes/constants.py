@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 import functools
 import itertools
 import math
@@ -85,9 +87,9 @@ def _result_bytes(node: ir.Node) -> int | None:
 def _freed_bytes(node: ir.Node) -> int:
     return sum(
         weight.nbytes
-        for value in set(node.inputs)
+        for value, reads in Counter(node.inputs).items()
         if value is not None and (weight := weight_of(value)) is not None and weight.nbytes >= LARGE_BYTES
-        if use_count(value) == node.inputs.count(value) or _is_cut_up(value, weight)
+        if use_count(value) == reads or _is_cut_up(value, weight)
     )
 
 

@@ -18,6 +18,19 @@ def set_declared(value: ir.Value, dims: Sequence[Dim | None]) -> None:
     value.metadata_props[_KEY] = json.dumps(list(dims))
 
 
+def is_damaged(key: str, text: str) -> bool:
+    """Whether a `metadata_props` entry has our key, but does not hold a shape."""
+    if key != _KEY:
+        return False
+    try:
+        dims = json.loads(text)
+    except (ValueError, RecursionError):
+        return True
+    return not isinstance(dims, list) or not all(
+        isinstance(size, str | None) or (type(size) is int and abs(size) < 2**63) for size in dims
+    )
+
+
 def restore_declared_shapes(model: ir.Model) -> None:
     """After the last rewrite: fill in what is unproven of each output's shape, unless a proven size disagrees."""
     for node in all_nodes(model.graph):

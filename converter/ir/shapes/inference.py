@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from converter.ir.validation import schema_violation
+
 import contextlib
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,7 +12,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from converter.errors import Refusal, first_line
+from converter.errors import BAD_VALUE_ERRORS, Refusal, first_line
 from converter.ir import symbols
 from converter.ir.nodes import all_nodes, bodies, dims_of, is_op, schema_for, set_dims, setting
 from converter.ir.shapes import rules
@@ -57,7 +59,8 @@ def infer_nodes(nodes: Iterable[ir.Node], opsets: Mapping[str, int], depth: int 
     """As `infer_shapes`, for nodes in order. `depth` counts the loops around them."""
     for node in nodes:
         node.version = opsets.get(node.domain)
-        if is_op(node, "Loop", "Scan") and (node.op_type == "Loop" or (node.version or 0) >= 9):
+        is_loop = is_op(node, "Loop") or (is_op(node, "Scan") and (node.version or 0) >= 9)
+        if is_loop and schema_violation(node) is None:
             _infer_loop(node, opsets, depth + 1)
         else:
             for body in bodies(node):
@@ -106,6 +109,7 @@ def _infer_loop(node: ir.Node, opsets: Mapping[str, int], depth: int) -> None:
 def infer_node(node: ir.Node) -> None:
     """Give a node's outputs their types and shapes. Raises `Refusal` where its inputs cannot fit."""
     if node.domain == "" and node.op_type in _OWN_INFERENCE:
+        _require_valid(node)
         results = _control_flow(node)
     else:
         results = _by_onnx(node)
@@ -115,7 +119,7 @@ def infer_node(node: ir.Node) -> None:
             better = rule(node, first) if rule and first is not None else None
             if node.op_type == "Reshape" and rule and first is None:
                 better = rules.reshaped(node, None)
-        except (ValueError, IndexError, TypeError, ZeroDivisionError) as error:
+        except BAD_VALUE_ERRORS as error:
             raise Refusal(f"the settings of {node.op_type} do not fit its inputs") from error
         if better is not None and any(isinstance(size, int) and not 0 <= size < 2**63 for size in better):
             raise Refusal(f"{node.op_type} would have the shape {list(better)}")
@@ -128,6 +132,11 @@ def infer_node(node: ir.Node) -> None:
         output.type = value_type or output.type
         refine(output, dims)
     track(node)
+
+
+def _require_valid(node: ir.Node) -> None:
+    if why := schema_violation(node):
+        raise Refusal(why)
 
 
 def refine(value: ir.Value, dims: Partial | None) -> None:
@@ -187,11 +196,10 @@ def copied(value_type: ir.TypeProtocol | None) -> ir.TypeProtocol | None:
 
 
 def _by_onnx(node: ir.Node) -> list[Inferred]:
-    unknown: list[Inferred] = [(None, None)] * len(node.outputs)
-    if schema_for(node.op_type, node.version or 0, node.domain) is None or bodies(node):
-        return unknown
-    if any(value is not None and isinstance(value.type, ir.OpaqueType | None) for value in node.inputs):
-        return unknown
+    untyped = any(value is not None and isinstance(value.type, ir.OpaqueType | None) for value in node.inputs)
+    if untyped or bodies(node) or schema_for(node.op_type, node.version or 0, node.domain) is None:
+        _require_valid(node)  # ONNX checks the other nodes as it infers them
+        return [(None, None)] * len(node.outputs)
     # Symbols go in by number, so that alike nodes share an answer from the cache.
     numbers: dict[str, str] = {}
     inputs = tuple(value and _described(value, numbers) for value in node.inputs)
