@@ -41,7 +41,7 @@ def _weights(model: ir.Model) -> dict[ir.Value, int]:
 
 
 def _matching(model: ir.Model, options: CompressionOptions) -> set[ir.Node]:
-    """The nodes that `--keep-fp32` names: by operator, by layer, by a layer that holds theirs, or by a glob."""
+    """The nodes that `--keep-fp32` matches: by operator, layer name, the name of an enclosing layer, or a glob."""
     labels = {
         node: [node.op_type, *(label for origin in origins_of(node) for label in origin)]
         for node in (all_nodes(model.graph) if options.keep_fp32 else ())

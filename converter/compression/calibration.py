@@ -1,4 +1,4 @@
-"""The ranges that values take on typical inputs."""
+"""Measures the range of each activation on sample inputs, for static quantization."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _CLIPS = np.linspace(1, 0.2, 33)
 def calibrated_ranges(
     model: ir.Model, values: Sequence[ir.Value], interface: Interface, folder: Path
 ) -> dict[ir.Value, tuple[float, float]]:
-    """Each value's range, clipped where rare extremes would cost the rest more precision than they are worth."""
+    """Each value's range. Outliers are clipped if that lowers the total quantization error."""
     files, graph = npz_files(folder), model.graph
     if not values:
         return {}
@@ -50,9 +50,10 @@ def calibrated_ranges(
                 inputs = feed(interface, fed_inputs(graph), fitted(read_inputs(file), interface.inputs, str(file)))
                 try:
                     arrays = session.run([f"calibration:{index}" for index in range(len(values))], inputs)
-                except Exception as error:  # its exceptions share no base of their own
+                except Exception as error:  # onnxruntime's exceptions have no common base class
                     raise UsageError(
-                        f"the model does not run on {file}: {first_line(error)}", "give inputs that fit"
+                        f"the model does not run on {file}: {first_line(error)}",
+                        "give inputs with the model's shapes and types",
                     ) from error
                 yield from enumerate(array[np.isfinite(array)] for array in arrays)
 

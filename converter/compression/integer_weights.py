@@ -1,4 +1,4 @@
-"""Weights as integers with their scales. The integers are computed as they are written."""
+"""Quantizes weights to integers and scales. The integers are computed only when the file is written."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ from converter.system.ort import quantization_tools
 
 BLOCK = 32
 FULL_RANGE = 127
-# Without VNNI, x86 adds two products of uint8 and int8 in 16 bits, which saturates for weights past this.
-BESIDE_UINT8 = 64
+# The limit for weights that multiply uint8 activations. Without VNNI, x86 adds pairs of products in 16 bits, and larger
+# weights would saturate the sum.
+RANGE_WITH_UINT8 = 64
 
 
 class Integers(NamedTuple):
@@ -45,12 +46,12 @@ def by_channel(weight: Weight, name: str | None, axis: int, top: int, smallest_s
 
 
 def by_column(matrix: Weight, name: str | None, channels: int, top: int) -> Integers:
-    """`by_channel`, with the channels as columns, where MatMul has them."""
+    """Like `by_channel`, but transposed so that the channels are columns, as MatMul needs."""
     return by_channel(matrix.transposed([1 - channels, channels]), name, 1, top)
 
 
 def by_block(matrix: Weight, name: str | None, channels: int) -> Integers:
-    """uint4, with the channels as columns, and a scale and a zero point for each block of rows of each."""
+    """uint4, with the channels as columns. Each block of rows in a column has its own scale and zero point."""
     matrix = matrix.transposed([1 - channels, channels])
     rows, columns = matrix.dims
 

@@ -1,4 +1,4 @@
-"""Half precision where it is safe, float32 elsewhere. Inputs and outputs keep their types."""
+"""Converts the nodes that are safe in half precision. The model's inputs and outputs keep their types."""
 
 from __future__ import annotations
 
@@ -16,16 +16,17 @@ from converter.ir.weights import LARGE_BYTES, Weight, constant, weight_of
 FLOAT = ir.DataType.FLOAT
 _NORMAL_RANGES = {ir.DataType.FLOAT16: (2.0**-14, 65504.0), ir.DataType.BFLOAT16: (2.0**-126, (2 - 2**-7) * 2.0**127)}
 
-# These go to half precision for a large weight's sake.
-_LEADERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Gather", "Einsum")
-# These do where their operands already have. All others, such as reductions, normalisations and softmax, never do.
-_FOLLOWERS = (
+# These operators switch to half precision if they have a large weight, or an input that is already half.
+_STARTS_HALF = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Gather", "Einsum")
+# These switch only if all their computed inputs are already half. Operators in neither list (reductions,
+# normalizations, softmax and so on) always stay in float32.
+_KEEPS_HALF = (
     "Abs", "Add", "AveragePool", "Clip", "Concat", "DepthToSpace", "Elu", "Erf", "Expand", "Flatten", "Gelu",
     "HardSigmoid", "HardSwish", "Identity", "LeakyRelu", "Max", "MaxPool", "Min", "Mul", "Neg", "Pad", "PRelu", "Relu",
     "Reshape", "Resize", "Sigmoid", "Slice", "SpaceToDepth", "Split", "Squeeze", "Sub", "Tanh", "Tile", "Transpose",
     "Unsqueeze", "Where",
 )  # fmt: skip
-# What these add up grows from layer to layer, and a product of two results can overflow.
+# These can overflow in half precision: sums grow from layer to layer, and a product of two activations is large.
 _ACCUMULATING = ("Add", "Sub", "Mul")
 
 
@@ -47,7 +48,7 @@ def narrow(graph: ir.Graph, half: ir.DataType, kept: Collection[ir.Node]) -> Non
                 and weight.nbytes >= LARGE_BYTES
                 and _fits(weight, half)
             ):
-                value = casts.to(value, half, node)  # stored in half, even where it is used in float32
+                value = casts.to(value, half, node)  # stored in half, even if it is used in float32
                 value = value if in_half and at in positions else casts.at_run_time(value, FLOAT, node)
             else:
                 value = casts.to(value, half if in_half and at in positions else FLOAT, node)
@@ -63,7 +64,7 @@ def narrow(graph: ir.Graph, half: ir.DataType, kept: Collection[ir.Node]) -> Non
 
 
 def widen(graph: ir.Graph) -> None:
-    """Compute and store in float32 all that the model has in half precision."""
+    """Convert all half-precision weights and computation to float32."""
     casts = _Casts()
     outputs = [output.dtype for output in graph.outputs]
     for scope in all_graphs(graph):
@@ -86,18 +87,18 @@ def widen(graph: ir.Graph) -> None:
 
 
 def _feeding_float32(graph: ir.Graph) -> set[ir.Node]:
-    """Sums and products whose result is wanted in float32 anyway, such as a transformer's residual stream."""
+    """Sums and products whose result is needed in float32 anyway, such as a transformer's residual stream."""
     wide: set[ir.Node] = set()
     for node in reversed(list(all_nodes(graph))):
         users = (user for user, _ in node.outputs[0].uses()) if is_op(node, *_ACCUMULATING) else ()
-        if any(user in wide or not is_op(user, *_LEADERS, *_FOLLOWERS, "Shape") for user in users):
+        if any(user in wide or not is_op(user, *_STARTS_HALF, *_KEEPS_HALF, "Shape") for user in users):
             wide.add(node)
     return wide
 
 
 def _sharing_the_result_type(node: ir.Node, half: ir.DataType) -> list[int]:
-    """The inputs that change type with the node's float32 result; none where the operator cannot take `half`."""
-    schema = schema_for(node.op_type, node.version or 0) if is_op(node, *_LEADERS, *_FOLLOWERS) else None
+    """The positions of the inputs that must have the result's type. Empty if the node cannot switch to `half`."""
+    schema = schema_for(node.op_type, node.version or 0) if is_op(node, *_STARTS_HALF, *_KEEPS_HALF) else None
     if schema is None or node.outputs[0].type != ir.TensorType(FLOAT):
         return []
     group = schema.outputs[0]
@@ -112,7 +113,7 @@ def _gains_from_half(
 ) -> bool:
     weights = [weight for weight in map(weight_of, operands) if weight]
     in_half = [value in narrowed for value in operands if weight_of(value) is None]
-    if node.op_type in _LEADERS:
+    if node.op_type in _STARTS_HALF:
         wanted = any(in_half) or any(weight.nbytes >= LARGE_BYTES for weight in weights)
     else:
         wanted = bool(in_half) and all(in_half)
@@ -120,7 +121,10 @@ def _gains_from_half(
 
 
 def _fits(weight: Weight, half: ir.DataType) -> bool:
-    """Mask constants overflow, and a lone epsilon vanishes."""
+    """Whether the weight's largest value is in range for `half`.
+
+    A mask constant can overflow, and an epsilon underflow.
+    """
     key = f"convert.fits_{half.name}"
     if key not in weight.meta:
         smallest, greatest = _NORMAL_RANGES[half]
@@ -131,7 +135,7 @@ def _fits(weight: Weight, half: ir.DataType) -> bool:
 
 
 class _Casts:
-    """Makes each value available in another type, once."""
+    """Casts values to other types, and reuses each cast."""
 
     def __init__(self) -> None:
         self._made: dict[tuple[ir.Value, ir.DataType, ir.Graph | None], ir.Value] = {}

@@ -1,4 +1,4 @@
-"""Rewrites the nodes that read large weights to read integers, in the standard forms that onnxruntime fuses."""
+"""Quantizes the nodes that have large weights, using the standard patterns that onnxruntime fuses."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ import onnx_ir as ir
 
 from converter.compression.calibration import calibrated_ranges
 from converter.compression.integer_weights import (
-    BESIDE_UINT8,
     BLOCK,
     FULL_RANGE,
+    RANGE_WITH_UINT8,
     Integers,
     by_block,
     by_channel,
@@ -28,7 +28,7 @@ from converter.options import CompressionOptions
 from converter.system.ort import quantization_tools
 
 FLOAT = ir.DataType.FLOAT
-# onnxruntime runs these on integers where their operands and results are quantized.
+# onnxruntime runs these on integers if their inputs and outputs are quantized.
 _JOINING = ("Add", "MaxPool", "AveragePool", "GlobalAveragePool", "Concat")
 
 
@@ -47,7 +47,7 @@ def quantize(model: ir.Model, interface: Interface, options: CompressionOptions,
     sites = [site for node in all_nodes(model.graph) if node not in kept and (site := _site(node))]
     writer = _Writer()
     if options.calibration:
-        # Values inside a subgraph cannot be observed, so there only the weights shrink.
+        # Calibration cannot observe values inside a subgraph, so only the weights are quantized there.
         observed = [site for site in sites if site.node.graph is model.graph and site.node.op_type != "Gather"]
         symmetric = options.activations == "int8"
         values = _activations(model.graph, observed, kept, inputs_only=symmetric)
@@ -91,7 +91,10 @@ def _is_plain_product(node: ir.Node) -> bool:
 
 
 def _activations(graph: ir.Graph, sites: list[Site], kept: Collection[ir.Node], inputs_only: bool) -> list[ir.Value]:
-    """TensorRT wants only what weighted nodes read; onnxruntime also wants what they write."""
+    """The activations to quantize.
+
+    TensorRT needs only the inputs of nodes with weights; onnxruntime also their outputs.
+    """
     weighted = {site.node for site in sites}
     chosen = {x: None for site in sites if (x := site.node.inputs[0]) is not None and weight_of(x) is None}
     for node in () if inputs_only else graph:
@@ -99,7 +102,7 @@ def _activations(graph: ir.Graph, sites: list[Site], kept: Collection[ir.Node], 
         if node in weighted or joins:
             result = node.outputs[0]
             if use_count(result) == 1 and result.uses() and is_op(user := result.consumers()[0], "Relu", "Clip"):
-                result = user.outputs[0]  # the range then does the clipping
+                result = user.outputs[0]  # quantizing to this range also does the clipping
             if not result.is_graph_output():
                 chosen[result] = None
     return list(chosen)
@@ -108,8 +111,8 @@ def _activations(graph: ir.Graph, sites: list[Site], kept: Collection[ir.Node], 
 class _Writer:
     def __init__(self) -> None:
         self._activation_scales: dict[ir.Value | None, Array] = {}
-        # A weight that several nodes read in the same way is stored once for each graph that they lie in:
-        # onnxruntime fails to load a body whose DequantizeLinear reads weights from outside it.
+        # A shared weight is quantized once for each graph that reads it, because
+        # onnxruntime cannot load a subgraph whose DequantizeLinear reads weights from outside it.
         self._stored: dict[tuple[Hashable, ...], Integers] = {}
 
     def _integers(self, site: Site, scope: ir.Graph | None, make: Callable[..., Integers], *how: int) -> Integers:
@@ -137,16 +140,19 @@ class _Writer:
                 self._activation_scales[node.inputs[index]] = quantized[value][1]
 
     def lookup(self, site: Site) -> None:
-        """Rows stay 8 bits wide also under int4: Gather cannot read 4-bit integers."""
+        """Quantize an embedding table. It uses 8 bits even with int4, because Gather cannot read 4-bit integers."""
         b, rows = Builder.before(site.node), site.node.inputs[1]
         table = self._integers(site, site.node.graph, by_channel, FULL_RANGE)
         scales = b.Unsqueeze(b.Gather(table.scale, rows), [-1])
         replace_node(site.node, [b.Mul(b.DequantizeLinear(b.Gather(table.values, rows), np.float32(1)), scales)])
 
     def tied_product(self, b: Builder, x: ir.Value | None, site: Site) -> ir.Value:
-        """An output layer reads the integers of the embeddings that it is tied to. Runtimes transpose them on load."""
+        """An output layer that is tied to the embeddings reuses their integers.
+
+        Runtimes transpose them when loading.
+        """
         values, scale, zero_point = self._integers(site, site.node.graph, by_channel, FULL_RANGE)
-        own_scale = constant(b.array(scale, "scale"), scale.name)  # onnxruntime fuses nothing whose scale is shared
+        own_scale = constant(b.array(scale, "scale"), scale.name)  # onnxruntime does not fuse if a scale is shared
         return b.MatMul(x, b.DequantizeLinear(b.Transpose(values, perm=[1, 0]), own_scale, zero_point, axis=1))
 
     def int4_product(self, b: Builder, x: ir.Value | None, site: Site) -> ir.Value:
@@ -154,8 +160,11 @@ class _Writer:
         return b.MatMul(x, b.DequantizeLinear(*blocks, axis=0, block_size=BLOCK))
 
     def int8_product(self, b: Builder, x: ir.Value | None, site: Site) -> ir.Value:
-        """Each row is brought to the same range first, or a few tokens with outliers would flatten all the others."""
-        matrix = self._integers(site, None, by_column, BESIDE_UINT8)
+        """Normalize each row before quantizing it.
+
+        Otherwise a few tokens with outliers would cost the others their precision.
+        """
+        matrix = self._integers(site, None, by_column, RANGE_WITH_UINT8)
         ranges = b.Max(b.ReduceMax(b.Abs(x), axes=[-1]), 1e-12)
         integers, scale, zero_point = b.node("DynamicQuantizeLinear", [b.Div(x, ranges)], outputs=3)
         sums = b.MatMulInteger(integers, matrix.values, zero_point, matrix.zero_point)
@@ -164,9 +173,9 @@ class _Writer:
     def dequantized_weight(self, site: Site, integer_bias: bool) -> None:
         node, b = site.node, Builder.before(site.node)
         input_scale, bias = self._activation_scales.get(node.inputs[0]), array_of(input_at(node, 2))
-        top = BESIDE_UINT8 if input_scale else FULL_RANGE  # onnxruntime makes uint8 of int8 activations too
+        top = RANGE_WITH_UINT8 if input_scale else FULL_RANGE  # onnxruntime also turns int8 activations into uint8
         if integer_bias and input_scale and bias is not None and bias.shape == (site.weight.dims[site.channels],):
-            # A channel with next to no weights gets a coarser scale, so that its bias still fits in 32 bits.
+            # A channel whose weights are almost zero gets a larger scale, so that its bias still fits in 32 bits.
             smallest = np.abs(bias) / (input_scale * 2.0**30)
             weights = by_channel(site.weight, site.value.name, site.channels, top, smallest)
             scale = np.maximum(input_scale * b.array(weights.scale, "scale"), np.finfo(np.float32).tiny)

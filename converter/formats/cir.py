@@ -36,7 +36,7 @@ def _aligned(offset: int) -> int:
 
 
 def write_cir(program: Program, file: BinaryIO, advance: Callable[[int, int], None]) -> None:
-    """`advance` is told the bytes written so far, and in all."""
+    """`advance` is called with the number of bytes written so far and the total."""
     message = schema.Program(format=program.format, constraints=program.constraints)
     if program.framework.upper() in schema.Framework.keys():  # noqa: SIM118
         message.MergeFrom(schema.Program(framework=program.framework.upper()))
@@ -88,7 +88,7 @@ def read_cir(path: Path) -> Program:
     if not models:
         raise damaged(path, "it holds no model", _AGAIN)
     if not all(0 <= opset < 2**31 for model in models.values() for opset in model.opset_imports.values()):
-        raise damaged(path, "it names an opset that cannot be", _AGAIN)
+        raise damaged(path, "an opset version is out of range", _AGAIN)
     known = message.HasField("framework")
     framework = schema.Framework.Name(message.framework).lower() if known else message.other_framework
     reference = "a .cir file has no framework to compare with; give --expect FILE.npz"
@@ -110,7 +110,7 @@ def snapshot(model: ir.Model) -> Callable[[], ir.Model]:
 
 
 def _encode(model: ir.Model, weights: dict[Weight, int]) -> bytes:
-    """Adds the model's large weights to the table."""
+    """Serialize the model. Its large weights are added to `weights`, and referred to by their index."""
 
     def place(value: ir.Value, weight: Weight) -> Location | None:
         return Location(str(weights.setdefault(weight, len(weights))), 0) if is_large(value, weight) else None
@@ -140,7 +140,7 @@ def _read_message(path: Path) -> tuple[schema.Program, int]:
     with path.open("rb") as file:
         header = file.read(_HEADER.size)
         if len(header) < _HEADER.size or not header.startswith(MAGIC):
-            raise damaged(path, "it does not start as a .cir file does", _AGAIN)
+            raise damaged(path, "it has no .cir header", _AGAIN)
         _, version, checksum, length = _HEADER.unpack(header)
         if version > VERSION:
             raise UnreadableModelError(
@@ -159,7 +159,10 @@ def _read_message(path: Path) -> tuple[schema.Program, int]:
 
 
 def _renumber_unknowns(graph: onnx.GraphProto, renamed: Callable[[int], str]) -> None:
-    """Unknown sizes are numbered by the process that made them. A file numbers its own from 0, in the same order."""
+    """Renumber the unknown sizes, keeping their order.
+
+    Numbers are unique only in one process, so a file counts from 0.
+    """
     graphs, dims = [graph], []
     for scope in graphs:
         graphs += [body for node in scope.node for a in node.attribute for body in (a.g, *a.graphs) if body.output]
@@ -169,5 +172,3 @@ def _renumber_unknowns(graph: onnx.GraphProto, renamed: Callable[[int], str]) ->
     numbers = {unknown: renamed(index) for index, unknown in enumerate(found)}
     for dim in dims:
         dim.dim_param = symbols.UNKNOWN.sub(lambda match: numbers[match[0]], dim.dim_param)
-
-

@@ -20,22 +20,25 @@ from converter.ir.shapes.declared import restore_declared_shapes
 from converter.ir.weights import Weight
 from converter.system import ort
 
-# Told the bytes of weights written so far, and in all.
+# A progress callback. It gets the bytes of weights written so far and the total.
 Advance = Callable[[int, int], None]
 MESSAGE_LIMIT = 2**31 - 1
 _WRITE_BACK_BYTES = 32 << 20
-# Reading, rewriting and writing a weight all free the interpreter's lock. More writers would hold more in memory.
+# Reading, transforming and writing a weight all release the GIL. More threads would hold more weights in memory.
 _WRITERS = 2
 
 
 def aligned(offset: int, length: int) -> int:
-    """Where a weight starts: on a page, so that it can be mapped, and if large on Windows' 64 KiB."""
+    """A weight's offset.
+
+    Page-aligned so that it can be memory-mapped, and for a large one aligned to Windows' 64 KiB.
+    """
     step = 65536 if length >= 1 << 20 else 4096
     return -(-offset // step) * step
 
 
 def write_external(model: ir.Model, path: Path, data: str, advance: Advance = lambda done, total: None) -> bool:
-    """Write the graph to `path` and large weights to `data`, beside it. Says whether there were any."""
+    """Write the graph to `path`, and large weights to the file `data` beside it. Returns whether `data` was written."""
     offsets: dict[Weight, int] = {}
     end = 0
 
@@ -57,7 +60,7 @@ def write_external(model: ir.Model, path: Path, data: str, advance: Advance = la
 
 
 def stream(path: Path, offsets: Mapping[Weight, int], advance: Advance = lambda done, total: None) -> None:
-    """Write weights into a file, which is made if it is missing. The offsets ascend."""
+    """Write weights at their offsets, which must be ascending. The file is created if it does not exist."""
 
     def write(weight: Weight) -> Weight:
         with path.open("r+b") as file:
@@ -70,14 +73,14 @@ def stream(path: Path, offsets: Mapping[Weight, int], advance: Advance = lambda 
         for weight in pool.map(write, offsets):
             done, end = done + weight.nbytes, offsets[weight] + weight.nbytes
             if end - started >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
-                # This starts the disk on what is written, so that the final sync has little left to wait for.
+                # Make the system start flushing these bytes now, so that the final sync has little left to wait for.
                 os.posix_fadvise(whole.fileno(), started, end - started, os.POSIX_FADV_DONTNEED)
                 started = end
             advance(done, total)
 
 
 def write_inline(model: ir.Model, path: Path, advance: Advance = lambda done, total: None) -> None:
-    """Write one file."""
+    """Write the graph and all its weights into one file."""
     large: list[Weight] = []
 
     def place(value: ir.Value, weight: Weight) -> Location | None:
@@ -95,7 +98,7 @@ def write_inline(model: ir.Model, path: Path, advance: Advance = lambda done, to
 def write_message(
     proto: onnx.ModelProto, streamed: Mapping[str, Weight], path: Path, advance: Advance = lambda done, total: None
 ) -> None:
-    """Write `proto`, which is used up, with these weights streamed into the main graph's initializers by name."""
+    """Write `proto`, streaming the named weights into the main graph's initializers. This empties `proto`."""
     tensors = []
     for tensor in proto.graph.initializer:
         weight, length = streamed.get(tensor.name), 0
@@ -129,7 +132,7 @@ def write_message(
 
 @contextlib.contextmanager
 def written(model: ir.Model) -> Iterator[Path]:
-    """A file of the model, for a moment."""
+    """Write the model to a temporary file, and yield its path."""
     restore_declared_shapes(model)
     with tempfile.TemporaryDirectory() as folder:
         write_external(model, Path(folder, "trial.onnx"), "trial.data")
@@ -148,13 +151,13 @@ def load_failure(path: Path) -> str | None:
     """Why onnxruntime cannot open the model, if it cannot."""
     try:
         ort.plain_session(path, threads=1)
-    except Exception as error:  # its exceptions share no base of their own
+    except Exception as error:  # onnxruntime's exceptions have no common base class
         return first_line(error).replace(str(path), path.name)
     return None
 
 
 def data_name(given: str | os.PathLike[str]) -> str:
-    """`--data` as an ONNX file gives it."""
+    """Check `--data`, and return it as an ONNX file stores it: a relative path with forward slashes."""
     name = PurePath(given)
     if name.anchor or ".." in name.parts:
         raise UsageError(f"--data {name} is not beside the model", "give a name relative to the model's folder")

@@ -1,4 +1,4 @@
-"""Map types, which `onnx_ir` lacks. In the IR they travel as opaque types, since no pass looks into one."""
+"""`onnx_ir` has no map types, so the IR stores them as opaque types. No pass needs to look inside one."""
 
 from __future__ import annotations
 

@@ -1,8 +1,6 @@
-"""Reads an ONNX model as it stands, checking its structure and leaving large tensors where they lie."""
+"""Reads an ONNX model unchanged and checks its structure. Large tensors are not loaded."""
 
 from __future__ import annotations
-
-from converter.ir.shapes import declared
 
 import contextlib
 import copy
@@ -20,6 +18,7 @@ from converter.formats import wire
 from converter.formats.onnx_maps import hide_map
 from converter.formats.onnx_tensors import External, in_files, is_external, left_in_place, read_sparse, read_tensor
 from converter.ir import origins
+from converter.ir.shapes import declared
 from converter.ir.weights import LARGE_BYTES, Weight, constant
 from converter.system import limits
 from converter.system.source import Source, mapped, read_text
@@ -38,7 +37,7 @@ def read_onnx(source: Source, path: Path) -> ir.Model:
 
 
 def parse_whole(source: Source) -> onnx.ModelProto:
-    """The message of a file, of bytes or of a `ModelProto`, with its inline tensors. It is the caller's to edit."""
+    """Parse a file, bytes or a `ModelProto`, including inline tensors. The caller may edit the result."""
     if isinstance(source.model, onnx.ModelProto):
         return copy.deepcopy(source.model)
     with _parsing(source.name):
@@ -55,7 +54,7 @@ def _is_text(path: Path) -> bool:
 
 
 def parse_in_place(path: Path) -> onnx.ModelProto:
-    """The message of a file. Large inline tensors are marked, for `in_files` to find."""
+    """Parse a file without loading large inline tensors. They are marked, so that `in_files` can find them."""
     with _parsing(str(path)):
         if _is_text(path):
             return _parse_text(read_text(path))
@@ -81,7 +80,7 @@ def _parse_text(text: str) -> onnx.ModelProto:
 
 
 def model_from_proto(proto: onnx.ModelProto, external: External) -> ir.Model:
-    """The model, with all that it declares of inner values. `external` finds the tensors that are marked so."""
+    """Build the IR, with the declared types of inner values. `external` locates the data of external tensors."""
     if not proto.HasField("graph"):
         raise UnreadableModelError("the model has no graph", "check that the file is whole; download or save it again")
     reader = _Reader(external)
@@ -144,7 +143,9 @@ class _Reader:
         )
         attributes = [self._attribute(default, proto.name, ChainMap()) for default in proto.attribute_proto]
         attributes += [ir.Attr(_text(name), ir.AttributeType.UNDEFINED, None) for name in proto.attribute]
-        return ir.Function(_domain(proto.domain), _text(proto.name), _text(proto.overload), graph=graph, attributes=attributes)
+        return ir.Function(
+            _domain(proto.domain), _text(proto.name), _text(proto.overload), graph=graph, attributes=attributes
+        )
 
     def _weights(self, proto: onnx.GraphProto) -> Iterable[tuple[str, Weight]]:
         for tensor in proto.initializer:
@@ -233,7 +234,7 @@ def _define(scope: Scope, value: ir.Value) -> ir.Value:
 def _output(name: str, scope: Scope, nodes: list[ir.Node]) -> ir.Value:
     if name not in scope:
         raise UnreadableModelError(f"nothing makes the output '{name}'", _AGAIN)
-    if name not in scope.maps[0]:  # a body may return an outer value only through a node of its own
+    if name not in scope.maps[0]:  # a subgraph may return an outer value only through a node of its own
         nodes.append(ir.Node("", "Identity", [scope[name]]))
         return nodes[-1].outputs[0]
     return scope[name]
@@ -263,18 +264,20 @@ def _declared(info: onnx.ValueInfoProto, value: ir.Value) -> ir.Value:
 
 
 def _undefined(name: str, user: onnx.NodeProto, protos: Sequence[onnx.NodeProto]) -> UnreadableModelError:
-    makers = {output: proto for proto in protos for output in proto.output if output}
+    producers = {output: proto for proto in protos for output in proto.output if output}
     reading = f"the {user.op_type} node '{_label(user)}' reads '{name}'"
-    if name not in makers:
+    if name not in producers:
         return UnreadableModelError(f"{reading}, which nothing before it makes", _AGAIN)
     pending, needed = [name], {name}
     while pending:
-        more = {operand for operand in makers[pending.pop()].input if operand in makers} - needed
+        more = {operand for operand in producers[pending.pop()].input if operand in producers} - needed
         needed |= more
         pending += more
     if needed.intersection(user.output):
         return UnreadableModelError(f"the graph has a cycle: {reading}, which is made from its own result", _AGAIN)
-    return UnreadableModelError(f"{reading} before '{_label(makers[name])}' makes it", "sort the nodes topologically")
+    return UnreadableModelError(
+        f"{reading} before '{_label(producers[name])}' makes it", "sort the nodes topologically"
+    )
 
 
 def _label(node: onnx.NodeProto) -> str:
@@ -282,7 +285,7 @@ def _label(node: onnx.NodeProto) -> str:
 
 
 def _text(field: str | bytes) -> str:
-    """Protobuf hands over a string as bytes where it is not UTF-8."""
+    """Protobuf returns a string field as bytes if it is not valid UTF-8."""
     return field if isinstance(field, str) else field.decode(errors="backslashreplace")
 
 
@@ -296,4 +299,6 @@ def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 
 def _metadata(entries: Iterable[onnx.StringStringEntryProto]) -> dict[str, str] | None:
     pairs = ((_text(entry.key), _text(entry.value)) for entry in entries)
-    return {key: text for key, text in pairs if not (origins.is_damaged(key, text) or declared.is_damaged(key, text))} or None
+    return {
+        key: text for key, text in pairs if not (origins.is_damaged(key, text) or declared.is_damaged(key, text))
+    } or None

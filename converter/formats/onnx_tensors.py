@@ -1,4 +1,4 @@
-"""ONNX's tensors as weights: raw, typed, sparse, or lying in a file."""
+"""Turns ONNX tensors into weights. Their data may be raw, typed, sparse or in a file."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from converter.system.source import Source
 
 External = Callable[[onnx.TensorProto], Weight]
 
-# The key under which a payload that was left in the graph's own file records its offset and length.
+# A large inline tensor is not loaded. This `external_data` key holds its offset and length in the model's file.
 _IN_PLACE = "convert.in_place"
 _AGAIN = "download or save the model again"
 
@@ -32,7 +32,7 @@ def is_external(tensor: onnx.TensorProto) -> bool:
 
 
 def in_files(source: Source, path: Path | None) -> External:
-    """Finds the bytes of external tensors, for the graph that was read from `path`."""
+    """Return a function that locates the data of external tensors, for the model that was read from `path`."""
     checked: dict[str, Path] = {}
 
     def find(tensor: onnx.TensorProto) -> Weight:

@@ -1,4 +1,4 @@
-"""The IR as an ONNX message. It reads no weight that is kept outside, and leaves the model as it is."""
+"""Serializes the IR to a `ModelProto`, without changing the model or reading its external weights."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Location(NamedTuple):
     offset: int
 
 
-# Says where a weight goes; `None` keeps it in the message. Called in the order of the file.
+# Returns a weight's external location, or `None` to keep it inline. Called for each weight in file order.
 Placer = Callable[[ir.Value, Weight], Location | None]
 
 
@@ -58,7 +58,7 @@ def to_proto(
     *,
     stored: bool = False,
 ) -> onnx.ModelProto:
-    """`stored` is for a .cir file, which keeps our own symbols and stand-in types."""
+    """Set `stored` for a .cir file, which keeps our generated size symbols and the opaque types that replace maps."""
     proto = onnx.ModelProto(ir_version=model.ir_version)
     for field in ("producer_name", "producer_version", "domain", "model_version", "doc_string"):
         if getattr(model, field):
@@ -87,8 +87,8 @@ def _add_metadata(entries: Any, metadata: Mapping[str, str]) -> None:
         entries.add(key=key, value=metadata[key])
 
 
-def _homes(main: ir.Graph) -> dict[ir.Graph, list[ir.Value]]:
-    """The constants of each graph: each goes in the innermost one that holds all its readers."""
+def _constants_by_graph(main: ir.Graph) -> dict[ir.Graph, list[ir.Value]]:
+    """Assign each constant to the innermost graph that contains all its readers."""
     scopes: dict[ir.Value, tuple[ir.Graph, ...]] = {}
 
     def visit(path: tuple[ir.Graph, ...]) -> None:
@@ -103,10 +103,10 @@ def _homes(main: ir.Graph) -> dict[ir.Graph, list[ir.Value]]:
                 visit((*path, body))
 
     visit((main,))
-    homes: dict[ir.Graph, list[ir.Value]] = {}
+    by_graph: dict[ir.Graph, list[ir.Value]] = {}
     for value, path in scopes.items():
-        homes.setdefault(path[-1], []).append(value)
-    return homes
+        by_graph.setdefault(path[-1], []).append(value)
+    return by_graph
 
 
 @functools.lru_cache(maxsize=1024)
@@ -122,7 +122,12 @@ def _tensor_type(
 
 class _GraphWriter:
     def __init__(self, main: ir.Graph, names: Mapping[ir.Value | ir.Node, str], place: Placer, stored: bool) -> None:
-        self._homes, self._names, self._place, self._stored = _homes(main), names, place, stored
+        self._constants_by_graph, self._names, self._place, self._stored = (
+            _constants_by_graph(main),
+            names,
+            place,
+            stored,
+        )
 
     def write(self, proto: onnx.GraphProto, graph: ir.Graph) -> None:
         proto.name = graph.name or "graph"
@@ -131,7 +136,7 @@ class _GraphWriter:
         _add_metadata(proto.metadata_props, graph.metadata_props)
         for value in graph.inputs:
             self._value(proto.input.add(), value)
-        for value in self._homes.get(graph, ()):
+        for value in self._constants_by_graph.get(graph, ()):
             self._tensor(proto.initializer.add(), value)
         for node in graph:
             self._node(proto.node.add(), node)
@@ -149,7 +154,7 @@ class _GraphWriter:
         proto.input.extend("" if value is None else self._names[value] for value in node.inputs)
         proto.output.extend(self._names[value] for value in node.outputs)
         _add_metadata(proto.metadata_props, node.metadata_props)
-        # Subgraphs keep their order, since the names inside them follow from it.
+        # Subgraph attributes are not sorted, because the generated names inside them depend on their order.
         for attribute in sorted(node.attributes.data.values(), key=lambda a: "" if a.type in NESTED else a.name):
             name = attribute.name
             if attribute.type == ir.AttributeType.GRAPH:

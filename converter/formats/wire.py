@@ -52,7 +52,7 @@ def delimited_header(number: int, length: int) -> bytes:
 
 
 def fields(data: Bytes, start: int = 0, end: int | None = None) -> Iterator[Field]:
-    """The fields of one message. Raises `DecodeError` where the bytes are none, or are cut short."""
+    """The fields of one message. Raises `DecodeError` if the bytes are not a message, or are cut short."""
     end = len(data) if end is None else end
     at = start
     while at < end:
@@ -76,10 +76,10 @@ def fields(data: Bytes, start: int = 0, end: int | None = None) -> Iterator[Fiel
 def parse_around(
     data: Bytes, message_type: type[M], payloads: Mapping[str, Callable[[int, int], Message]], threshold: int = 1024
 ) -> M:
-    """Parse a message, leaving large payloads where they lie.
+    """Parse a message, without loading its large payloads.
 
     `payloads` maps a field's full name (`onnx.TensorProto.raw_data`) to a function of the payload's offset and length.
-    What that returns, a message of the field's parent type, is merged in the field's place.
+    That function returns a message of the field's parent type, which is merged in place of the field.
     """
 
     def without_payloads(descriptor: Any, start: int, end: int, depth: int) -> bytes:

@@ -1,1 +1,1 @@
-"""The IR: an `onnx_ir.Model` with proven shapes, origins, and weights held by reference."""
+"""The intermediate representation (IR): an `onnx_ir.Model` with proven shapes, origins and lazily read weights."""

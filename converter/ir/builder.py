@@ -1,4 +1,4 @@
-"""Adds nodes to a graph, knowing each value's type and shape at once and folding small constants as it goes."""
+"""Adds nodes to a graph. Each new value gets its type and shape at once, and small constants are folded."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _DEFAULT_TYPES = {"b": ir.DataType.BOOL, "i": ir.DataType.INT64, "u": ir.DataTyp
 
 
 class Skipped(Exception):
-    """Raise this where a node's input was never made, since its producer was refused. It adds no second problem."""
+    """Raise this if a node's input is missing because its producer was refused. No second problem is reported."""
 
 
 class Builder:
@@ -58,7 +58,7 @@ class Builder:
 
     @classmethod
     def before(cls, node: ir.Node, *fused: ir.Node, opset: int | None = None) -> Builder:
-        """For a rewrite: a builder that inserts ahead of `node`, with the origins of `fused` and of `node`."""
+        """A builder for a rewrite. It inserts nodes before `node`, and gives them the origins of `fused` and `node`."""
         assert node.graph is not None
         b = cls(opset or node.version or LOWERED_OPSET)
         b._graph, b._anchor, b.origins = node.graph, node, origins_of(*fused, node)
@@ -70,7 +70,7 @@ class Builder:
         return lambda *inputs, **settings: self.node(op_type, inputs, settings)[0]
 
     def Reshape(self, x: Any, shape: Any, **settings: Any) -> Value:
-        """A 0 written in `shape` copies the input's size, as in ONNX. A computed size that turns out to be 0 is 0."""
+        """A literal 0 in `shape` copies the input's size, as in ONNX. A computed size of 0 means an empty axis."""
         x = self.const(x)
         if isinstance(shape, list | tuple) and not settings.get("allowzero") and self.opset >= _ALLOWZERO_OPSET:
             dims = dims_of(x) or ()
@@ -88,7 +88,7 @@ class Builder:
         outputs: int = 1,
         domain: str = "",
     ) -> list[Value]:
-        """Add an operator, with any number of outputs. The same call gives the same values again."""
+        """Add an operator with any number of outputs. Repeating a call returns the values of the first one."""
         opset = self._opsets.setdefault(domain, 3)  # the only other standard domain is ai.onnx.ml
         if schema_for(op_type, opset, domain) is None:
             raise Refusal(f"opset {opset} has no {op_type}")
@@ -176,7 +176,7 @@ class Builder:
         return x.dtype
 
     def array(self, x: Value, what: str) -> Array:
-        """The numbers of an input that ONNX needs as a constant; `what` names it for the refusal."""
+        """The array of an input that must be a constant. `what` names the input in the error if it is not."""
         array = array_of(x)
         if array is None:
             raise Refusal(
@@ -188,7 +188,7 @@ class Builder:
     # Shapes
 
     def dims(self, x: Value) -> tuple[Dim, ...]:
-        """The proven shape, adding no node. Equal strings are equal sizes."""
+        """The proven shape. This adds no node. Dynamic sizes are strings, and equal strings mean equal sizes."""
         dims = dims_of(x)
         if dims is None:
             raise Refusal("the rank of one of its inputs is not known", "give the inputs' shapes with --input-shape")
@@ -198,11 +198,11 @@ class Builder:
         return len(self.dims(x))
 
     def dim(self, x: Value, axis: int) -> Int:
-        """A size to compute with: an `int` where it is fixed."""
+        """The size of one axis, for use in arithmetic: an `int` if it is fixed, otherwise a `Size`."""
         size = self.dims(x)[axis]
         if isinstance(size, int):
             return size
-        # One node serves all tensors that share the size, and keeps later ones free to be rewritten.
+        # All tensors with this size share one Shape node, so that passes remain free to rewrite the later tensors.
         if ("size", size) not in self._made:
             self._made["size", size] = [self.Gather(self.Shape(x), [axis % self.rank(x)], axis=0)]
         return Size(self, self._made["size", size][0])
@@ -211,7 +211,7 @@ class Builder:
         return [self.dim(x, axis) for axis in range(self.rank(x))]
 
     def size(self, x: Value) -> Int:
-        """A one-element integer tensor, to compute with."""
+        """Turn a one-element integer tensor into an `int` or a `Size`, for use in arithmetic."""
         array = array_of(x)
         return Size(self, self._vector(x)) if array is None else int(array.reshape(()))
 
@@ -222,7 +222,7 @@ class Builder:
         return self.size(self.Min(*([size] for size in sizes)))
 
     def assume_shape(self, x: Value, dims: Sequence[Dim | Size | None]) -> Value:
-        """State what the source guarantees of a shape that inference could not prove."""
+        """Record sizes that the source framework guarantees, but that shape inference could not prove."""
         if x.producer() is not None:
             inference.refine(x, [size.symbol if isinstance(size, Size) else size for size in dims])
         return x
@@ -247,7 +247,7 @@ class Builder:
         whenever a carried value's shape proves to change.
         """
         counters: list[Signature] = [(ir.TensorType(ir.DataType.INT64), ()), (ir.TensorType(ir.DataType.BOOL), ())]
-        body = self._carrying(counters, initial, [], 1, lambda iteration, _, *carried: step(iteration, *carried))
+        body = self._loop_body(counters, initial, [], 1, lambda iteration, _, *carried: step(iteration, *carried))
         count = None if count is None else self.const(count, ir.DataType.INT64)
         condition = self.const(True if condition is None else condition, ir.DataType.BOOL)
         return self.node("Loop", [count, condition, *initial], {"body": body}, len(body.outputs) - 1)
@@ -255,9 +255,9 @@ class Builder:
     def scan(
         self, initial: Sequence[Value], scanned: Sequence[Value], step: Callable[..., Sequence[Value]], **settings: Any
     ) -> list[Value]:
-        """ONNX's Scan along axis 0. `step(*carried, *slices)` returns `[*carried, *to_stack]`, as this does."""
+        """ONNX's Scan along axis 0. Both this and `step(*carried, *slices)` return `[*carried, *to_stack]`."""
         slices: list[Signature] = [(ir.TensorType(self.dtype(x)), self.dims(x)[1:]) for x in scanned]
-        body = self._carrying([], initial, slices, 0, step)
+        body = self._loop_body([], initial, slices, 0, step)
         settings |= {"body": body, "num_scan_inputs": len(scanned)}
         results = self.node("Scan", [*initial, *scanned], settings, len(body.outputs))
         for stacked, one in zip(results[len(initial) :], body.outputs[len(initial) :], strict=True):
@@ -265,7 +265,7 @@ class Builder:
                 self.assume_shape(stacked, [self.dims(scanned[0])[0], *dims])
         return results
 
-    def _carrying(
+    def _loop_body(
         self,
         leading: Sequence[Signature],
         initial: Sequence[Value],
@@ -277,7 +277,7 @@ class Builder:
         while True:
             body = self.body([*leading, *carried, *trailing], step)
             results = body.outputs[first_result : first_result + len(initial)]
-            kept = [(kind, _kept(dims, dims_of(x))) for (kind, dims), x in zip(carried, results, strict=True)]
+            kept = [(kind, _unchanged_dims(dims, dims_of(x))) for (kind, dims), x in zip(carried, results, strict=True)]
             if [dims for _, dims in kept] == [dims for _, dims in carried]:
                 return body
             for node in body:
@@ -295,13 +295,13 @@ class Builder:
         self._graph, self._made = body, self._made.new_child()
         try:
             for result in build(*parameters):
-                body.outputs.append(self._own(self.const(result)))
+                body.outputs.append(self._as_output(self.const(result)))
         finally:
             self._graph, self._made = outer
         return body
 
-    def _own(self, x: Value) -> Value:
-        """`x`, or a copy where it cannot be one more output of the current graph."""
+    def _as_output(self, x: Value) -> Value:
+        """Return `x` if it can become another output of the current graph, otherwise an Identity of it."""
         producer = x.producer()
         if producer is not None and producer.graph is self._graph and not x.is_graph_output():
             return x
@@ -314,7 +314,10 @@ class Builder:
 
     @contextlib.contextmanager
     def lowering(self, operator: str, name: str, location: str | None = None) -> Iterator[None]:
-        """Nodes added inside come from this source node. A refusal is kept for `finish`, so that lowering goes on."""
+        """Attribute the nodes added inside to this source node.
+
+        Refusals are collected, and `finish` raises them all.
+        """
         outer, self.origins = self.origins, (Origin(operator, name),)
         where = f" ({location})" if location else ""
         try:
@@ -328,13 +331,16 @@ class Builder:
             self._first_cause = self._first_cause or refusal
         except BAD_VALUE_ERRORS as error:
             message = f"its inputs or attributes are invalid: {type(error).__name__}: {first_line(error)}{where}"
-            self.problems[Problem(name, operator, message, "check the model; --debug shows where this arose")] = None
+            self.problems[Problem(name, operator, message, "check the model; --debug shows where this happened")] = None
             self._first_cause = self._first_cause or error
         finally:
             self.origins = outer
 
     def record(self, x: Value, name: str, write: int = 0, permutation: Sequence[int] | None = None) -> None:
-        """Say that `x` equals the source's tensor `name` (transposed so), made by the node being lowered."""
+        """Record that `x` equals the source's tensor `name`, transposed by `permutation`.
+
+        Verification compares them.
+        """
         if x.producer() is not None and len(self._made.maps) == 1 and self.origins:
             tensor = SourceTensor(name, write, tuple(permutation) if permutation else None, self.origins[0])
             set_source_tensors(x, [*source_tensors(x), tensor])
@@ -352,7 +358,7 @@ class Builder:
         inputs = {value.name: value for value in self._graph.inputs}
         for name, value in outputs.items():
             if inputs.get(name) is not value:
-                value = self._own(value)
+                value = self._as_output(value)
                 value.name = f"{name}_output" if name in inputs else name
             self._graph.outputs.append(value)
         self._graph.opset_imports.update(self._opsets)
@@ -365,7 +371,7 @@ def _hashable(attribute: ir.Attr) -> Any:
     return id(attribute.value) if attribute.type == ir.AttributeType.GRAPH else repr(attribute.value)
 
 
-def _kept(assumed: Sequence[Dim | None] | None, found: Sequence[Dim] | None) -> tuple[Dim | None, ...] | None:
+def _unchanged_dims(assumed: Sequence[Dim | None] | None, found: Sequence[Dim] | None) -> tuple[Dim | None, ...] | None:
     if assumed is None or found is None or len(assumed) != len(found):
         return None
     return tuple(size if size == after else None for size, after in zip(assumed, found, strict=True))

@@ -11,7 +11,7 @@ from converter.errors import Refusal, UsageError, suggest
 
 
 class ElementType(NamedTuple):
-    """`onnx` also gives the size (`.itemsize`) and the numpy type (`.numpy()`). The name is torch's too."""
+    """`name` is also torch's name for the type. `onnx` gives its size (`.itemsize`) and numpy type (`.numpy()`)."""
 
     name: str
     onnx: DataType

@@ -16,7 +16,7 @@ _OUTPUT_POSITIONS = "convert.output_positions"
 def replace_value(old: ir.Value, new: ir.Value) -> None:
     """Make all readers of `old`, a node's output, read the equal value `new`, which is defined no later.
 
-    `new` inherits what was known of `old`. A graph's output keeps its name, through an Identity where it must.
+    `new` inherits the type, shape and source tensors of `old`. A graph output keeps its name, if needed via Identity.
     """
     if old is new:
         return
@@ -29,9 +29,9 @@ def replace_value(old: ir.Value, new: ir.Value) -> None:
         user.replace_input_with(index, new)
     if not old.is_graph_output():
         return
-    graph, producer, maker = old.graph, old.producer(), new.producer()
+    graph, producer, new_producer = old.graph, old.producer(), new.producer()
     assert graph is not None and producer is not None
-    if maker is None or maker.graph is not graph or new.is_graph_output():
+    if new_producer is None or new_producer.graph is not graph or new.is_graph_output():
         copy = ir.Node("", "Identity", [new], version=producer.version)
         set_origins(copy, origins_of(producer))
         graph.insert_before(producer, copy)
@@ -65,7 +65,7 @@ def replace_node(node: ir.Node, results: Sequence[ir.Value | None]) -> None:
 
 
 def remove_if_unused(node: ir.Node) -> bool:
-    """Remove a node that nothing reads, and so on up through what it read. Says whether it did."""
+    """Remove the node if nothing reads it, then any producers that become unused. Returns whether it was removed."""
     pending = [node]
     while pending:
         current = pending.pop()
@@ -85,7 +85,7 @@ def remove_unused(graph: ir.Graph) -> bool:
 
 
 def cast_node(value: ir.Value, dtype: ir.DataType, on_behalf_of: ir.Node) -> ir.Node:
-    """A Cast that is in no graph yet. Unlike the builder's, it is never folded."""
+    """A Cast node that is not yet in a graph. Unlike `Builder.cast`, this never folds a constant."""
     result = ir.Value(type=ir.TensorType(dtype), shape=value.shape)
     cast = ir.Node(
         "", "Cast", [value], [ir.AttrInt64("to", dtype.value)], outputs=[result], version=on_behalf_of.version

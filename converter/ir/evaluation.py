@@ -1,4 +1,4 @@
-"""Computes what a node gives for constant inputs: with numpy for common operators, else with onnxruntime."""
+"""Evaluates a node whose inputs are constants: with numpy for common operators, otherwise with onnxruntime."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ RESHAPING = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
 
 
 def is_foldable(node: ir.Node) -> bool:
-    """Whether the node is a standard, repeatable function from constants to tensors."""
+    """Whether the node is a deterministic standard operator with constant inputs and tensor outputs."""
     return (
         node.domain == ""
         and node.op_type not in RANDOM
@@ -44,7 +44,7 @@ def is_foldable(node: ir.Node) -> bool:
 
 
 def small_results(node: ir.Node) -> list[Array] | None:
-    """The node's results, where they are small and follow from proven sizes or from small constants."""
+    """The node's results, if they are small and follow from proven sizes or from small constants."""
     if len(node.outputs) == 1 and (known := contents(node.outputs[0])) and all(isinstance(x, int) for x in known):
         output = node.outputs[0]
         assert output.dtype is not None
@@ -59,7 +59,7 @@ def small_results(node: ir.Node) -> list[Array] | None:
 
 
 def evaluate(node: ir.Node, inputs: Sequence[Array | None]) -> list[Array] | None:
-    """The results of a foldable node; `None` where they are undefined or cannot be computed here."""
+    """The results of a foldable node, or `None` if they are undefined or cannot be computed here."""
     dtype = node.outputs[0].dtype
     assert dtype is not None
     if node.op_type in ("Div", "Mod") and dtype.is_integer() and not np.all(inputs[1]):
@@ -96,7 +96,7 @@ def _with_numpy(node: ir.Node, *inputs: Array) -> Any:
         return np.fmod(*inputs) if setting(node, "fmod") else np.mod(*inputs)
     if op_type == "Cast":
         target = ir.DataType(setting(node, "to"))
-        # What a float out of range becomes is up to the runtime.
+        # Casting an out-of-range float to an integer is undefined, so leave that to the runtime.
         in_range = (
             not target.is_integer() or x.dtype.kind in "biu" or np.array_equal(x.astype(target.numpy()), np.trunc(x))
         )
@@ -139,7 +139,7 @@ def _with_onnxruntime(node: ir.Node, inputs: Sequence[Array | None]) -> list[Arr
     )
     try:
         arrays = ort.plain_session(model.SerializeToString(), threads=1).run(None, {})
-    except Exception:  # it has no kernel, or the node fails at run time; either way the node stays as it is
+    except Exception:  # onnxruntime has no kernel, or the node fails; either way the node is not folded
         return None
     expected = [output.dtype and output.dtype.numpy() for output in node.outputs]
     return list(arrays) if [array.dtype for array in arrays] == expected else None

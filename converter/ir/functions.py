@@ -1,4 +1,4 @@
-"""Puts a function's body in the place of a call, and constants in the place of Constant nodes."""
+"""Inlines function calls, and replaces Constant nodes with constant values."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def lift_constants(graph: ir.Graph) -> None:
 
 
 def copy_body(call: ir.Node, function: ir.Function) -> tuple[list[ir.Node], list[ir.Value | None]]:
-    """Insert the function's nodes ahead of the call. Returns them, and the values that equal the call's outputs."""
+    """Insert a copy of the function's nodes before the call. Returns the new nodes and the function's results."""
     assert call.graph is not None
     copier = _Copier(call, function)
     nodes = copier.nodes(function)
@@ -87,7 +87,7 @@ class _Copier:
         return ir.Attr(name, attribute.type, attribute.value)
 
     def _graph(self, body: ir.Graph) -> ir.Graph:
-        # A body that came as an argument reads the caller's values, which stay as they are.
+        # A subgraph passed as an attribute may read the caller's values. Those must not be copied.
         for node in all_nodes(body):
             self.values.update((x, x) for x in node.inputs if x is not None and x not in self.values)
         inputs = [self._fresh(value) for value in body.inputs]
@@ -104,7 +104,7 @@ class _Copier:
 
 def inline_functions(model: ir.Model) -> None:
     """Replace every call of a local function by its body, and drop the functions."""
-    # A standard operator goes before a function of its own name and domain.
+    # A standard operator takes priority over a local function with the same name and domain.
     functions = {
         key: function
         for key, function in model.functions.items()
@@ -122,7 +122,7 @@ def inline_functions(model: ir.Model) -> None:
             nodes, results = copy_body(call, functions[call.op_identifier()])
             replace_node(call, results)
             if call.graph is not None:
-                raise UnreadableModelError(f"a call of '{call.op_type}' takes a result that it does not give", _AGAIN)
+                raise UnreadableModelError(f"a call of '{call.op_type}' uses an output that the function lacks", _AGAIN)
             pending += [inner for node in nodes if node.graph for inner in with_inner(node)]
     used = {"", *(node.domain for node in all_nodes(model.graph))}
     for function in functions.values():
@@ -140,11 +140,11 @@ def _check_size(graph: ir.Graph, functions: Mapping[ir.OperatorIdentifier, ir.Fu
     except graphlib.CycleError as error:
         raise UnreadableModelError(f"the function '{error.args[1][0][1]}' calls itself", _AGAIN) from error
     total = sum(sizes.get(node.op_identifier(), 1) for node in all_nodes(graph))
-    limits.check("the number of nodes, with functions spelled out,", total, limits.NODES)
+    limits.check("the number of nodes, with functions inlined,", total, limits.NODES)
 
 
 def _adopt_opsets(model: ir.Model, function: ir.Function) -> None:
-    """ONNX lets a function import another opset than its model only where its operators are the same in both."""
+    """A function may import a different opset than its model only if its operators are the same in both."""
     for node in all_nodes(function.graph):
         own = function.opset_imports.get(node.domain) or model.opset_imports.get(node.domain, 1)
         outer = model.opset_imports.setdefault(node.domain, own)

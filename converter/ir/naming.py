@@ -1,4 +1,4 @@
-"""Names for nodes and values, from origins and graph order alone, so that equal graphs get equal names."""
+"""Names nodes and values. Names depend only on origins and node order, so equal graphs get equal names."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ import onnx_ir as ir
 from converter.ir.nodes import all_graphs, all_nodes
 from converter.ir.origins import origins_of, source_tensors
 
-# Marks, in a stored IR, a constant that had no name of its own.
+# In a .cir file, this name marks a constant that had no name.
 UNNAMED = "~"
 
 
 class Names:
-    """Hands out each name once."""
+    """Makes names unique by appending a number."""
 
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self._next = dict.fromkeys(taken, 1)
@@ -29,7 +29,7 @@ class Names:
 
 
 def make_weight_names_unique(graph: ir.Graph) -> None:
-    """As storing the IR would, so that the passes see the same names on either way."""
+    """Rename weights as writing a .cir file does, so that the output is the same with or without that step."""
     interface = {*graph.inputs, *graph.outputs}
     names = Names(value.name or "" for value in interface)
     for value in {x: None for node in all_nodes(graph) for x in node.inputs if x and x.const_value is not None}:
@@ -38,7 +38,7 @@ def make_weight_names_unique(graph: ir.Graph) -> None:
 
 
 def fresh_names(graph: ir.Graph, *, mark_unnamed: bool = False) -> dict[ir.Value | ir.Node, str]:
-    """The model's inputs, outputs and weights keep their names; all else is named after its origin."""
+    """Inputs, outputs and weights keep their names. Every other node and value is named after its origin."""
     names: dict[ir.Value | ir.Node, str] = {value: value.name or "" for value in (*graph.inputs, *graph.outputs)}
     for_values, for_nodes = Names(names.values()), Names()
 

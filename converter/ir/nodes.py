@@ -1,4 +1,4 @@
-"""Reading nodes and values, whatever their opset. A node's `version` is the opset of its model."""
+"""Helpers that read nodes and values of any opset. A node's `version` is the opset of its model."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ NESTED = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 @functools.cache
 def schema_for(op_type: str, opset: int, domain: str = "") -> onnx.defs.OpSchema | None:
-    """The operator's definition in that opset; `None` where the opset lacks it."""
+    """The operator's schema in that opset, or `None` if the opset does not have it."""
     try:
         schema = onnx.defs.get_schema(op_type, opset, domain)
     except (onnx.defs.SchemaError, TypeError):
@@ -55,7 +55,7 @@ def draws_random_numbers(node: ir.Node) -> bool:
 def setting(node: ir.Node, name: str, default: Any = None) -> Any:
     """An attribute or a small constant input (`axes`, `pads`), whichever this opset makes it, as plain Python.
 
-    Left out, it is `default`, or else the operator's own default. Computed at run time, it is `None`.
+    If it is absent, returns `default`, or else the operator's default. If it is computed at run time, returns `None`.
     """
     if name in node.attributes:
         value = node.attributes[name].value
@@ -71,7 +71,7 @@ def setting(node: ir.Node, name: str, default: Any = None) -> Any:
 
 
 class _ProvenShape(ir.Shape):
-    """Frozen, so that values can share it, and with its sizes at hand, since every rule and pass asks for them."""
+    """A frozen shape that values can share. It caches its sizes, because every rule and pass reads them."""
 
     def __init__(self, dims: Sequence[Dim]) -> None:
         super().__init__(dims, frozen=True)
@@ -86,7 +86,7 @@ def _sizes(shape: ir.Shape) -> tuple[Dim, ...]:
 
 
 def dims_of(value: ir.Value | None) -> tuple[Dim, ...] | None:
-    """A tensor's proven shape; `None` where even its rank is unknown."""
+    """A tensor's proven shape, or `None` if even its rank is unknown."""
     if value is None or (shape := value.shape) is None or not isinstance(value.type, ir.TensorType):
         return None
     return shape.sizes if type(shape) is _ProvenShape else _sizes(shape)
@@ -108,7 +108,7 @@ def use_count(value: ir.Value) -> int:
 
 def bodies(node: ir.Node) -> list[ir.Graph]:
     found: list[ir.Graph] = []
-    for attribute in node.attributes.data.values():  # every walk asks this, and the plain dict is much faster
+    for attribute in node.attributes.data.values():  # this runs very often, and the plain dict is much faster
         if attribute.type in NESTED and not attribute.is_ref():
             found += [attribute.value] if attribute.type == ir.AttributeType.GRAPH else attribute.value
     return found
@@ -123,7 +123,7 @@ def all_graphs(graph: ir.Graph) -> Iterator[ir.Graph]:
 
 
 def all_nodes(graph: ir.Graph) -> Iterator[ir.Node]:
-    """Nodes in order, each before those of its bodies. The graph may be edited meanwhile."""
+    """All nodes in order, each before the nodes of its subgraphs. The graph may be edited during the iteration."""
     for node in graph:
         yield node
         if node.graph is not None:
@@ -132,7 +132,7 @@ def all_nodes(graph: ir.Graph) -> Iterator[ir.Node]:
 
 
 def with_inner(node: ir.Node) -> list[ir.Node]:
-    """The node, and all those in its bodies."""
+    """The node and all the nodes in its subgraphs."""
     return [node, *(inner for body in bodies(node) for inner in all_nodes(body))]
 
 
@@ -151,7 +151,7 @@ def captured_values(body: ir.Graph) -> list[ir.Value]:
 
 
 def operands(node: ir.Node) -> list[ir.Value]:
-    """All that a node reads: its inputs, and what its bodies capture."""
+    """Every value that a node reads: its inputs, and the outer values that its subgraphs use."""
     inputs = [value for value in node.inputs if value is not None]
     return inputs + [value for body in bodies(node) for value in captured_values(body)]
 
@@ -166,7 +166,7 @@ def fed_inputs(graph: ir.Graph) -> list[ir.Value]:
 
 
 def detach(node: ir.Node) -> None:
-    """Stop a node that is thrown away from counting as a user of what it reads."""
+    """Disconnect a discarded node from its inputs, so that it no longer counts as their user."""
     for index in range(len(node.inputs)):
         node.replace_input_with(index, None)
     for body in bodies(node):

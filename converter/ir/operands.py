@@ -1,4 +1,4 @@
-"""Fits what a rule passes for an operator to that operator's definition in the opset."""
+"""Matches the arguments that a rule passes for an operator to that operator's schema in the opset."""
 
 from __future__ import annotations
 
@@ -50,9 +50,9 @@ def _attribute(name: str, value: Any, kind: ir.AttributeType) -> ir.Attr:
     if isinstance(value, ir.Attr):
         value = value.value
     elif kind in (ir.AttributeType.INT, ir.AttributeType.FLOAT):
-        value = int(value) if kind == ir.AttributeType.INT else _single(value)
+        value = int(value) if kind == ir.AttributeType.INT else _as_float32(value)
     elif kind in (ir.AttributeType.INTS, ir.AttributeType.FLOATS):
-        value = tuple(int(x) if kind == ir.AttributeType.INTS else _single(x) for x in value)
+        value = tuple(int(x) if kind == ir.AttributeType.INTS else _as_float32(x) for x in value)
     elif kind == ir.AttributeType.STRINGS:
         value = tuple(value)
     elif kind == ir.AttributeType.TENSOR and isinstance(value, np.ndarray | Weight):
@@ -60,14 +60,14 @@ def _attribute(name: str, value: Any, kind: ir.AttributeType) -> ir.Attr:
     return ir.Attr(name, kind, value)
 
 
-def _single(number: Any) -> float:
-    """Rounded as the file will hold it, so that going through a .cir file changes nothing."""
+def _as_float32(number: Any) -> float:
+    """Round to float32, as the file will, so that the value is the same after a round trip through a .cir file."""
     return ctypes.c_float(float(number)).value
 
 
 @functools.cache
 def _type_groups(op_type: str, domain: str, opset: int) -> tuple[tuple[str, ir.DataType | None], ...]:
-    """For each input, the name of its type constraint, and the type where only one is allowed."""
+    """For each input: the name of its type constraint, and its type if only one is allowed."""
     schema = schema_for(op_type, opset, domain)
     assert schema is not None
     only = {"tensor(int64)": ir.DataType.INT64, "tensor(float)": ir.DataType.FLOAT, "tensor(bool)": ir.DataType.BOOL}
@@ -75,7 +75,7 @@ def _type_groups(op_type: str, domain: str, opset: int) -> tuple[tuple[str, ir.D
 
 
 def literal_type(op_type: str, domain: str, opset: int, inputs: Sequence[Any], index: int) -> ir.DataType | None:
-    """The type for a Python number at this position: that of an input which must have the same one."""
+    """The element type for a Python number at this position, taken from an input that must have the same type."""
     groups = _type_groups(op_type, domain, opset)
     group, only = groups[min(index, len(groups) - 1)]
     if op_type == "Pow" and index == 1 and isinstance(inputs[0], ir.Value):

@@ -18,21 +18,21 @@ class Origin(NamedTuple):
 
 
 class SourceTensor(NamedTuple):
-    """Says that a value equals `tensor.transpose(permutation)` for a tensor of the source model."""
+    """Records that a value equals `tensor.transpose(permutation)` for a tensor of the source model."""
 
     name: str
-    write: int  # which write of that name this is, from 0
+    write: int  # a source may assign one name several times; this counts the assignments from 0
     permutation: tuple[int, ...] | None
-    layer: Origin  # what computed it
+    layer: Origin  # the source node that computed it
 
     @property
     def key(self) -> str:
-        """Its name among a reference's inner values."""
+        """The key of this tensor in `Answers.inner`."""
         return f"{self.name}#{self.write}" if self.write else self.name
 
 
 def is_damaged(key: str, text: str) -> bool:
-    """Whether an entry of a file's `metadata_props` is under one of our keys, and is not as we write it."""
+    """Whether a `metadata_props` entry has one of our keys, but not the format that we write."""
     if key not in (ORIGINS, SOURCE_TENSORS):
         return False
     try:
@@ -54,14 +54,14 @@ def _is_source_tensor(entry: object) -> bool:
 
 
 def origins_of(*nodes: ir.Node) -> list[Origin]:
-    """The origins of these nodes, joined, each once."""
+    """The origins of all these nodes, without duplicates."""
     found = (Origin(*entry) for node in nodes for entry in json.loads(node.metadata_props.get(ORIGINS, "[]")))
     return list(dict.fromkeys(found))
 
 
 def set_origins(node: ir.Node, origins: Iterable[Origin]) -> None:
     entries = list(origins)
-    # A long fused chain keeps its two ends, so that joining stays linear.
+    # Keep only the first and last origins of a long list, so that fusing a long chain takes linear time.
     if entries:
         node.metadata_props[ORIGINS] = json.dumps(entries if len(entries) <= 32 else entries[:16] + entries[-16:])
 
@@ -74,7 +74,7 @@ def source_tensors(value: ir.Value) -> list[SourceTensor]:
 
 
 def set_source_tensors(value: ir.Value, tensors: Iterable[SourceTensor]) -> None:
-    """With none, drops the records: for a pass that changes what the value holds."""
+    """Set the source tensors that the value equals. A pass that changes the value's contents passes an empty list."""
     entries = list(dict.fromkeys(tensors))[:8]
     if entries:
         value.metadata_props[SOURCE_TENSORS] = json.dumps(entries)

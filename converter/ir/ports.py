@@ -11,10 +11,10 @@ from converter.ir.symbols import Dim
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output as the source has it, and how the converted model's differs."""
+    """An input or output of the source model. The `outer_` fields describe it in the converted model."""
 
     name: str
-    dtype: ir.DataType | None  # `None` for what is no tensor
+    dtype: ir.DataType | None  # `None` if it is not a tensor
     dims: tuple[Dim, ...] | None
     outer_name: str
     outer_dtype: ir.DataType | None

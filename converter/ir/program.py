@@ -1,4 +1,4 @@
-"""What a frontend hands over: the lowered models, and a way to ask the source for its answers."""
+"""What a frontend returns: the lowered models, and a way to run the source model for verification."""
 
 from __future__ import annotations
 
@@ -26,7 +26,8 @@ class NoReference(Exception):
     """The source cannot be run here. The message says why, and verification is skipped."""
 
 
-# Takes a model's name, the inputs of each run, and the keys of the inner values wanted; may leave keys out.
+# Runs the source. Takes a model's name, the inputs of each run, and the keys of the inner values that are wanted. It
+# may omit inner values that it cannot get.
 LiveReference = Callable[[str, Sequence[Arrays], Sequence[str]], list[Answers]]
 
 
@@ -36,11 +37,11 @@ class ScriptReference:
 
     The job holds `request`, and also `inner` (the keys wanted) and `runs`, a list of `{"inputs", "answers"}` paths.
     The script reads each `inputs` (an .npz by input name), and writes `out:NAME` and `inner:KEY` arrays to `answers`.
-    It exits with status 6 where its framework does not import. Paths in `request` must be absolute.
+    It exits with status 6 if its framework does not import. Paths in `request` must be absolute.
     """
 
     script: Path
-    package: str  # what must be installed, as it is imported
+    package: str  # the import name of the package that the script needs
     request: Mapping[str, Any]
 
 
@@ -48,11 +49,11 @@ class ScriptReference:
 class Program:
     framework: str
     format: str
-    models: dict[str, ir.Model]  # a lone model is named MAIN
+    models: dict[str, ir.Model]  # a single model is named MAIN
     constraints: list[str] = field(default_factory=list)  # on dynamic sizes, such as `height % 32 == 0`
     notes: list[str] = field(default_factory=list)  # for the user's summary
     side_files: dict[str, bytes] = field(default_factory=dict)  # by relative path, for an output folder
-    # A string says why there is none.
+    # How to run the source model. A string instead gives the reason why it cannot be run.
     reference: LiveReference | ScriptReference | str = "this format has no framework to compare with"
     # Inputs to verify a model on, by its name. Called only to verify; without it, inputs are generated.
     samples: Callable[[str], list[Arrays]] | None = None

@@ -1,4 +1,4 @@
-"""An integer that the graph computes, such as a dynamic size, with Python's arithmetic."""
+"""An integer that is computed at run time, such as a dynamic size. It supports Python's arithmetic operators."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from converter.ir.symbols import Dim
 
 
 class SizeBuilder(Protocol):
-    """What arithmetic on sizes needs of the builder."""
+    """The part of `Builder` that `Size` uses."""
 
     def node(self, op_type: str, inputs: Sequence[Any]) -> list[ir.Value]: ...
 
@@ -21,7 +21,7 @@ class SizeBuilder(Protocol):
 
 
 class Size:
-    """Stands wherever the builder takes an integer, alone or in a list. Results that are known become `int`."""
+    """The builder accepts a `Size` wherever it accepts an integer. Arithmetic with a known result returns an `int`."""
 
     def __init__(self, b: SizeBuilder, vector: ir.Value) -> None:
         self._b = b
@@ -79,7 +79,7 @@ class Size:
         return self._floor_divide(other, self)
 
     def _floor_divide(self, left: Int, right: Int) -> Int:
-        # Div truncates, which differs only below zero.
+        # ONNX's Div rounds towards zero, which differs from floor division only for negative numbers.
         never_negative = all(x.symbol is not None if isinstance(x, Size) else x >= 0 for x in (left, right))
         return self._apply("Div", left if never_negative else left - left % right, right)
 

@@ -1,7 +1,8 @@
 """Sizes that are not known until the model runs, and arithmetic on them.
 
 A dimension is an `int` or a `str`, and equal strings are proven equal sizes. A string is a user's name, unless it
-starts with `~`: then it is ours, and never reaches an ONNX file. Ours are unknowns, polynomials, or opaque functions.
+starts with `~`: then we generated it, and it is never written to an ONNX file. A generated symbol is an unknown size,
+a polynomial in other sizes, or an opaque function of them.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ def numbered_unknown(number: int) -> str:
 
 
 def unknown() -> str:
-    """A size that equals no other."""
+    """A new symbol, which is not known to equal any other size."""
     return numbered_unknown(next(_counter))
 
 
@@ -36,7 +37,7 @@ def is_ours(dim: Dim | None) -> bool:
 
 
 def opaque(function: str, *arguments: Dim) -> str:
-    """A size that is a fixed function of others: equal to itself computed elsewhere, and to nothing else."""
+    """A symbol for a function of other sizes. It equals only the same function of the same arguments."""
     return _bounded(f"~{function}({','.join(map(str, arguments))})")
 
 

@@ -1,6 +1,6 @@
-"""Weights by reference: a file range, an array, or a recipe over other weights.
+"""Lazy weights: a range of a file, an array, or a function of other weights.
 
-Nothing is read until it is written, so memory follows the largest tensor that must be rewritten.
+A weight is read only when the output is written, so peak memory depends on the largest tensor that is transformed.
 """
 
 from __future__ import annotations
@@ -21,12 +21,12 @@ from converter.system import limits
 
 Array = NDArray[Any]
 CHUNK_BYTES = 4 << 20
-# From this size on, a weight is kept out of the graph.
+# Weights of at least this size are stored outside the graph.
 LARGE_BYTES = 1024
 
 
 class Weight:
-    """A `TensorProtocol` whose bytes can be streamed. A subclass gives `numpy`, and `chunks` if it can do better."""
+    """A `TensorProtocol` whose bytes can be streamed. Subclasses implement `numpy`, and may override `chunks`."""
 
     def __init__(self, dtype: ir.DataType, dims: Sequence[int], operands: Sequence[Weight] = ()) -> None:
         self.dtype = dtype
@@ -75,7 +75,7 @@ class Weight:
         return [path for operand in self._operands for path in operand.files()]
 
     def head(self, size: int = 4096) -> bytes:
-        """The first bytes, by which to tell most weights apart."""
+        """The first bytes, which are enough to tell most weights apart."""
         start = b""
         for chunk in self.chunks():
             start += chunk[: size - len(start)]
@@ -128,7 +128,7 @@ class Weight:
         return computed(self.dtype, dims, lambda array: array[index], self)
 
     def scaled(self, factor: ArrayLike) -> Weight:
-        """Times a small array that broadcasts to this weight's shape, computed in float32 or better."""
+        """Multiply by a small array that broadcasts to this weight's shape. Computed in at least float32."""
         wide = np.asarray(factor, np.float64 if self.dtype == ir.DataType.DOUBLE else np.float32)
         return computed(self.dtype, self.dims, lambda array: array * wide, self)
 
@@ -254,7 +254,7 @@ class _Computed(Weight):
 
 
 def _contiguous(array: Array) -> Array:
-    """A copy in row-major order. Taken a few columns at a time, a transposed matrix stays in the processor's cache."""
+    """A row-major copy. Copying a few columns at a time keeps a transposed matrix in the processor's cache."""
     copy = np.empty(array.shape, array.dtype)
     step = 64 if abs(array.strides[-1]) >= 1024 else array.shape[-1]
     for start in range(0, array.shape[-1], step):
@@ -263,7 +263,7 @@ def _contiguous(array: Array) -> Array:
 
 
 def computed(dtype: ir.DataType, dims: Sequence[int], function: Callable[..., ArrayLike], *operands: Weight) -> Weight:
-    """A recipe: `function` of the operands' arrays, run each time the weight is read."""
+    """A derived weight: `function` is applied to the operands' arrays each time the weight is read."""
     return _Computed(dtype, dims, function, operands)
 
 
@@ -274,7 +274,7 @@ def concatenated(parts: Sequence[Weight], axis: int) -> Weight:
 
 
 def weight_of(value: ir.Value | None) -> Weight | None:
-    """The value's weight where it is a constant. An initializer that an input can override is none."""
+    """The value's weight if it is a constant. An initializer that a graph input can override is not a constant."""
     if value is None or value.is_graph_input():
         return None
     weight = value.const_value
@@ -283,7 +283,7 @@ def weight_of(value: ir.Value | None) -> Weight | None:
 
 
 def array_of(value: ir.Value | None) -> Array | None:
-    """The value's numbers where it is a constant. This reads them, so ask `weight_of` about one that may be large."""
+    """The value's array if it is a constant. This loads the data, so use `weight_of` if it may be large."""
     weight = weight_of(value)
     return None if weight is None else weight.numpy()
 

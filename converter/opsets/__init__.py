@@ -1,4 +1,4 @@
-"""From one opset to another. Each family of operators has its rules in a module of its own."""
+"""Converts a model from one opset to another. Each family of operators has its rules in its own module."""
 
 from __future__ import annotations
 
@@ -27,30 +27,32 @@ from converter.opsets import (  # noqa: F401  (importing a family registers its 
     resampling,
     shaping,
 )
-from converter.opsets.stepping import Obstacle, cross_versions, settle
+from converter.opsets.stepping import Obstacle, apply_final_rules, step_through_versions
 from converter.options import LOWEST_OPSET, NEWEST_OPSET
 from converter.report import Problem
 from converter.system import ort
 
-# The last opset whose changes were read, one by one, for those that need a rule.
+# The newest opset whose changes have been checked for whether they need a rule.
 NEWEST_SOURCE_OPSET = 29
-# The IR version that each opset of ai.onnx.ml came with, where it is above 7.
+# The IR version that each opset of ai.onnx.ml requires, if that is above 7.
 _ML_IR_VERSIONS = {3: 8, 4: 9, 5: 10}
 
 
 def convert_opset(model: ir.Model, opset: int) -> None:
-    """Rewrite the model, whose shapes are inferred, for this opset; stamps each node with it."""
+    """Convert the model to this opset, and set each node's `version` to it. Shapes must already be inferred."""
     graph, source = model.graph, model.opset_imports.get("", opset)
     obstacles = {}
     if source != opset:
         if source > NEWEST_SOURCE_OPSET:
-            raise UnsupportedModelError(f"the model's opset, {source}, is newer than any we know", "leave out --opset")
+            raise UnsupportedModelError(
+                f"the model's opset, {source}, is newer than this release can convert", "leave out --opset"
+            )
         if model.functions or any(is_op(node, "Constant") for node in all_nodes(graph)):
             inline_functions(model)
             lift_constants(graph)
             infer_shapes(model)
-        obstacles = cross_versions(graph, source, opset)
-    obstacles |= settle(graph, opset, skipped=obstacles)
+        obstacles = step_through_versions(graph, source, opset)
+    obstacles |= apply_final_rules(graph, opset, skipped=obstacles)
     if obstacles:
         raise _refusal(obstacles, opset)
     model.opset_imports[""] = opset

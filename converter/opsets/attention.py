@@ -62,7 +62,8 @@ def attention(
     masked = logits = capped if bias is None else b.Add(capped, bias)
     alive = None
     if bias is not None and _may_hide_a_row(node, bias, mask, lengths):
-        # A row with no key left gives zeros. To onnxruntime the lowest number hides a key, as minus infinity does.
+        # A fully masked row must give zeros. onnxruntime treats the lowest finite number as masked, like minus
+        # infinity.
         seeing = b.Greater(b.ReduceMax(bias, [-1]), float(dtype.min))
         logits, alive = b.Add(capped, b.Where(seeing, bias, 0)), b.cast(seeing, dtype)
     precision = ir.DataType(setting(node, "softmax_precision") or dtype)
@@ -90,7 +91,7 @@ def _scaled(b: Builder, q: Value, scale: float | None) -> Value:
 
 
 def _by_groups(b: Builder, rows: Value, shared: Value) -> Value:
-    """The product with keys or values. Heads that share them are stacked, which spares copying the cache."""
+    """Multiply by the keys or values. Query heads that share them are stacked, which avoids copying the cache."""
     if b.dims(shared)[1] in (1, b.dims(rows)[1]):
         return b.MatMul(rows, shared)
     stacked = b.MatMul(b.Reshape(rows, [0, b.dim(shared, 1), -1, 0]), shared)
@@ -153,7 +154,7 @@ def rotary_embedding(
     size, rest = setting(node, "rotary_embedding_dim") or b.dim(x, 3), None
     if size != b.dim(x, 3):
         x, rest = b.node("Split", [x, [size, b.dim(x, 3) - size]], {"axis": 3}, 2)
-    # With the tables widened, which all layers share, each rotation is x * cos + swapped * sin.
+    # Widen the tables, which all layers share, so that each rotation is just x * cos + swapped * sin.
     cos, sin = b.Concat(cos, cos, axis=3), b.Concat(b.Neg(sin), sin, axis=3)
     if setting(node, "interleaved"):
         places = b.Range(0, size, 1)

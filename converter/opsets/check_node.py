@@ -1,4 +1,4 @@
-"""What holds for every operator at a step between opsets: its attributes, inputs and types must exist on both sides."""
+"""The generic part of an opset step: a node's attributes, inputs and types must be valid in the new opset."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from converter.opsets.widening import binding_of, type_name, typed_values, widen
 
 
 def fit(node: ir.Node, opset: int) -> None:
-    """Carry a node that means the same in that opset over to it, or replace it, or refuse."""
+    """Move a node whose meaning is unchanged to that opset.
+
+    If it is invalid there, widen its types, expand it or refuse.
+    """
     why = _misfit(node, opset)
     if why is None:
         for name in node.attributes.keys() - signature(node.op_type, opset)[1].keys():
@@ -40,7 +43,7 @@ def _misfit(node: ir.Node, opset: int) -> str | None:
         return f"opset {opset} has no such operator"
     names, before = signature(node.op_type, node.version or 0)
     for name, attribute in node.attributes.items():
-        if name not in signature(node.op_type, opset)[1] and name != "consumed_inputs":  # an old hint on memory
+        if name not in signature(node.op_type, opset)[1] and name != "consumed_inputs":  # an obsolete memory hint
             default = before[name].default_value if name in before else onnx.AttributeProto()
             if not default.type or ir.serde.deserialize_attribute(default).value != attribute.value:
                 return f"opset {opset} has no {name}={attribute.value!r}"

@@ -12,12 +12,12 @@ from converter.opsets.tables import Results, down, up
 
 @up(9)("Scan")
 def without_batch_axis(b: Builder, node: ir.Node, lengths: Value | None, *inputs: Value) -> Results:
-    """In opset 8 every input has a batch axis, so an outer Scan walks along that one."""
+    """In opset 8 every input has a batch axis. Add an outer Scan that iterates over that axis."""
     if lengths is not None:
         raise Refusal(f"opset {b.opset} has no input 'sequence_lens'")
     settings = {**node.attributes, "directions": None, "scan_input_directions": setting(node, "directions")}
     results = b.scan([], inputs, lambda *rows: b.node("Scan", rows, settings, len(node.outputs)))
-    del node.attributes["body"]  # which has a new owner
+    del node.attributes["body"]  # the new Scan owns the body now
     return results
 
 

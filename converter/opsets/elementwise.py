@@ -14,7 +14,7 @@ from converter.opsets.tables import Results, down, up
 
 @down(29)("Log1p")
 def log_of_one_plus(b: Builder, node: ir.Node, x: Value) -> Results:
-    """Where 1 + x loses digits of x, one Newton step from the logarithm brings them back."""
+    """For small x, computing 1 + x loses digits of x. One Newton step after the logarithm restores them."""
     total = b.Add(x, 1)
     lost = b.Div(b.Sub(x, b.Sub(total, 1)), total)
     return b.Add(b.Log(total), b.Where(b.Less(b.Abs(x), 0.5), lost, 0))
@@ -27,7 +27,7 @@ def exp_minus_one(b: Builder, node: ir.Node, x: Value) -> Results:
 
 @down(29)("HammingWindow")
 def with_own_coefficients(b: Builder, node: ir.Node, size: Value) -> Results:
-    """The earlier definition has other coefficients, so this one is made from a Hann window."""
+    """The older HammingWindow has different coefficients, so build this one from a Hann window."""
     alpha, beta = setting(node, "alpha"), setting(node, "beta")
     hann = b.HannWindow(size, periodic=setting(node, "periodic"))
     return b.cast(b.Add(b.Mul(hann, 2 * beta), alpha - beta), ir.DataType(setting(node, "output_datatype")))
@@ -73,7 +73,7 @@ def bitwise_not(b: Builder, node: ir.Node, x: Value) -> Results:
 
 @down(18)("BitwiseAnd", "BitwiseOr", "BitwiseXor")
 def bitwise(b: Builder, node: ir.Node, x: Value, y: Value) -> Results:
-    """A bit at a time, along a new last axis."""
+    """Unpack the bits along a new last axis, combine them as booleans, and pack them again."""
     dtype = b.dtype(x)
     places = np.arange(dtype.bitwidth, dtype=np.uint64)
 

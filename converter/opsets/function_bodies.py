@@ -1,4 +1,4 @@
-"""Spells an operator out as ONNX's own definition does, where it has one."""
+"""Replaces an operator with its function body, if ONNX defines one."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from converter.ir.weights import constant
 
 
 def expand(node: ir.Node) -> bool:
-    """Replace the node by its function body, in the same opset. Says whether it has one."""
+    """Replace the node with its function body, in the same opset. Returns `False` if it has none."""
     function = _function_for(node)
     if function is None:
         return False
@@ -33,7 +33,7 @@ def expand(node: ir.Node) -> bool:
 
 
 def fold_small(nodes: Iterable[ir.Node]) -> None:
-    """Fold the nodes that give small constants. This brings out the axes and shapes that a graph computes."""
+    """Fold the nodes that produce small constants, so that computed axes and shapes become constants."""
     for node in list(nodes):
         if node.graph is None or node.domain != "":
             continue
@@ -56,7 +56,7 @@ def has_outdated_body(op_type: str, opset: int) -> bool:
 
 def _function_for(node: ir.Node) -> ir.Function | None:
     opset = node.version or 0
-    schema: Any = schema_for(node.op_type, opset)  # whose stubs leave out the functions
+    schema: Any = schema_for(node.op_type, opset)  # onnx's type stubs omit the function methods
     if schema is None:
         return None
     if fixed := [version for version in schema.function_opset_versions if version <= opset]:

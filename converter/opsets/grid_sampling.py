@@ -1,4 +1,4 @@
-"""GridSample, which came for images in opset 16 and for any rank in opset 20."""
+"""GridSample. Opset 16 added it for images, and opset 20 extended it to any rank."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def by_gathering(b: Builder, node: ir.Node, x: Value, grid: Value) -> Results:
     dtype, sizes = b.dtype(x), b.shape(x)[2:]
     rank = len(sizes)
     grid = b.cast(grid, ir.DataType.FLOAT) if b.dtype(grid).bitwidth < 32 else grid
-    if setting(node, "padding_mode") == "zeros":  # all that lies outside is clamped to this border
+    if setting(node, "padding_mode") == "zeros":  # outside points are clamped to this border of zeros
         x = b.Pad(x, ([0, 0] + [1] * rank) * 2)
     places, weights = b.const(0), b.const(1, b.dtype(grid))
     for axis, size in enumerate(sizes):
@@ -57,7 +57,7 @@ def _in_pixels(b: Builder, node: ir.Node, coordinate: Value, size: Int) -> Value
 
 
 def _taps(b: Builder, node: ir.Node, position: Value, shape: list[int]) -> tuple[Value, Value]:
-    """The whole positions that count for a point, laid out in `shape`, and their weights."""
+    """The integer positions that contribute to a point, reshaped to `shape`, and their weights."""
     mode = setting(node, "mode").removeprefix("bi")
     if mode == "nearest":
         return b.Round(position), b.const(1, b.dtype(position))
@@ -77,7 +77,7 @@ def _inside(b: Builder, node: ir.Node, taps: Value, size: Int) -> Value:
         return b.Clip(b.Add(taps, 1), 0, size + 1)
     if padding == "border":
         return b.Clip(taps, 0, size - 1)
-    # The mirrors stand on the outermost pixels' centres with aligned corners, and else on their edges.
+    # With align_corners, reflect about the centres of the outermost pixels. Otherwise reflect about their edges.
     aligned = setting(node, "align_corners")
     period = b.max(2 * (size - aligned), 1)
     folded = b.Mod(taps, period)

@@ -37,7 +37,7 @@ def without_reduction(b: Builder, node: ir.Node, x: Value, indices: Value, updat
     reduction = setting(node, "reduction")
     if reduction not in (("max", "min") if b.opset >= 16 else ("add", "mul")):
         return None
-    # Gathering from the numbers of the rows turns either kind of index into one number a row.
+    # Number the rows and gather from those numbers. This turns either kind of index into a flat row number.
     is_nd = node.op_type == "ScatterND"
     indexed = int(b.dim(indices, -1)) if is_nd else b.rank(x)
     sizes = b.shape(x)[:indexed]
@@ -50,7 +50,10 @@ def without_reduction(b: Builder, node: ir.Node, x: Value, indices: Value, updat
 
 
 def _reduced_into(b: Builder, op_type: str, table: Value, rows: Value, updates: Value) -> Value:
-    """Sort the updates by row and combine those of each, doubling the reach each round; then no row comes twice."""
+    """Scatter with a reduction.
+
+    Sort the updates by row, combine each row's with a prefix scan, then write each row once.
+    """
     count = b.dim(rows, 0)
     rows, order = b.node("TopK", [rows, [count]], {"largest": 0}, 2)
     places = b.Range(0, count, 1)

@@ -1,4 +1,4 @@
-"""Up to opset 7, which brought numpy's broadcasting and dropped the training switches."""
+"""Upgrades from the opsets before 7. Opset 7 added numpy-style broadcasting and dropped the training flags."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ def broadcast_from_the_end(b: Builder, node: ir.Node, x: Value, y: Value) -> Res
 
 @up(7)("PRelu")
 def with_broadcast_slope(b: Builder, node: ir.Node, x: Value, slope: Value) -> Results:
-    """A vector had one slope a channel."""
+    """Before opset 7, a vector of slopes held one slope for each channel."""
     return b.PRelu(x, _aligned_at(b, x, slope, 1)) if b.rank(slope) == 1 and b.rank(x) > 2 else None
 
 

@@ -1,4 +1,4 @@
-"""Quantization: the attributes that say what a zero point or a scale would say by its type."""
+"""Quantization. Newer opsets name types in attributes; older ones take them from the scale or the zero point."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Recurrent layers, which take the batch first from opset 14."""
+"""Recurrent layers. Opset 14 added the batch-first layout."""
 
 from __future__ import annotations
 

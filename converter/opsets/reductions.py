@@ -30,7 +30,7 @@ def with_axes_as_attribute(b: Builder, node: ir.Node, x: Value, axes: Value | No
         return _mean_by_sum(b, node, x, axes)
     else:
         given = integers(b, axes, "axes")
-    if not given and setting(node, "noop_with_empty_axes"):  # each element is reduced alone
+    if not given and setting(node, "noop_with_empty_axes"):  # reduce each element on its own
         return b.node(node.op_type, [b.Unsqueeze(x, [0])], {"axes": [0], "keepdims": 0})
     return rebuilt(b, node, [x], axes=given or None, noop_with_empty_axes=None)
 
@@ -44,7 +44,7 @@ def _mean_by_sum(b: Builder, node: ir.Node, x: Value, axes: Value) -> Value:
 
 @down(20)("ReduceMax", "ReduceMin")
 def any_and_all(b: Builder, node: ir.Node, x: Value, axes: Value | None = None) -> Results:
-    """By counting, which is also right for no elements at all."""
+    """Reduce booleans by counting them. This is also correct for an empty tensor."""
     if x.dtype != ir.DataType.BOOL:
         return None
     counted = b.cast(x if node.op_type == "ReduceMax" else b.Not(x), ir.DataType.INT64)

@@ -44,7 +44,7 @@ def _resize(b: Builder, node: ir.Node, x: Value, scales: Value, rounding: str) -
 @up(13)("Resize")
 def without_empty_inputs(b: Builder, node: ir.Node, *inputs: Value | None) -> Results:
     if setting(node, _COORDINATES) == "tf_half_pixel_for_nn":
-        # That mode lies half a step past half_pixel, so its floor is the other's rounding.
+        # This mode's coordinates are half a step past those of half_pixel, so flooring them equals rounding those.
         if (setting(node, "mode"), setting(node, "nearest_mode")) != ("nearest", "floor"):
             raise Refusal(f"opset {b.opset} has no {_COORDINATES}='tf_half_pixel_for_nn'")
         node.attributes.add(ir.AttrString(_COORDINATES, "half_pixel"))
@@ -61,7 +61,7 @@ def without_symmetric_mode(b: Builder, node: ir.Node, x: Value, *inputs: Value |
         scales = setting(node, "scales", [])
         if scales is None or not all(scale.is_integer() for scale in scales) or _keeps_aspect_ratio(node):
             raise Refusal(f"opset {b.opset} has no {_COORDINATES}='half_pixel_symmetric'")
-        node.attributes.add(ir.AttrString(_COORDINATES, "half_pixel"))  # the same, where no size is rounded
+        node.attributes.add(ir.AttrString(_COORDINATES, "half_pixel"))  # equal if no size is rounded
     return None
 
 
@@ -101,7 +101,8 @@ def with_unshifted_regions(b: Builder, node: ir.Node, *inputs: Value) -> Results
 
 @down(16)("RoiAlign")
 def without_shifted_regions(b: Builder, node: ir.Node, *inputs: Value) -> Results:
-    if setting(node, _COORDINATES) != "output_half_pixel":  # moving the regions would still widen thin ones to a pixel
+    # Shifting the regions is not enough: the old operator widens thin regions to one pixel.
+    if setting(node, _COORDINATES) != "output_half_pixel":
         raise Refusal(f"opset {b.opset} has no {_COORDINATES}='half_pixel'")
     return rebuilt(b, node, coordinate_transformation_mode=None)
 

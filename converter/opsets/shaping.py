@@ -22,7 +22,7 @@ def with_settings_as_inputs(b: Builder, node: ir.Node, x: Value) -> Results:
 
 @mend("Range")
 def from_scalars(b: Builder, node: ir.Node, *bounds: Value) -> Results:
-    """onnxruntime also takes vectors of one element, which the checker refuses once folding shows them."""
+    """onnxruntime accepts one-element vectors as bounds, but ONNX's checker rejects them if they are constant."""
     if all(dims_of(bound) == () for bound in bounds):
         return None
     return rebuilt(b, node, [bound if dims_of(bound) == () else b.Reshape(bound, []) for bound in bounds])
@@ -47,7 +47,7 @@ def without_allowzero(b: Builder, node: ir.Node, x: Value, shape: Value) -> Resu
             return b.Reshape(x, shape)
         if len(unsure) == 1:
             return b.Reshape(x, [-1 if axis in unsure else size for axis, size in enumerate(target)])
-    # An empty tensor is first given the size 0 at each place, for the zeros to copy.
+    # If the tensor is empty, first make every axis 0, so that a 0 in the shape copies a 0.
     ones = b.ConstantOfShape(b.Shape(shape), value=np.ones(1, np.int64))
     column = b.Reshape(x, b.Concat([-1], b.Slice(ones, [1], [_TO_THE_END]), axis=0))
     return b.Reshape(b.Expand(column, b.Min(ones, b.Size(x))), shape)
@@ -55,7 +55,7 @@ def without_allowzero(b: Builder, node: ir.Node, x: Value, shape: Value) -> Resu
 
 @down(18)("Split")
 def with_sizes(b: Builder, node: ir.Node, x: Value, sizes: Value | None = None) -> Results:
-    """Below opset 18, a Split without sizes must come out even."""
+    """Below opset 18, a Split without sizes must divide evenly, so state the sizes."""
     if "num_outputs" not in node.attributes:
         return None
     parts, axis = len(node.outputs), setting(node, "axis")
@@ -118,6 +118,6 @@ def triangle(b: Builder, node: ir.Node, x: Value, diagonal: Value | None = None)
     edge = b.Unsqueeze(rows if diagonal is None else b.Add(rows, diagonal), [1])
     kept = b.GreaterOrEqual(columns, edge) if setting(node, "upper") else b.LessOrEqual(columns, edge)
     dtype = b.dtype(x)
-    if dtype == ir.DataType.BFLOAT16:  # which Where does not take yet
+    if dtype == ir.DataType.BFLOAT16:  # Where does not accept it in this opset
         return b.cast(b.Where(kept, b.cast(x, ir.DataType.FLOAT), 0), dtype)
     return b.And(kept, x) if dtype == ir.DataType.BOOL else b.Where(kept, x, "" if dtype == ir.DataType.STRING else 0)

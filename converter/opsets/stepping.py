@@ -1,4 +1,4 @@
-"""Takes a graph across the opsets, a version at a time. A node that cannot follow stays behind, and is reported."""
+"""Converts a graph one opset version at a time. A node that cannot be converted keeps its version, and is reported."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from converter.opsets.check_node import fit
 from converter.opsets.function_bodies import fold_small
 from converter.opsets.tables import Results, mend, rule_for
 
-# From this opset on, the checker and onnxruntime agree on all that `mend` has a rule for.
+# From this opset on, ONNX's checker accepts every node that the `mend` rules would rewrite.
 _MENDED_OPSET = 22
 
 
@@ -26,7 +26,7 @@ class Obstacle(NamedTuple):
     reason: str
 
 
-def cross_versions(graph: ir.Graph, source: int, target: int) -> dict[ir.Node, Obstacle]:
+def step_through_versions(graph: ir.Graph, source: int, target: int) -> dict[ir.Node, Obstacle]:
     direction = 1 if target > source else -1
     obstacles: dict[ir.Node, Obstacle] = {}
     nodes = _standard_nodes(graph)
@@ -35,7 +35,7 @@ def cross_versions(graph: ir.Graph, source: int, target: int) -> dict[ir.Node, O
         changed = _redefined().get(max(near, far), ())
         stuck: dict[ir.Node, Obstacle] = {}
         folded = False
-        # What a rule or a function body adds may have to take the same step.
+        # Repeat, because the nodes that a rule or a function body adds may need the same step.
         while waiting := [
             node
             for node in nodes
@@ -47,7 +47,7 @@ def cross_versions(graph: ir.Graph, source: int, target: int) -> dict[ir.Node, O
             for node in waiting:
                 if node.graph is not None and (reason := _why_not(_step, node, near, far)):
                     stuck[node] = Obstacle(near, reason)
-            if stuck and not folded:  # what a rule needs as a constant may be computed from constants
+            if stuck and not folded:  # folding may produce the constant that a rule needs
                 fold_small(all_nodes(graph))
                 remove_unused(graph)
                 stuck, folded = {}, True
@@ -57,8 +57,8 @@ def cross_versions(graph: ir.Graph, source: int, target: int) -> dict[ir.Node, O
     return {node: obstacles[node] for node in nodes if node in obstacles}
 
 
-def settle(graph: ir.Graph, opset: int, skipped: Container[ir.Node]) -> dict[ir.Node, Obstacle]:
-    """Stamp the nodes with the opset, and rewrite those that its checker would refuse."""
+def apply_final_rules(graph: ir.Graph, opset: int, skipped: Container[ir.Node]) -> dict[ir.Node, Obstacle]:
+    """Set each node's opset, and rewrite the nodes that ONNX's checker would reject in that opset."""
     obstacles = {}
     for node in _standard_nodes(graph):
         node.version = opset
@@ -90,7 +90,7 @@ def _step(node: ir.Node, near: int, far: int) -> None:
 
 
 def _apply(rule: Callable[..., Results], node: ir.Node, opset: int) -> bool:
-    """Says whether the rule replaced the node."""
+    """Returns whether the rule replaced the node."""
     results = rule(Builder.before(node, opset=opset), node, *node.inputs)
     if results is None:
         return False

@@ -1,7 +1,7 @@
 """The rules for one step between two versions of an operator.
 
-A rule takes a builder for the opset on the other side of the step, the node, and the node's inputs. It returns what
-replaces the node's outputs, or `None` where the node can stay, perhaps edited. `fitting` then does the rest.
+A rule takes a builder for the new opset, the node, and the node's inputs. It returns the values that
+replace the node's outputs, or `None` if the node can stay (the rule may edit it). `check_node` then checks it.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ Results = Value | Sequence[Value | None] | None
 # By the opset that made the change.
 DOWN: dict[int, RuleTable] = {}
 UP: dict[int, RuleTable] = {}
-# Rules for what onnxruntime runs and ONNX's checker refuses. They apply last, in the opset of the result.
+# Rules for nodes that onnxruntime runs but ONNX's checker rejects. They apply last, in the target opset.
 mend = RuleTable("mending")
 
 
@@ -41,7 +41,7 @@ def rule_for(op_type: str, near: int, far: int) -> Callable[..., Results] | None
 
 
 def rebuilt(b: Builder, node: ir.Node, inputs: Sequence[Any] | None = None, **changed: Any) -> list[Value]:
-    """The node once more, with these changes. The builder moves `axes` and the like between attributes and inputs."""
+    """Build the node again with these changes. The builder moves `axes` and the like between attributes and inputs."""
     given = node.inputs if inputs is None else inputs
     settings = {name: attribute.value for name, attribute in node.attributes.items()}
     return b.node(node.op_type, given, settings | changed, len(node.outputs))
@@ -52,7 +52,7 @@ def is_used(node: ir.Node, output: int) -> bool:
 
 
 def integers(b: Builder, x: Value, what: str) -> list[int]:
-    """A constant input that is an attribute on the other side of the step."""
+    """The integers of a constant input that becomes an attribute in the new opset."""
     try:
         return [int(number) for number in b.array(x, what).reshape(-1)]
     except Refusal:

@@ -1,4 +1,4 @@
-"""Runs an operator in a wider element type, where that gives the same result."""
+"""Runs an operator in a wider element type, if that gives the same result."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from converter.ir.builder import Builder
 from converter.ir.editing import replace_node
 from converter.ir.nodes import schema_for, setting
 
-# A type variable of an operator (`T`), and what it stands for in one node.
+# Maps an operator's type variables (such as `T`) to their element types in one node.
 Binding = Mapping[str, DataType]
 
 _MOVING = frozenset(
@@ -68,7 +68,10 @@ def typed_values(node: ir.Node, opset: int) -> Iterator[tuple[str, ir.Value]]:
 
 
 def binding_of(node: ir.Node, opset: int) -> Binding | None:
-    """`None` where a variable stands for more than one type, or for what is no tensor."""
+    """The node's type for each type variable.
+
+    `None` if a variable has several types, or a type that is not a tensor.
+    """
     binding: dict[str, DataType] = {}
     for variable, value in typed_values(node, opset):
         if not isinstance(value.type, ir.TensorType) or binding.setdefault(variable, value.type.dtype) != value.dtype:
@@ -77,13 +80,13 @@ def binding_of(node: ir.Node, opset: int) -> Binding | None:
 
 
 def widen(node: ir.Node, opset: int, accepts: Callable[[Binding], bool]) -> bool:
-    """Replace the node by one of that opset between casts, if some exact choice of types is accepted."""
+    """Replace the node with a wider one between casts, if `accepts` allows types that give the same result."""
     binding = binding_of(node, opset)
     if binding is None or node.op_type in _ABOUT_THE_TYPE or any(x and x.type is None for x in node.inputs):
         return False
     variables = {value: variable for variable, value in typed_values(node, opset) if value.producer() is not node}
     given = {variable for variable, value in typed_values(node, opset) if value in variables}
-    choices = [[dtype, *(_stand_ins(node, dtype) if name in given else ())] for name, dtype in binding.items()]
+    choices = [[dtype, *(_wider_types(node, dtype) if name in given else ())] for name, dtype in binding.items()]
     options = (dict(zip(binding, dtypes, strict=True)) for dtypes in itertools.product(*choices))
     wide = min(filter(accepts, options), key=lambda option: len(option.items() - binding.items()), default=None)
     if wide is None:
@@ -95,9 +98,9 @@ def widen(node: ir.Node, opset: int, accepts: Callable[[Binding], bool]) -> bool
     return True
 
 
-def _stand_ins(node: ir.Node, dtype: DataType) -> Sequence[DataType]:
+def _wider_types(node: ir.Node, dtype: DataType) -> Sequence[DataType]:
     if dtype in (DataType.FLOAT16, DataType.BFLOAT16):
-        return [DataType.FLOAT]  # as runtimes compute with these in any case
+        return [DataType.FLOAT]  # runtimes compute these in float32 anyway
     op_type, wider = node.op_type, _WIDER.get(dtype, ())
     scatters = op_type in ("ScatterND", "ScatterElements") and setting(node, "reduction", "none") in _PICKING
     moves = op_type in _MOVING or scatters or (op_type == "Resize" and setting(node, "mode") == "nearest")

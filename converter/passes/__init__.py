@@ -1,4 +1,4 @@
-"""The optimiser: one kind of rewrite a file, and the list that orders them."""
+"""The optimiser. Each file holds one kind of rewrite, and `PASSES` gives their order."""
 
 from __future__ import annotations
 
@@ -22,10 +22,11 @@ from converter.passes.reductions import choose_keepdims, mean_as_pooling
 from converter.passes.rotary import rotary_embedding
 from converter.passes.sweep import sweep
 
-# A pass takes the main graph, also rewrites its subgraphs, and says whether it changed anything.
+# A pass rewrites the main graph and its subgraphs, and returns whether it changed anything.
 Pass = Callable[[ir.Graph], bool]
 
-# Fusions start from plain arithmetic, which is everywhere. Each is tried only in a model with one of its rarer parts.
+# Fusions match at arithmetic nodes, which are very common. To save time, each is tried only if the model contains one
+# of the rarer operators listed beside it.
 _FUSIONS = (
     (activations.gelu, ("Erf", "Tanh")),
     (activations.hard_sigmoid, ("Clip",)),
@@ -39,7 +40,7 @@ _FUSIONS = (
 
 
 def simplify(graph: ir.Graph) -> bool:
-    """Rewrites that do the same arithmetic with fewer nodes. They share a sweep, as each makes work for the others."""
+    """Rewrites that compute the same with fewer nodes. They share one sweep, because each can enable the others."""
     return sweep(
         graph,
         *no_ops.RULES,
@@ -75,7 +76,7 @@ PASSES: Sequence[Pass] = (
     remove_unused,
     merge_equal_weights,  # while most weights are still ranges of a file, and cheap to compare
     simplify,
-    simplify,  # once twins are merged, a weight that they shared can fold
+    simplify,  # once duplicate nodes are merged, a weight that they shared can be folded
     fuse_operators,  # before a change of layout hides the patterns
     sink_transposes,
     simplify,
@@ -88,8 +89,11 @@ PASSES: Sequence[Pass] = (
 
 
 def optimize(model: ir.Model, after_pass: Callable[[str], None] | None = None) -> None:
-    """Run the passes. `after_pass` is told the name of each one that changed the model, which is valid then."""
-    idle: set[Pass] = set()  # these found nothing to do in the model as it is now
+    """Run the passes.
+
+    After each one that changes the model, `after_pass` is called with its name. The model is valid then.
+    """
+    idle: set[Pass] = set()  # passes that found nothing to do since the last change
     for rewrite in PASSES:
         if rewrite in idle or not rewrite(model.graph):
             idle.add(rewrite)

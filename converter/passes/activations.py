@@ -1,4 +1,4 @@
-"""Gelu, HardSigmoid, HardSwish and Mish from their parts."""
+"""Fuses the formulas of Gelu, HardSigmoid, HardSwish and Mish into single operators."""
 
 from __future__ import annotations
 

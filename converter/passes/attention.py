@@ -1,4 +1,4 @@
-"""Attention from its parts: `softmax(q @ k.T * scale + mask) @ v`, on heads that are already split."""
+"""Fuses `softmax(q @ k.T * scale + mask) @ v` into Attention, if the heads are already split."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ from converter.passes.matching import (
 from converter.passes.sweep import Replacement, rewrites
 from converter.passes.transposes import transposed
 
-# onnxruntime takes the lowest float for minus infinity, and gives zeros for a row of them where Softmax gives a mean.
+# onnxruntime's Attention treats the lowest float as minus infinity: a row of them gives zeros, but Softmax gives equal
+# weights. Scaling the mask by this factor keeps Softmax's behaviour.
 _JUST_BELOW_ONE = np.float32(1 - 2**-23)
 
 
@@ -60,7 +61,7 @@ def _unscaled(value: ir.Value) -> tuple[ir.Value, float]:
 
 
 def _fit(q: ir.Value, keys: ir.Value, v: ir.Value, mask: ir.Value | None) -> bool:
-    """Attention broadcasts only its mask."""
+    """Whether the shapes suit Attention, which broadcasts only its mask."""
     shapes = [dims_of(x) or () for x in (q, keys, v)]
     if any(len(dims) != 4 or dims[:2] != shapes[0][:2] for dims in shapes):
         return False

@@ -1,4 +1,4 @@
-"""An If on a constant becomes the branch that it takes."""
+"""Replaces an If whose condition is constant with the branch that it takes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Removes Casts that change nothing, and those that only lead to another and lose nothing on the way."""
+"""Removes Casts that change nothing, and lossless Casts that are followed by another Cast."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ def _is_plain(dtype: ir.DataType) -> bool:
 
 
 def _holds_all(wide: ir.DataType, narrow: ir.DataType | None) -> bool:
-    """Integers and floats are kept apart: out of range, one wraps and the other does not."""
+    """Whether `wide` holds every value of `narrow`.
+
+    Integers never count as held by floats, which do not wrap on overflow.
+    """
     if narrow is None or not _is_plain(wide) or not _is_plain(narrow):
         return False
     if narrow.is_integer() and wide.is_integer():

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 import functools
 import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,7 +20,7 @@ from converter.passes.matching import FLOAT_TYPES, is_rewritable, numbers_of
 from converter.passes.sweep import Replacement, Rewrite
 from converter.passes.transposes import permutation
 
-# One sweep may add this much, and this share of the weights' bytes.
+# One sweep may grow the model by `_FREE_BYTES`, plus the fraction `_GROWTH` of its weights' size.
 _FREE_BYTES = 16 << 10
 _GROWTH = 0.02
 _MOST_PIECES = 64
@@ -62,7 +61,7 @@ class _Folder:
 
 
 def _unpacks_or_copies_a_weight(node: ir.Node) -> bool:
-    """A widening Cast undoes compression, and a weight with other readers would be stored twice."""
+    """Such nodes are not folded: a widening Cast would undo compression, and a shared weight would be stored twice."""
     if node.op_type not in ("Cast", "Transpose", *RESHAPING) or (x := node.inputs[0]) is None:
         return False
     weight, dtype = weight_of(x), node.outputs[0].dtype
@@ -89,12 +88,12 @@ def _freed_bytes(node: ir.Node) -> int:
         weight.nbytes
         for value, reads in Counter(node.inputs).items()
         if value is not None and (weight := weight_of(value)) is not None and weight.nbytes >= LARGE_BYTES
-        if use_count(value) == reads or _is_cut_up(value, weight)
+        if use_count(value) == reads or _is_only_sliced(value, weight)
     )
 
 
-def _is_cut_up(value: ir.Value, weight: Weight) -> bool:
-    """Whether its readers take pieces that together are no larger, as with packed query, key and value weights."""
+def _is_only_sliced(value: ir.Value, weight: Weight) -> bool:
+    """Whether the weight is only sliced, into parts that total no more than its size, as packed QKV weights are."""
     if use_count(value) > _MOST_PIECES or value.is_graph_output():
         return False
     sizes = [
@@ -106,15 +105,15 @@ def _is_cut_up(value: ir.Value, weight: Weight) -> bool:
 
 def _large_results(node: ir.Node, size: int) -> list[ir.Value] | None:
     weights = [weight for weight in map(weight_of, node.inputs) if weight is not None]
-    if weights and (recipes := _recipes(node, weights)) is not None:
-        return [derived(recipe, *node.inputs) for recipe in recipes]
+    if weights and (lazy_results := _lazy_results(node, weights)) is not None:
+        return [derived(lazy, *node.inputs) for lazy in lazy_results]
     if size > HELD_BYTES or sum(weight.nbytes for weight in weights) > READ_BYTES:
         return None
     arrays = evaluate(node, [None if weight is None else weight.numpy() for weight in map(weight_of, node.inputs)])
     return None if arrays is None else [constant(array, name_after(*node.inputs)) for array in arrays]
 
 
-def _recipes(node: ir.Node, weights: Sequence[Weight]) -> list[Weight] | None:
+def _lazy_results(node: ir.Node, weights: Sequence[Weight]) -> list[Weight] | None:
     x, dims, dtype = weights[0], static_dims(node.outputs[0]) or (), node.outputs[0].dtype
     if node.op_type in RESHAPING:
         return [x.reshaped(dims)]

@@ -1,4 +1,4 @@
-"""A dense layer on a transposed, flattened image reads the image as it is, with its weights in that order."""
+"""Removes the Transpose from Transpose, Flatten, dense layer, by reordering the layer's weights instead."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class _Rows(NamedTuple):
     """How a layer's features are laid out."""
 
     order: Order
-    image: tuple[int, ...]  # once transposed
+    image: tuple[int, ...]  # the image's shape after the Transpose
     are_columns: bool
 
     def reordered(self, weight: Weight) -> Weight:
@@ -45,7 +45,7 @@ def reorder_rows(node: ir.Node) -> Replacement:
         return None
     if not can_derive(matrix) or (not is_rewritable(matrix) and use_count(matrix) > FEW_READERS):
         return None
-    # A shared weight stays one, so all its readers change or none.
+    # To keep a shared weight stored once, rewrite either all its readers or none.
     readers = [node] if is_rewritable(matrix) else [user for user, _ in matrix.uses()]
     layers = {user: dense for user in readers if user.inputs[1:2] == (matrix,) and (dense := _dense(user))}
     if len(layers) < len(readers) or any(dense.rows != own.rows for dense in layers.values()):

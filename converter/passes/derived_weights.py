@@ -1,4 +1,4 @@
-"""Constants derived from weights. They stay recipes, so nothing large is read until the model is written."""
+"""Constants derived from weights. They are computed lazily, so nothing large is read until the model is written."""
 
 from __future__ import annotations
 
@@ -6,25 +6,25 @@ import onnx_ir as ir
 
 from converter.ir.weights import LARGE_BYTES, Weight, constant, weight_of
 
-_STEPS = "convert.recipe_steps"
+_STEPS = "convert.derivation_steps"
 _MOST_STEPS = 32
 # A result up to this size may be held in memory.
 HELD_BYTES = 1 << 20
-# Where no recipe serves, weights up to this size are read at once.
+# If a result cannot be derived lazily, weights up to this size are read immediately.
 READ_BYTES = 4 << 20
 
 
 def can_derive(*sources: ir.Value | None) -> bool:
-    """Whether a recipe over these constants stays short. Reading one recurses, and repeats what it shares."""
+    """Whether a weight derived from these stays cheap to read. Reading is recursive, and recomputes shared steps."""
     return _steps(sources) <= 2 * _MOST_STEPS
 
 
-def derived(recipe: Weight, *sources: ir.Value | None) -> ir.Value:
-    """A constant for a recipe over `sources`, named after the largest of them."""
+def derived(lazy: Weight, *sources: ir.Value | None) -> ir.Value:
+    """A constant for a weight that is derived from `sources`. It is named after the largest of them."""
     steps, name = _steps(sources), name_after(*sources)
-    if recipe.nbytes <= HELD_BYTES and (steps > _MOST_STEPS or all(_bytes(x) < LARGE_BYTES for x in sources)):
-        return constant(recipe.numpy(), name)
-    value = constant(recipe, name)
+    if lazy.nbytes <= HELD_BYTES and (steps > _MOST_STEPS or all(_bytes(x) < LARGE_BYTES for x in sources)):
+        return constant(lazy.numpy(), name)
+    value = constant(lazy, name)
     value.meta[_STEPS] = steps
     return value
 

@@ -1,4 +1,4 @@
-"""A node that repeats an earlier one, with the same inputs and attributes, gives way to it."""
+"""Merges nodes that have the same operator, inputs and attributes (common subexpression elimination)."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _LISTS = (ir.AttributeType.INTS, ir.AttributeType.FLOATS, ir.AttributeType.STRIN
 
 
 class Earlier:
-    """Nodes that a sweep has passed, by key. A node sees those of its own graph and of the main one."""
+    """The nodes that a sweep has visited, by key. A lookup sees the node's own graph and the main graph."""
 
     def __init__(self, main: ir.Graph) -> None:
         self._main = main
@@ -40,19 +40,19 @@ class Earlier:
 def merge_duplicate_nodes(graph: ir.Graph) -> Rewrite:
     earlier = Earlier(graph)
 
-    def twin(node: ir.Node) -> Replacement:
+    def first_equal(node: ir.Node) -> Replacement:
         key = None if node.op_type in RANDOM else _computation(node)
         first = None if key is None else earlier.find_or_add(node, key)
         return None if first is None else first.outputs
 
-    return Rewrite((), twin)
+    return Rewrite((), first_equal)
 
 
 def _computation(node: ir.Node) -> Hashable:
-    """Equal for nodes that give equal results; `None` where that cannot be told."""
+    """A key that is equal for nodes with equal results, or `None` if the node cannot be compared."""
     attributes = []
     for name, attribute in node.attributes.items():
-        # `repr` tells the two zeros apart.
+        # `repr` distinguishes 0.0 from -0.0.
         if attribute.type in _PLAIN:
             attributes.append((name, repr(attribute.value)))
         elif attribute.type in _LISTS:

@@ -1,4 +1,4 @@
-"""Constants with the same type, shape and bytes become one."""
+"""Merges constants that have the same type, shape and bytes."""
 
 from __future__ import annotations
 
@@ -26,13 +26,14 @@ def _merge(graph: ir.Graph, *, large: bool) -> bool:
     weights = {
         value: weight
         for node in all_nodes(graph)
-        # Once these are shared, onnxruntime no longer fuses the node, or fails to load the body that holds it.
+        # If this node's inputs are shared, onnxruntime no longer fuses it, or cannot load the subgraph that contains
+        # it.
         if node.op_type != "DequantizeLinear"
         for value in node.inputs
         if value is not None and (weight := weight_of(value)) is not None
         if (weight.nbytes >= LARGE_BYTES) == large and weight.dtype != ir.DataType.STRING
     }
-    # Each test costs more than the one before, and sees only the weights that are still alike.
+    # Compare from cheapest to dearest. Each comparison sees only the weights that still look equal.
     groups = _alike([weights], lambda weight: (weight.dtype, weight.dims))
     groups = _alike(groups, lambda weight: weight.head())
     changed = False

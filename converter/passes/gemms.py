@@ -1,4 +1,4 @@
-"""Matrix products take over the biases, Transposes and Reshapes around them."""
+"""Folds biases, Transposes and Reshapes into the matrix products next to them."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _OPTIONAL_BIAS_OPSET = 11
 
 
 def _could_be_gemm(product: ir.Node) -> bool:
-    """Runtimes look for MatMul itself behind a DequantizeLinear."""
+    """A MatMul that reads a DequantizeLinear must stay a MatMul, because runtimes fuse that pattern."""
     plain = all(rank_of(value) == 2 and not maker(value, "DequantizeLinear") for value in product.inputs[:2])
     return plain and product.outputs[0].dtype in FLOAT_TYPES
 
@@ -61,7 +61,7 @@ def absorb_transposes(node: ir.Node) -> Replacement:
 
 @rewrites("MatMul")
 def share_tied_weight(node: ir.Node) -> Replacement:
-    """A weight that is also read as it is stays stored once: Gemm reads it transposed, on the flattened input."""
+    """Avoid storing a transposed copy of a shared weight: flatten the input, and use Gemm with transB."""
     x, transpose = operand(node), _flipped(node.inputs[1])
     weight = None if transpose is None else weight_of(transpose.inputs[0])
     if transpose is None or weight is None or weight.dtype not in FLOAT_TYPES or not weight.size:
@@ -76,7 +76,7 @@ def share_tied_weight(node: ir.Node) -> Replacement:
 
 @rewrites(*RESHAPES)
 def keep_leading_axes(node: ir.Node) -> Replacement:
-    """MatMul needs no flattening of its first input, and no Reshape back."""
+    """Remove the Reshapes that flatten a product's input and restore its output. MatMul accepts any rank."""
     add = producer_with_one_reader(node, node.inputs[0], "Add")
     product = producer_with_one_reader(node, (add or node).inputs[0], "MatMul", "Gemm")
     flatten = None if product is None else maker(product.inputs[0], *RESHAPES)
@@ -109,7 +109,7 @@ def _could_be_matmul(product: ir.Node) -> bool:
 
 @rewrites("Transpose")
 def swap_factors(node: ir.Node) -> Replacement:
-    """`(a @ b).T` is `b.T @ a.T`, which costs nothing where both factors are transposed anyway."""
+    """Rewrite `(a @ b).T` as `b.T @ a.T`, which removes a Transpose if both factors are already transposed."""
     product, rank = producer_with_one_reader(node, node.inputs[0], "MatMul"), rank_of(node.inputs[0]) or 0
     swap = (*range(rank - 2), rank - 1, rank - 2)
     if product is None or permutation(node) != swap:

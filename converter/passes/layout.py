@@ -1,7 +1,7 @@
 """Sinks and cancels Transposes.
 
-A region is a connected set of nodes that can work in any layout. It is transposed as a whole, where that leaves fewer
-Transposes on its border, so branches and skip connections need no care and the work is linear.
+A region is a connected set of nodes that can work in any layout. It is transposed as a whole if that leaves fewer
+Transposes on its border, so branches and skip connections need no special case, and the work is linear.
 """
 
 from __future__ import annotations
@@ -47,7 +47,8 @@ def sink_transposes(graph: ir.Graph) -> bool:
     for inner in list(all_graphs(graph)):
         if not any(is_op(node, "Transpose") for node in inner):
             continue
-        # A model's own Transposes are not worth more nodes. Those that a frontend put around each Conv are.
+        # Some operators need extra nodes to change layout. Accept that only if a frontend put Transposes around each
+        # Conv.
         fixed = frozenset() if any(map(_wraps_a_conv, inner)) else movable.RESPELLED
         changed |= _transpose_regions(inner, movable.SLOW_OFF_LAST_AXIS | movable.RESPELLED)
         changed |= _transpose_regions(inner, fixed)
@@ -101,7 +102,7 @@ class _Region:
         self._rank = movable.working_rank(nodes[0]) or 0
         inner = {output for node in nodes for output in node.outputs if rank_of(output) == self._rank}
         read = (x for node in nodes for x in movable.data_inputs(node) if x is not None and x not in inner)
-        # How often the region reads each value from outside. One number broadcasts in any layout.
+        # How often the region reads each outside value. Single numbers are left out: they broadcast in any layout.
         self._sources = Counter(x for x in read if rank_of(x) == self._rank or set(dims_of(x) or ()) - {1})
         self._readers = {output: self._outside_readers(output) for node in nodes for output in node.outputs}
 
@@ -122,7 +123,7 @@ class _Region:
         return [order for order in ranked if all(movable.accepts(node, order) for node in self._nodes)]
 
     def cost(self, order: Order) -> int:
-        """What transposing the region adds; below zero, it is a gain."""
+        """The change in cost if the region is transposed. A negative number is an improvement."""
         total = sum(self._cost_of_source(x, reads, order) for x, reads in self._sources.items())
         for node in self._nodes:
             total += _OFF_THE_LAST_AXIS.get(node.op_type, 0)
@@ -159,19 +160,19 @@ class _Region:
         return cost + _price(value, order) * needed_as_it_is
 
     def transpose(self, order: Order) -> None:
-        turned: dict[ir.Value, ir.Value] = {}
+        new_values: dict[ir.Value, ir.Value] = {}
         restored = []
         for node in self._nodes:
             b = Builder.before(node)
             data = [operand(node, index) for index in range(len(movable.data_inputs(node)))]
-            turned.update({x: _turned(b, x, order) for x in data if x not in turned})
-            results = movable.moved(b, node, [turned[x] for x in data], order)
+            new_values.update({x: _transposed_operand(b, x, order) for x in data if x not in new_values})
+            results = movable.moved(b, node, [new_values[x] for x in data], order)
             result_order = movable.result_order(node, order)
             for old, new in zip(node.outputs, results, strict=True):
                 b.assume_shape(new, [b.dims(old)[axis] for axis in result_order])
                 hand_over_records(old, new, result_order)
                 if rank_of(old) == self._rank:
-                    turned[old] = new
+                    new_values[old] = new
                 if self._readers[old] or old.is_graph_output():
                     restored.append(new if is_identity(result_order) else b.Transpose(new, perm=inverse(result_order)))
                     replace_value(old, restored[-1])
@@ -194,7 +195,7 @@ def _price(x: ir.Value, order: Order) -> int:
     return _TRANSPOSE if moves_data((1,) * (len(order) - len(dims)) + dims, order) else _RESHAPE
 
 
-def _turned(b: Builder, x: ir.Value, order: Order) -> ir.Value:
+def _transposed_operand(b: Builder, x: ir.Value, order: Order) -> ir.Value:
     dims = b.dims(x)
     if len(dims) == len(order):
         return transposed(b, x, order)

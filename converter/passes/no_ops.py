@@ -11,7 +11,7 @@ from converter.ir.shapes.rules import broadcast
 from converter.passes.matching import BROADCASTING, is_all, maker, operand, same_shape, settings_of
 from converter.passes.sweep import Replacement, rewrites
 
-# The number that changes nothing, and whether it may also come first.
+# For each operator: its identity element, and whether that may also be the first operand.
 _NEUTRAL = {"Add": (0, True), "Sub": (0, False), "Mul": (1, True), "Div": (1, False), "Pow": (1, False),
             "And": (1, True), "Or": (0, True)}  # fmt: skip
 
@@ -77,12 +77,12 @@ def double_negation(node: ir.Node) -> Replacement:
 
 
 @rewrites("Relu", "Abs", "Floor", "Ceil", "Round")
-def repeated_projection(node: ir.Node) -> Replacement:
+def repeated_idempotent(node: ir.Node) -> Replacement:
     return operand(node) if maker(node.inputs[0], node.op_type) else None
 
 
 @rewrites("Where")
-def settled_choice(node: ir.Node) -> Replacement:
+def constant_condition(node: ir.Node) -> Replacement:
     for index, truth in ((1, True), (2, False)):
         if is_all(node.inputs[0], truth) and same_shape(operand(node, index), node.outputs[0]):
             return operand(node, index)
@@ -91,7 +91,7 @@ def settled_choice(node: ir.Node) -> Replacement:
 
 @rewrites(*BROADCASTING)
 def needless_expand(node: ir.Node) -> Replacement:
-    """An operator that broadcasts does the Expand's work for nothing."""
+    """Remove an Expand if the operator that reads it broadcasts to the same shape anyway."""
     for index, value in enumerate(node.inputs):
         if (expand := maker(value, "Expand")) is None:
             continue
@@ -103,4 +103,4 @@ def needless_expand(node: ir.Node) -> Replacement:
 
 
 RULES = (identity, inactive_dropout, unchanged_shape, empty_padding, single_part, neutral_operand, double_negation,
-         repeated_projection, settled_choice, needless_expand)  # fmt: skip
+         repeated_idempotent, constant_condition, needless_expand)  # fmt: skip

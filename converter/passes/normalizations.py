@@ -1,4 +1,4 @@
-"""LayerNormalization and RMSNormalization from their parts. A scale or bias that follows is absorbed later."""
+"""Fuses the formulas of LayerNormalization and RMSNormalization. A later pass folds in a following scale or bias."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def normalization(node: ir.Node) -> Replacement:
 
 @rewrites(*RESHAPES)
 def normalize_in_place(node: ir.Node) -> Replacement:
-    """Keras reshapes to normalize, and back."""
+    """Remove the Reshapes that Keras puts before and after a LayerNormalization."""
     norm = producer_with_one_reader(node, node.inputs[0], "LayerNormalization")
     reshape = None if norm is None else maker(norm.inputs[0], *RESHAPES)
     if norm is None or reshape is None or not same_shape(x := operand(reshape), node.outputs[0]):
@@ -97,7 +97,7 @@ def _squared(value: ir.Value) -> ir.Value | None:
 
 
 def _last_sizes(mean: ir.Node) -> tuple[int, ...] | None:
-    """The sizes that a mean runs over, where they are fixed, the last ones, and kept as axes of 1."""
+    """The sizes of the axes that a ReduceMean averages, if they are the last axes, fixed, and kept with keepdims."""
     axes, dims = axes_of(mean), dims_of(mean.inputs[0]) or ()
     if axes is None or not setting(mean, "keepdims"):
         return None
@@ -109,7 +109,7 @@ def _last_sizes(mean: ir.Node) -> tuple[int, ...] | None:
 
 
 def _candidates(spread: _Spread) -> list[tuple[str, ir.Value, ir.Value | None]]:
-    """Each operator that has this spread, with its input and the mean that it subtracts."""
+    """The operators that could have this denominator, each with its input and the mean that it subtracts."""
     found: list[tuple[str, ir.Value, ir.Value | None]] = []
     if difference := maker(spread.x, "Sub"):
         for x, centre in either_order(difference):
@@ -122,7 +122,7 @@ def _candidates(spread: _Spread) -> list[tuple[str, ir.Value, ir.Value | None]]:
 def _scale_and_bias(
     found: Polynomial, deviation: Polynomial, spread: _Spread
 ) -> tuple[ir.Value | None, ir.Value | None] | None:
-    """Reads `deviation / spread * scale + bias`, in which the last two may be missing."""
+    """Match `deviation / spread * scale + bias`. The scale and the bias are optional."""
     vectors = {value for key in found for value, _ in key if static_dims(value) == spread.sizes}
     for scale in (None, *vectors):
         factor = times(spread.reciprocal, term(scale)) if scale else spread.reciprocal

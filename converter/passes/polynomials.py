@@ -1,4 +1,4 @@
-"""Reads a stretch of arithmetic as a polynomial, so that a formula is recognised however it is bracketed."""
+"""Expands arithmetic nodes into a polynomial, so that a formula is recognised however it is bracketed."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ import onnx_ir as ir
 
 from converter.passes.matching import maker, operand, scalar_of
 
-# Values with their powers; the empty one is the constant term.
+# A product of values, each with its exponent. The empty product is the constant term.
 Term = frozenset[tuple[ir.Value, int]]
 Polynomial = dict[Term, float]
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Neg", "Reciprocal", "Pow")
 _DEEPEST = 6
 _MOST_TERMS = 8
-# Constants are written to a few digits, and stored in the model's type.
+# Models give constants to only a few digits, and round them to their own element type.
 _TOLERANCES = {ir.DataType.FLOAT: 1e-5, ir.DataType.FLOAT16: 1e-3}
 ONE: Term = frozenset()
 
@@ -45,7 +45,7 @@ def feeding(node: ir.Node, op_types: tuple[str, ...], depth: int) -> Iterator[ir
 
 
 def expanded(value: ir.Value, is_variable: Callable[[ir.Value], bool], depth: int = _DEEPEST) -> Polynomial:
-    """The value as a sum of products of variables, and of whatever else is no plain arithmetic."""
+    """The value as a polynomial. Its variables are the values that `is_variable` accepts or that cannot be expanded."""
     if (number := scalar_of(value)) is not None:
         return {ONE: number}
     node = maker(value, *_ARITHMETIC) if depth and not is_variable(value) else None

@@ -1,4 +1,4 @@
-"""Lets a reduction do the reshaping that follows it, and spells a mean over an image as pooling."""
+"""Folds a Reshape into a reduction's keepdims, and replaces a mean over an image with global pooling."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def choose_keepdims(node: ir.Node) -> Replacement:
 
 @rewrites("ReduceMean")
 def mean_as_pooling(node: ir.Node) -> Replacement:
-    """Runtimes keep their blocked layout across pooling, and leave it for a reduction."""
+    """Pooling is faster: runtimes keep their blocked memory layout for it, but convert back for a ReduceMean."""
     x = operand(node)
     if rank_of(x) != 4 or x.dtype not in FUSED_TYPES or axes_of(node) != [2, 3] or not setting(node, "keepdims"):
         return None

@@ -22,7 +22,7 @@ RESHAPES = tuple(op_type for op_type in RESHAPING if op_type != "Identity")
 def constant_target(source: Sequence[Dim], result: Sequence[Dim], inferred: int | None = None) -> list[int] | None:
     """A target for Reshape that takes `source` to `result` at every size: 0 copies a size, and -1 stands for the rest.
 
-    -1 beside a copied size fails where that size is 0, so it is used only at `inferred`, where the model had it.
+    Using both fails if the copied size is 0, so that is allowed only if the model already had -1 at axis `inferred`.
     """
     target = [
         size if isinstance(size, int) else 0 if axis < len(source) and source[axis] == size else -1
@@ -58,7 +58,7 @@ def axis_groups(short: Sequence[Dim], long: Sequence[Dim]) -> list[range] | None
 
 
 def reshaped(b: Builder, x: ir.Value, result: Sequence[Dim], inferred: int | None = None) -> ir.Value | None:
-    """`x` in the shape `result`, where one node with constant settings can do it."""
+    """Reshape `x` to `result`, if one node with constant settings can do it."""
     source = dims_of(x)
     if source is not None:
         if tuple(result) == source:
@@ -98,7 +98,7 @@ def join_reshapes(node: ir.Node) -> Replacement:
     b = Builder.before(node, inner)
     if (joined := reshaped(b, x, result, inferred_axis(node))) is not None:
         return joined
-    # With `allowzero`, a target copies nothing from the shape in between.
+    # With `allowzero`, the target does not refer to the intermediate shape, so it can be applied to `x` directly.
     return b.Reshape(x, node.inputs[1], **settings_of(node)) if setting(node, "allowzero", 0) else None
 
 

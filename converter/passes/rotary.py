@@ -1,4 +1,4 @@
-"""RotaryEmbedding from its parts: `x * cos + concat(-second_half, first_half) * sin`."""
+"""Fuses `x * cos + concat(-second_half, first_half) * sin` into RotaryEmbedding."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def _before_rotation(value: ir.Value) -> ir.Value | None:
 
 
 def _halved(value: ir.Value | None, which: int) -> ir.Value | None:
-    """The tensor along whose last axis this is the first or the second half."""
+    """The tensor that `value` is half of, along the last axis. `which` is 0 for the first half and 1 for the second."""
     node = maker(value, "Slice", "Split")
     dims = None if node is None else dims_of(node.inputs[0])
     if node is None or not dims or not isinstance(size := dims[-1], int) or size % 2:
@@ -61,7 +61,7 @@ def _halved(value: ir.Value | None, which: int) -> ir.Value | None:
 
 
 def _is_table(value: ir.Value, x: ir.Value) -> bool:
-    """Whether it has a row for each position, the same for every head, with two equal halves."""
+    """Whether `value` is a cos or sin table: one row per position, shared by all heads, with two equal halves."""
     dims, wanted = dims_of(value), dims_of(x)
     if dims is None or wanted is None or dims[-2:] != wanted[-2:] or dims[-3:-2] not in ((), (1,)):
         return False
@@ -80,7 +80,7 @@ def _is_table(value: ir.Value, x: ir.Value) -> bool:
 
 
 def _same_columns(value: ir.Value) -> ir.Value | None:
-    """The input of a node that treats every column alike and in its place."""
+    """The input of `value`'s producer, if that node treats all columns alike and keeps their order."""
     if node := maker(value, "Cos", "Sin", "Cast", "Expand", *RESHAPES):
         return operand(node)
     if node := maker(value, "Mul"):
@@ -93,7 +93,7 @@ def _same_columns(value: ir.Value) -> ir.Value | None:
 
 
 def _first_half(b: Builder, table: ir.Value, x: ir.Value) -> ir.Value:
-    """As the operator takes it: by batch, position and column."""
+    """The first half of a table, in the shape that RotaryEmbedding needs: batch, position, column."""
     half = b.Slice(table, starts=[0], ends=[int(b.dims(x)[3]) // 2], axes=[-1])
     if b.rank(half) == 4:
         half = b.Squeeze(half, axes=[1])

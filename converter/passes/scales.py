@@ -38,8 +38,8 @@ class _Affine(NamedTuple):
 
 @rewrites(*_AFFINE)
 def absorb_scale_and_shift(node: ir.Node) -> Replacement:
-    makers = _BIASED if node.op_type == "Add" else (*_LAYERS, "Add")
-    if not any(producer_with_one_reader(node, value, *makers) for value in node.inputs[:2]):
+    producers = _BIASED if node.op_type == "Add" else (*_LAYERS, "Add")
+    if not any(producer_with_one_reader(node, value, *producers) for value in node.inputs[:2]):
         return None
     if (affine := _affine(node)) is None:
         return None
@@ -72,7 +72,10 @@ def absorb_input_scale(node: ir.Node) -> Replacement:
 
 @rewrites("Conv")
 def absorb_input_shift(node: ir.Node) -> Replacement:
-    """Padding would not get the shift, and folding it can cancel digits unless the input is normalized."""
+    """Fold an Add into the bias of the next Conv.
+
+    This needs no padding, and a normalized input to avoid losing digits.
+    """
     inner, filters = producer_with_one_reader(node, node.inputs[0], "Add"), weight_of(node.inputs[1])
     affine = None if inner is None else _affine(inner)
     if inner is None or affine is None or filters is None or not _is_normalized(affine.x):
@@ -81,8 +84,8 @@ def absorb_input_shift(node: ir.Node) -> Replacement:
     shift, bias = _per_channel(affine.shift, affine.x, 1), _bias_of(node)
     if shift is None or bias is None or padded or setting(node, "group") != 1 or not can_derive(node.inputs[1]):
         return None
-    recipe = computed(filters.dtype, filters.dims[:1], lambda w: w.sum(tuple(range(2, w.ndim))) @ shift + bias, filters)
-    shifted = derived(recipe, node.inputs[1])
+    lazy = computed(filters.dtype, filters.dims[:1], lambda w: w.sum(tuple(range(2, w.ndim))) @ shift + bias, filters)
+    shifted = derived(lazy, node.inputs[1])
     shifted.name = name_after(input_at(node, 2))
     return Builder.before(node, inner).Conv(affine.x, node.inputs[1], shifted, **settings_of(node))
 
@@ -99,14 +102,14 @@ def _affine(node: ir.Node) -> _Affine | None:
         return None
     with np.errstate(all="ignore"):
         found = _normalization(node) if node.op_type == "BatchNormalization" else _arithmetic(node)
-    # A weight times a larger number might overflow, where the layer's result does not.
+    # A larger factor could make the scaled weight overflow, even if the layer's result does not.
     limit = math.sqrt(dtype.max)
     return found if found and np.abs(found.scale).max() < limit and np.abs(found.shift).max() < limit else None
 
 
 def _arithmetic(node: ir.Node) -> _Affine | None:
     reverse = weight_of(node.inputs[1]) is None
-    x, numbers = operand(node, reverse), _wide(node.inputs[not reverse])
+    x, numbers = operand(node, reverse), _as_float64(node.inputs[not reverse])
     if numbers is None or (reverse and node.op_type == "Div"):
         return None
     if node.op_type in ("Mul", "Div"):
@@ -117,29 +120,32 @@ def _arithmetic(node: ir.Node) -> _Affine | None:
 
 
 def _normalization(node: ir.Node) -> _Affine | None:
-    rank, parameters = rank_of(node.inputs[0]), [array for array in map(_wide, node.inputs[1:]) if array is not None]
-    if not rank or len(parameters) != 4 or not _infers(node):
+    rank, parameters = (
+        rank_of(node.inputs[0]),
+        [array for array in map(_as_float64, node.inputs[1:]) if array is not None],
+    )
+    if not rank or len(parameters) != 4 or not _is_inference_mode(node):
         return None
     gain, bias, mean, variance = (array.reshape(-1, *[1] * (rank - 2)) for array in parameters)
     scale = gain / np.sqrt(variance + setting(node, "epsilon"))
     return _Affine(operand(node), scale, bias - mean * scale)
 
 
-def _infers(node: ir.Node) -> bool:
+def _is_inference_mode(node: ir.Node) -> bool:
     return len(node.outputs) == 1 and not setting(node, "training_mode", 0) and setting(node, "spatial", 1) == 1
 
 
-def _wide(value: ir.Value | None) -> Array | None:
+def _as_float64(value: ir.Value | None) -> Array | None:
     numbers = numbers_of(value)
     return None if numbers is None else numbers.astype(np.float64)
 
 
 def _bias_of(layer: ir.Node) -> Array | None:
-    return np.zeros(()) if input_at(layer, 2) is None else _wide(layer.inputs[2])
+    return np.zeros(()) if input_at(layer, 2) is None else _as_float64(layer.inputs[2])
 
 
 def _per_channel(numbers: Array, x: ir.Value, axis: int) -> Array | None:
-    """The numbers as a vector, where they vary only along this axis of `x` and do not widen it."""
+    """The numbers as one per channel, if they vary only along this axis and do not broadcast `x` to a larger shape."""
     dims = dims_of(x)
     if dims is None or len(dims) < max(numbers.ndim, 2) or not isinstance(channels := dims[axis], int):
         return None
@@ -161,7 +167,7 @@ def _scaled(value: ir.Value, factor: Array) -> ir.Value:
 
 
 def _by_group(scale: Array, groups: int, filters: ir.Value) -> Array:
-    """A scale for the channels that a filter's second axis holds, one group's at a time."""
+    """Reshape a per-channel scale to multiply a grouped filter, whose second axis holds the channels of one group."""
     dims = dims_of(filters) or ()
     return np.repeat(scale.reshape(groups, -1), int(dims[0]) // groups, 0).reshape(
         *map(int, dims[:2]), *[1] * len(dims[2:])
@@ -169,7 +175,10 @@ def _by_group(scale: Array, groups: int, filters: ir.Value) -> Array:
 
 
 def _rebuilt(b: Builder, layer: ir.Node, factor: Array, scale: Array, shift: Array) -> ir.Value | None:
-    """For a layer whose inputs are data, weights and perhaps a bias."""
+    """Rebuild a layer with its weights times `factor` and a new bias.
+
+    Its inputs must be data, weights and optional bias.
+    """
     bias, dtype = input_at(layer, 2), operand(layer, 1).dtype
     numbers = _bias_of(layer)
     if numbers is None or dtype is None:
@@ -203,7 +212,7 @@ def _into_matmul(b: Builder, layer: ir.Node, scale: Array, shift: Array) -> ir.V
 
 def _into_normalization(b: Builder, layer: ir.Node, scale: Array, shift: Array) -> ir.Value | None:
     has_bias = layer.op_type != "RMSNormalization"
-    fits = _infers(layer) and dims_of(layer.inputs[1]) == scale.shape and (has_bias or not np.any(shift))
+    fits = _is_inference_mode(layer) and dims_of(layer.inputs[1]) == scale.shape and (has_bias or not np.any(shift))
     return _rebuilt(b, layer, scale, scale, shift) if fits else None
 
 

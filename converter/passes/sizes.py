@@ -1,4 +1,4 @@
-"""Shortens the arithmetic on dynamic sizes, from what shape inference has proven of its results."""
+"""Simplifies arithmetic on dynamic sizes, using the results that shape inference has proven."""
 
 from __future__ import annotations
 
@@ -31,8 +31,8 @@ def share_sizes(graph: ir.Graph) -> Rewrite:
         sizes = _chosen(node) if node.op_type == "Where" else contents(output)
         if not sizes or None in sizes:
             return None
-        if twin := earlier.find_or_add(node, (output.dtype, rank_of(output), sizes)):
-            return twin.outputs[0]
+        if duplicate := earlier.find_or_add(node, (output.dtype, rank_of(output), sizes)):
+            return duplicate.outputs[0]
         if node.op_type != "Shape":
             return _from_shapes(node, sizes, earlier) if output.dtype == ir.DataType.INT64 else None
         for size in sizes:
@@ -53,7 +53,7 @@ def _chosen(where: ir.Node) -> Contents | None:
 
 
 def _from_shapes(node: ir.Node, sizes: Contents, earlier: Earlier) -> ir.Value | None:
-    """The node's result put together from constants and entries of Shape nodes, where that is shorter."""
+    """Rebuild the node's result from constants and elements of earlier Shape nodes, if that takes fewer nodes."""
     entries: list[tuple[ir.Value | None, Dim | None]] = []
     for size in sizes:
         shape = earlier.find(node, size) if isinstance(size, str) else None
@@ -76,7 +76,7 @@ def _from_shapes(node: ir.Node, sizes: Contents, earlier: Earlier) -> ir.Value |
 
 @rewrites("Equal", "Less")
 def compare_sizes(node: ir.Node) -> Replacement:
-    """A size is never negative, which settles exporters' tests for -1."""
+    """Fold comparisons of sizes. Exporters often compare a size with -1, and a size is never negative."""
     left, right, dims = contents(node.inputs[0]), contents(node.inputs[1]), static_dims(node.outputs[0])
     if not left or not right or dims is None:
         return None
@@ -96,7 +96,7 @@ def _compared(op_type: str, left: Dim | None, right: Dim | None) -> bool | None:
 
 @rewrites("Shape")
 def measure_before_transpose(node: ir.Node) -> Replacement:
-    """A Transpose that is only measured need not run."""
+    """If only the shape of a Transpose is used, read it from the Transpose's input instead."""
     x = operand(node)
     transpose = maker(x, "Transpose")
     if transpose is None or (order := permutation(transpose)) is None or not is_only_read_by(x, "Shape"):

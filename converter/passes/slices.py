@@ -1,4 +1,4 @@
-"""Joins Slices and Concats that one node can do."""
+"""Merges chains of Slices or Concats into single nodes."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from converter.ir.shapes.rules import slice_range
 from converter.passes.matching import is_only_read_by, maker, operand, producer_with_one_reader, rank_of
 from converter.passes.sweep import Replacement, Rewrite, rewrites
 
-# Joining copies the list of inputs, so a long chain is joined in stretches.
+# Merging copies the list of inputs. Limit its length, so that a long chain takes linear time.
 _MOST_PARTS = 16
 
 
@@ -50,7 +50,7 @@ def join_slices(node: ir.Node) -> Replacement:
 
 @rewrites("Concat")
 def join_concats(node: ir.Node) -> Replacement:
-    """Also drops empty parts."""
+    """Merge nested Concats on the same axis, and drop empty inputs."""
     rank = rank_of(node.outputs[0])
     if not rank:
         return None
@@ -78,7 +78,7 @@ def undo_split(node: ir.Node) -> Replacement:
 
 
 def split_instead() -> Rewrite:
-    """Slices that divide one axis among them become a Split, where the first of them stands."""
+    """Replace Slices that exactly partition one axis with a Split, placed at the first of them."""
     passed: set[ir.Value] = set()
 
     def split(node: ir.Node) -> Replacement:

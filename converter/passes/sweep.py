@@ -15,7 +15,7 @@ from converter.ir.nodes import bodies, dims_of, static_dims, use_count
 from converter.ir.shapes import inference
 from converter.ir.shapes.tracking import contents
 
-# What equals a node's output, or each of its outputs; `None` leaves the node alone.
+# The value or values that replace a node's outputs. `None` leaves the node unchanged.
 Replacement = ir.Value | Sequence[ir.Value | None] | None
 Matcher = Callable[[ir.Node], Replacement]
 
@@ -25,9 +25,9 @@ _RETRIES = 4
 
 
 class Rewrite(NamedTuple):
-    """A matcher adds nodes ahead of the one it is given, and only once it is sure to return a replacement."""
+    """A matcher inserts nodes before the one that it is given. It must add none unless it returns a replacement."""
 
-    op_types: Sequence[str]  # with none, every operator but Identity
+    op_types: Sequence[str]  # if empty, every operator except Identity
     matcher: Matcher
 
 
@@ -36,7 +36,7 @@ def rewrites(*op_types: str) -> Callable[[Matcher], Rewrite]:
 
 
 def sweep(graph: ir.Graph, *rules: Rewrite) -> bool:
-    """Give each node to the first rule that matches it, and say whether any did."""
+    """Apply the first matching rule to each node. Returns whether anything changed."""
     return _Sweep(rules).visit(graph)
 
 
@@ -47,7 +47,7 @@ def is_standard(node: ir.Node) -> bool:
 class _Sweep:
     def __init__(self, rules: Sequence[Rewrite]) -> None:
         self._matchers_for = functools.cache(functools.partial(_matchers, rules))
-        self._stale: set[ir.Node] = set()  # more is known of their inputs than when they were inferred
+        self._stale: set[ir.Node] = set()  # nodes to infer again, because more is now known about their inputs
 
     def visit(self, graph: ir.Graph) -> bool:
         changed = False
@@ -69,7 +69,8 @@ class _Sweep:
         else:
             return False
         results = [found] if isinstance(found, ir.Value) else found
-        # A new node lies behind the sweep, so it gets its turn here.
+        # New nodes are inserted before the current one, so the sweep will not reach them. Try the rules on this one
+        # now.
         new = found.producer() if isinstance(found, ir.Value) and not use_count(found) else None
         readers = [old.uses() for old in node.outputs]
         replace_node(node, results)
@@ -84,7 +85,7 @@ class _Sweep:
         if all(static_dims(output) is not None and contents(output) is None for output in node.outputs):
             return
         before = [_facts(output) for output in node.outputs]
-        # A node that does not fit may lie in a branch that is never taken. The checker has the last word.
+        # An invalid node may be in a branch that is never taken. If it stays, ONNX's checker reports it later.
         with contextlib.suppress(Refusal):
             inference.infer_node(node)
         for output, known in zip(node.outputs, before, strict=True):

@@ -1,4 +1,4 @@
-"""Joins Transposes, and moves them off axes of size 1 so that they meet."""
+"""Merges Transposes, and moves them past Squeeze, Unsqueeze and Reshape so that more of them can merge."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Order = tuple[int, ...]
 
 
 def permutation(node: ir.Node) -> Order | None:
-    """A Transpose's order of axes; `None` where it reverses an unknown number of them."""
+    """A Transpose's permutation, or `None` if it has no `perm` and its input's rank is unknown."""
     if "perm" in node.attributes:
         return tuple(setting(node, "perm"))
     rank = rank_of(node.inputs[0])
@@ -38,7 +38,7 @@ def is_identity(order: Sequence[int]) -> bool:
 
 
 def without(order: Sequence[int], dropped: Sequence[int]) -> Order:
-    """What an order does to the other axes of its input."""
+    """The permutation that remains when the `dropped` axes are removed from the input."""
     return inverse(inverse([axis for axis in order if axis not in dropped]))
 
 
@@ -47,7 +47,10 @@ def moves_data(dims: Sequence[Dim], order: Sequence[int]) -> bool:
 
 
 def untransposed(x: ir.Value, order: Sequence[int]) -> tuple[ir.Value, Order]:
-    """The value and order that equal `x` transposed, looking through a Transpose that made `x`."""
+    """A value and a permutation that together equal `x` transposed.
+
+    If a Transpose produced `x`, start from its input.
+    """
     inner = maker(x, "Transpose")
     first = None if inner is None else permutation(inner)
     return (x, tuple(order)) if inner is None or first is None else (operand(inner), composed(first, order))
@@ -61,7 +64,7 @@ def transposed(b: Builder, x: ir.Value, order: Sequence[int]) -> ir.Value:
 
 
 def hand_over_records(old: ir.Value, new: ir.Value, order: Sequence[int]) -> None:
-    """`new` is `old` transposed, and from now on stands for the source's tensors in its place."""
+    """Move the source tensor records from `old` to `new`, which is `old` transposed by `order`."""
     if new.producer() is None or not (tensors := source_tensors(old)):
         return
     orders = (composed(tensor.permutation or range(len(order)), order) for tensor in tensors)
@@ -104,7 +107,7 @@ def unsqueeze_last(node: ir.Node) -> Replacement:
 
 @rewrites("Transpose")
 def join_across_reshape(node: ir.Node) -> Replacement:
-    """Where a Reshape between two Transposes only splits or merges axes, one Transpose on the finer axes does both."""
+    """Merge two Transposes across a Reshape that only splits or merges axes, by transposing the split axes once."""
     reshape = producer_with_one_reader(node, node.inputs[0], "Reshape")
     inner = None if reshape is None else producer_with_one_reader(reshape, reshape.inputs[0], "Transpose")
     if reshape is None or inner is None or not (first := permutation(inner)) or not (second := permutation(node)):

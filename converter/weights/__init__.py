@@ -42,7 +42,7 @@ File = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class WeightInfo:
-    """The last three are `None` for an inline weight."""
+    """`location`, `offset` and `length` are `None` for an inline weight."""
 
     name: str
     type: str
@@ -55,7 +55,7 @@ class WeightInfo:
 
 @environment_errors()
 def list_weights(model: File) -> list[WeightInfo]:
-    """Initializers and the values of Constant nodes, those of subgraphs too."""
+    """List the initializers and the values of Constant nodes, including those in subgraphs."""
     infos = []
     for entry in ModelFile(model).entries:
         weight, place = entry.weight, entry.location
@@ -84,7 +84,7 @@ def externalize(
     moving = [entry for name in tensors or () for entry in file.named(name)]
     for entry in moving:
         if entry.must_stay_inline:
-            why = "strings, empty tensors and what shape inference reads cannot be external"
+            why = "strings, empty tensors and tensors that shape inference reads cannot be external"
             raise UsageError(f"'{entry.name}' must stay inline: {why}", "leave it out")
         if entry.location and not update:
             raise UsageError(f"'{entry.name}' is already in {entry.location.file}", "move it with --update")
@@ -111,7 +111,7 @@ def read_weight(model: File, name: str) -> NDArray[Any]:
 
 @environment_errors()
 def replace_weight(model: File, name: str, array: ArrayLike, output: File | None = None) -> list[Path]:
-    """Give a weight other values of the same type and shape. An external one stays external."""
+    """Replace a weight's values. The type and shape must stay the same. An external weight stays external."""
     file = ModelFile(model)
     entry, new = _only(file, name), ArrayWeight(array)
     if (new.dtype, new.dims) != (entry.weight.dtype, entry.weight.dims):
@@ -133,7 +133,7 @@ def walk_nodes(model: File) -> Iterator[ir.Node]:
 
 
 def walk_values(model: File) -> Iterator[ir.Value]:
-    """Every input, weight and result, through subgraphs, with the type and shape that the file declares."""
+    """Every input, weight and node output, including those in subgraphs, with its declared type and shape."""
     for graph in all_graphs(read_onnx(Source(model), Path(model)).graph):
         results = (value for node in graph for value in node.outputs if value.name)
         yield from dict.fromkeys([*graph.inputs, *graph.initializers.values(), *results])

@@ -1,4 +1,7 @@
-"""An ONNX file as a message and its weights. Editing the message itself keeps all that our IR would not."""
+"""An ONNX file as a `ModelProto` and its weights.
+
+Editing the proto directly preserves details that the IR would lose.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ class Entry:
     name: str
     tensor: onnx.TensorProto
     weight: Weight
-    location: Location | None  # `None` where it is inline
+    location: Location | None  # `None` if it is inline
     must_stay_inline: bool
 
 
@@ -35,7 +38,7 @@ class ModelFile:
         self.source = Source(self.path)
         self.proto = parse_in_place(self.source.named(self.path))
         external = in_files(self.source, self.path)
-        model_from_proto(self.proto, external)  # for its checks
+        model_from_proto(self.proto, external)  # only to validate the model
         nodes = list(_nodes([*self.proto.graph.node, *(n for function in self.proto.functions for n in function.node)]))
         shape_data = {x for node in nodes for at, x in enumerate(node.input) if is_read_by_inference(node.op_type, at)}
         self.entries = []
@@ -54,7 +57,7 @@ class ModelFile:
         raise UsageError(f"{self.path} has no weight '{name}'", suggest(name, (entry.name for entry in self.entries)))
 
     def write_graph(self, path: Path) -> None:
-        """With each weight where its entry says."""
+        """Write the model, with each weight inline or external as its entry says."""
         main = {id(tensor): tensor for tensor in self.proto.graph.initializer}
         streamed = {}
         for entry in self.entries:
@@ -83,7 +86,7 @@ def _nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 
 def _tensors(main: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> Iterator[tuple[str, onnx.TensorProto, bool]]:
-    """Each tensor with its name, and whether it is only part of a weight or a setting."""
+    """Yield each tensor's name, the tensor, and whether it is an attribute or a part of a sparse tensor."""
     sparse: list[onnx.SparseTensorProto] = []
     for graph in (main, *(body for node in nodes for body in _bodies(node))):
         yield from ((tensor.name, tensor, False) for tensor in graph.initializer)

@@ -1,4 +1,4 @@
-"""Saves a model whose weights move. In place, the model is whole at every moment, so no kill can lose it."""
+"""Saves a model after moving its weights. An in-place edit leaves a valid model even if the process is killed."""
 
 from __future__ import annotations
 
@@ -37,16 +37,16 @@ def save(
     elsewhere = folder.resolve() != model.path.parent.resolve()
     stays = {entry: entry.location for entry in model.entries if entry.location}
     start = (folder / data).stat().st_size if append else 0
-    # A weight goes along where the new graph could not reach its file, or where that file is about to be rewritten.
+    # Other weights must move too if the new graph cannot reach their file, or if that file will be overwritten.
     going = set(moving) | (set(stays) if elsewhere else set())
     while True:
         places = _allocate([entry for entry in model.entries if entry in going], data, start, limit)
         files = list({place.file: None for place in places.values()})
         fresh = [name for name in files if not (append and name == data)]
-        uprooted = {entry for entry, old in stays.items() if in_place and old.file in fresh} - going
-        if not uprooted:
+        overwritten = {entry for entry, old in stays.items() if in_place and old.file in fresh} - going
+        if not overwritten:
             break
-        going |= uprooted
+        going |= overwritten
     check_targets([target, *(folder / name for name in files)], [])
     check_targets(
         [folder / name for name in fresh] + [target] * (not in_place), [model.path] if in_place else model.source.files
@@ -69,7 +69,10 @@ def save(
 
 
 def _allocate(entries: Sequence[Entry], data: str, start: int, limit: int | None) -> dict[Entry, Location]:
-    """Past the limit a new file begins, `data.1` and so on. A weight that is larger than it has a file to itself."""
+    """Assign files and offsets.
+
+    At `limit` a new file starts (`data.1` and so on); a larger weight gets its own file.
+    """
     places, number, end = {}, 0, start
     for entry in entries:
         offset = aligned(end, entry.weight.nbytes)
@@ -81,7 +84,7 @@ def _allocate(entries: Sequence[Entry], data: str, start: int, limit: int | None
 
 @contextlib.contextmanager
 def _appending(path: Path, size: int | None) -> Iterator[Callable[[], None]]:
-    """A failure cuts the file back to `size`, until the function given is called."""
+    """On failure, truncate the file back to `size`, unless the yielded `commit` function has been called."""
     with contextlib.ExitStack() as undo:
 
         def commit() -> None:
@@ -95,7 +98,10 @@ def _appending(path: Path, size: int | None) -> Iterator[Callable[[], None]]:
 
 
 def _replace_in_place(model: ModelFile, stage: Stage, fresh: Sequence[str], in_use: set[Path]) -> None:
-    """A data file that the graph reads cannot be replaced, so the graph first moves to a copy of the new one."""
+    """Never overwrite a data file that the current graph reads.
+
+    First switch the graph to a temporary copy of the new data.
+    """
     folder, graph = stage.folder, model.path.name
     interim = {
         name: next(

@@ -32,7 +32,7 @@ def is_damaged(key: str, text: str) -> bool:
 
 
 def restore_declared_shapes(model: ir.Model) -> None:
-    """After the last rewrite: fill in what is unproven of each output's shape, unless a proven size disagrees."""
+    """Fill unknown output sizes from the declared shapes, unless they contradict a proven size. Call this last."""
     for node in all_nodes(model.graph):
         for value in node.outputs:
             declared = value.metadata_props.pop(_KEY, None)

@@ -1,8 +1,6 @@
-"""Type and shape inference, a node at a time. It states only what is proven, and an unknown otherwise."""
+"""Type and shape inference, one node at a time. A size that cannot be proven becomes a new unknown symbol."""
 
 from __future__ import annotations
-
-from converter.ir.validation import schema_violation
 
 import contextlib
 import functools
@@ -19,23 +17,27 @@ from converter.ir.shapes import rules
 from converter.ir.shapes.rules import Partial
 from converter.ir.shapes.tracking import track
 from converter.ir.symbols import Dim
+from converter.ir.validation import schema_violation
 from converter.ir.weights import Weight, weight_of
 
 Inferred = tuple[ir.TypeProtocol | None, Partial | None]
 
-# Their results follow from their bodies, which ONNX would infer all over again.
+# We infer these from their subgraphs' outputs. ONNX's inference would process the subgraphs a second time.
 _OWN_INFERENCE = ("If", "Loop", "Scan", "SequenceMap")
-# Each loop's body may be inferred several times, so the work multiplies with their nesting.
+# A loop body may be inferred several times, so the work multiplies with each level of nesting. Limit the depth.
 _DEEPEST_SEARCH = 3
 
 
 def infer_shapes(model: ir.Model) -> None:
-    """Infer every value afresh, and stamp each node with its opset. What was known before fills the gaps."""
+    """Infer every value's type and shape, and set each node's opset.
+
+    Earlier knowledge is kept if inference finds less.
+    """
     _infer_graph(model.graph, model.opset_imports)
 
 
 def derived_tensors(graph: ir.Graph) -> Iterator[ir.Value]:
-    """The tensors whose shapes follow from the graph's inputs. A Loop's counter and condition have those declared."""
+    """The tensors whose shapes are inferred. A Loop's counter and condition are left out: their shapes are declared."""
     for node in all_nodes(graph):
         values = list(node.outputs)
         if is_op(node, *_OWN_INFERENCE):
@@ -65,13 +67,16 @@ def infer_nodes(nodes: Iterable[ir.Node], opsets: Mapping[str, int], depth: int 
         else:
             for body in bodies(node):
                 _infer_graph(body, opsets, depth)
-        # The checker has the last word on a node that seems not to fit.
+        # Leave an invalid node as it is. ONNX's checker reports it later, if it is still in the graph.
         with contextlib.suppress(Refusal):
             infer_node(node)
 
 
 def _infer_loop(node: ir.Node, opsets: Mapping[str, int], depth: int) -> None:
-    """A carried value with no known shape gets that of its first value, loosened until a step keeps it."""
+    """Infer a loop body.
+
+    A carried value starts with its initial shape; sizes that an iteration changes become unknown.
+    """
     body = node.attributes["body"].as_graph()
     counters, scanned = (2, 0) if node.op_type == "Loop" else (0, setting(node, "num_scan_inputs"))
     axes = [None] * (len(node.inputs) - scanned) + setting(node, "scan_input_axes", [0] * scanned)
@@ -107,7 +112,7 @@ def _infer_loop(node: ir.Node, opsets: Mapping[str, int], depth: int) -> None:
 
 
 def infer_node(node: ir.Node) -> None:
-    """Give a node's outputs their types and shapes. Raises `Refusal` where its inputs cannot fit."""
+    """Set the types and shapes of a node's outputs. Raises `Refusal` if its inputs or attributes are invalid."""
     if node.domain == "" and node.op_type in _OWN_INFERENCE:
         _require_valid(node)
         results = _control_flow(node)
@@ -120,7 +125,7 @@ def infer_node(node: ir.Node) -> None:
             if node.op_type == "Reshape" and rule and first is None:
                 better = rules.reshaped(node, None)
         except BAD_VALUE_ERRORS as error:
-            raise Refusal(f"the settings of {node.op_type} do not fit its inputs") from error
+            raise Refusal(f"the attributes of {node.op_type} do not fit its inputs") from error
         if better is not None and any(isinstance(size, int) and not 0 <= size < 2**63 for size in better):
             raise Refusal(f"{node.op_type} would have the shape {list(better)}")
         if is_op(node, "Attention"):
@@ -140,7 +145,7 @@ def _require_valid(node: ir.Node) -> None:
 
 
 def refine(value: ir.Value, dims: Partial | None) -> None:
-    """Add to what is known of a value's shape. Both must be true of it."""
+    """Merge `dims` into the value's known shape, keeping the more specific size on each axis. Both must be correct."""
     if dims is None or not isinstance(value.type, ir.TensorType):
         return
     known = dims_of(value)
@@ -182,7 +187,7 @@ def _control_flow(node: ir.Node) -> list[Inferred]:
     for step, axis in zip(stacked, setting(node, "scan_output_axes", [0] * len(stacked)), strict=False):
         dims = dims_of(step)
         at = 0 if dims is None else axis % (len(dims) + 1)
-        # After no iteration at all, only fixed sizes still hold.
+        # If the loop runs zero times, only the fixed sizes are still certain.
         fixed = [size if isinstance(size, int) else None for size in dims or ()]
         inferred.append((copied(step.type), None if dims is None else [*fixed[:at], None, *fixed[at:]]))
     return inferred
@@ -200,7 +205,7 @@ def _by_onnx(node: ir.Node) -> list[Inferred]:
     if untyped or bodies(node) or schema_for(node.op_type, node.version or 0, node.domain) is None:
         _require_valid(node)  # ONNX checks the other nodes as it infers them
         return [(None, None)] * len(node.outputs)
-    # Symbols go in by number, so that alike nodes share an answer from the cache.
+    # Replace symbols with numbers, so that similar nodes share one cache entry.
     numbers: dict[str, str] = {}
     inputs = tuple(value and _described(value, numbers) for value in node.inputs)
     attributes = tuple(ir.serde.serialize_attribute(a).SerializeToString() for a in node.attributes.data.values())

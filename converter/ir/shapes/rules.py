@@ -14,7 +14,7 @@ from converter.ir.symbols import Dim
 
 Dims = Sequence[Dim]
 Partial = Sequence[Dim | None]
-# Given a node and the shape of its first input; `None` leaves ONNX's answer as it is.
+# A rule takes a node and the shape of its first input. It returns `None` to keep ONNX's result.
 ShapeRule = Callable[[ir.Node, Dims], Partial | None]
 
 RULES: dict[str, ShapeRule] = {}
@@ -137,7 +137,7 @@ def _slice(node: ir.Node, x: Dims) -> Partial | None:
 
 
 def slice_range(size: int, start: int, end: int, step: int) -> range:
-    """The positions that ONNX's Slice takes. Unlike Python, going backwards it clamps the start to 0."""
+    """The positions that ONNX's Slice selects. Unlike Python, it clamps the start to 0 if the step is negative."""
     start, end = (bound + size if bound < 0 else bound for bound in (start, end))
     if step > 0:
         return range(min(max(start, 0), size), min(max(end, 0), size), step)
@@ -146,7 +146,7 @@ def slice_range(size: int, start: int, end: int, step: int) -> range:
 
 def _sliced(size: Dim, start: Dim, end: Dim, step: Dim) -> Dim | None:
     if isinstance(size, int) and isinstance(start, int) and isinstance(end, int) and isinstance(step, int):
-        # onnxruntime reads a huge end as "all the way", also going backwards, where the specification gives nothing.
+        # With a negative step and a huge end, onnxruntime slices to the start, but the specification gives no elements.
         return None if step < 0 and end >= _TO_THE_END else len(slice_range(size, start, end, step))
     if isinstance(end, int) and end >= _TO_THE_END and step == 1:
         end = size
@@ -179,7 +179,7 @@ def _resize(node: ir.Node, x: Dims) -> Partial | None:
         for axis, size in zip(axes, sizes, strict=True):
             dims[axis] = size
     elif scales and setting(node, "coordinate_transformation_mode", "") != "tf_crop_and_resize":
-        # A product with a fraction rounds differently from one runtime to the next.
+        # Runtimes round `size * scale` differently, so state a size only if the rounding cannot matter.
         for axis, scale in zip(axes, scales, strict=True):
             if float(scale).is_integer():
                 dims[axis] = symbols.multiply(x[axis], int(scale))
@@ -245,7 +245,7 @@ def _gemm(node: ir.Node, x: Dims) -> None:
 
 @_rule("Einsum")
 def _einsum(node: ir.Node, _: Dims) -> Partial | None:
-    """ONNX takes each letter's first size, which may be a 1 that is broadcast."""
+    """ONNX's inference uses the first size of each letter, which is wrong if that size is a broadcast 1."""
     terms, arrow, result = setting(node, "equation").replace(" ", "").replace("...", ".").partition("->")
     shapes = [dims for dims in map(dims_of, node.inputs) if dims is not None]
     if len(shapes) != len(node.inputs):
@@ -263,7 +263,7 @@ def _einsum(node: ir.Node, _: Dims) -> Partial | None:
 
 
 def attention(node: ir.Node) -> list[Partial | None]:
-    """The shapes of all four outputs. ONNX takes a symbolic size for 0 where it computes with one."""
+    """The shapes of all four outputs. ONNX's inference treats a symbolic size as 0 in its arithmetic."""
     q, k, v, past = (dims_of(input_at(node, index)) for index in (0, 1, 2, 4))
     if q is None or k is None or v is None or {len(q), len(k), len(v)} not in ({3}, {4}):
         return [None] * 4

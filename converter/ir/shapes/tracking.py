@@ -1,4 +1,4 @@
-"""Follows what small integer tensors hold, so that a shape computed in the graph is known where it is used."""
+"""Tracks the contents of small integer tensors, so that a shape computed in the graph is known at its use."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from converter.ir.nodes import dims_of, setting, static_dims
 from converter.ir.symbols import Dim
 from converter.ir.weights import weight_of
 
-# A string among these is a size, and so never negative; `None` is any integer.
+# A string element is a symbolic size, so it is never negative. `None` is an unknown integer.
 Contents = tuple[Dim | None, ...]
 
 _KEY = "convert.contents"
@@ -78,7 +78,7 @@ def _arithmetic(op_type: str, left: Dim | None, right: Dim | None) -> Dim | None
     if left is None or right is None:
         return None
     both_sizes = all(isinstance(x, str) or x >= 0 for x in (left, right))
-    if op_type == "Div":  # which truncates, and so agrees with floor division only on sizes
+    if op_type == "Div":  # Div rounds towards zero, so it equals floor division only if nothing is negative
         return symbols.floor_divide(left, right) if both_sizes and right != 0 else None
     if op_type == "Mul":
         result = symbols.multiply(left, right)
@@ -86,5 +86,6 @@ def _arithmetic(op_type: str, left: Dim | None, right: Dim | None) -> Dim | None
         result = symbols.add(left, right) if op_type == "Add" else symbols.subtract(left, right)
     if isinstance(result, int) or (both_sizes and op_type != "Sub"):
         return result
-    overlong = bool(symbols.UNKNOWN.fullmatch(result))  # says nothing of its sign
+    # A too-long expression became an unknown, whose sign is not known.
+    overlong = bool(symbols.UNKNOWN.fullmatch(result))
     return result if symbols.never_negative(result) and not overlong else None

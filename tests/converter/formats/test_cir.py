@@ -37,7 +37,7 @@ def test_going_through_a_cir_file_gives_the_same_bytes_under_any_hash_seed(tmp_p
 
 
 def test_format_version_1_always_opens(tmp_path):
-    """Never make this fixture anew: users hold files like it."""
+    """Never regenerate this fixture: it stands for the files that users have stored."""
     fixture = Path(__file__).with_name("version1.cir")
     program = read_cir(fixture)
     assert (program.framework, program.constraints) == ("tensorflow", ["batch <= 64"])
@@ -55,7 +55,7 @@ def test_a_newer_format_version_is_named(stored, tmp_path):
         convert(stored, tmp_path / "out.onnx")
 
 
-def test_an_opset_that_cannot_be_is_not_walked_up_from(stored, tmp_path):
+def test_an_opset_out_of_range_is_refused(stored, tmp_path):
     program = read_cir(stored)
     program.models["model"].opset_imports[""] = -(2**31)
     with (tmp_path / "bad.cir").open("wb") as file:

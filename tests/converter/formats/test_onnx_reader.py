@@ -123,6 +123,36 @@ def test_damaged_origins_are_dropped(text, tmp_path):
     assert convert(tmp_path / "source.onnx", tmp_path / "m.onnx").verification.status == "passed"
 
 
+@pytest.mark.parametrize("text", ["[2", "7", "[[2]]", "[1.5]"])
+def test_a_damaged_declared_shape_is_dropped(text, tmp_path):
+    model = holding()
+    model.graph.output[0].metadata_props.add(key="convert.declared_shape", value=text)
+    assert not read(model, tmp_path).graph.outputs[0].metadata_props
+
+
+@pytest.mark.parametrize(
+    ("attribute", "message"),
+    [
+        (helper.make_attribute_ref("alpha", onnx.AttributeProto.FLOAT), "a reference outside a function"),
+        (helper.make_attribute("mode", b"\xff"), "not UTF-8"),
+        (helper.make_attribute("value", TensorProto(name="t")), "'t' has no element type"),
+    ],
+)
+def test_a_bad_attribute_is_named(attribute, message, tmp_path):
+    model = holding()
+    model.graph.node[0].attribute.append(attribute)
+    with pytest.raises(UnreadableModelError, match=message):
+        read(model, tmp_path)
+
+
+@pytest.mark.parametrize("count", ["", "num_scan_inputs=1.5,", f"num_scan_inputs={2**62},"])
+def test_an_invalid_scan_is_refused(count, tmp_path):
+    body = "body = b (float[2] row) => (float[2] r) { r = Neg(row) }"
+    model = parse(21, f"(float[3,2] x) => (float[3,2] y) {{ y = Scan(x) <{count} {body}> }}")
+    with pytest.raises(ConversionError, match="not valid ONNX"):
+        convert(model, tmp_path / "m.onnx", verify=False)
+
+
 def test_damaged_files_convert_or_are_refused(tmp_path):
     model = parse(17, """(float[n,32] x, bool c) => (float[n,16] y) <int64[2] shape={-1,16}> {
         m = MatMul(x, w)  k = Constant<value_float=2.0>()  f = local.Scale<by=3.0>(m)

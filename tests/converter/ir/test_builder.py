@@ -89,7 +89,7 @@ def test_lowering_goes_on_past_a_refusal_and_lists_each_once():
     )
 
 
-def test_recipes_stream_the_bytes_that_they_compute(tmp_path, monkeypatch):
+def test_derived_weights_stream_the_bytes_that_they_compute(tmp_path, monkeypatch):
     monkeypatch.setattr("converter.ir.weights.CHUNK_BYTES", 64)
     array = np.arange(120, dtype=np.float32).reshape(4, 5, 6)
     (tmp_path / "w").write_bytes(b"pad" + array.tobytes())

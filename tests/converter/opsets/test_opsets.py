@@ -1,5 +1,7 @@
 """Each model must give onnxruntime's answers for its source, at the other opset."""
 
+import converter
+from converter.opsets.tables import down
 import itertools
 
 import numpy as np
@@ -286,3 +288,13 @@ def test_a_normalization_that_onnxruntime_would_fuse_wrongly_still_runs(tmp_path
     model = parse(23, f"(float[{x}] x, float[4] z) => (float[{x[:-1]}4] y) {body}")
     session, inputs = rewriting_session(converted(model, tmp_path, opset=21, optimize=True)), random_inputs(model)
     assert_close(session.run(None, inputs)[0], answers(model, inputs)[0])
+
+
+@pytest.mark.parametrize("bug", [AssertionError, AttributeError, TypeError])
+def test_a_bug_in_a_rule_is_not_blamed_on_the_model(bug, monkeypatch, tmp_path):
+    def broken(*arguments):
+        raise bug("in a rule")
+
+    monkeypatch.setitem(down(20).rules, "Gelu", broken)
+    with pytest.raises(bug, match="in a rule"):
+        converter.convert(parse(20, "(float[2] x) => (float[2] y) { y = Gelu(x) }"), tmp_path / "m.onnx", opset=19)

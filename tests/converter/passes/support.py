@@ -69,7 +69,7 @@ def _inputs(model, smallest):
 
 
 def optimised(model, *feeds, tolerance=1e-5):
-    """The operators that are left. The model must be valid after each pass, and keep its answers."""
+    """Optimise, and return the remaining operators. The model must stay valid and keep its outputs."""
     feeds = feeds or [_inputs(model, 1), _inputs(model, 4)]
     names, wanted = [value.name for value in model.graph.outputs], [run_onnx(model, feed) for feed in feeds]
     optimize(model, lambda _: onnx.checker.check_model(to_proto(model), full_check=True))
@@ -81,7 +81,7 @@ def optimised(model, *feeds, tolerance=1e-5):
 
 
 def check(inputs, body, left=None, opset=21, **weights):
-    """Optimising leaves the operators `left`; with `None`, it changes none."""
+    """Assert that optimising leaves the operators `left`, or changes nothing if `left` is `None`."""
     model = graph(inputs, body, opset, **weights)
     before = op_types(model)
     assert optimised(model) == (before if left is None else left)

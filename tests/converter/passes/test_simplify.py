@@ -1,4 +1,4 @@
-"""No-ops, Casts, twins, branches, sizes, Reshapes, Slices and reductions."""
+"""No-ops, Casts, duplicate nodes, branches, sizes, Reshapes, Slices and reductions."""
 
 import numpy as np
 import pytest
@@ -43,7 +43,7 @@ def test_dropout_in_training_stays():
     assert op_types(model) == "Dropout"
 
 
-def test_repeats_and_settled_choices():
+def test_repeated_operators_and_constant_conditions():
     check(X, "a = Neg(x); b = Neg(a); c = Relu(b); d = Relu(c); y = Where(no, x, d)", "Relu", no=False)
 
 
@@ -67,7 +67,7 @@ def test_casts_join_only_where_nothing_is_lost(source, through, target, left):
     check(f"{source}[N] x", f"a = Cast<to={through}>(x); b = Cast<to={target}>(a); y = Abs(b)", left)
 
 
-def test_twins_merge():
+def test_duplicate_nodes_merge():
     check(X, "a = Add(x, 2.0); b = Add(2.0, x); c = Tanh(a); d = Tanh(b); y = Mul(c, d)", "Add Tanh Mul")
 
 
@@ -78,7 +78,7 @@ def test_twins_merge():
         ("Clip(x, 0.5)", "Clip(x, , 0.5)"), ("Div(x, 0.0)", "Div(x, -0.0)"),
     ],
 )  # fmt: skip
-def test_near_twins_stay(first, second):
+def test_near_duplicates_stay(first, second):
     check(X, f"a = {first}; b = {second}; y = Max(a, b)")
 
 
@@ -121,7 +121,7 @@ def test_sizes_are_read_once_and_in_one_step():
     check(X, body, "Shape Gather ConstantOfShape ConstantOfShape")
 
 
-def test_a_test_for_minus_one_is_settled():
+def test_a_test_for_minus_one_is_folded():
     body = "s = Shape(x); open = Equal(s, -1); target = Where(open, [1, 1, 1], s); y = Expand(w[6], target)"
     check(X, body, "Shape Expand")
     body = """s = Shape<end=1>(x); r = Concat<axis=0>(s, [-1]); open = Equal(r, -1); target = Where(open, 1, r)
@@ -133,7 +133,7 @@ def test_comparisons_that_depend_on_a_size_stay():
     check("float[N] x", "s = Shape(x); y0 = Equal(s, 0); y1 = Less(s, 1); y2 = Equal(s, 4); y3 = Less(0, s)")
 
 
-def test_a_transpose_is_not_run_to_be_measured():
+def test_a_transpose_goes_if_only_its_shape_is_read():
     check(X, "t = Transpose<perm=[1, 2, 0]>(x); y = Shape(t)", "Shape Gather")
 
 

@@ -59,7 +59,7 @@ STEPS = (
 
 
 def assert_proven(values, arrays, sizes):
-    """Equal symbols are equal sizes, and numbers are themselves."""
+    """Check that equal symbols have equal sizes at run time, and that fixed sizes are right."""
     for value, array in zip(values, arrays, strict=True):
         dims = dims_of(value)
         found = dims and tuple(
