@@ -1,7 +1,5 @@
 """Each model must give onnxruntime's answers for its source, at the other opset."""
 
-import converter
-from converter.opsets.tables import down
 import itertools
 
 import numpy as np
@@ -9,9 +7,10 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
+import converter
 from converter.errors import UnsupportedModelError
 from converter.ir.origins import ORIGINS
-from converter.opsets.tables import DOWN, UP
+from converter.opsets.tables import DOWN, UP, down
 from tests.onnx_support import (
     answers,
     assert_same_answers,
