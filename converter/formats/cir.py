@@ -18,7 +18,7 @@ from converter.formats.onnx_reader import model_from_proto
 from converter.formats.onnx_writer import Location, free_constants, is_large, to_proto
 from converter.ir import symbols
 from converter.ir.naming import UNNAMED, fresh_names
-from converter.ir.nodes import all_graphs
+from converter.ir.nodes import all_graphs, all_nodes
 from converter.ir.program import Program
 from converter.ir.shapes.inference import infer_shapes
 from converter.ir.weights import FileWeight, Weight
@@ -89,6 +89,10 @@ def read_cir(path: Path) -> Program:
         raise damaged(path, "it holds no model", _AGAIN)
     if not all(0 <= opset < 2**31 for model in models.values() for opset in model.opset_imports.values()):
         raise damaged(path, "an opset version is out of range", _AGAIN)
+    for model in models.values():
+        for node in all_nodes(model.graph):
+            if not model.opset_imports.get(node.domain):
+                raise damaged(path, f"it names no opset for its {node.op_type} node", _AGAIN)
     known = message.HasField("framework")
     framework = schema.Framework.Name(message.framework).lower() if known else message.other_framework
     reference = "a .cir file has no framework to compare with; give --expect FILE.npz"

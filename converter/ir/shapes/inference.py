@@ -118,7 +118,8 @@ def infer_node(node: ir.Node) -> None:
         results = _control_flow(node)
     else:
         results = _by_onnx(node)
-        rule = rules.RULES.get(node.op_type) if node.domain == "" else None
+        is_standard = node.domain == "" and schema_for(node.op_type, node.version or 0) is not None
+        rule = rules.RULES.get(node.op_type) if is_standard else None
         first = dims_of(node.inputs[0]) if rule and node.inputs else None
         try:
             better = rule(node, first) if rule and first is not None else None
@@ -128,7 +129,7 @@ def infer_node(node: ir.Node) -> None:
             raise Refusal(f"the attributes of {node.op_type} do not fit its inputs") from error
         if better is not None and any(isinstance(size, int) and not 0 <= size < 2**63 for size in better):
             raise Refusal(f"{node.op_type} would have the shape {list(better)}")
-        if is_op(node, "Attention"):
+        if is_standard and node.op_type == "Attention":
             results = [(kind, dims) for (kind, _), dims in zip(results, rules.attention(node), strict=False)]
         if better is not None:
             same_shape = len(results) if node.op_type == "MaxPool" else 1

@@ -78,7 +78,7 @@ def test_a_copy_elsewhere_takes_all_its_weights_and_files_can_be_bounded(model, 
         ({"data": "none.bin", "append": True}, "to append to"),
         ({"data": "m.onnx"}, "both be"),
         ({"output": "other.onnx", "data": "m.onnx.data"}, "overwrite"),
-        ({"max_file_size": "large"}, "no size"),
+        ({"max_file_size": "large"}, "invalid size"),
     ],
 )
 def test_a_refusal_changes_nothing(model, tmp_path, monkeypatch, options, message):
