@@ -1,6 +1,6 @@
-"""Convert PyTorch, TensorFlow, Caffe, MegEngine and ONNX models to ONNX: right or refused.
+"""Convert PyTorch, TensorFlow, Caffe, MegEngine and ONNX models to ONNX. A model converts correctly or is refused.
 
-The names in `__all__` are the public face. Importing this package loads neither numpy nor a framework.
+The names in `__all__` are the public API. Importing this package loads neither numpy nor a framework.
 """
 
 from __future__ import annotations
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from converter.runtimes.delegate import Delegate
     from converter.runtimes.session import Session
 
+# The module of each name that is imported on first use.
 _HOMES = {
     "convert": "api",
     "inspect": "api",

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class ConversionError(Exception):
-    """The base of all our errors: a cause, the next step to try, and the problems behind it."""
+    """The base of all our errors. It has a message, a hint on what to try next, and the problems of single nodes."""
 
     exit_status = 1
 
@@ -29,10 +29,10 @@ class ConversionError(Exception):
 
     def __str__(self) -> str:
         lines = [self.message]
-        alike: dict[tuple[str, str], list[Problem]] = {}
+        grouped: dict[tuple[str, str], list[Problem]] = {}
         for problem in self.problems:
-            alike.setdefault((problem.operator, problem.message), []).append(problem)
-        for first, *others in alike.values():
+            grouped.setdefault((problem.operator, problem.message), []).append(problem)
+        for first, *others in grouped.values():
             where = f", {len(others) + 1} nodes, first at" if others else " at"
             lines.append(f"  {first.operator}{where} '{first.name}': {first.message}")
             if first.hint:
@@ -42,7 +42,7 @@ class ConversionError(Exception):
         return "\n".join(lines)
 
     def record_in(self, report: Report | None = None) -> Report:
-        """Mark a report as failed with this error, and keep it as `self.report`. By default, the one it has already."""
+        """Mark a report as failed with this error, and keep it as `self.report`. Defaults to the existing report."""
         report = self.report = report or self.report or Report()
         report.status, report.error, report.exit_status = "failed", str(self), self.exit_status
         report.problems = list(self.problems) or [Problem("", "", self.message, self.hint)]
@@ -52,7 +52,7 @@ class ConversionError(Exception):
 
 
 class UsageError(ConversionError):
-    """Wrong use, or a flag that this model needs is missing."""
+    """An argument is wrong, or a flag that this model needs is missing."""
 
     exit_status = 2
 
@@ -64,14 +64,14 @@ class UnreadableModelError(ConversionError):
 
 
 class UnsupportedModelError(ConversionError):
-    """The model was read, and cannot be converted."""
+    """The model was read, but cannot be converted."""
 
     exit_status = 4
-    partial: Model | None = None  # what could be lowered, for `inspect`
+    partial: Model | None = None  # the part that could be converted, for `inspect`
 
 
 class VerificationError(ConversionError):
-    """The converted model gives other answers than its source."""
+    """The converted model's outputs differ from the source model's."""
 
     exit_status = 5
 
@@ -83,11 +83,11 @@ class SetupError(ConversionError):
 
 
 class Refusal(UnsupportedModelError):
-    """Raised by a rule for what it cannot honour. The message need not name the node."""
+    """Raised by a rule for a node that it cannot convert exactly. The caller adds the node's name to the message."""
 
 
-# What a reader or a rule meets when a number or a name in the file is out of range: a stride of 0, an axis past the
-# rank, a missing key. Any other exception is a bug of ours, and exits with 1.
+# A reader or a rule raises these if a value in the file is invalid: a stride of 0, an axis past the rank, a missing
+# key. Any other exception is a bug in this package, and exits with 1.
 BAD_VALUE_ERRORS = (ArithmeticError, LookupError, ValueError)
 
 
@@ -118,13 +118,13 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """What a library's exception says, short enough to quote."""
+    """The first line of an exception's message, short enough to quote."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)[:400]
 
 
 @contextlib.contextmanager
 def reporting() -> Iterator[Report]:
-    """Times what runs inside, and gives an error that leaves it the report so far."""
+    """Yield a new report, and record the block's time in it. An error from the block gets the report attached."""
     report, start = Report(), time.perf_counter()
     try:
         with environment_errors():
@@ -138,6 +138,7 @@ def reporting() -> Iterator[Report]:
 
 @contextlib.contextmanager
 def environment_errors() -> Iterator[None]:
+    """Turn a full disk, a missing permission or a lack of memory into a `SetupError`."""
     try:
         yield
     except OSError as error:
@@ -148,5 +149,5 @@ def environment_errors() -> Iterator[None]:
         ) from error
     except MemoryError as error:
         raise SetupError(
-            "out of memory", "use a machine with more, or leave out verification with --no-verify"
+            "out of memory", "use a machine with more memory, or skip verification with --no-verify"
         ) from error

@@ -40,7 +40,7 @@ class OptionGroup:
     title: ClassVar[str]  # the heading in --help
 
     def given(self, names: Iterable[str]) -> list[str]:
-        """Those of the named options that are not at their defaults."""
+        """Of these options, the ones that the user changed from their defaults."""
         defaults = type(self)()
         return [name for name in names if getattr(self, name) != getattr(defaults, name)]
 
@@ -85,14 +85,14 @@ class SourceOptions(OptionGroup):
     plugins: Sequence[Path] = option("FILE.py", "Add the rules in this file.", (), spelling="--plugin")
 
     def shapes_for(self, inputs: Sequence[str]) -> dict[str, Dims]:
-        """`--input-shape` by input, checked against the model's inputs. A string is a dynamic size."""
+        """The `--input-shape` of each input, checked against the model's inputs. A string is a dynamic size."""
         return {
             name: tuple(f"{name}_dim{axis}" if size is None else size for axis, size in enumerate(shape))
             for name, shape in by_input(self.input_shapes, inputs, "--input-shape").items()
         }
 
     def types_for(self, inputs: Sequence[str]) -> dict[str, str]:
-        """`--input-type` by input, checked against the model's inputs."""
+        """The `--input-type` of each input, checked against the model's inputs."""
         return by_input(self.input_types, inputs, "--input-type")
 
 
@@ -110,9 +110,9 @@ class OutputOptions(OptionGroup):
         bounds={"ge": LOWEST_OPSET, "le": NEWEST_OPSET},
     )  # fmt: skip
     optimize: bool = option(None, "Run the optimiser, or skip it.", True, spelling="--optimize/--no-optimize")
-    metadata: Mapping[str, str] = option("KEY=VALUE", "An entry of metadata_props.", {})
-    rename: Mapping[str, str] = option("OLD=NEW", "Another name for an input or output.", {})
-    channels_first: Sequence[str] = option("NAME", "NCHW in place of NHWC for an input or output.", ())
+    metadata: Mapping[str, str] = option("KEY=VALUE", "Add an entry to the model's metadata_props.", {})
+    rename: Mapping[str, str] = option("OLD=NEW", "Rename an input or output.", {})
+    channels_first: Sequence[str] = option("NAME", "Use NCHW instead of NHWC for this input or output.", ())
 
 
 @dataclass(frozen=True)
@@ -141,23 +141,23 @@ class VerificationOptions(OptionGroup):
     title = "Verification"
 
     verify: bool | None = option(
-        None, "Insist on comparing with the source, or skip it.", spelling="--verify/--no-verify"
+        None, "Require the comparison with the source, or skip it.", spelling="--verify/--no-verify"
     )
     expect: Path | None = option("FILE.npz", "Compare with the recorded arrays in:NAME and out:NAME.")
-    save_expect: Path | None = option("FILE.npz", "Record the source's answers, for --expect.")
+    save_expect: Path | None = option("FILE.npz", "Record the source's inputs and outputs, for --expect.")
     reference_python: Path | None = option("PATH", "The Python of an environment that has the source's framework.")
     tolerance: float | None = option("X", "The error allowed, relative to an output's largest value.", bounds={"ge": 0})
-    min_cosine: float | None = option("X", "Also demand this cosine similarity of each output.", bounds={"le": 1})
+    min_cosine: float | None = option("X", "Also require this cosine similarity of each output.", bounds={"le": 1})
     input_ranges: Mapping[str, tuple[float, float]] = option(
         "NAME=LOW,HIGH", "The range of a generated input.", {},
         spelling="--input-range", parse=_parse_range, per_input=True,
     )  # fmt: skip
-    report: Path | None = option("FILE.html", "Write a page with the error by layer.")
+    report: Path | None = option("FILE.html", "Write a page that shows each layer's error.")
 
 
 @dataclass(frozen=True)
 class Option:
-    """One declared option, as the command line, manifests and validation need it."""
+    """The declaration of one option, which the command line, manifests and validation all read."""
 
     name: str
     group: type[OptionGroup]
@@ -166,7 +166,7 @@ class Option:
     help: str
     spelling: str | None = None  # the flag, if it does not follow from the name
     parse: Callable[[str], Any] = str  # reads the VALUE of a NAME=VALUE flag
-    bounds: Mapping[str, Any] = field(default_factory=dict)  # as pydantic's `Field` takes them
+    bounds: Mapping[str, Any] = field(default_factory=dict)  # arguments for pydantic's `Field`, such as `ge`
     per_input: bool = False  # its NAME is an input, and may be left out if the model has only one
     per_format: bool = False  # only the formats that list it accept it
 
@@ -191,7 +191,7 @@ class Option:
         return next((kind for kind in (bool, int, float) if kind in types), str)
 
     def validated(self, value: Any) -> Any:
-        """A value as a user wrote it, in the declared type."""
+        """Check a value that a user wrote, and convert it to the declared type."""
         import pydantic  # here, so that --help does not load it
 
         if isinstance(value, str) and (self.choices or self.name == "from_"):
@@ -234,28 +234,28 @@ class Options:
 
     def __post_init__(self) -> None:
         """Refuse options that contradict each other."""
-        output, smaller = self.output, self.compression
+        output, compression = self.output, self.compression
         only_for_onnx = output.given(("opset", "optimize", "data", "inline_weights"))
-        only_for_onnx += smaller.given(("precision", "quantize"))
+        only_for_onnx += compression.given(("precision", "quantize"))
         references = self.verification.given(("expect", "save_expect", "reference_python"))
-        for active, what, clashing in (
+        for active, what, conflicts in (
             (output.to == "ir", "--to ir, which stores the model before that step", only_for_onnx),
             (output.inline_weights, "--inline-weights", output.given(["data"])),
             (self.verification.verify is False, "--no-verify", references),
-            (smaller.quantize and smaller.precision != "fp32", "--quantize", smaller.given(["precision"])),
+            (compression.quantize and compression.precision != "fp32", "--quantize", compression.given(["precision"])),
         ):
-            if active and clashing:
-                raise UsageError(f"{flag(clashing[0])} does not go with {what}", "leave one of them out")
-        if smaller.quantize != "static" and (needless := smaller.given(("calibration", "activations"))):
-            raise UsageError(f"{flag(needless[0])} is for --quantize static", "add that, or leave it out")
-        if smaller.quantize == "static" and not smaller.calibration:
+            if active and conflicts:
+                raise UsageError(f"{flag(conflicts[0])} does not go with {what}", "leave one of them out")
+        if compression.quantize != "static" and (unused := compression.given(("calibration", "activations"))):
+            raise UsageError(f"{flag(unused[0])} is for --quantize static", "add that, or leave it out")
+        if compression.quantize == "static" and not compression.calibration:
             raise UsageError("--quantize static needs typical inputs", "give a folder of .npz files with --calibration")
-        if smaller.keep_fp32 and not smaller.compresses:
+        if compression.keep_fp32 and not compression.compresses:
             raise UsageError("--keep-fp32 is for --precision and --quantize", "add one, or leave it out")
 
     @classmethod
     def of(cls, **given: Any) -> Options:
-        """Options from what a user wrote. `None` means the default."""
+        """Build options from the values that a user wrote. `None` means the default."""
         return cls().changed(**given)
 
     def changed(self, **given: Any) -> Options:
@@ -271,7 +271,7 @@ class Options:
 
 
 def flag(name: str) -> str:
-    """The flag to name in a message about an option. Of an on/off pair, the one that switches it off."""
+    """The flag to name in a message about an option. For an on/off pair, this is the --no- form."""
     return OPTIONS[name].flag.rpartition("/")[2]
 
 
@@ -293,7 +293,7 @@ def parse_shape(shape: str | Iterable[int | str | None]) -> tuple[int | str | No
         return tuple(_parse_size(str("?" if size is None else size), shape) for size in shape)
     text = shape.strip().strip("[]()").strip().rstrip(",")
     parts = re.split(r"\s*[xX\u00d7]\s*", text)
-    # An x separates only where a number stands beside one, so that a name such as `max_len` stays whole.
+    # Split at x only if one of the parts is a number, so that a name such as `max_len` stays whole.
     if "," not in text and all(parts) and any(re.fullmatch(r"-?\d+|\?", part) for part in parts):
         text = ",".join(parts)
     return tuple(_parse_size(size, shape) for size in re.split(r"\s*,\s*|\s+", text)) if text else ()

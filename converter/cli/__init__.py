@@ -19,7 +19,7 @@ _DEFAULT = "MODEL"
 
 
 class _ConvertByDefault(TyperGroup):
-    """Without a subcommand it converts, and its help shows both those options and the subcommands."""
+    """Converts if no subcommand is given. Its help shows both the conversion options and the subcommands."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         own = {*self.commands, *(flag for parameter in self.get_params(ctx) for flag in parameter.opts)}
@@ -65,18 +65,18 @@ def _version(asked: bool) -> None:
 
 
 def main() -> None:
-    # A graph is many long-lived objects. By default the collector would scan them again and again, and free nothing.
+    # Collect garbage rarely: a graph is many long-lived objects, and scanning them again and again frees nothing.
     gc.set_threshold(200_000, 30, 30)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a model's names may not fit the terminal's encoding
     try:
         status = app(standalone_mode=False)
-    except typer.TyperException as wrong_use:
-        error = UsageError(wrong_use.format_message(), "convert --help")
-        if error.message:  # with no arguments at all, the help has been shown
+    except typer.TyperException as parse_error:
+        error = UsageError(parse_error.format_message(), "convert --help")
+        if error.message:  # empty if there were no arguments; the help has then been shown
             print_error(error)
         if "--json" in sys.argv:
             print(json.dumps(error.record_in().to_dict()))
         status = error.exit_status
-    gc.freeze()
+    gc.freeze()  # skips the collection at exit
     sys.exit(status)

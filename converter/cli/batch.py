@@ -29,26 +29,33 @@ if TYPE_CHECKING:
 @command_with()
 def command(
     manifest: Annotated[
-        Path | None, typer.Argument(metavar="MANIFEST", help="Ours, or a MACE deployment file.")
+        Path | None, typer.Argument(metavar="MANIFEST", help="A YAML manifest, or a MACE deployment file.")
     ] = None,
     jobs: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="At a time. Default: the cores, up to 4.")
+        int | None, typer.Option(metavar="N", min=1, help="How many jobs run at once. Default: one per core, up to 4.")
     ] = None,
-    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", min=0, help="For each job.")] = None,
-    only: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this model.")] = None,
-    shard: Annotated[str | None, typer.Option(metavar="I/N", help="This machine's share, from 1.")] = None,
+    timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", min=0, help="The time limit for each job.")
+    ] = None,
+    only: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Convert only this model. Repeatable.")] = None,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Split the jobs into N shards, and run shard I (from 1).")
+    ] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the jobs on this Dask cluster.")] = None,
     fail_fast: Annotated[bool, typer.Option("--fail-fast", help="Stop at the first failure.")] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check the manifest, and say what would be built.")
     ] = False,
     cache: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Default: model-convert in your cache folder.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Where to cache results. Default: model-convert in your cache folder."),
     ] = None,
-    no_cache: Annotated[bool, typer.Option("--no-cache", help="Build everything, and keep nothing.")] = False,
-    cache_size: Annotated[str, typer.Option(metavar="SIZE", help="Past this, the oldest entries go.")] = "20GB",
+    no_cache: Annotated[bool, typer.Option("--no-cache", help="Neither read nor write the cache.")] = False,
+    cache_size: Annotated[
+        str, typer.Option(metavar="SIZE", help="Remove the least recently used entries above this size.")
+    ] = "20GB",
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the results as JUnit XML.")] = None,
-    summary: Annotated[Path | None, typer.Option(metavar="FILE", help="Write them as Markdown.")] = None,
+    summary: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the results as Markdown.")] = None,
     trust_code: Annotated[bool, typer.Option("--trust-code", help="Let every model's files run code.")] = False,
     schema: Annotated[bool, typer.Option("--schema", help="Print the manifest's JSON Schema.")] = False,
 ) -> Outcome:
@@ -83,11 +90,12 @@ def command(
         rows = [(name, "cached" if job["cached"] else "to build", job["output"]) for name, job in planned.items()]
         return Outcome({"status": "ok", "jobs": planned, "notes": plan.notes}, lambda: print_table(rows))
 
-    for cancelling in (signal.SIGINT, signal.SIGTERM):  # a CI system sends either, also to a job in the background
-        signal.signal(cancelling, signal.default_int_handler)
+    # CI systems cancel with either signal. SIGINT needs the handler too, since a shell ignores it for background jobs.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     with _progress(len(chosen)) as listener:
         results = dict(zip((job.name for job in chosen), batch.run(chosen, listener), strict=True))
-    # Written in place, since CI systems hand out files such as $GITHUB_STEP_SUMMARY.
+    # Write in place, not by renaming: a file such as $GITHUB_STEP_SUMMARY belongs to the CI system.
     for path, content in (
         (junit, reports.junit(results, manifest.name)),
         (summary, reports.markdown(results).encode()),
@@ -110,7 +118,7 @@ def command(
 
 @contextlib.contextmanager
 def _progress(total: int) -> Iterator[Listener]:
-    """A line for each job that ends; on a terminal also a bar with those under way."""
+    """Print a line for each job that ends. On a terminal, also show a progress bar with the running jobs."""
     from converter.jobs.reports import outcome
 
     running, ended, lock = dict[str, None](), list[str](), threading.Lock()
@@ -123,7 +131,7 @@ def _progress(total: int) -> Iterator[Listener]:
                     ended.append(job.name)
                     del running[job.name]
                     lines = [outcome(result), *(f"  note: {note}" for note in result.report["notes"])]
-                    # Each line has a mark, so that a name in it cannot begin one as a command to the CI system.
+                    # Prefix every line, so that a name from a model cannot start a line and act as a CI command.
                     text = f"[{len(ended)}/{total}] {result.status:7} {job.name}: " + "\n".join(lines)
                     print(printable(text).replace("\n", "\n  | "), file=sys.stderr, flush=True)
                 bar(", ".join(running)[:60], len(ended), total)

@@ -1,4 +1,4 @@
-"""Printing for people. Names from a model are plain text here: no markup, no control characters."""
+"""Terminal output. Names from a model are printed as plain text, with no markup or control characters."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def print_error(error: ConversionError) -> None:
 
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:
-    """Columns, aligned. The last cell of a row takes no part in that, so it may be long."""
+    """Print aligned columns. The last cell of each row is not padded, so it may be long."""
     cells = [[printable(str(cell)).replace("\n", "\\n") for cell in row] for row in rows]
     widths = [max(len(row[i]) for row in cells if i < len(row) - 1) for i in range(max(map(len, cells), default=1) - 1)]
     for row in cells:
@@ -32,7 +32,7 @@ def print_table(rows: Iterable[Sequence[object]]) -> None:
 
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
-    """Takes a step's name, and its bytes done and in all (0 where it has none). Shown only on a terminal."""
+    """Yield a function that takes a step's name, the amount done and the total (0 if unknown). Needs a terminal."""
     if not sys.stderr.isatty():
         yield lambda step, done, total: None
         return

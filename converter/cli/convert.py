@@ -19,7 +19,7 @@ Model = Annotated[
     str,
     typer.Argument(metavar="MODEL", help="A file, a folder, file.py:callable, package.module:callable or hf:ORG/NAME."),
 ]
-_MOST_TENSORS = 8
+_MAX_TENSORS_SHOWN = 8
 
 
 @command_with(*OPTIONS)
@@ -28,7 +28,11 @@ def command(
     output: Annotated[
         str | None,
         typer.Option(
-            "-o", "--output", metavar="OUT", help="Default: the model's name, here.", rich_help_panel="Output"
+            "-o",
+            "--output",
+            metavar="OUT",
+            help="The file or folder to write. Default: the model's name, in the current folder.",
+            rich_help_panel="Output",
         ),
     ] = None,
     **options: Any,
@@ -66,10 +70,10 @@ def interface_rows(model: ModelReport) -> Iterator[tuple[str, str]]:
 
 
 def _tensor_rows(title: str, tensors: list[TensorInfo]) -> Iterator[tuple[str, str]]:
-    for index, tensor in enumerate(tensors[:_MOST_TENSORS]):
+    for index, tensor in enumerate(tensors[:_MAX_TENSORS_SHOWN]):
         yield "" if index else title, tensor_text(tensor)
-    if len(tensors) > _MOST_TENSORS:
-        yield "", f"and {len(tensors) - _MOST_TENSORS} more; --json lists them"
+    if len(tensors) > _MAX_TENSORS_SHOWN:
+        yield "", f"and {len(tensors) - _MAX_TENSORS_SHOWN} more; --json lists them"
 
 
 def verification_rows(verification: Verification) -> Iterator[tuple[str, str]]:

@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 @command_with(*flags.of_groups(SourceOptions))
 def command(
     model: Model,
-    graph: Annotated[bool, typer.Option("--graph", help="Also print the graph as lowered, with origins.")] = False,
+    graph: Annotated[
+        bool, typer.Option("--graph", help="Also print the translated graph, with each node's source layer.")
+    ] = False,
     **options: Any,
 ) -> Outcome:
     """Show a model's inputs, outputs, operators and weights, and what cannot be converted."""

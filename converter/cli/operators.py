@@ -12,7 +12,9 @@ from converter.cli.running import Outcome, command_with
 
 @command_with()
 def command(
-    framework: Annotated[str | None, typer.Option("--from", metavar="FRAMEWORK", help="Only this one's.")] = None,
+    framework: Annotated[
+        str | None, typer.Option("--from", metavar="FRAMEWORK", help="List only this framework's operators.")
+    ] = None,
 ) -> Outcome:
     """List the operators and layers that have a rule."""
     from converter.pipeline.inspect import supported_operators

@@ -31,16 +31,18 @@ def command(
     inputs: Annotated[
         list[str] | None, _option("Data", "A .npy file or an image; several make a batch.", "NAME=FILE", "--input")
     ] = None,
-    outputs: Annotated[list[str] | None, _option("Data", "Only this output.", "NAME", "--output")] = None,
+    outputs: Annotated[list[str] | None, _option("Data", "Compute only this output.", "NAME", "--output")] = None,
     save: Annotated[Path | None, _option("Data", "Save the outputs.", "FILE.npz")] = None,
     repeat: Annotated[int | None, _option("Data", "Run N more times, and give the latency.", "N", min=1)] = None,
     scale: Annotated[float, _option("Images", "Each pixel, from 0 to 255, becomes A * pixel + B.", "A")] = 1,
     offset: Annotated[float, _option("Images", "See --scale.", "B")] = 0,
-    mean: Annotated[str, _option("Images", "Subtracted after that, by channel.", "M,M,M")] = "0",
-    std: Annotated[str, _option("Images", "Divides last, by channel.", "S,S,S")] = "1",
-    reverse_channels: Annotated[bool, _option("Images", "BGR in place of RGB.", None, "--reverse-channels")] = False,
+    mean: Annotated[str, _option("Images", "Then subtract this, for each channel.", "M,M,M")] = "0",
+    std: Annotated[str, _option("Images", "Finally divide by this, for each channel.", "S,S,S")] = "1",
+    reverse_channels: Annotated[bool, _option("Images", "Use BGR instead of RGB.", None, "--reverse-channels")] = False,
     center_crop: Annotated[bool, _option("Images", "Crop to the input's proportions.", None, "--center-crop")] = False,
-    labels: Annotated[Path | None, _option("Labels", "One a line, index,text, synsets or JSON.", "FILE")] = None,
+    labels: Annotated[
+        Path | None, _option("Labels", "Class names: one per line, index,text, synsets or JSON.", "FILE")
+    ] = None,
     top: Annotated[int | None, _option("Labels", "How many classes to show. Default: 5.", "K", min=1)] = None,
     softmax: Annotated[bool, _option("Labels", "Show probabilities.", None, "--softmax")] = False,
     runtime: Annotated[str, _option("Runtime", "onnxruntime, openvino or onnxifi.", "NAME")] = "onnxruntime",
@@ -48,12 +50,14 @@ def command(
         str, _option("Runtime", "cpu, gpu, high-performance, low-power, or a provider.", "NAME")
     ] = "default",
     library: Library = None,
-    timeout: Annotated[float, _option("Runtime", "For each call into an ONNXIFI library.", "SECONDS", min=0)] = 60,
+    timeout: Annotated[
+        float, _option("Runtime", "The time limit for each call into an ONNXIFI library.", "SECONDS", min=0)
+    ] = 60,
     delegate: Annotated[
-        str | None, _option("Runtime", "openvino, onnxifi or a plugin's: runs what it can.", "NAME")
+        str | None, _option("Runtime", "Run supported nodes on openvino, onnxifi or a plugin's delegate.", "NAME")
     ] = None,
     exclude_operator: Annotated[
-        list[str] | None, _option("Runtime", "Keep this type off the delegate.", "TYPE")
+        list[str] | None, _option("Runtime", "Do not run this operator on the delegate.", "TYPE")
     ] = None,
     save_parts: Annotated[Path | None, _option("Runtime", "Write the parts as ONNX files.", "DIR")] = None,
     **options: Any,
@@ -127,7 +131,7 @@ def _summary(data: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 @command_with()
 def runtimes(library: Library = None) -> Outcome:
-    """List the runtimes and devices that are here."""
+    """List the installed runtimes and their devices."""
     from converter.runtimes.session import available_runtimes
 
     found = available_runtimes(library)

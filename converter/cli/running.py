@@ -40,7 +40,7 @@ def _flag_for(option: Option) -> inspect.Parameter:
 
 
 def command_with(*names: str) -> Callable[[Callable[..., Outcome]], Callable[..., None]]:
-    """Make a command of a function that returns an `Outcome`. It gets the named options as `**options`."""
+    """Turn a function that returns an `Outcome` into a command. The named options become flags and `**options`."""
 
     def decorate(function: Callable[..., Outcome]) -> Callable[..., None]:
         @functools.wraps(function)

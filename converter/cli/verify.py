@@ -20,7 +20,9 @@ _OPTIONS = [name for name in flags.of_groups(SourceOptions, VerificationOptions)
 @command_with(*_OPTIONS, "rename", "channels_first")
 def command(
     source: Annotated[str, typer.Argument(metavar="SOURCE", help="The model as it was given to convert.")],
-    converted: Annotated[str, typer.Argument(metavar="CONVERTED", help="An ONNX file, or a folder that we wrote.")],
+    converted: Annotated[
+        str, typer.Argument(metavar="CONVERTED", help="An ONNX file, or a folder that convert wrote.")
+    ],
     **options: Any,
 ) -> Outcome:
     """Compare an ONNX file with its source, and name the first layer that differs."""

@@ -21,7 +21,7 @@ Output = Annotated[str | None, typer.Option("-o", "--output", metavar="OUT", hel
 @app.command("list")
 @command_with()
 def list_command(model: Model) -> Outcome:
-    """List the weights, and where they lie."""
+    """List the weights, and where they are stored."""
     from converter.weights import list_weights
 
     weights = list_weights(model)
@@ -38,11 +38,17 @@ def list_command(model: Model) -> Outcome:
 def externalize(
     model: Model,
     output: Output = None,
-    data: Annotated[str | None, typer.Option(metavar="FILE", help="Beside the model. Default: OUT.data.")] = None,
-    tensor: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Default: all of 1 KiB or more.")] = None,
+    data: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The data file, beside the model. Default: OUT.data.")
+    ] = None,
+    tensor: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Move this weight. Default: all of 1 KiB or more.")
+    ] = None,
     append: Annotated[bool, typer.Option("--append", help="Add to an existing data file.")] = False,
     update: Annotated[bool, typer.Option("--update", help="Also move weights that are already external.")] = False,
-    max_file_size: Annotated[str | None, typer.Option(metavar="SIZE", help="Begin a new file past this size.")] = None,
+    max_file_size: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Start a new data file at this size.")
+    ] = None,
 ) -> Outcome:
     """Move weights to a data file."""
     from converter import weights

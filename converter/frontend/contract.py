@@ -20,8 +20,8 @@ class Format:
     """One kind of source that a frontend reads."""
 
     description: str  # for messages, such as "a SavedModel"
-    options: Sequence[str] = ()  # the options that it accepts, among those declared `per_format`
-    hint: str = "leave it out"  # what to do about any other
+    options: Sequence[str] = ()  # which of the `per_format` options it accepts
+    hint: str = "leave it out"  # shown if the user gives another `per_format` option
 
     def check(self, options: SourceOptions) -> None:
         """Refuse an option that this format would ignore."""

@@ -13,7 +13,7 @@ from converter.system.source import Source
 
 @functools.cache
 def frontends() -> tuple[Frontend, ...]:
-    """By framework, with each framework's main frontend first."""
+    """All installed frontends, sorted by framework, with each framework's main frontend first."""
     found = [entry.load() for entry in entry_points(group="converter.frontends")]
     return tuple(sorted(found, key=lambda each: (each.framework, each.name != each.framework, each.name)))
 
@@ -53,7 +53,7 @@ def detect(source: Source, framework: str | None) -> tuple[Frontend, str | None]
     if source.path is None:
         raise UnreadableModelError(f"{source.name} does not exist", "check the path")
     if chosen:
-        return chosen[0], None  # its reader can best say what is wrong with the file
+        return chosen[0], None  # let that reader say what is wrong with the file
     raise UnreadableModelError(
         f"{source.name} is not a model in any format that we read, or it is damaged",
         "name its framework with --from, to see what that reader finds wrong",

@@ -22,13 +22,13 @@ def load_installed() -> None:
             entry.load()
         except Exception as error:
             raise SetupError(
-                f"the plugin '{entry.name}' does not load: {first_line(error)}", "mend or uninstall it"
+                f"the plugin '{entry.name}' does not load: {first_line(error)}", "fix or uninstall it"
             ) from error
 
 
 @contextlib.contextmanager
 def plugins_applied(source: Source, options: SourceOptions) -> Iterator[None]:
-    """The rules of `--plugin` files hold inside, and do not reach a later conversion in this process."""
+    """Add the rules of `--plugin` files for the length of the block, so that later conversions do not see them."""
     load_installed()
     tables = [table for frontend in frontends() for table in frontend.rule_tables()] if options.plugins else []
     before = [dict(table.rules) for table in tables]

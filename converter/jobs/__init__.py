@@ -1,1 +1,1 @@
-"""`convert batch`: a manifest of models, a cache, executors and reports. Only a job's own process loads a model."""
+"""`convert batch`: a manifest of models, a cache, executors and reports. Each model loads in a child process."""

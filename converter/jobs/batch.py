@@ -1,4 +1,4 @@
-"""Runs the jobs of a manifest. One that fails does not stop the others."""
+"""Runs the jobs of a manifest. By default, a job that fails does not stop the others."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from converter.jobs.dependencies import software
 from converter.jobs.executors import Local, executor_for
 from converter.jobs.job import Job, Result
 
-# Told of a job when it starts, with no result, and when it ends.
+# Called twice for each job: with `None` when it starts, and with its result when it ends.
 Listener = Callable[[Job, Result | None], None]
 
 
@@ -23,14 +23,14 @@ Listener = Callable[[Job, Result | None], None]
 class Batch:
     cache: Cache | None
     cache_bytes: int
-    at_a_time: int | None = None
+    max_parallel: int | None = None
     timeout: float | None = None
     fail_fast: bool = False
     scheduler: str | None = None
 
     def run(self, jobs: Sequence[Job], listener: Listener) -> list[Result]:
-        workers = self.at_a_time or (max(len(jobs), 1) if self.scheduler else min(os.cpu_count() or 1, 4))
-        software()  # once, and not in every thread at the same time
+        workers = self.max_parallel or (max(len(jobs), 1) if self.scheduler else min(os.cpu_count() or 1, 4))
+        software()  # fill its cache now, so that the threads do not all compute it
         with executor_for(self.scheduler) as executor, ThreadPoolExecutor(workers) as pool:
 
             def run_one(job: Job) -> Result:
@@ -44,7 +44,7 @@ class Batch:
             try:
                 results = list(pool.map(run_one, jobs))
             finally:
-                executor.stopping.set()  # after Ctrl-C, this ends the jobs under way
+                executor.stopping.set()  # after Ctrl-C, this stops the running jobs
         if self.cache:
             self.cache.trim(self.cache_bytes)
         return results
@@ -64,6 +64,6 @@ class Batch:
         answer = executor.run(job, self.cache is not None, self.timeout)
         result = Result(answer["report"])
         if self.cache and answer.get("facts") is not None and answer["software"] == software():
-            with contextlib.suppress(OSError):  # the model is built, also where the cache is full or read-only
+            with contextlib.suppress(OSError):  # a full or read-only cache must not fail the job
                 self.cache.store(job, result.report, answer["facts"])
         return result

@@ -1,7 +1,8 @@
-"""Finished conversions, found again by all that they depend on.
+"""The cache of finished conversions.
 
-An entry is a folder `REQUEST-FACTS`: the digest of the job and the software, then that of what the job read. It appears
-by one rename and never changes, so runs can share a cache. What is taken from it is checked against its checksum.
+An entry is a folder named `REQUEST-FACTS`. REQUEST is a hash of the job and the installed software, and FACTS is a hash
+of everything that the job read. An entry is created by one rename and never changes, so several runs can share a cache.
+Files are checked against their checksums when they are restored.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ from converter.system.locks import clear_abandoned, scratch_folder
 from converter.system.publishing import staging
 
 _ENTRY = re.compile("[0-9a-f]{32}-[0-9a-f]{32}")
-# An entry's time says when it was last used, only so exactly: a run with nothing to do then changes no file.
+# Update an entry's last-used time at most once an hour, so that a fully cached run writes nothing.
 _TOUCH_SECONDS = 3600
 
 
@@ -40,7 +41,7 @@ class Cache:
         return any(self._matching(job))
 
     def restore(self, job: Job) -> Result | None:
-        """Puts the outputs in place, unless they are there already."""
+        """Copy a cached job's outputs into place, unless they are there already. `None` if the job is not cached."""
         clear_abandoned(job.folder / job.output)
         for entry, record in self._matching(job):
             if _put_in_place(job, entry, record):
@@ -59,14 +60,14 @@ class Cache:
             files = {name: digest(shutil.copyfile(job.folder / name, entry / str(i))) for i, name in enumerate(names)}
             text = json.dumps({"facts": facts, "files": files, "report": report})
             (entry / "record").write_text(f"{text_digest(text)}\n{text}")
-            target = self.folder / f"{_request(job)}-{text_digest(json.dumps(facts))[:32]}"
-            if _record(target) is None:
+            target = self.folder / f"{_request_hash(job)}-{text_digest(json.dumps(facts))[:32]}"
+            if _read_record(target) is None:
                 shutil.rmtree(target, ignore_errors=True)
-                with contextlib.suppress(OSError):  # another run was faster
+                with contextlib.suppress(OSError):  # another run stored the same entry first
                     entry.rename(target)
 
-    def trim(self, most_bytes: int) -> None:
-        """Removes the entries that were used longest ago."""
+    def trim(self, max_bytes: int) -> None:
+        """Remove the least recently used entries until the cache fits in `max_bytes`."""
         clear_abandoned(self.folder)
         entries = []
         for entry in self.folder.glob("*-*"):
@@ -74,25 +75,25 @@ class Cache:
                 if _ENTRY.fullmatch(entry.name):
                     entries.append((entry.stat().st_mtime, sum(file.stat().st_size for file in entry.iterdir()), entry))
         for _, size, entry in sorted(entries, reverse=True):
-            most_bytes -= size
-            if most_bytes < 0:
+            max_bytes -= size
+            if max_bytes < 0:
                 shutil.rmtree(entry, ignore_errors=True)
 
     def _matching(self, job: Job) -> Iterator[tuple[Path, dict[str, Any]]]:
         now: dict[str, str | None] = {}
-        for entry in sorted(self.folder.glob(f"{_request(job)}-*")):
-            if (record := _record(entry)) is not None:
+        for entry in sorted(self.folder.glob(f"{_request_hash(job)}-*")):
+            if (record := _read_record(entry)) is not None:
                 now |= {fact: observe(fact, job.folder) for fact in record["facts"] if fact not in now}
                 if record["facts"].items() <= now.items():
                     yield entry, record
 
 
-def _request(job: Job) -> str:
+def _request_hash(job: Job) -> str:
     asked = [software(), job.model, job.output, job.options, job.checksums, job.output_sizes]
     return text_digest(json.dumps(asked))[:32]
 
 
-def _record(entry: Path) -> dict[str, Any] | None:
+def _read_record(entry: Path) -> dict[str, Any] | None:
     try:
         checksum, _, text = (entry / "record").read_text().partition("\n")
     except (OSError, ValueError):
@@ -101,7 +102,7 @@ def _record(entry: Path) -> dict[str, Any] | None:
 
 
 def _put_in_place(job: Job, entry: Path, record: dict[str, Any]) -> bool:
-    """Says whether the entry was whole."""
+    """Copy an entry's files to the job's folder. Returns `False` if one of them is missing or damaged."""
     stored = {name: (entry / str(index), checksum) for index, (name, checksum) in enumerate(record["files"].items())}
     models = record["report"]["files"]
     for group in (models, *([name] for name in stored if name not in models)):

@@ -1,4 +1,4 @@
-"""Runs a job in a process of its own: here, or on a worker of a Dask cluster."""
+"""Runs each job in a child process, either on this machine or on a worker of a Dask cluster."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from converter.jobs.job import GRACE_SECONDS, Job, Result
 from converter.system.locks import clear_abandoned
 from converter.system.process import PYTHON, Child, describe_exit, last_error_line
 
-# The job's `report`; and where it may be cached, the `facts` and the `software` that it depends on.
+# The job's `report`. If the job may be cached, also the `facts` and the `software` that the result depends on.
 Answer = dict[str, Any]
 
 _CONNECT_SECONDS = 30
@@ -24,6 +24,8 @@ _LOG_TAIL_BYTES = 16 << 10
 
 
 class Flag(Protocol):
+    """A `threading.Event`, or its counterpart in Dask."""
+
     def set(self) -> object: ...
     def is_set(self) -> bool: ...
 
@@ -72,7 +74,7 @@ class Local:
 
 
 class Cluster(Local):
-    """Its workers share our file system. Dask runs a job again where its worker dies."""
+    """A Dask cluster whose workers share our file system. If a worker dies, Dask runs its job again."""
 
     def __init__(self, client: Any, stopping: Flag) -> None:
         self._client, self.stopping = client, stopping
@@ -81,7 +83,7 @@ class Cluster(Local):
         try:
             return dict(self._client.submit(run_in_process, job, watch, timeout, self.stopping, pure=False).result())
         except Exception as error:  # whatever went wrong on the worker is raised here
-            hint = "see that every worker has this release installed, and shares this folder"
+            hint = "check that every worker has this release installed, and shares this folder"
             return {
                 "report": Result.failure(SetupError(f"the cluster did not run it: {first_line(error)}", hint)).report
             }

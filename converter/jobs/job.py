@@ -10,19 +10,19 @@ from typing import Any
 from converter.errors import ConversionError
 from converter.report import Report
 
-# How long a job that is told to stop may take to clear up.
+# How long a job may take to clean up after it is told to stop.
 GRACE_SECONDS = 2
 
 
 @dataclass(frozen=True)
 class Job:
     name: str
-    folder: Path  # the manifest's, which all relative paths start from
+    folder: Path  # the manifest's folder; all relative paths start here
     model: str = field(repr=False)  # a URL may hold a password, and Dask logs the arguments of a failed task
     output: str
     options: dict[str, Any] = field(repr=False)  # `weights` may be such a URL too
     checksums: dict[str, str] = field(default_factory=dict)  # SHA-256, of `model` and of `weights`
-    output_sizes: list[int] = field(default_factory=list)  # elements, where a MACE file states them
+    output_sizes: list[int] = field(default_factory=list)  # each output's number of elements, from a MACE file
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Result:
 
     @property
     def unverified(self) -> str | None:
-        """Why a model that was built went unverified."""
+        """If the model was built but not verified, the reason."""
         verification = self.report["verification"]
         return verification["reason"] if self.status == "ok" and verification["status"] == "skipped" else None
 

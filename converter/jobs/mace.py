@@ -1,4 +1,4 @@
-"""MACE deployment files, as jobs."""
+"""Reads a MACE deployment file as a list of jobs."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ T = TypeVar("T")
 Several = Annotated[list[T], BeforeValidator(lambda given: given if isinstance(given, list) else [given])]
 Numbers = Annotated[list[T], BeforeValidator(lambda given: given if isinstance(given, list) else str(given).split(","))]
 
-# About MACE's devices, its builds, or its own ways to calibrate and validate.
-_NOT_APPLYING = frozenset(
+# These keys configure MACE's own devices, builds, calibration and validation. They are ignored, with a note.
+_IGNORED_KEYS = frozenset(
     """library_name target_abis target_socs model_graph_format model_data_format runtime limit_opencl_kernel_time
     opencl_queue_window_size nnlib_graph_mode obfuscate winograd cl_mem_type graph_optimize_options backend order
     apu_version_with_no_device accelerator_api docker_image_tag dockerfile_path dockerfile_sha256_checksum check_tensors
@@ -51,7 +51,7 @@ class _Model(_Graph):
     weight_file_path: str | None = None
     weight_sha256_checksum: str | None = None
     quantize_large_weights: bool = False
-    # By name, they are parts of one model for different devices.
+    # A list, or a mapping by name if the model is split into parts for different devices.
     subgraphs: Annotated[list[_Graph], BeforeValidator(lambda x: list(x.values()) if isinstance(x, dict) else x)] = (
         Field([])
     )
@@ -76,7 +76,7 @@ def read_jobs(document: Document, folder: Path) -> tuple[list[Job], list[str]]:
             *(graphs.values() if isinstance(graphs, dict) else graphs if isinstance(graphs, list) else ()),
         ]
     for scope in (scope for scope in scopes if isinstance(scope, dict)):
-        for key in _NOT_APPLYING.intersection(scope):
+        for key in _IGNORED_KEYS.intersection(scope):
             dropped.add(key)
             del scope[key]
     jobs = [_job(name, model, folder, document) for name, model in document.validated(_File).models.items()]
@@ -85,7 +85,7 @@ def read_jobs(document: Document, folder: Path) -> tuple[list[Job], list[str]]:
 
 
 def _by_tensor(graphs: Sequence[_Graph], key: str) -> dict[str, Any]:
-    """A list that has one entry for each tensor, or a single entry for all."""
+    """The values of `key` by tensor name. The file lists one value for each tensor, or a single value for all."""
     found: dict[str, Any] = {}
     for graph in graphs:
         names, values = getattr(graph, key.partition("_")[0] + "_tensors"), getattr(graph, key)
@@ -97,18 +97,18 @@ def _by_tensor(graphs: Sequence[_Graph], key: str) -> dict[str, Any]:
 
 def _job(name: str, model: _Model, folder: Path, document: Document) -> Job:
     graphs = [model, *model.subgraphs]
-    ends = next((graph for graph in graphs if graph.input_tensors), model)
+    boundary = next((graph for graph in graphs if graph.input_tensors), model)
     options: dict[str, Any] = {"from_": "tensorflow" if model.platform == "keras" else model.platform}
     sizes: list[int] = []
     try:
-        options |= _interface(model.platform, ends, graphs)
+        options |= _interface(model.platform, boundary, graphs)
         shapes = _by_tensor(graphs, "output_shapes")
-        sizes = [math.prod(shapes[output]) for output in ends.output_tensors if output in shapes]
+        sizes = [math.prod(shapes[output]) for output in boundary.output_tensors if output in shapes]
     except ValueError as error:
         document.mistake(("models", name, "subgraphs"), str(error), "give one for each tensor")
     data_type = next((graph.data_type for graph in graphs if graph.data_type), None)
     quantized = model.quantize or model.quantize_large_weights or data_type == "uint8"
-    # MACE's range files name its own tensors, so activations get their ranges as the model runs.
+    # Quantize dynamically: MACE's range files use its internal tensor names, which we cannot match to ours.
     options |= {"quantize": "dynamic"} if quantized else {"precision": _PRECISIONS.get(data_type or "")}
     thresholds = {device: least for graph in graphs for device, least in graph.validation_threshold.items()}
     devices = ("quantize", "hexagon", "dsp", "cpu") if quantized else ("cpu", "gpu")
@@ -120,28 +120,30 @@ def _job(name: str, model: _Model, folder: Path, document: Document) -> Job:
     return Job(name, folder, os.path.expandvars(model.model_file_path), f"build/{name}.onnx", given, checksums, sizes)
 
 
-def _interface(platform: str, ends: _Graph, graphs: Sequence[_Graph]) -> dict[str, Any]:
-    """The converted model keeps its source's layout, but for TensorFlow's tensors that the file wants as NCHW."""
+def _interface(platform: str, boundary: _Graph, graphs: Sequence[_Graph]) -> dict[str, Any]:
+    """The options for inputs and outputs. They keep the source's layout, unless the file asks TensorFlow for NCHW."""
     channels_last, cuts = platform in ("tensorflow", "keras"), platform in ("tensorflow", "caffe", "onnx")
     formats = _by_tensor(graphs, "input_data_formats") | _by_tensor(graphs, "output_data_formats")
     shapes = _by_tensor(graphs, "input_shapes") | _by_tensor(graphs, "output_shapes")
-    images = [name for name in (*ends.input_tensors, *ends.output_tensors) if len(shapes.get(name, ())) == 4]
+    images = [name for name in (*boundary.input_tensors, *boundary.output_tensors) if len(shapes.get(name, ())) == 4]
     for name in images:
         if formats.get(name, "nhwc") == ("nchw" if channels_last else "nhwc"):
             shapes[name] = [shapes[name][axis] for axis in ((0, 2, 3, 1) if channels_last else (0, 3, 1, 2))]
 
     def by_input(values: dict[str, Any]) -> dict[str, Any]:
-        # Where MACE does not cut the graph, its names are labels that need not be the model's.
-        lone = not cuts and len(ends.input_tensors) == 1
-        return {"" if lone else name: values[name] for name in ends.input_tensors if name in values}
+        # If MACE does not cut the graph at these names, they are only labels, and may differ from the model's names.
+        only_input = not cuts and len(boundary.input_tensors) == 1
+        return {"" if only_input else name: values[name] for name in boundary.input_tensors if name in values}
 
     aliases = _by_tensor(graphs, "input_aliases") | _by_tensor(graphs, "output_aliases")
     return {
-        "input_tensors": cuts and ends.input_tensors,
-        "output_tensors": cuts and ends.output_tensors,
+        "input_tensors": cuts and boundary.input_tensors,
+        "output_tensors": cuts and boundary.output_tensors,
         "input_shapes": by_input(shapes),
         "input_types": by_input(_by_tensor(graphs, "input_data_types")),
         "input_ranges": by_input(_by_tensor(graphs, "input_ranges")),
         "channels_first": [name for name in images if channels_last and formats.get(name) == "nchw"],
-        "rename": {name: aliases[name] for name in (*ends.input_tensors, *ends.output_tensors) if name in aliases},
+        "rename": {
+            name: aliases[name] for name in (*boundary.input_tensors, *boundary.output_tensors) if name in aliases
+        },
     }

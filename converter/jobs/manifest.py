@@ -67,7 +67,7 @@ class Plan(NamedTuple):
 
 
 def read_manifest(path: Path) -> Plan:
-    """Validated whole: one error lists every mistake, by line."""
+    """Read and validate a manifest. One error lists every mistake, each with its line number."""
     document, folder = Document(path), path.absolute().parent
     if mace.is_deployment_file(document.data):
         jobs, notes = mace.read_jobs(document, folder)
@@ -100,7 +100,9 @@ def _check(job: Job, document: Document) -> None:
                 (*place, key), "a URL needs its checksum", f"add {'sha256' if key == 'model' else 'weights_sha256'}"
             )
         if location is None and key in job.checksums:
-            document.mistake(place, "has a checksum for weights, and no weights", "add them, or leave it out")
+            document.mistake(
+                place, "has a checksum for weights, but no weights", "add the weights, or remove the checksum"
+            )
     for key, value in job.options.items():
         try:
             if key == "from_":
@@ -117,7 +119,7 @@ def _check(job: Job, document: Document) -> None:
 
 
 def select(jobs: list[Job], only: list[str], shard: str | None) -> list[Job]:
-    """`shard` is `I/N`, from 1. Jobs are dealt out in the order of their names, so every machine agrees."""
+    """Apply `--only` and `--shard I/N`. Shards take jobs in turn, sorted by name, so all machines split them alike."""
     names = [job.name for job in jobs]
     for name in only:
         if name not in names:

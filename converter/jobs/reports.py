@@ -1,4 +1,4 @@
-"""A batch's results for CI systems. Each form says which jobs went unverified, and keeps a model's names as text."""
+"""A batch's results in the formats of CI systems. Each names the unverified jobs, and escapes names from models."""
 
 from __future__ import annotations
 
@@ -62,23 +62,24 @@ def junit(results: Results, suite_name: str) -> bytes:
 
 def markdown(results: Results) -> str:
     lines = [
-        f"### Converted models: {_as_text(totals(results))}",
+        f"### Converted models: {_escape_markdown(totals(results))}",
         "",
         "| model | status | seconds | |",
         "| --- | --- | ---: | --- |",
     ]
     for name, result in results.items():
         status = "**failed**" if result.status == "failed" else result.status
-        lines.append(f"| {_as_text(name)} | {status} | {result.report['seconds']:.1f} | {_as_text(outcome(result))} |")
+        cells = _escape_markdown(name), status, f"{result.report['seconds']:.1f}", _escape_markdown(outcome(result))
+        lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines) + "\n"
 
 
-def _as_text(text: str) -> str:
+def _escape_markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$!#@]", r"\\\g<0>", printable(text)).replace("\n", "<br>")
 
 
 def github_annotations(results: Results, manifest: str) -> Iterator[str]:
-    """Workflow commands of GitHub Actions."""
+    """The lines that make GitHub Actions show an error or a warning for a job."""
 
     def escaped(text: str, special: str) -> str:
         return "".join(f"%{ord(letter):02X}" if letter in special else letter for letter in printable(text))

@@ -1,4 +1,4 @@
-"""A job's own process. It reads the job from standard input, and ends when its parent closes that."""
+"""The child process that runs one job. It reads the job from standard input, and exits if that input is closed."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def convert(job: Job, scratch: Path, watch: bool) -> dict[str, Any]:
     if watcher and (source.path is None or options.source.trust_code) and not model.startswith("hf:"):
         watcher.watch_code()
     report = convert_model(source, job.output, options)
-    _note_other_sizes(job, report)
+    _note_unexpected_output_sizes(job, report)
     facts = watcher and watcher.facts(source.files)
     if watcher and model.startswith("hf:") and not pinned:
         facts, watcher.why_unknown = None, "it names no commit, as in hf:ORG/NAME@COMMIT"
@@ -58,14 +58,14 @@ def _with_local_files(job: Job, scratch: Path) -> tuple[str, dict[str, Any]]:
     return model, given
 
 
-def _note_other_sizes(job: Job, report: Report) -> None:
+def _note_unexpected_output_sizes(job: Job, report: Report) -> None:
     for size, output in zip(job.output_sizes, report.outputs, strict=False):
         fixed = [dim for dim in output.shape or () if isinstance(dim, int)]
         if output.shape == fixed and math.prod(fixed) != size:
             report.notes.append(f"'{output.name}' has the shape {output.shape}, which is not what output_shapes says")
 
 
-def _end_with_parent() -> None:
+def _exit_when_input_closes() -> None:
     os.read(0, 1)
     signal.raise_signal(signal.SIGINT)  # so that staged files are removed
     time.sleep(GRACE_SECONDS)
@@ -73,19 +73,19 @@ def _end_with_parent() -> None:
 
 
 def main() -> None:
-    # A graph is many long-lived objects. By default the collector would scan them again and again, and free nothing.
+    # Collect garbage rarely: a graph is many long-lived objects, and scanning them again and again frees nothing.
     gc.set_threshold(200_000, 30, 30)
     request = json.loads(sys.stdin.readline())
     job, scratch = Job(**request["job"] | {"folder": Path.cwd()}), Path(request["scratch"])
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_when_input_closes, daemon=True).start()
     try:
         with environment_errors():
             answer = convert(job, scratch, request["watch"])
     except Exception as error:
         answer = {"report": Result.failure(error if isinstance(error, ConversionError) else unexpected(error)).report}
     (scratch / "answer.json").write_text(json.dumps(answer))
-    gc.freeze()
+    gc.freeze()  # skips the collection at exit
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A YAML file whose mistakes can be told by line."""
+"""Reads a YAML file, and reports its mistakes with their line numbers."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from converter.system.source import read_text
 
 M = TypeVar("M", bound=pydantic.BaseModel)
 T = TypeVar("T")
-Place = Sequence[str | int]
+Place = Sequence[str | int]  # the keys and indices that lead to a value
 AnyCase = Annotated[T, pydantic.BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)]
 
 
@@ -45,7 +45,7 @@ class Document:
             mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
             where = f"{path}:{mark.line + 1}" if mark else path
             raise UsageError(
-                f"{where}: not valid YAML: {problem}", "check the indentation, which takes spaces, and quotes"
+                f"{where}: not valid YAML: {problem}", "check the quotes, and indent with spaces, not tabs"
             ) from error
         self._find_repeated_keys()
 
@@ -71,18 +71,18 @@ class Document:
             known = dict.fromkeys(
                 key for part in (*schema.get("$defs", {}).values(), schema) for key in part.get("properties", ())
             )
-            told = set()
+            reported = set()
             for found in error.errors():
                 place, reached = found["loc"], self._follow(found["loc"])[1]
                 if found["type"] == "extra_forbidden":
                     others = [key for key in known if key != place[-1]]
-                    self.mistake(place, "is no key here", suggest(str(place[-1]), others))
+                    self.mistake(place, "is not a known key", suggest(str(place[-1]), others))
                 elif found["type"] == "missing":
                     self.mistake(place, "is missing", "add it")
-                elif reached not in told:  # a union fails once for each of its members
+                elif reached not in reported:  # a union fails once for each of its members
                     wanted = "should be a mapping of keys" if found["type"] == "model_type" else found["msg"]
                     self.mistake(reached, wanted.removeprefix("Input ").removeprefix("Value error, "), None)
-                    told.add(reached)
+                    reported.add(reached)
             raise self._error() from error
 
     def mistake(self, place: Place, message: str, hint: str | None) -> None:
@@ -103,7 +103,7 @@ class Document:
         )
 
     def _follow(self, place: Place) -> tuple[int, tuple[str | int, ...]]:
-        """The line of the deepest part of `place` that is in the file, and that part."""
+        """Follow `place` as far as the file has it. Returns the line reached, and the steps taken."""
         node, line, reached = self._root, 1, []
         for step in place:
             children: dict[str, tuple[Any, Any]] = {}

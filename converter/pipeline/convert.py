@@ -1,4 +1,4 @@
-"""The way of a model: detect, read, lower, opset, passes, backend, verify, publish."""
+"""One conversion from start to end: read the source, plan the output files, export each model, and publish."""
 
 from __future__ import annotations
 
@@ -49,12 +49,12 @@ def convert_model(
                     program, model, interfaces[name], verifiers[name],
                     options.output, options.compression, options.verification, progress, read,
                 )  # fmt: skip
-                figures = report.add_model(name, describe_model(model), several=len(program.models) > 1)
+                model_report = report.add_model(name, describe_model(model), several=len(program.models) > 1)
                 if options.output.to == "ir":
-                    export.verify_only(figures)
+                    export.verify_only(model_report)
                     continue
                 files, report.opset = layout.models[name], export.opset
-                if export.write(stage.path(files.graph), files.data, figures):
+                if export.write(stage.path(files.graph), files.data, model_report):
                     others.append(files.data_path)
             for name, content in layout.side_files.items():
                 stage.path(name).write_bytes(content)

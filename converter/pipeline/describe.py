@@ -1,4 +1,4 @@
-"""A model's inputs and outputs, as reports give them."""
+"""Describes a model's inputs and outputs for the report."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What is in a model of any format, and what can be converted."""
+"""`inspect` and `operators`: what a model contains, and what can be converted."""
 
 from __future__ import annotations
 
@@ -30,16 +30,16 @@ from converter.system.source import Source
 
 @dataclass
 class Inspection:
-    """Of a model that cannot be converted, it describes the part that can, and `problems` has the rest."""
+    """A model's description. If only part of it converts, this describes that part, and `problems` lists the rest."""
 
     source: dict[str, str]
     inputs: list[TensorInfo] = field(default_factory=list)
     outputs: list[TensorInfo] = field(default_factory=list)
     nodes: int = 0
-    operators: dict[str, int] = field(default_factory=dict)  # the source's own, commonest first
+    operators: dict[str, int] = field(default_factory=dict)  # counts by source operator, most common first
     parameters: int = 0
     bytes: int = 0
-    weight_files: dict[str, int] = field(default_factory=dict)  # bytes by file; the rest is small, or in memory
+    weight_files: dict[str, int] = field(default_factory=dict)  # bytes by file, for weights that stay on disk
     models: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
@@ -72,7 +72,7 @@ def inspect_model(source: Source, options: SourceOptions, with_graph: bool) -> I
         else:
             operators.update(origin.operator for origin in origins_of(*nodes))
         read = [*(value for node in nodes for value in node.inputs), *model.graph.outputs]
-        # Constants without a name are the rules' own.
+        # Skip constants with no name and no file: our rules made them, so they are not the model's parameters.
         weights.update(
             (w, None) for x in read if x and isinstance(w := x.const_value, Weight) and (x.name or w.files())
         )
@@ -122,7 +122,7 @@ def _short(value: object) -> str:
 
 
 def supported_operators(framework: str | None = None) -> dict[str, list[str]]:
-    """By rule table. ONNX has none: all its standard operators pass through."""
+    """The operators of each rule table. ONNX needs no rules, so all its standard operators are listed."""
     load_installed()
     chosen = frontends_of(framework) if framework else frontends()
     listed = {table.name: sorted(table.rules) for frontend in chosen for table in frontend.rule_tables()}

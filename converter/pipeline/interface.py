@@ -1,4 +1,4 @@
-"""The model as its consumer sees it: `--input-type`, `--channels-first`, `--rename` and `--metadata`."""
+"""Adapts a model's inputs and outputs: `--input-type`, `--channels-first`, `--rename` and `--metadata`."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def plan_interfaces(
         for port in (*interface.inputs, *interface.outputs):
             if not port.outer_name or owners.setdefault(port.outer_name, port.name) != port.name:
                 raise UsageError(
-                    f"--rename cannot call '{port.name}' '{port.outer_name}'", "choose a name that is free"
+                    f"--rename cannot call '{port.name}' '{port.outer_name}'", "choose a name that is not in use"
                 )
     return interfaces
 
@@ -53,7 +53,7 @@ def _port(value: ir.Value, options: OutputOptions) -> Port:
 def apply_interface(model: ir.Model, interface: Interface, metadata: Mapping[str, str]) -> None:
     graph, opset = model.graph, model.opset_imports.get("", DEFAULT_OPSET)
     model.metadata_props.update(metadata)
-    # A pair of markers gives the builder a place at each end, also in a graph with no nodes.
+    # Two temporary nodes mark where to insert at the start and at the end, even if the graph is empty.
     start, end = (ir.Node("", "Identity", [], version=opset) for _ in range(2))
     if len(graph):
         graph.insert_before(graph[0], start)

@@ -34,11 +34,11 @@ class Layout:
 
     @property
     def graphs(self) -> list[str]:
-        """One for each model, or one .cir file for them all."""
+        """The graph files: one for each model, or one .cir file for them all."""
         return list({files.graph: None for files in self.models.values()})
 
     def paths(self) -> list[Path]:
-        """All that may be written."""
+        """Every file that the conversion may write."""
         data = {files.graph: files.data_path for files in self.models.values()}
         return [self.folder / name for name in (*data, *data.values(), *self.side_files)]
 
@@ -48,15 +48,17 @@ def plan_layout(
 ) -> Layout:
     suffix = ".cir" if options.to == "ir" else ".onnx"
     several = options.to != "ir" and len(program.models) > 1
-    as_hub = options.to != "ir" and (several or bool(program.side_files))
+    hub_layout = options.to != "ir" and (several or bool(program.side_files))
     path = Path(_stem(source) + ("" if several else suffix) if output is None else output)
-    is_folder = path.is_dir() or os.fspath(output or "").endswith(("/", os.sep)) or (as_hub and path.suffix != suffix)
+    is_folder = (
+        path.is_dir() or os.fspath(output or "").endswith(("/", os.sep)) or (hub_layout and path.suffix != suffix)
+    )
     if several and (options.data or not is_folder):
         raise UsageError(
             f"this converts to several models: {', '.join(program.models)}", "name a folder with -o, and no --data"
         )
     data = options.data and data_name(options.data)
-    if is_folder and as_hub:  # as Optimum and transformers.js expect
+    if is_folder and hub_layout:  # as Optimum and transformers.js expect
         models = {name: ModelFiles(f"onnx/{name}.onnx", data or f"{name}.onnx_data") for name in program.models}
         return Layout(path, models, _side_files(program, options))
     if is_folder:

@@ -1,4 +1,4 @@
-"""From what the user named to lowered models: detect, read, lower."""
+"""Detects the source's format, and has its frontend read it and translate it to the IR."""
 
 from __future__ import annotations
 

@@ -27,8 +27,8 @@ def verify_existing(source: Source, converted: Path, options: Options) -> Report
         program = read_program(source, options.source)
         report.source = {"framework": program.framework, "format": program.format}
         layout = plan_layout(source, program, converted, options.output)
-        lone = dict.fromkeys(program.models, converted) if converted.is_file() and len(program.models) == 1 else {}
-        paths = lone or {name: layout.folder / files.graph for name, files in layout.models.items()}
+        single = dict.fromkeys(program.models, converted) if converted.is_file() and len(program.models) == 1 else {}
+        paths = single or {name: layout.folder / files.graph for name, files in layout.models.items()}
         models = {name: read_onnx(checked, path) for name, path in paths.items()}
         check_targets(evidence_files(options.verification), [*source.files, *checked.files])
         interfaces = plan_interfaces(program.models, options.source.input_types, options.output)
@@ -36,11 +36,11 @@ def verify_existing(source: Source, converted: Path, options: Options) -> Report
         with keeping_evidence(source, report, verifiers, options.verification):
             for name, model in models.items():
                 report.opset = model.opset_imports.get("")
-                figures = report.add_model(name, describe_model(model), several=len(models) > 1)
-                figures.verification = verifiers[name].verify(
+                model_report = report.add_model(name, describe_model(model), several=len(models) > 1)
+                model_report.verification = verifiers[name].verify(
                     paths[name], by_layer=options.verification.report is not None
                 )
-                if figures.verification.status == "failed":
+                if model_report.verification.status == "failed":
                     hint = "see the error by layer with --report FILE.html, or allow more with --tolerance"
-                    raise failure(str(paths[name]), figures.verification, hint)
+                    raise failure(str(paths[name]), model_report.verification, hint)
     return report

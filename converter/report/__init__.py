@@ -1,4 +1,4 @@
-"""What a conversion says of itself, also when it fails."""
+"""The report of a conversion, which is also filled in if the conversion fails."""
 
 from __future__ import annotations
 
@@ -26,16 +26,16 @@ class TensorInfo:
 
 @dataclass
 class Comparison:
-    """One converted value against the source's, at its worst over the samples."""
+    """How one value of the converted model compares with the source's, on the sample where it is worst."""
 
     name: str
     agrees: bool
-    relative_error: float | None = None  # the largest difference over the largest expected value
+    relative_error: float | None = None  # the largest difference divided by the largest expected value
     absolute_error: float | None = None
     cosine_similarity: float | None = None
     top1_agreement: float | None = None
     message: str | None = None  # how it differs, or why its agreement proves nothing
-    operator: str | None = None  # for an inner value, its layer's
+    operator: str | None = None  # for an intermediate value, the operator of its layer
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Verification:
     cosine_similarity: float | None = None
     top1_agreement: float | None = None
     samples: int = 0
-    cause: str | None = None  # of a failure: the step of the conversion that brought it
+    cause: str | None = None  # on failure, the conversion step that introduced the difference
     outputs: list[Comparison] = field(default_factory=list)
     layers: list[Comparison] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -56,7 +56,7 @@ class Verification:
 
 @dataclass
 class Compression:
-    """What `--precision` or `--quantize` did. The error after it is the verification's."""
+    """What `--precision` or `--quantize` did. `error_after` is the `max_error` of the verification."""
 
     bytes_before: int
     bytes_after: int = 0
@@ -76,7 +76,7 @@ class ModelReport:
 
 @dataclass
 class Report(ModelReport):
-    """With several models, `models` has each one's own figures."""
+    """The whole report. If the source converts to several models, `models` has a report for each."""
 
     status: str = "ok"
     source: dict[str, str] = field(default_factory=dict)
@@ -96,14 +96,14 @@ class Report(ModelReport):
         return {key: entries[key] for key in ("status", "source", "files", "opset")} | entries
 
     def add_model(self, name: str, model: ModelReport, *, several: bool) -> ModelReport:
-        """Returns where that model's figures go from now on."""
+        """Add a model's report. Returns the object to update from now on, which for a single model is `self`."""
         if several:
             return self.models.setdefault(name, model)
         vars(self).update(vars(model))
         return self
 
     def sum_up_models(self) -> None:
-        """Several models have their nodes in all, and the worst of their verifications."""
+        """If there are several models, report their total number of nodes and their worst verification."""
         if self.models:
             self.nodes = sum(model.nodes for model in self.models.values())
             self.verification = max(

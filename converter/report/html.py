@@ -12,7 +12,7 @@ from converter.report import Comparison, ModelReport, Report, Verification
 from converter.report.text import printable, tensor_text, verification_text
 
 _WIDTH, _HEIGHT, _LEFT, _MARGIN = 920, 280, 52, 16
-_LOWEST, _HIGHEST = -8, 1  # powers of ten
+_LOWEST, _HIGHEST = -8, 1  # the range of the error axis, in powers of ten
 
 
 def render_page(title: str, report: Report) -> str:

@@ -1,4 +1,4 @@
-"""Sizes, shapes and results in words, as the terminal and the written reports give them."""
+"""Formats sizes, shapes and results as text, for the terminal and for written reports."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u206
 
 
 def printable(text: str) -> str:
-    """With control characters written as escapes; line ends stay."""
+    """Replace control characters, except newlines, with escape sequences."""
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from converter.ir.nodes import operands, with_inner
 from converter.runtimes.partition import partition
-from converter.runtimes.parts import Kernel, as_model, given_by, taken_by
+from converter.runtimes.parts import Kernel, as_model, inputs_of, outputs_of
 
 _DOMAIN = "convert.delegate"
 DELEGATES: dict[str, Callable[[], Delegate]] = {}
@@ -20,12 +20,13 @@ DELEGATES: dict[str, Callable[[], Delegate]] = {}
 class Delegate(abc.ABC):
     """Subclass it with a name, as in `class Mine(Delegate, name="mine")`, for `--delegate mine`.
 
-    `why_unsupported` and `compile` are enough. A session calls the other three, which may be overridden too.
+    Implement `why_unsupported` and `compile`. A session also calls `replace_nodes`, `is_delegate_node` and
+    `create_kernel`, which may be overridden too.
     """
 
     name: ClassVar[str]
     excluded_operators: Collection[str] = ()
-    # Why nodes stayed behind, with their number; filled in by `replace_nodes`.
+    # For each reason, the number of nodes that were not delegated. `replace_nodes` fills it in.
     left_behind: Counter[str]
 
     def __init_subclass__(cls, name: str | None = None) -> None:
@@ -35,17 +36,17 @@ class Delegate(abc.ABC):
 
     @abc.abstractmethod
     def why_unsupported(self, node: ir.Node) -> str | None:
-        """`None` for a node that this delegate can run."""
+        """The reason why this delegate cannot run the node, or `None` if it can."""
 
     @abc.abstractmethod
     def compile(self, model: ir.Model) -> Kernel:
-        """A function from the model's inputs by name to its outputs by name."""
+        """Return a function that maps the model's inputs by name to its outputs by name."""
 
     def close(self) -> None:  # noqa: B027
         """Free what the delegate holds."""
 
     def replace_nodes(self, graph: ir.Graph) -> None:
-        """Replace each group of supported nodes by one delegate node, and put the graph in an order that can run."""
+        """Replace each group of supported nodes by one delegate node, and keep the graph in topological order."""
         reasons = {node: self._reason(node) for node in graph}
         self.left_behind = Counter(f"{node.op_type}: {why}" for node, why in reasons.items() if why)
         runs = partition(graph, {node for node, why in reasons.items() if not why})
@@ -65,20 +66,20 @@ class Delegate(abc.ABC):
         if any(each.op_type in self.excluded_operators for each in with_inner(node)):
             return "excluded by --exclude-operator"
         if not all(isinstance(x.type, ir.TensorType) for x in (*operands(node), *node.outputs) if x.name != ""):
-            return "it reads or makes what is not known to be a tensor"
+            return "an input or output is not known to be a tensor"
         return self.why_unsupported(node)
 
     def _wrap(self, graph: ir.Graph, nodes: list[ir.Node]) -> None:
-        results, inside = given_by(nodes), {inner for node in nodes for inner in with_inner(node)}
-        stand_ins = [ir.Value(name=value.name, type=value.type, shape=value.shape) for value in results]
-        delegate_node = ir.Node(_DOMAIN, self.name, taken_by(nodes), outputs=stand_ins)
+        results, inside = outputs_of(nodes), {inner for node in nodes for inner in with_inner(node)}
+        replacements = [ir.Value(name=value.name, type=value.type, shape=value.shape) for value in results]
+        delegate_node = ir.Node(_DOMAIN, self.name, inputs_of(nodes), outputs=replacements)
         graph.insert_before(nodes[0], delegate_node)
-        for result, stand_in in zip(results, stand_ins, strict=True):
+        for result, replacement in zip(results, replacements, strict=True):
             for user, index in result.uses():
                 if user not in inside:
-                    user.replace_input_with(index, stand_in)
+                    user.replace_input_with(index, replacement)
             while result.is_graph_output():
-                graph.outputs[graph.outputs.index(result)] = stand_in
+                graph.outputs[graph.outputs.index(result)] = replacement
         graph.remove(nodes)
         delegate_node.attributes.add(ir.AttrGraph("body", ir.Graph([], results, nodes=nodes)))
 
@@ -90,7 +91,7 @@ def part_of(node: ir.Node) -> ir.Model:
     return as_model(list(body), list(body.outputs), node.graph.opset_imports)
 
 
-def alone(node: ir.Node) -> ir.Model:
-    """A model of just this node, by which to ask a runtime whether it supports it."""
+def single_node_model(node: ir.Node) -> ir.Model:
+    """A model of just this node, for asking a runtime whether it supports the node."""
     assert node.graph is not None
     return as_model([node], [value for value in node.outputs if value.name], node.graph.opset_imports)

@@ -1,4 +1,4 @@
-"""Image files as a model's input."""
+"""Loads image files as a model's input."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Preprocessing:
 
 
 def load_images(files: Sequence[Path], wanted: TensorInfo, steps: Preprocessing) -> NDArray[Any]:
-    """A batch in the size, layout and type that the model wants. A dynamic size is that of the first image."""
+    """Load a batch in the size, layout and type that the model takes. The first image sets a dynamic size."""
     layout, shape = _layout(wanted), wanted.shape or []
     sizes = {axis: size for axis, size in zip(layout, shape, strict=True) if isinstance(size, int)}
     channels = sizes.get("C", 1)
@@ -42,7 +42,8 @@ def load_images(files: Sequence[Path], wanted: TensorInfo, steps: Preprocessing)
     for flag, numbers in (("--mean", steps.mean), ("--std", steps.std)):
         if len(numbers) not in (1, channels) or (flag == "--std" and not all(numbers)):
             raise UsageError(
-                f"{flag} does not fit the {channels} channels of '{wanted.name}'", "give one number, or one each"
+                f"{flag} does not fit the {channels} channels of '{wanted.name}'",
+                "give one number, or one for each channel",
             )
     images = [_open(file, _MODES[channels]) for file in files]
     size = sizes.get("W", images[0].width), sizes.get("H", images[0].height)
@@ -75,7 +76,9 @@ def _layout(wanted: TensorInfo) -> str:
             return batch + "HWC"
         if not batch:
             return "NHW"
-    raise UsageError(f"'{wanted.name}' is {wanted.type}{shape}, which is no image", "give it a .npy file")
+    raise UsageError(
+        f"'{wanted.name}' is {wanted.type}{shape}, which is not the shape of an image", "give it a .npy file"
+    )
 
 
 def _open(file: Path, mode: str) -> Image.Image:

@@ -1,4 +1,4 @@
-"""The files of `--input` and `--sample`, as arrays by name."""
+"""Reads the files of `--input` and `--sample` into arrays by name."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def gather_inputs(
         else:
             arrays[name], images = load_images(paths, tensors[name], steps), True
     if steps != Preprocessing() and not images:
-        raise UsageError("--scale, --mean and the like act on images, and no input is one", "leave them out")
+        raise UsageError("--scale, --mean and the like act on images, but no input is an image", "leave them out")
     if len(arrays) < len(tensors):
         missing = ", ".join(name for name in tensors if name not in arrays)
         raise UsageError(f"there is no input for {missing}", "give --input NAME=FILE, or --sample FILE.npz")

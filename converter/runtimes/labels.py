@@ -1,4 +1,4 @@
-"""Label files, and the best classes of each row of scores."""
+"""Reads label files, and picks the best classes from each row of scores."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Ranked(TypedDict):
 
 
 def read_labels(path: Path) -> list[str]:
-    """One a line, `index,text`, ImageNet synsets, or JSON: a list, a mapping by index, or a config's `id2label`."""
+    """Read one label per line, `index,text` lines, ImageNet synsets, or JSON (a list, a mapping or an `id2label`)."""
     if not path.is_file():
         raise UsageError(f"the label file {path} does not exist", "check the path")
     text = read_text(path).strip()
@@ -48,7 +48,7 @@ def _from_json(path: Path, text: str) -> list[str]:
     try:
         found = json.loads(text)
     except ValueError as error:
-        raise UsageError(f"{path} is not valid JSON: {error}", "mend it, or write one label a line") from error
+        raise UsageError(f"{path} is not valid JSON: {error}", "fix it, or write one label per line") from error
     found = found.get("id2label", found) if isinstance(found, dict) else found
     if not isinstance(found, dict | list):
         raise UsageError(f"{path} holds no labels", "write a list, or a mapping from index to label")
@@ -64,7 +64,7 @@ def _in_order(path: Path, pairs: Sequence[tuple[str, str]]) -> list[str]:
 
 
 def top_classes(scores: NDArray[Any], count: int, labels: Sequence[str] | None, softmax: bool) -> list[list[Ranked]]:
-    """For each row of the batch, best first. Among equals the lower index comes first, and NaN comes last."""
+    """The best classes of each row of the batch, best first. In a tie the lower index wins, and NaN comes last."""
     if not isinstance(scores, np.ndarray) or scores.dtype.kind not in "fiu" or not scores.size:
         raise UsageError("the output holds no scores to rank", "choose another with --output")
     rows = scores.astype(np.float64).reshape(len(scores) if scores.ndim > 1 else 1, -1)

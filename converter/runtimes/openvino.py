@@ -1,4 +1,4 @@
-"""OpenVINO, at float32 and with its telemetry off."""
+"""Runs models on OpenVINO, in float32 and with its telemetry off."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from converter.formats.onnx_file import write_external
 from converter.formats.onnx_writer import is_large
 from converter.ir.nodes import fed_inputs
 from converter.ir.program import Arrays
-from converter.runtimes.delegate import Delegate, alone
+from converter.runtimes.delegate import Delegate, single_node_model
 from converter.runtimes.ort import no_such_device
 from converter.runtimes.parts import Kernel, with_weights_as_inputs
 
@@ -24,7 +24,7 @@ _KINDS = {"default": "CPU", "high-performance": "GPU", "low-power": "NPU"}
 
 @functools.cache
 def _core() -> Any:
-    # Its model converter, which we do not use, sends a usage event as it is imported.
+    # Block the import of OpenVINO's model converter: we do not use it, and importing it sends a usage event.
     sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
     try:
         import openvino
@@ -52,9 +52,9 @@ class OpenVino(Delegate):
         if any(value.dtype == ir.DataType.DOUBLE for value in (*node.inputs, *node.outputs) if value):
             return "OpenVINO would compute float64 in float32"
         try:
-            model = _core().read_model(with_weights_as_inputs(alone(node), is_large)[0].SerializeToString())
+            model = _core().read_model(with_weights_as_inputs(single_node_model(node), is_large)[0].SerializeToString())
             missing = {op.get_friendly_name() for op in model.get_ops()} - set(_core().query_model(model, self._device))
-        except Exception:  # its frontends raise classes of their own
+        except Exception:  # each of OpenVINO's readers has its own exception classes
             return "OpenVINO cannot read it"
         return f"OpenVINO cannot run it on {self._device}" if missing else None
 
@@ -67,16 +67,19 @@ class OpenVino(Delegate):
             )
         except Exception as error:
             raise UnsupportedModelError(
-                f"OpenVINO cannot load the model: {_gist(error)}", "--delegate openvino leaves the rest to onnxruntime"
+                f"OpenVINO cannot load the model: {_short_message(error)}",
+                "--delegate openvino leaves the rest to onnxruntime",
             ) from error
         inputs, outputs = ([x.name or "" for x in values] for values in (fed_inputs(model.graph), model.graph.outputs))
 
         def run(arrays: Arrays) -> Arrays:
             try:
-                # By position, since it renames a tensor that is both an input and an output.
+                # Match by position, because OpenVINO renames a tensor that is both an input and an output.
                 return dict(zip(outputs, request.infer([arrays[name] for name in inputs]).to_tuple(), strict=True))
             except RuntimeError as error:
-                raise UsageError(f"OpenVINO cannot run these inputs: {_gist(error)}", "check their shapes") from error
+                raise UsageError(
+                    f"OpenVINO cannot run these inputs: {_short_message(error)}", "check their shapes"
+                ) from error
 
         return run
 
@@ -84,6 +87,6 @@ class OpenVino(Delegate):
         self._scratch.cleanup()
 
 
-def _gist(error: Exception) -> str:
-    """Its messages begin with the source lines that they passed through."""
+def _short_message(error: Exception) -> str:
+    """OpenVINO's error message, without the C++ source locations that it starts with."""
     return " ".join(line for line in str(error).splitlines() if line and " src/" not in line)[-300:]

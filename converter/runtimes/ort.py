@@ -1,4 +1,4 @@
-"""onnxruntime, on the device that was asked for and no other."""
+"""Runs models on onnxruntime. It uses the requested device, and never falls back to another."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _SETTINGS = {
 
 
 def devices() -> list[str]:
-    # Azure's provider is a remote service, and no device.
+    # Azure's provider is a remote service, not a device.
     return [
         name
         for provider in onnxruntime().get_available_providers()
@@ -55,7 +55,7 @@ def load(path: Path, device: str) -> Kernel:
             session = onnxruntime().InferenceSession(
                 path, options, [(provider + _SUFFIX, _SETTINGS.get((provider, kind), {}))], enable_fallback=False
             )
-        except Exception as error:  # its exceptions share no base of their own
+        except Exception as error:  # onnxruntime's exceptions have no common base class
             if provider == "CPU":
                 raise UnsupportedModelError(
                     f"onnxruntime cannot load the model: {first_line(error)}", "convert it first"
@@ -65,7 +65,7 @@ def load(path: Path, device: str) -> Kernel:
                     f"onnxruntime cannot use {provider}: {first_line(error)}", "check its driver"
                 ) from error
             continue
-        # A provider that is built in but cannot start leaves the session on the CPU, without a word.
+        # A provider that is built in but cannot start silently leaves the session on the CPU.
         if session.get_providers()[0] == provider + _SUFFIX:
             return _kernel(session)
     raise no_such_device(device, "onnxruntime", [name for name in present if name not in providers])

@@ -11,19 +11,20 @@ from converter.ir.nodes import operands
 
 
 def partition(graph: ir.Graph, supported: Collection[ir.Node]) -> list[list[ir.Node]]:
-    """All nodes in an order that can run, cut into runs that are by turns supported and not.
+    """Sort the nodes topologically, and cut them into runs that alternate between supported and unsupported.
 
-    Each run takes every node of its kind that it can reach, so none could be longer. A part needs only earlier ones.
+    Each run takes every node of its kind whose inputs are ready, so it is as long as possible.
+    It depends only on earlier runs.
     """
     nodes = list(graph)
     position = {node: index for index, node in enumerate(nodes)}
-    needs = [{position[maker] for x in operands(node) if (maker := x.producer()) in position} for node in nodes]
+    needs = [{position[producer] for x in operands(node) if (producer := x.producer()) in position} for node in nodes]
     users: list[list[int]] = [[] for _ in nodes]
     for index, needed in enumerate(needs):
-        for maker_index in needed:
-            users[maker_index].append(index)
+        for producer_index in needed:
+            users[producer_index].append(index)
 
-    def schedule(turn: bool) -> list[list[ir.Node]]:
+    def schedule(take_supported: bool) -> list[list[ir.Node]]:
         waiting = list(map(len, needs))
         ready: dict[bool, list[int]] = {True: [], False: []}
         for index, node in enumerate(nodes):
@@ -32,15 +33,15 @@ def partition(graph: ir.Graph, supported: Collection[ir.Node]) -> list[list[ir.N
         runs = []
         while ready[True] or ready[False]:
             run = []
-            while ready[turn]:
-                index = heapq.heappop(ready[turn])
+            while ready[take_supported]:
+                index = heapq.heappop(ready[take_supported])
                 run.append(nodes[index])
                 for user in users[index]:
                     waiting[user] -= 1
                     if not waiting[user]:
                         heapq.heappush(ready[nodes[user] in supported], user)
             runs += [run] if run else []
-            turn = not turn
+            take_supported = not take_supported
         return runs
 
     return min(schedule(True), schedule(False), key=lambda runs: (sum(run[0] in supported for run in runs), len(runs)))

@@ -1,4 +1,4 @@
-"""Some of a graph's nodes as a model of their own."""
+"""Turns some of a graph's nodes into a separate model."""
 
 from __future__ import annotations
 
@@ -20,35 +20,35 @@ Kernel = Callable[[Arrays], Arrays]
 
 
 def give_unique_names(graph: ir.Graph) -> None:
-    """Parts pass values to each other by name."""
+    """Make every name unique, because parts pass values to each other by name."""
     for thing, name in fresh_names(graph).items():
         if isinstance(thing, ir.Node) or thing.const_value is None:
             thing.name = name
 
 
-def taken_by(nodes: Sequence[ir.Node]) -> list[ir.Value]:
-    """What the nodes read from elsewhere, but for weights; also what their subgraphs capture."""
+def inputs_of(nodes: Sequence[ir.Node]) -> list[ir.Value]:
+    """The inputs of a group of nodes: the outside values, except weights, that they or their subgraphs read."""
     made = {value for node in nodes for value in node.outputs}
     return list({x: None for node in nodes for x in operands(node) if x not in made and x.const_value is None})
 
 
-def given_by(nodes: Sequence[ir.Node]) -> list[ir.Value]:
-    """What the nodes make for others."""
+def outputs_of(nodes: Sequence[ir.Node]) -> list[ir.Value]:
+    """The outputs of a group of nodes: their results that are graph outputs or that other nodes read."""
     inside = {inner for node in nodes for inner in with_inner(node)}
     results = (value for node in nodes for value in node.outputs)
     return [y for y in results if y.is_graph_output() or any(user not in inside for user, _ in y.uses())]
 
 
 def as_model(nodes: Sequence[ir.Node], outputs: Sequence[ir.Value], opsets: Mapping[str, int]) -> ir.Model:
-    """A view, to be written: the nodes stay in their graph."""
-    view = ir.GraphView(taken_by(nodes), outputs, nodes=nodes, name="part", opset_imports=dict(opsets))
+    """A read-only model of these nodes, for writing to a file. The nodes stay in their own graph."""
+    view = ir.GraphView(inputs_of(nodes), outputs, nodes=nodes, name="part", opset_imports=dict(opsets))
     return ir.Model(cast(ir.Graph, view), ir_version=ort.ir_version_for(opsets.get("", 0)), producer_name="convert")
 
 
 def with_weights_as_inputs(
     model: ir.Model, chosen: Callable[[ir.Value, Weight], bool]
 ) -> tuple[onnx.ModelProto, dict[str, Weight]]:
-    """The message with the chosen weights of its main graph as typed inputs, and those weights by name."""
+    """Serialize a model with the chosen weights of its main graph turned into inputs. Also returns those weights."""
     names, main, weights = fresh_names(model.graph), set(model.graph), {}
 
     def place(value: ir.Value, weight: Weight) -> Location | None:

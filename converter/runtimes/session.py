@@ -31,7 +31,7 @@ from converter.pipeline.read import read_program
 from converter.runtimes import openvino, ort
 from converter.runtimes.delegate import DELEGATES, Delegate, part_of
 from converter.runtimes.onnxifi import delegate as onnxifi
-from converter.runtimes.parts import Kernel, as_model, give_unique_names, given_by
+from converter.runtimes.parts import Kernel, as_model, give_unique_names, outputs_of
 from converter.samples.generate import fitted
 from converter.samples.npz import plain
 from converter.system.publishing import check_targets, staging
@@ -52,10 +52,10 @@ class _Step(NamedTuple):
 
 
 class Session:
-    """Runs an ONNX file, or any model that `convert` takes, with `options` as there. Close it, or use `with`.
+    """Runs an ONNX file, or any model that `convert` takes, with the same `options`. Close it, or use `with`.
 
-    `device` is that of the delegate where there is one; what it leaves behind then runs on the CPU.
-    `timeout` bounds each call into an ONNXIFI library, in seconds.
+    With a delegate, `device` is the delegate's device, and the nodes that it does not take run on the CPU.
+    `timeout` limits each call into an ONNXIFI library, in seconds.
     """
 
     @environment_errors()
@@ -99,9 +99,10 @@ class Session:
     def _as_onnx(self, options: Options) -> Path:
         source, path = self._source, self._scratch / "model.onnx"
         reading = dataclasses.replace(options.source, from_=None, sample=None, plugins=())
-        as_it_is = dataclasses.replace(options, source=reading) == Options()
+        unchanged = dataclasses.replace(options, source=reading) == Options()
+        # A binary ONNX file starts with the tag of its `ir_version` field, and can run without a conversion.
         if (
-            as_it_is
+            unchanged
             and source.path
             and detect(source, options.source.from_)[0].name == "onnx"
             and source.head(1) == b"\x08"
@@ -125,7 +126,10 @@ class Session:
             if delegated:
                 steps += [_Step(delegate.name, part_of(node), delegate.create_kernel(node)) for node in nodes]
                 continue
-            part, path = as_model(nodes, given_by(nodes), graph.opset_imports), self._scratch / f"part{len(steps)}.onnx"
+            part, path = (
+                as_model(nodes, outputs_of(nodes), graph.opset_imports),
+                self._scratch / f"part{len(steps)}.onnx",
+            )
             write_external(part, path, f"{path.name}.data")
             steps.append(_Step("onnxruntime", part, ort.load(path, "cpu")))
         return steps
@@ -179,7 +183,10 @@ def _check_choices(runtime: str, delegate: object, excluded: Sequence[str], libr
     if runtime not in RUNTIMES:
         raise UsageError(f"there is no runtime '{runtime}'", suggest(runtime, RUNTIMES))
     if delegate and runtime != "onnxruntime":
-        raise UsageError("what a delegate leaves behind runs on onnxruntime", "leave out --runtime")
+        raise UsageError(
+            "--delegate does not go with --runtime: the remaining nodes always run on onnxruntime",
+            "leave out --runtime",
+        )
     if excluded and not delegate:
         raise UsageError("--exclude-operator keeps an operator off a delegate", "add --delegate, or leave it out")
     if library and "onnxifi" not in (runtime, str(delegate).lower()):
@@ -189,18 +196,18 @@ def _check_choices(runtime: str, delegate: object, excluded: Sequence[str], libr
 def _delegate(which: str | Delegate, device: str, library: str | os.PathLike[str] | None, timeout: float) -> Delegate:
     if isinstance(which, Delegate):
         return which
-    makers: dict[str, Callable[[], Delegate]] = {
+    factories: dict[str, Callable[[], Delegate]] = {
         "openvino": lambda: openvino.OpenVino(device),
         "onnxifi": lambda: onnxifi.Onnxifi(library, device, timeout),
     }
-    known = {name.lower(): maker for name, maker in (makers | DELEGATES).items()}
+    known = {name.lower(): factory for name, factory in (factories | DELEGATES).items()}
     if which.lower() not in known:
         raise UsageError(f"there is no delegate '{which}'", suggest(which, known))
     return known[which.lower()]()
 
 
 def available_runtimes(library: str | None = None) -> list[dict[str, Any]]:
-    """Each runtime with its devices, or why it is not there."""
+    """Each runtime with its devices, or with the reason why it is unavailable."""
 
     def backends() -> list[str]:
         with contextlib.closing(onnxifi.Connection(library, 10)) as connection:

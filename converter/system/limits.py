@@ -1,4 +1,7 @@
-"""Bounds on what a model file may ask for. They lie well above what real models need."""
+"""Limits on the sizes that a model file may declare, so that a damaged one cannot exhaust memory or time.
+
+They are well above what real models need.
+"""
 
 from __future__ import annotations
 
@@ -8,13 +11,14 @@ NODES = 2_000_000
 NESTING = 64
 RANK = 64
 TENSOR_BYTES = 64 << 30
-# What is parsed whole: a graph without its weights, a config, a text file, a compressed zip entry.
+# For data that is read into memory at once: a graph without its weights, a text file, a compressed zip entry.
 PARSED_BYTES = 2 << 30
-ZIP_EXPANSION = 1000
+ZIP_EXPANSION = 1000  # unpacked size divided by compressed size
 
 
 def check(what: str, amount: int, limit: int) -> None:
     if amount > limit:
         raise UnreadableModelError(
-            f"{what} is {amount:,}, past the limit of {limit:,}", "check that the file is whole; save the model again"
+            f"{what} is {amount:,}, past the limit of {limit:,}",
+            "check that the file is complete; save the model again",
         )

@@ -1,4 +1,4 @@
-"""Locks on folders, which the system frees when their process dies."""
+"""Folder locks and temporary folders. The system releases a lock when its process dies, which shows what is stale."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _ABANDONED_AFTER_SECONDS = 24 * 3600
 
 @contextlib.contextmanager
 def locked(folder: Path, *, wait: bool = True) -> Iterator[bool | None]:
-    """Says whether the lock was won; `None` where the system has no such locks (Windows, some network mounts)."""
+    """Lock a folder. Yields whether that worked, or `None` if locks are unsupported (Windows, some network mounts)."""
     if sys.platform == "win32":
         yield None
         return
@@ -29,24 +29,24 @@ def locked(folder: Path, *, wait: bool = True) -> Iterator[bool | None]:
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            won: bool | None = True
+            acquired: bool | None = True
         except OSError as error:
-            won = False if isinstance(error, BlockingIOError) else None
-        yield won
+            acquired = False if isinstance(error, BlockingIOError) else None
+        yield acquired
     finally:
         os.close(descriptor)
 
 
 @contextlib.contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
-    """A hidden folder that is removed afterwards; or, where its process was killed, by the next one made here."""
+    """A hidden temporary folder in `parent`. If this process is killed, the next call for `parent` removes it."""
     with contextlib.ExitStack() as stack:
         with locked(parent):
-            _sweep(parent)
+            _remove_stale(parent)
             try:
                 folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
             except OSError as error:
-                error.filename = str(parent)  # the one that the user knows
+                error.filename = str(parent)  # name the user's folder, not our temporary one
                 raise
             stack.enter_context(locked(folder))
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -54,17 +54,20 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
 
 
 def clear_abandoned(path: Path) -> None:
-    """What killed runs left here, and in the folders above: files are staged there while their own is missing."""
+    """Remove the temporary folders that killed runs left in `path` or above it.
+
+    The folders above matter because output for a folder that does not exist yet is staged in its nearest parent.
+    """
     for parent in (path.absolute(), *path.absolute().parents):
         with contextlib.suppress(OSError):
             if any(parent.glob(_PATTERN)):
-                with locked(parent, wait=False) as won:
-                    if won is not False:
-                        _sweep(parent)
+                with locked(parent, wait=False) as acquired:
+                    if acquired is not False:
+                        _remove_stale(parent)
 
 
-def _sweep(parent: Path) -> None:
+def _remove_stale(parent: Path) -> None:
     for folder in parent.glob(_PATTERN):
-        with contextlib.suppress(OSError), locked(folder, wait=False) as won:
-            if won or (won is None and time.time() - folder.stat().st_mtime > _ABANDONED_AFTER_SECONDS):
+        with contextlib.suppress(OSError), locked(folder, wait=False) as acquired:
+            if acquired or (acquired is None and time.time() - folder.stat().st_mtime > _ABANDONED_AFTER_SECONDS):
                 shutil.rmtree(folder)

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+# Pairs of an opset and the ONNX IR version that was released with it, newest first.
 _IR_VERSIONS = ((28, 14), (25, 13), (24, 12), (23, 11), (21, 10), (19, 9), (15, 8), (0, 7))
 
 
@@ -28,7 +29,7 @@ def quantization_tools() -> Any:
 
 
 def plain_session(model: Path | bytes, *, threads: int = 0, data_folder: Path | None = None) -> Any:
-    """A CPU session with the runtime's rewrites off: it hides nothing, and opening it reads no weights."""
+    """A CPU session without onnxruntime's optimisations, so it runs the graph as written and opens without weights."""
     runtime = onnxruntime()
     options = runtime.SessionOptions()
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL

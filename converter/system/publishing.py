@@ -1,4 +1,4 @@
-"""Safe publishing: files are staged under their final names, and renamed into place with the graphs last."""
+"""Writes output files safely: first into a temporary folder, and then by renaming them into place, graphs last."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from converter.system.locks import clear_abandoned, locked, scratch_folder
 
 
 class Stage:
-    """Files on their way to `folder`. Names are relative to it."""
+    """A temporary place for files that will be moved to `folder`. File names are relative to `folder`."""
 
     def __init__(self, folder: Path, scratch: Path) -> None:
         self.folder = folder
@@ -25,11 +25,11 @@ class Stage:
         return staged
 
     def publish(self, graphs: Sequence[str], others: Sequence[str] = ()) -> None:
-        """A failure restores the old files. A kill leaves those, the new ones, or no graph."""
+        """Move the files into place. An error restores the old ones; a kill leaves the old, the new, or no graph."""
         for name in (*graphs, *others):
             sync(self.path(name))
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-        # Old graphs leave first, so that none ever lies beside new weights. A lone file is replaced in one step.
+        # Move old graphs away first, so that none is ever paired with new weights. A single file needs only one rename.
         old = [name for name in (*graphs, *others) if others or len(graphs) > 1]
         with locked(self.folder), contextlib.ExitStack() as undo:
             moves = [(self.folder / name, self.scratch / f"old{index}") for index, name in enumerate(old)]
@@ -44,7 +44,7 @@ class Stage:
 
 @contextlib.contextmanager
 def staging(folder: Path) -> Iterator[Stage]:
-    # Missing folders are made only on success, so stage in the nearest one that exists.
+    # A failed run must not create the output folder, so stage in the nearest parent that exists.
     existing = next(parent for parent in (folder.absolute(), *folder.absolute().parents) if parent.exists())
     if not existing.is_dir():
         raise UsageError(f"{existing} is a file, so nothing can be written under it", "choose another output with -o")
@@ -54,6 +54,7 @@ def staging(folder: Path) -> Iterator[Stage]:
 
 
 def write_whole(path: Path, content: bytes) -> None:
+    """Write a file atomically: it appears complete or not at all."""
     with staging(path.parent) as stage:
         stage.path(path.name).write_bytes(content)
         stage.publish([path.name])
@@ -80,5 +81,5 @@ def check_targets(targets: Iterable[Path], sources: Iterable[Path]) -> None:
         if resolved in read or (target.exists() and any(path.exists() and target.samefile(path) for path in read)):
             raise UsageError(f"{target} would overwrite one of the source's files", "choose another output with -o")
         if resolved in written:
-            raise UsageError(f"two of the outputs would both be {target}", "give each a name of its own")
+            raise UsageError(f"two of the outputs would both be {target}", "give them different names")
         written.add(resolved)

@@ -23,13 +23,13 @@ class Source:
         self.text = os.fspath(model) if isinstance(model, str | os.PathLike) else None
         self.path = Path(self.text) if self.text and os.path.exists(self.text) else None
         self.name: str = self.text or type(model).__name__
-        # Outputs must not overwrite these, and the cache of batch jobs is keyed by them.
+        # Every file that was read. Outputs must not overwrite them, and the batch cache depends on their contents.
         self.files: dict[Path, None] = {}
         if self.path and not self.path.is_dir():
             self.named(self.path)
 
     def head(self, size: int = 4096) -> bytes:
-        """The first bytes of the model's file, to recognise it by; empty where it is no file."""
+        """The first bytes of the model's file, for detecting its format. Empty if the model is not a file."""
         if self.path is None or not self.path.is_file():
             return b""
         with self.path.open("rb") as file:
@@ -50,12 +50,12 @@ class Source:
         return path
 
     def beside(self, referrer: Path, location: str, *, may_be_empty: bool = False) -> Path:
-        """Check and record a file that `referrer`, a model's file or folder, names relative to itself."""
+        """Check and record a file that the model refers to. `location` is relative to the model's file or folder."""
         folder = referrer if referrer.is_dir() else referrer.parent
-        # In a hub cache the graph and its data are both links into one other folder.
-        homes = (folder.resolve(), folder.resolve() if referrer.is_dir() else referrer.resolve().parent)
+        # Also allow the folder that the model's file links to: in a Hugging Face cache, all files are such links.
+        allowed = (folder.resolve(), folder.resolve() if referrer.is_dir() else referrer.resolve().parent)
         path = folder / location
-        if "\0" in location or os.path.isabs(location) or not any(map(path.resolve().is_relative_to, homes)):
+        if "\0" in location or os.path.isabs(location) or not any(map(path.resolve().is_relative_to, allowed)):
             raise UnreadableModelError(
                 f"{referrer} refers to '{location}', which is outside the model's folder",
                 "keep a model's files in its folder, as plain files under relative names",
@@ -64,7 +64,7 @@ class Source:
 
 
 def mapped(path: Path) -> mmap.mmap:
-    """The file's bytes, for a parser to walk. Touched pages count as memory, so step over weights."""
+    """Map a file into memory for a parser. Pages that are read count as used memory, so skip over the weights."""
     with path.open("rb") as file:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
@@ -78,7 +78,7 @@ def read_text(path: Path) -> str:
 
 
 class Archive:
-    """A zip file whose stored entries can be referred to by offset."""
+    """A zip file. Its uncompressed entries can be read in place, by their offset."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -99,7 +99,7 @@ class Archive:
             raise damaged(self.path, first_line(error)) from error
 
     def extent(self, name: str) -> tuple[int, int] | None:
-        """The offset and length of an entry's bytes in the file; `None` where it is compressed."""
+        """The offset and length of an entry's bytes in the file; `None` if it is compressed."""
         entry = self._entry(name)
         if entry.compress_type != zipfile.ZIP_STORED:
             return None

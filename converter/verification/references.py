@@ -1,4 +1,4 @@
-"""Asks the source model for its answers, in this process or in one of its own."""
+"""Runs the source model to get the expected outputs, either in this process or in a child process."""
 
 from __future__ import annotations
 
@@ -24,13 +24,13 @@ _QUIET = {"GLOG_minloglevel": "2", "TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DE
 
 
 class SourceFailed(Exception):
-    """The source's framework is there, and does not run the model on these inputs."""
+    """The source's framework is installed, but it failed to run the model on these inputs."""
 
 
 def ask(
     program: Program, model: str, samples: Sequence[Arrays], inner: Sequence[str], python: Path | None
 ) -> list[Answers]:
-    """`inner` lists the keys of the inner values wanted."""
+    """Run the source on each sample. `inner` names the intermediate values to return along with the outputs."""
     reference = program.reference
     if isinstance(reference, str):
         raise NoReference(reference)
@@ -64,7 +64,7 @@ def _run_script(
         for run, sample in zip(runs, samples, strict=True):
             Path(run["inputs"]).write_bytes(encode_arrays(sample))
         (folder / "job.json").write_text(json.dumps({**reference.request, "inner": list(inner), "runs": runs}))
-        # A copy, so that the modules beside the script cannot shadow the framework's.
+        # Run a copy: Python puts a script's folder on its path, and our modules there could shadow the framework's.
         script = shutil.copy(reference.script, folder)
         seconds = _BASE_SECONDS + _SECONDS_PER_SAMPLE * len(samples)
         done = process.run([os.path.abspath(interpreter), script, str(folder / "job.json")], seconds, env=_QUIET)

@@ -1,7 +1,7 @@
-"""Reads an HDF5 file, alone or inside a zip file: its attributes, and its datasets as weights by offset.
+"""Reads the attributes and datasets of an HDF5 file, which may be inside a zip file. Weights stay on disk if they can.
 
 On a damaged file the HDF5 library may crash, loop forever or allocate gigabytes. So it runs only in `hdf5_index.py`,
-a process of its own with bounded time and memory.
+a child process with limits on time and memory.
 """
 
 from __future__ import annotations
@@ -21,21 +21,22 @@ if TYPE_CHECKING:
     from converter.system.source import Archive
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
-_SECONDS = 5  # of processor time; one more for each 8 MiB
+_SECONDS = 5  # of processor time, plus one second for each 8 MiB of the file
 _IMPORT_FAILED, _BAD_FILE = 1, 3  # exit statuses of hdf5_index.py
-# The first heap of names is the root group's: an empty name, Caffe's one or two, and then the mark of free space.
+# The file's first local heap lists the names in the root group. In a file from Caffe it holds an empty name, "data",
+# perhaps "diff", and then the marker for free space.
 _ROOT_OF_CAFFE = re.compile(rb"\0{4}.{24}\0{8}data\0{4}(diff\0{4})?\x01\0{7}", re.DOTALL)
 
 
 class Contents(NamedTuple):
-    """Both by path, without a leading slash. Attributes are text, or lists of it."""
+    """Each group's attributes, and the datasets, by path with no leading slash. Attributes are strings or lists."""
 
     groups: dict[str, dict[str, Any]]
     datasets: dict[str, Weight]
 
 
 def is_from_caffe(head: bytes) -> bool:
-    """Whether an HDF5 file that starts with these 4 KiB has all under a group named `data`."""
+    """Whether an HDF5 file that starts with these 4 KiB has the root groups that Caffe writes."""
     return bool(_ROOT_OF_CAFFE.match(head.partition(b"HEAP")[2]))
 
 
@@ -56,8 +57,8 @@ def read_entry(archive: Archive, name: str) -> Contents:
 
 
 def _read(file: IO[bytes], path: Path, start: int, size: int, unzipped: bytes | None = None) -> Contents:
-    """`file` is the one at `path`, or else a copy of `unzipped`."""
-    # Recognising a file must not cost these imports.
+    """Read `size` bytes from `start`. `file` is `path` itself or, for a compressed entry, a copy of `unzipped`."""
+    # Imported here, so that detecting a file's format stays fast.
     import numpy as np
     from onnx_ir import DataType
 

@@ -1,6 +1,6 @@
 """Lists an HDF5 file with h5py, in a process that `hdf5.py` starts with the file as its standard input.
 
-It writes one line of JSON, and then the bytes of the datasets that cannot be referred to by offset.
+It writes one line of JSON, and then the bytes of the datasets that cannot be read in place, such as compressed ones.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ _SPARE_MEMORY = 256 << 20
 
 
 class _Window(io.RawIOBase):
-    """A range of standard input, as a file."""
+    """A byte range of standard input, presented as a file."""
 
     def __init__(self, start: int, size: int) -> None:
         self._file, self._start, self._size = sys.stdin.buffer, start, size
@@ -36,8 +36,8 @@ class _Window(io.RawIOBase):
         return len(data)
 
 
-def _confine(seconds: int, data_bytes: int) -> None:
-    """Bounds processor time, and the memory beyond what is in use now."""
+def _limit_resources(seconds: int, data_bytes: int) -> None:
+    """Limit this process's processor time, and how much more memory it may allocate."""
     if sys.platform == "win32":
         return
     import resource
@@ -47,7 +47,7 @@ def _confine(seconds: int, data_bytes: int) -> None:
         used = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
         bounds[resource.RLIMIT_AS] = used + _SPARE_MEMORY + data_bytes
     for kind, bound in bounds.items():
-        with contextlib.suppress(ValueError):  # a lower bound is in force
+        with contextlib.suppress(ValueError):  # a stricter limit is already set
             resource.setrlimit(kind, (bound, resource.getrlimit(kind)[1]))
 
 
@@ -57,7 +57,7 @@ def _text(value: Any, encoding: str) -> Any:
     return value.decode(encoding, "replace") if isinstance(value, bytes) else str(value)
 
 
-def _described(dataset: Any, size: int, expansion: int) -> dict[str, Any]:
+def _describe(dataset: Any, size: int, expansion: int) -> dict[str, Any]:
     if dataset.external or dataset.is_virtual:
         raise ValueError(f"it keeps '{dataset.name}' in another file, outside the model")
     offset, stored = dataset.id.get_offset(), min(dataset.id.get_storage_size(), size)
@@ -69,25 +69,25 @@ def _described(dataset: Any, size: int, expansion: int) -> dict[str, Any]:
     return described | {"offset": None if dataset.dtype.byteorder == ">" else offset}
 
 
-def main(start: int, size: int, seconds: int, expansion: int, most_unpacked: int) -> None:
+def main(start: int, size: int, seconds: int, expansion: int, max_unpacked: int) -> None:
     groups, datasets, packed = {}, {}, {}
 
     def add(name: str, item: Any) -> None:
         if isinstance(item, h5py.Group):
             groups[name] = {key: _text(value, "utf-8") for key, value in item.attrs.items()}
         elif isinstance(item, h5py.Dataset):
-            datasets[name] = _described(item, size, expansion)
+            datasets[name] = _describe(item, size, expansion)
             if datasets[name].get("offset", 0) is None:
                 packed[name] = item
 
-    _confine(seconds, 0)
+    _limit_resources(seconds, 0)
     with h5py.File(_Window(start, size), "r") as file:
         add("", file)
-        file.visititems(add)  # this follows no link, so none to another file
+        file.visititems(add)  # it does not follow links, so it never opens another file
         total = sum(dataset.nbytes for dataset in packed.values())
-        if total > most_unpacked:
-            raise ValueError(f"it unpacks to {total:,} bytes, past the limit of {most_unpacked:,}")
-        _confine(seconds + (total >> 24), 3 * total)
+        if total > max_unpacked:
+            raise ValueError(f"it unpacks to {total:,} bytes, past the limit of {max_unpacked:,}")
+        _limit_resources(seconds + (total >> 24), 3 * total)
         sys.stdout.buffer.write(json.dumps([groups, datasets]).encode() + b"\n")
         for dataset in packed.values():
             sys.stdout.buffer.write(np.asarray(dataset[()], dataset.dtype).tobytes())
@@ -96,6 +96,6 @@ def main(start: int, size: int, seconds: int, expansion: int, most_unpacked: int
 if __name__ == "__main__":
     try:
         main(*map(int, sys.argv[1:]))
-    except Exception as error:  # h5py maps the library's errors to most built-in exceptions
+    except Exception as error:  # h5py raises many different built-in exceptions
         print(str(error) or type(error).__name__, file=sys.stderr)
         sys.exit(3)

@@ -78,7 +78,7 @@ EXTENSION = "onnxGetExtensionFunctionAddress"
 
 
 class LibraryError(Exception):
-    """The library cannot be loaded, or does not keep to the interface."""
+    """The library cannot be loaded, or does not follow the interface."""
 
 
 class StatusError(LibraryError):
@@ -88,7 +88,7 @@ class StatusError(LibraryError):
 
 
 class Library:
-    """Binds all the functions, or none."""
+    """A loaded ONNXIFI library. Loading fails if a required function is missing."""
 
     def __init__(self, path: str | None = None) -> None:
         try:
@@ -105,7 +105,7 @@ class Library:
             function.argtypes, function.restype = wanted[name], c_int32
 
     def call(self, name: str, *arguments: object) -> bool:
-        """Says whether the status was FALLBACK, which is a success too."""
+        """Call a function, and raise if it fails. Returns whether the status was FALLBACK, which counts as success."""
         if self._library is None:
             raise LibraryError("it has been unloaded")
         status: int = self.functions[name](*arguments)

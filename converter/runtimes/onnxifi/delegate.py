@@ -17,21 +17,21 @@ from converter.formats.onnx_writer import is_large, to_proto
 from converter.ir.nodes import all_nodes, fed_inputs, operands, set_dims, static_dims
 from converter.ir.program import Arrays
 from converter.ir.shapes.inference import infer_shapes
-from converter.runtimes.delegate import Delegate, alone
+from converter.runtimes.delegate import Delegate, single_node_model
 from converter.runtimes.onnxifi.binding import DEFAULT_LIBRARY
 from converter.runtimes.ort import no_such_device
 from converter.runtimes.parts import Kernel, with_weights_as_inputs
 from converter.system.process import PYTHON, Child, describe_exit
 
 _KINDS = {"high-performance": "gpu", "low-power": "npu"}
-_WITHOUT_DESCRIPTOR = (ir.DataType.BOOL, ir.DataType.STRING)
-_SIZED_BY_DATA = ("NonZero", "Unique", "Compress", "NonMaxSuppression", "Loop")
+_UNSUPPORTED_TYPES = (ir.DataType.BOOL, ir.DataType.STRING)
+_DATA_DEPENDENT_SHAPE = ("NonZero", "Unique", "Compress", "NonMaxSuppression", "Loop")
 _START_SECONDS = 60
 _EXIT_SECONDS = 2  # for a crashing process to finish, so that we report its own exit status
 
 
 class Connection:
-    """The process that holds a library."""
+    """A connection to the child process that loads the ONNXIFI library."""
 
     def __init__(self, library: str | os.PathLike[str] | None, seconds: float) -> None:
         path = library and (os.path.abspath(library) if os.path.isfile(library) else os.fspath(library))
@@ -79,17 +79,17 @@ class Onnxifi(Delegate):
         self._connection.ask("choose", found[0])
 
     def why_unsupported(self, node: ir.Node) -> str | None:
-        if any(value.dtype in _WITHOUT_DESCRIPTOR for value in (*operands(node), *node.outputs)):
+        if any(value.dtype in _UNSUPPORTED_TYPES for value in (*operands(node), *node.outputs)):
             return "ONNXIFI has no bool or string"
-        if node.op_type in _SIZED_BY_DATA:
+        if node.op_type in _DATA_DEPENDENT_SHAPE:
             return "ONNXIFI needs the size of a result beforehand"
-        model = with_weights_as_inputs(alone(node), is_large)[0]
+        model = with_weights_as_inputs(single_node_model(node), is_large)[0]
         status = self._connection.ask("why_incompatible", model.SerializeToString())
         return status and f"the backend says {status}"
 
     def compile(self, model: ir.Model) -> Kernel:
         restore, names = snapshot(model), [value.name or "" for value in fed_inputs(model.graph)]
-        if any(value.dtype in _WITHOUT_DESCRIPTOR for value in (*fed_inputs(model.graph), *model.graph.outputs)):
+        if any(value.dtype in _UNSUPPORTED_TYPES for value in (*fed_inputs(model.graph), *model.graph.outputs)):
             raise UnsupportedModelError("ONNXIFI has no bool or string inputs and outputs", "use --delegate onnxifi")
         prepared = functools.cache(lambda *shapes: self._load(restore(), shapes))
 
@@ -102,7 +102,7 @@ class Onnxifi(Delegate):
         return run
 
     def _load(self, model: ir.Model, shapes: tuple[tuple[int, ...], ...]) -> tuple[int, dict[str, Any]]:
-        """The caller allocates the outputs, so each set of input shapes gets a graph with fixed sizes."""
+        """Load a graph for these input shapes. ONNXIFI needs fixed sizes, because the caller allocates the outputs."""
         for value, shape in zip(fed_inputs(model.graph), shapes, strict=True):
             set_dims(value, shape)
         infer_shapes(model)
@@ -111,14 +111,14 @@ class Onnxifi(Delegate):
             if value.dtype is None or (dims := static_dims(value)) is None:
                 raise UnsupportedModelError(
                     f"ONNXIFI needs the shape of '{value.name}' beforehand, and it depends on data",
-                    "use --delegate onnxifi, with --exclude-operator for what computes it",
+                    "use --delegate onnxifi, with --exclude-operator for the operator that computes it",
                 )
             outputs[value.name or ""] = _tensor(np.zeros(dims, value.dtype.numpy()))
         proto, weights = with_weights_as_inputs(model, lambda value, weight: True)
-        # Weights go either all as descriptors or all in the model.
+        # ONNXIFI takes either all weights as descriptors or none. If one cannot be a descriptor, embed them all.
         nested = len(list(all_nodes(model.graph))) > len(model.graph)
         if nested or any(
-            weight.dtype in _WITHOUT_DESCRIPTOR or weight.dtype.bitwidth < 8 for weight in weights.values()
+            weight.dtype in _UNSUPPORTED_TYPES or weight.dtype.bitwidth < 8 for weight in weights.values()
         ):
             proto, weights = to_proto(model), {}
         if status := self._connection.ask("why_incompatible", proto.SerializeToString()):

@@ -1,4 +1,4 @@
-"""Drives an ONNXIFI library, in a process of its own: a crash or a hang there must not take the caller with it."""
+"""Calls an ONNXIFI library from a child process, so that a crash or a hang in the library cannot stop the caller."""
 
 from __future__ import annotations
 
@@ -17,27 +17,27 @@ from numpy.typing import NDArray
 from converter.runtimes.onnxifi import binding
 from converter.runtimes.onnxifi.binding import Fence, Info, Library, LibraryError, StatusError, TensorDescriptor
 
-# By name: ONNX's code for the element type, and the array.
+# Each tensor's name, with ONNX's code for its element type and its array.
 Tensors = Mapping[str, tuple[int, NDArray[Any]]]
 
-_MOST_BACKENDS = 256
+_MAX_BACKENDS = 256
 _DEVICE_TYPES = {0x01: "npu", 0x02: "dsp", 0x04: "gpu", 0x08: "cpu", 0x10: "fpga", 0x20: "heterogeneous"}
 _MARKERS = (0xA5, 0x5A)
 
 
 class Driver:
     def __init__(self) -> None:
-        self._releases = contextlib.ExitStack()  # in the reverse order of acquiring
+        self._releases = contextlib.ExitStack()  # releases resources in reverse order
         self._graphs: list[tuple[c_void_p, Tensors]] = []
 
     def open(self, path: str | None) -> list[dict[str, str]]:
         """Load the library, and describe its backends."""
         self._library = Library(path)
         self._releases.callback(self._library.unload)
-        # Some libraries refuse the query for the count alone, so offer room for all at once.
-        ids, count = (c_void_p * _MOST_BACKENDS)(), c_size_t(_MOST_BACKENDS)
+        # Some libraries reject a call that only asks for the count, so pass a large enough array at once.
+        ids, count = (c_void_p * _MAX_BACKENDS)(), c_size_t(_MAX_BACKENDS)
         self._library.call("onnxGetBackendIDs", ids, byref(count))
-        self._ids = ids[: min(count.value, _MOST_BACKENDS)]
+        self._ids = ids[: min(count.value, _MAX_BACKENDS)]
         for backend_id in self._ids:
             self._releases.callback(self._library.call, "onnxReleaseBackendID", backend_id)
         return [{key.name.lower(): self._info(backend_id, key) for key in Info} for backend_id in self._ids]
@@ -66,14 +66,18 @@ class Driver:
     def load(self, model: bytes, weights: Tensors) -> int:
         graph = c_void_p()
         self._library.call(
-            "onnxInitGraph", self._backend, (c_uint64 * 1)(0), len(model), model, *_described(weights), byref(graph)
+            "onnxInitGraph", self._backend, (c_uint64 * 1)(0), len(model), model, *_descriptors(weights), byref(graph)
         )
         self._releases.callback(self._library.call, "onnxReleaseGraph", graph)
         self._graphs.append((graph, weights))
         return len(self._graphs) - 1
 
     def run(self, graph: int, inputs: Tensors, outputs: Tensors, seconds: float) -> Tensors:
-        """Outputs start out filled with a marker. What holds it after runs with two markers was not written."""
+        """Run a graph, and check that the library really wrote the outputs.
+
+        The outputs are first filled with a marker byte. An element may equal the marker by chance, so if one does, the
+        graph runs again with another marker. An element that keeps both markers was not written.
+        """
         suspect = {name: np.ones(array.size, bool) for name, (_, array) in outputs.items()}
         for marker in _MARKERS:
             cells = {
@@ -91,7 +95,7 @@ class Driver:
 
     def _run_once(self, graph: c_void_p, inputs: Tensors, outputs: Tensors, seconds: float) -> None:
         call, start, state = self._library.call, c_void_p(), c_int32()
-        call("onnxSetGraphIO", graph, *_described(inputs), *_described(outputs))
+        call("onnxSetGraphIO", graph, *_descriptors(inputs), *_descriptors(outputs))
         with contextlib.ExitStack() as events:
             call("onnxInitEvent", self._backend, byref(start))
             events.callback(call, "onnxReleaseEvent", start)
@@ -104,7 +108,7 @@ class Driver:
             began = time.monotonic()
             while not call("onnxGetEventState", done.event, byref(state)) and state.value != binding.SIGNALLED:
                 if time.monotonic() - began > seconds:
-                    events.pop_all()  # it may still be using them
+                    events.pop_all()  # do not release the events: the library may still be using them
                     raise LibraryError(f"it did not finish in {seconds:g} seconds")
                 time.sleep(min((time.monotonic() - began) / 20, 0.01))
             call("onnxWaitEvent", done.event)
@@ -113,7 +117,7 @@ class Driver:
         self._releases.close()
 
 
-def _described(tensors: Tensors) -> tuple[int, Any]:
+def _descriptors(tensors: Tensors) -> tuple[int, Any]:
     descriptors = [
         TensorDescriptor(
             binding.TENSOR_TAG,
@@ -130,9 +134,9 @@ def _described(tensors: Tensors) -> tuple[int, Any]:
 
 
 def serve() -> None:
-    """Answers each `(method, arguments)` from our parent with `(error, result)`."""
+    """Answer each `(method, arguments)` from the parent process with `(error, result)`."""
     requests, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # the library may print
+    os.dup2(2, 1)  # keep what the library prints out of the answers
     driver = Driver()
     while requests.peek(1):
         method, arguments = pickle.load(requests)

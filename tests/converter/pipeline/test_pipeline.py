@@ -73,7 +73,7 @@ def test_the_consumer_gets_its_names_types_layout_and_metadata(tmp_path):
     ("options", "message"),
     [
         ({"rename": {"score": "y"}}, "did you mean 'scores'"),
-        ({"rename": {"scores": "x"}}, "name that is free"),
+        ({"rename": {"scores": "x"}}, "name that is not in use"),
         ({"input_types": {"x": "flaot32"}}, "did you mean 'float32'"),
         ({"input_shapes": {"y": "1,2"}}, "no input 'y'"),
         ({"channels_first": ["scores"]}, "no spatial axes"),
