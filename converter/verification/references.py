@@ -65,7 +65,7 @@ def _run_script(
             Path(run["inputs"]).write_bytes(encode_arrays(sample))
         (folder / "job.json").write_text(json.dumps({**reference.request, "inner": list(inner), "runs": runs}))
         # Run a copy: Python puts a script's folder on its path, and our modules there could shadow the framework's.
-        script = shutil.copy(reference.script, folder)
+        script = str(shutil.copy(reference.script, folder))
         seconds = _BASE_SECONDS + _SECONDS_PER_SAMPLE * len(samples)
         done = process.run([os.path.abspath(interpreter), script, str(folder / "job.json")], seconds, env=_QUIET)
         if done.status is None:

@@ -56,7 +56,7 @@ def test_resizing_squeezes_or_crops(tmp_path):
 @pytest.mark.parametrize(
     ("shape", "dtype", "steps", "message"),
     [
-        ([1, 10], "float32", {}, "no image"),
+        ([1, 10], "float32", {}, "not the shape of an image"),
         ([2, 3, 4, 4], "float32", {}, "takes 2 images"),
         ([1, 3, 4, 4], "float32", {"mean": (1, 2)}, "--mean does not fit"),
         ([1, 3, 4, 4], "uint8", {"offset": -128}, "do not fit uint8"),
