@@ -14,7 +14,7 @@ import numpy as np
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from converter.errors import UnreadableModelError
+from converter.errors import damaged
 from converter.formats import wire
 from converter.ir.weights import ArrayWeight, FileWeight, Weight
 from converter.system import limits
@@ -54,7 +54,7 @@ def read_blobs(path: Path) -> Blobs:
             layers = [field for field in _parts(data, 0, len(data)) if field.number in _LAYERS]
             found = [_layer(path, data, field, _LAYERS[field.number]) for field in layers]
         except DecodeError as error:
-            raise _damaged(path, str(error)) from error
+            raise damaged(path, f"it cannot be read as Caffe weights ({error})") from error
     return {name: dict(enumerate(blobs)) for name, blobs in found if blobs}
 
 
@@ -112,12 +112,6 @@ def _from_hdf5(path: Path) -> Blobs:
     for name, numbers in hdf5.read_file(path).datasets.items():
         if found := re.fullmatch(r"data/(.+)/(\d{1,9})", name):
             if not numbers.dtype.is_floating_point():
-                raise _damaged(path, f"'{name}' is not floating-point numbers")
+                raise damaged(path, f"'{name}' does not hold floating-point numbers")
             blobs.setdefault(found[1], {})[int(found[2])] = Blob(numbers.dims, numbers.reshaped([-1]))
     return blobs
-
-
-def _damaged(path: Path, why: str) -> UnreadableModelError:
-    return UnreadableModelError(
-        f"{path} is damaged or cut short, or holds no Caffe weights: {why}", "download or save it again"
-    )

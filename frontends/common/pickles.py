@@ -12,7 +12,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from converter.errors import UnreadableModelError, UnsupportedModelError, first_line
+from converter.errors import BAD_VALUE_ERRORS, UnreadableModelError, UnsupportedModelError, first_line
+from frontends.common.checks import expect
 
 Stream = mmap.mmap | io.BytesIO
 
@@ -61,7 +62,7 @@ def unpickle(stream: Stream, allowed: Callable[[Global], bool], what: str) -> An
     """
     try:
         return _Machine(stream, allowed, what).run()
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
+    except BAD_VALUE_ERRORS as error:
         raise UnreadableModelError(
             f"{what} is truncated or corrupt: its pickle breaks off at byte {stream.tell():,} ({first_line(error)})",
             "download or save it again",
@@ -129,17 +130,15 @@ class _Machine:
                 self.memo[len(self.memo) if argument is None else argument] = self.stack[-1]
             case "APPEND" | "APPENDS" | "ADDITEMS":
                 items = self._top(1) if name == "APPEND" else self._marked()
-                target = self.stack[-1]
+                target = expect(self.stack[-1], Record | list, "the target of an append")
                 (target.elements if isinstance(target, Record) else target).extend(items)
             case "SETITEM" | "SETITEMS":
                 items = self._top(2) if name == "SETITEM" else self._marked()
-                target = self.stack[-1]
+                target = expect(self.stack[-1], Record | dict, "the target of an item assignment")
                 (target.entries if isinstance(target, Record) else target).update(_pairs(items))
             case "BUILD":
                 state = self.stack.pop()
-                if not isinstance(self.stack[-1], Record):
-                    raise TypeError("state is given to what is no object")
-                self.stack[-1].state = state
+                expect(self.stack[-1], Record, "an object that is given a state").state = state
             case _:
                 made = self._made(name, argument)
                 self.stack.append(made)
@@ -174,14 +173,12 @@ class _Machine:
                 return Record(PERSISTENT, (self.stack.pop(),))
             case "REDUCE" | "NEWOBJ":
                 kind, args = self._top(2)
-                if not isinstance(kind, Global) or not isinstance(args, tuple):
-                    raise TypeError("a call is not of a global")
-                return Record(kind, args)
+                return Record(expect(kind, Global, "a called object"), expect(args, tuple, "a call's arguments"))
         raise ValueError(f"the instruction {name} is not read")
 
     def _global(self, module: object, name: object) -> Global:
         if not isinstance(module, str) or not isinstance(name, str):
-            raise TypeError("a global has no name")
+            raise ValueError("a global has no name")
         if not self.allowed(found := Global(module, name)):
             raise UnsupportedModelError(
                 f"{self.what} is a pickle that names {str(found)[:200]!r}, which is not allowed: it could run code",
@@ -202,6 +199,8 @@ def _pairs(items: list[Any]) -> dict[Any, Any]:
         # Hashing tuples that nest deeply, or that share their parts, would overflow the stack or never end.
         parts = [key]
         for part in parts:
+            if isinstance(part, list | dict):
+                raise ValueError("a dictionary's key is not hashable")
             parts.extend(part if isinstance(part, tuple) else ())
             if len(parts) > _LARGEST_KEY:
                 raise ValueError("a dictionary's key is too large")

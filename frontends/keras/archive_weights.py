@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from converter.ir.weights import Weight
+from frontends.common.checks import expect
 from frontends.common.hdf5 import Contents
 from frontends.keras.model import Layer
 
@@ -37,11 +38,11 @@ class ArchiveWeights:
             self._bind_listed(layer.parts(), f"{path}{container}/")
         elif layer.kind == "Bidirectional":
             self.bind(settings["layer"], f"{path}forward_layer/")
-            self.bind(settings["backward_layer"], f"{path}backward_layer/")
+            self.bind(expect(settings["backward_layer"], Layer, "a wrapped layer"), f"{path}backward_layer/")
         elif layer.parts():
             for name in ("layer", "cell"):
                 if name in settings:
-                    self._bind_or_share(settings[name], f"{path}{name}/")
+                    self._bind_or_share(expect(settings[name], Layer, "a wrapped layer"), f"{path}{name}/")
         else:
             places = ["", *(f"{prefix}{name}/" for name in _UNLISTED for prefix in ("", "_"))]
             layer.weights = [weight for place in places for weight in self._variables(path + place)]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from converter.errors import Refusal
+from frontends.common.checks import expect, expect_each
 from frontends.keras.model import Call, Graph, Layer, Port, Version, leaves, map_leaves
 from frontends.keras.rules import rule
 
@@ -24,17 +25,18 @@ _CONSTANT = "_CONSTANT_VALUE"
 
 
 def parse_layer(entry: Json, version: Version) -> Layer:
-    kind, config = entry["class_name"], entry["config"]
+    expect(entry, dict, "a layer")
+    kind, config = entry["class_name"], expect(entry["config"], dict | list, "a layer's config")
     if isinstance(config, list):  # a Sequential model before Keras 2.2.3
         config = {"layers": config}
-    module = entry.get("module", "keras") or "__main__"
+    module = expect(entry.get("module", "keras") or "__main__", str, "a layer's module")
     layer = Layer(
         kind=str(kind),
         name=str(entry.get("name") or config.get("name") or kind),
         version=version,
         trainable=bool(config.get("trainable", True)),
         custom=module.split(".")[0] not in _OWN_PACKAGES,
-        shared_id=entry.get("shared_object_id"),
+        shared_id=expect(entry.get("shared_object_id"), int | None, "shared_object_id"),
     )
     if "input_layers" in config:
         layer.kind, layer.graph = kind if layer.custom else "Functional", _functional(config, version)
@@ -43,7 +45,7 @@ def parse_layer(entry: Json, version: Version) -> Layer:
     elif kind == "InputLayer":
         layer.settings = _input_settings(config)
     elif kind in ("TFOpLambda", "SlicingOpLambda"):
-        layer.kind = "tf." + config["function"].replace("compat.v1.", "v1.")
+        layer.kind = "tf." + expect(config["function"], str, "a function name").replace("compat.v1.", "v1.")
     elif version[0] == 3 and not layer.custom and _is_operation(entry):
         layer.kind = f"ops.{kind}"
         layer.settings = {key: _decoded(value, version) for key, value in config.items() if key != "name"}
@@ -54,6 +56,8 @@ def parse_layer(entry: Json, version: Version) -> Layer:
             for key, value in config.items()
             if key not in _COMMON_SETTINGS and not key.endswith(_TRAINING_SUFFIXES)
         }
+    if kind == "Bidirectional":
+        expect(layer.settings["layer"], Layer, "a wrapped layer")
     if kind == "Bidirectional" and "backward_layer" not in config:  # Keras 2 leaves out a plain mirror image
         if any(part.kind == kind for part in layer.settings["layer"].walk()):  # each level would double the work
             raise ValueError("one Bidirectional layer holds another")
@@ -90,7 +94,7 @@ def _is_operation(entry: Json) -> bool:
 def _policy(dtype: Json) -> str:
     if not isinstance(dtype, dict):
         return str(dtype or "float32")
-    config = dtype["config"]
+    config = expect(dtype["config"], dict, "a dtype policy")
     return f"{config['mode']}_from_{config['source_name']}" if "mode" in config else str(config.get("name"))
 
 
@@ -103,7 +107,7 @@ def _input_settings(config: Json) -> dict[str, Any]:
 
 
 def _shape(value: Json) -> list[int | None] | None:
-    shape = _decoded(value, (2,))
+    shape = expect(_decoded(value, (2,)), list | None, "an input's shape")
     if shape is not None and not all(size is None or (type(size) is int and 0 <= size < 2**63) for size in shape):
         raise ValueError(f"an input has the shape {shape}")
     return None if shape is None else list(shape)
@@ -142,17 +146,17 @@ def _decoded(value: Json, version: Version) -> Any:
     config: Json = value.get("config")
     match value.get("class_name"):
         case "__keras_tensor__":
-            return _port(config["keras_history"])
+            return _port(expect(config, dict, "a tensor")["keras_history"])
         case "__tuple__":
-            return _decoded(value["items"] if "items" in value else config["value"], version)
+            return _decoded(value["items"] if "items" in value else expect(config, dict, "a tuple")["value"], version)
         case "__slice__":
             return _decoded(config, version)
         case "__ellipsis__":
             return ...
         case "__bytes__":
-            return config["value"]
+            return expect(config, dict, "a byte string")["value"]
         case "__numpy__" | "__tensor__":
-            return np.array(config["value"], config["dtype"] if config["dtype"] in np.sctypeDict else object)
+            return _array(expect(config, dict, "an array"))
         case "TensorShape":
             return value["items"]
         case str() if isinstance(config, dict | list) and value["class_name"] != "__lambda__":
@@ -160,8 +164,15 @@ def _decoded(value: Json, version: Version) -> Any:
     return {key: _decoded(item, version) for key, item in value.items()}
 
 
+def _array(config: Json) -> Any:
+    expect_each(list(np.array(config["value"], object).reshape(-1)), int | float | str, "an array")
+    dtype = expect(config["dtype"], str, "an array's dtype")
+    return np.array(config["value"], dtype if dtype in np.sctypeDict else object)
+
+
 def _port(reference: Json) -> Port:
-    return Port(str(reference[0]), int(reference[1]), int(reference[2]))
+    layer, call, index = expect(reference, list, "a tensor reference")[:3]
+    return Port(str(layer), expect(call, int, "a call number"), expect(index, int, "a result number"))
 
 
 def _is_reference(value: Json) -> bool:
@@ -184,12 +195,13 @@ def _with_ports(value: Any) -> Any:
 def _call(node: Json, layer: Layer) -> Call:
     node = _decoded(node, layer.version)
     if isinstance(node, dict) and node.keys() == {"args", "kwargs"}:
-        return Call(list(node["args"]), dict(node["kwargs"]))
+        return Call(expect(node["args"], list, "a call's args"), expect(node["kwargs"], dict, "a call's kwargs"))
     # Keras 2 lists the tensors of the first argument, and repeats the other arguments with each.
     reference = node
     while not _is_reference(reference):
-        reference = next(iter(reference if isinstance(reference, list) else reference.values()))
-    kwargs = _with_ports(reference[3]) if len(reference) == 4 else {}
+        expect(reference, list | dict, "a call's first argument")
+        reference = (reference if isinstance(reference, list) else list(reference.values()))[0]
+    kwargs = _with_ports(expect(reference[3], dict, "a call's kwargs")) if len(reference) == 4 else {}
     first = _with_ports(node)
     if not layer.is_operation and isinstance(first, list) and len(first) == 1:
         first = first[0]
@@ -199,11 +211,11 @@ def _call(node: Json, layer: Layer) -> Call:
 def _functional(config: Json, version: Version) -> Graph:
     ends = [_with_ports(_decoded(config[key], version)) for key in ("input_layers", "output_layers")]
     graph = Graph({}, {}, *(end[0] if isinstance(end, list) and len(end) == 1 else end for end in ends))
-    for entry in config["layers"]:
+    for entry in expect(config["layers"], list, "layers"):
         layer = parse_layer(entry, version)
         if graph.layers.setdefault(layer.name, layer) is not layer:
             raise ValueError(f"two layers are named '{layer.name}'")
-        for index, node in enumerate(entry["inbound_nodes"]):
+        for index, node in enumerate(expect(entry["inbound_nodes"], list, "inbound_nodes")):
             graph.calls[layer.name, index] = _call(node, layer)
     _count_calls_from_zero(graph, version[0])
     if not all(isinstance(port, Port) and port.layer in graph.layers for port in leaves([graph.inputs, graph.outputs])):
@@ -234,11 +246,12 @@ def _count_calls_from_zero(graph: Graph, dialect: int) -> None:
 
 
 def _sequential(entry: Json, config: Json, version: Version) -> Graph:
-    entries = config["layers"]
+    entries = expect(config["layers"], list, "layers")
     layers = [parse_layer(item, version) for item in entries]
     if layers[0].kind != "InputLayer":
         settings = _input_settings(entries[0]["config"] if isinstance(entries[0]["config"], dict) else {})
-        built = config.get("build_input_shape") or (entry.get("build_config") or {}).get("input_shape")
+        build_config = expect(entry.get("build_config") or {}, dict, "build_config")
+        built = config.get("build_input_shape") or build_config.get("input_shape")
         settings["shape"] = settings["shape"] or _shape(built)
         layers.insert(0, Layer("InputLayer", f"{layers[0].name}_input", version, settings))
     graph = Graph({layers[0].name: layers[0]}, {}, Port(layers[0].name), Port(layers[0].name))

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from converter.errors import UnreadableModelError, UnsupportedModelError, UsageError, first_line
+from converter.errors import BAD_VALUE_ERRORS, UnreadableModelError, UnsupportedModelError, UsageError, first_line
 from converter.system import limits
 from converter.system.source import Archive, Source, read_text
 from frontends.common import hdf5
+from frontends.common.checks import expect
 from frontends.keras.archive_weights import ArchiveWeights
 from frontends.keras.config import parse_layer
 from frontends.keras.h5_weights import bind_weights, listed_names
@@ -32,23 +33,19 @@ def read_model(source: Source, path: Path, form: str, weights: Path | None = Non
         if form == "keras json":
             return _read_json(source, path, weights)
         return _read_folder(source, path) if path.is_dir() else _read_archive(Archive(path))
-    except (
-        ArithmeticError,
-        AttributeError,
-        LookupError,
-        RecursionError,
-        StopIteration,
-        TypeError,
-        ValueError,
-    ) as error:
+    except (*BAD_VALUE_ERRORS, RecursionError) as error:
         raise UnreadableModelError(
             f"{path} does not describe a model as Keras does ({type(error).__name__}: {first_line(error)})",
             "download or save it again",
         ) from error
 
 
+def _json_object(text: str) -> Any:
+    return expect(json.loads(text), dict, "a JSON document")
+
+
 def _parse(config: Any, version: str) -> Layer:
-    numbers = tuple(map(int, version.split(".")[:2]))
+    numbers = tuple(map(int, expect(version, str, "the Keras version").split(".")[:2]))
     if numbers[0] not in (2, 3):
         raise UnsupportedModelError(
             f"the model was saved by Keras {version}, and we read the files of Keras 2 and 3",
@@ -79,7 +76,7 @@ def _read_h5(path: Path) -> Saved:
             f"{path} holds only weights, and no architecture",
             "save the whole model with model.save(), or convert the file of model.to_json() with --weights",
         )
-    config = json.loads(attributes["model_config"])
+    config = _json_object(expect(attributes["model_config"], str, "the model config"))
     model = _parse(config, attributes["keras_version"])
     _bind_h5(model, contents, "model_weights")
     return Saved(model, config)
@@ -97,7 +94,7 @@ def _bind_h5(model: Layer, contents: hdf5.Contents, root: str) -> None:
 def _read_json(source: Source, path: Path, weights: Path | None) -> Saved:
     if weights is None:
         raise UsageError(f"{path} holds only an architecture", "name the file of model.save_weights() with --weights")
-    config = json.loads(read_text(path))
+    config = _json_object(read_text(path))
     model = _parse(config, config.get("keras_version", "3.16"))  # only Keras 2 states its version
     contents = hdf5.read_file(source.named(weights))
     root = "model_weights" if "model_weights" in contents.groups else ""
@@ -123,7 +120,7 @@ def _read_folder(source: Source, folder: Path) -> Saved:
 
 
 def _read_parts(text: Callable[[str], str | None], contents: hdf5.Contents) -> Saved:
-    config, metadata = (json.loads(text(name) or "{}") for name in ("config.json", "metadata.json"))
+    config, metadata = (_json_object(text(name) or "{}") for name in ("config.json", "metadata.json"))
     model = _parse(config, metadata["keras_version"])
     ArchiveWeights(contents, lambda name: text(f"assets/{name}")).bind(model)
     return Saved(model, config)

@@ -10,13 +10,13 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from converter._schemas import tensorflow_pb2 as pb
-from converter.errors import Refusal, UnreadableModelError, UsageError, suggest
+from converter.errors import Refusal, UnreadableModelError, UsageError, damaged, suggest
 from converter.ir.program import MAIN, Program
 from converter.options import SourceOptions
 from converter.system.source import Source
 from frontends.tensorflow.files import detect, protobuf
 from frontends.tensorflow.files.checkpoint import Checkpoint
-from frontends.tensorflow.graph import signature as interface
+from frontends.tensorflow.graph import signature
 from frontends.tensorflow.graph.nodes import Graph, Node
 from frontends.tensorflow.lowering.model import translate
 from frontends.tensorflow.lowering.variables import State
@@ -43,18 +43,18 @@ def load(source: Source, options: SourceOptions) -> Program:
     )
     position, meta = _meta_graph(file, kind)
     if not meta.graph_def.node:
-        raise protobuf.damaged(file, "it holds no graph")
+        raise damaged(file, "it holds no graph")
     graph = Graph(meta.graph_def, file)
-    if kind == detect.SAVED_MODEL and (signature := _signature(meta, options)):
-        stated = interface.of_signature(graph, signature)
+    if kind == detect.SAVED_MODEL and (chosen := _choose_signature(meta, options)):
+        stated = signature.declared_interface(graph, chosen)
     else:
-        stated = interface.of_graph(graph)
+        stated = signature.inferred_interface(graph)
 
     files = _Files(source, file, kind, meta, options)
     restore, initializers = meta.saver_def.restore_op_name.partition(":")[0], _initializers(meta)
     loaders = [graph.top.node(name) for name in (restore, *initializers)] if restore else None
     state = State(graph, loaders, files.open_checkpoint if files.prefix else None, files.open_asset)
-    translation = translate(graph, interface.apply_flags(stated, graph, options), state.contents, options)
+    translation = translate(graph, signature.apply_flags(stated, graph, options), state.contents, options)
     request: dict[str, Any] = {
         "file": str(file.absolute()),
         "format": kind,
@@ -83,7 +83,7 @@ def _meta_graph(file: Path, kind: str) -> tuple[int, pb.MetaGraph]:
     return min(enumerate(graphs), key=rank)
 
 
-def _signature(meta: pb.MetaGraph, options: SourceOptions) -> pb.Signature | None:
+def _choose_signature(meta: pb.MetaGraph, options: SourceOptions) -> pb.Signature | None:
     keys = sorted(key for key in meta.signature_def if not key.startswith("__"))
     listing = "use --signature with one of " + ", ".join(f"'{key}'" for key in keys)
     if options.signature:
@@ -140,7 +140,7 @@ class _Files:
         try:
             listed = [*self._meta.asset_file_def, *(pb.Asset.FromString(entry.value) for entry in packed)]
         except DecodeError as error:
-            raise protobuf.damaged(self._file, "its list of assets cannot be read") from error
+            raise damaged(self._file, "its list of assets cannot be read") from error
         return {x.tensor_info.name.removesuffix(":0"): f"assets/{os.path.basename(x.filename)}" for x in listed}
 
     def open_asset(self, node: Node) -> Path:

@@ -12,16 +12,17 @@ from typing import Any
 
 import onnx_ir as ir
 
-from converter.errors import Refusal, UnreadableModelError, first_line
+from converter.errors import BAD_VALUE_ERRORS, Refusal, UnreadableModelError, first_line
 from converter.ir.builder import Builder, Skipped, Value
 from converter.ir.program import ScriptReference
 from converter.options import SourceOptions
 from converter.system import limits
+from frontends.common.checks import expect, expect_each
 from frontends.common.inputs import Declared, add_inputs
 from frontends.common.pickles import Global, Record
 from frontends.megengine.element_types import Quantized, stored_type
 from frontends.megengine.rules.quantization import converted, dequantized, integers, quantization_of
-from frontends.megengine.traced.reader import Contents, Layer, arguments, graph_of, read_module, type_of
+from frontends.megengine.traced.reader import Contents, Layer, arguments, global_named, graph_of, read_module, type_of
 from frontends.megengine.traced.releases import upgraded
 from frontends.megengine.traced.rules import rule
 
@@ -52,7 +53,10 @@ class TracedModule:
             nodes = {str(node.state["_name"]): node.state for node in self.graph["_inputs"][1:]}
             self.types = {name: type_of(node["_dtype"]) for name, node in nodes.items()}
             self.inputs: Mapping[str, Declared] = {
-                name: (stored_type(self.types[name]), [_size(size) for size in node["_shape"]])
+                name: (
+                    stored_type(self.types[name]),
+                    _input_shape(node["_shape"]),
+                )
                 for name, node in nodes.items()
             }
             self.outputs: dict[str, Record] = {}
@@ -70,6 +74,7 @@ class TracedModule:
             b.check()
             outputs = {}
             for (name, node), result in zip(self.outputs.items(), results, strict=True):
+                expect(result.value, Value | int | float, f"the output '{name}'")
                 grid = quantization_of(result.value) if _is_quantized(node) else None
                 outputs[name] = integers(b, result.value, grid) if grid else b.const(result.value)
             return b.finish(outputs)
@@ -91,16 +96,17 @@ def _well_formed(path: Path) -> Iterator[None]:
     """A pickle may hold anything where a graph's parts should be."""
     try:
         yield
-    except (ArithmeticError, AttributeError, LookupError, Skipped, TypeError, ValueError) as error:
+    except (*BAD_VALUE_ERRORS, Skipped) as error:
         raise UnreadableModelError(
             f"{path} is corrupt: it is not laid out as a traced module ({first_line(error)})", "save it again"
         ) from error
 
 
-def _size(size: int) -> int:
-    if not 0 <= size < 2**32:
-        raise ValueError(f"an input has the size {size}")
-    return int(size)
+def _input_shape(shape: Any) -> list[int]:
+    sizes = [int(size) for size in expect_each(shape, int, "an input's shape")]
+    if not all(0 <= size < 2**32 for size in sizes):
+        raise ValueError(f"an input has the shape {sizes}")
+    return sizes
 
 
 def _is_quantized(node: Record) -> bool:
@@ -115,7 +121,7 @@ def _short_name(kind: Global) -> str:
 
 def _writes_in_place(expression: Record) -> bool:
     if expression.kind.name == "CallFunction":
-        return _short_name(Global(*expression.state["func"])) == "F.scatter"
+        return _short_name(global_named(expression.state["func"])) == "F.scatter"
     return bool(_WRITES.fullmatch(expression.state.get("method", "")))
 
 
@@ -172,9 +178,10 @@ class _Lowering:
         name = f"{module.path}.{state['outputs'][0].state['_name']}".lstrip(".")
         match expression.kind.name:
             case "CallFunction":
-                return _short_name(Global(*state["func"])), name
+                return _short_name(global_named(state["func"])), name
             case "Apply":
-                return _short_name(state["opdef_state"]["opdef_type"]), name
+                settings = expect(state["opdef_state"], dict, "an operator's settings")
+                return _short_name(expect(settings["opdef_type"], Global, "an operator's type")), name
             case "CallMethod" if state["method"] != "__call__":
                 return f"Tensor.{state['method']}", name
             case "CallMethod" if isinstance(operands[0], Layer):
@@ -186,8 +193,16 @@ class _Lowering:
         if kind == "Constant":
             return [_Object(self.contents.plain(state["value"]))]
         if kind == "GetAttr":
-            return [_Object(self._attribute(operands[0], state["name"]), is_attribute=True)]
-        if state.get("method") == "__call__" and operands[0] and operands[0].kind.name == "TracedModule":
+            return [
+                _Object(
+                    self._attribute(operands[0], expect(state["name"], str, "an attribute's name")), is_attribute=True
+                )
+            ]
+        if (
+            state.get("method") == "__call__"
+            and isinstance(operands[0], Layer)
+            and operands[0].kind.name == "TracedModule"
+        ):
             self.depth += 1
             try:
                 return self.inline(operands[0], given[1:], f"{scope}{state['outputs'][0].state['_name']}/")
@@ -223,6 +238,7 @@ class _Lowering:
         for name in path.split("."):
             if owner is None:
                 raise Skipped
+            expect(owner, Layer | list | dict, f"the owner of '{name}'")
             owner = (
                 owner.get(name) if isinstance(owner, Layer) else owner[int(name) if isinstance(owner, list) else name]
             )
@@ -238,8 +254,8 @@ class _Lowering:
             settings = {key: value for key, value in state["opdef_state"].items() if key not in ("opdef_type", "scope")}
             return operands, self.contents.plain(settings)
         leaves = list(operands)
-        for position, constant in state["const_val"]:
-            leaves.insert(position, self.contents.plain(constant))
+        for position, constant in state["const_val"] or ():
+            leaves.insert(expect(position, int, "a constant's position"), self.contents.plain(constant))
         return upgraded(operator, state.get("version"), *arguments(state["arg_def"], leaves))
 
     def _typed(self, result: Value, node: Record, operands: Sequence[Any]) -> Value:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from types import UnionType
 from typing import Any
 
 import numpy as np
@@ -15,7 +18,8 @@ from converter.ir.builder import Builder, Value
 from converter.ir.weights import FileWeight, Weight
 from converter.system import limits
 from converter.system.source import mapped
-from frontends.common.pickles import Global, Record, unpickle
+from frontends.common.checks import expect, expect_each
+from frontends.common.pickles import Global, Record, Span, unpickle
 from frontends.megengine.element_types import ElementType, Quantized, element_type, stored_type
 from frontends.megengine.rules.quantization import dequantized
 
@@ -56,11 +60,46 @@ def read_module(path: Path) -> Record:
 
 
 def graph_of(module: Record) -> dict[str, Any]:
-    graphs = list(module.state["argdef_graph_map"].values())
+    graphs = list(expect(_state_of(module, "a traced module")["argdef_graph_map"], dict, "its graphs").values())
     if len(graphs) != 1:
         raise Refusal(f"the module holds {len(graphs)} graphs, where MegEngine writes one", "trace it again")
-    state: dict[str, Any] = graphs[0].state
+    graph = _state_of(graphs[0], "a graph")
+    _check_nodes(graph["_inputs"])
+    _check_nodes(graph["_outputs"])
+    for expression in expect(graph["_exprs"], list, "a graph's expressions"):
+        _check_expression(_state_of(expression, "an expression"))
+    return graph
+
+
+def _state_of(record: Any, what: str) -> dict[str, Any]:
+    state: dict[str, Any] = expect(expect(record, Record, what).state, dict, f"the state of {what}")
     return state
+
+
+def _check_nodes(nodes: Any) -> None:
+    for node in expect(nodes, list | tuple, "a list of nodes"):
+        _state_of(node, "a node")
+
+
+def _check_expression(state: dict[str, Any]) -> None:
+    _check_nodes(state["inputs"])
+    _check_nodes(state["outputs"] or ())
+    expect(state.get("method", ""), str, "a method's name")
+    expect_each(state.get("const_val") or (), list | tuple, "a call's constants")
+
+
+def global_named(pair: Any) -> Global:
+    """MegEngine stores a function or a class as a pair of strings: its module and its name."""
+    module, name = expect_each(pair, str, "a qualified name")
+    return Global(module, name)
+
+
+def _numpy_type(name: Any) -> np.dtype[Any]:
+    # NumPy parses a name with commas or brackets as Python source.
+    if re.fullmatch(r"[<=|]?\w+", expect(name, str, "an element type")):
+        with contextlib.suppress(TypeError):  # how NumPy reports an unknown name
+            return np.dtype(name)
+    raise ValueError(f"unknown element type {name!r}")
 
 
 def type_of(dtype: Any) -> ElementType:
@@ -68,13 +107,16 @@ def type_of(dtype: Any) -> ElementType:
     if isinstance(dtype, Quantized | DataType):
         return dtype
     if isinstance(dtype, Record):
-        metadata = dtype.state[8] if len(dtype.state) > 8 else None
+        state = expect(dtype.state, tuple, "a dtype's state")
+        metadata = expect(state[8], dict | None, "a dtype's metadata") if len(state) > 8 else None
         if metadata and "mgb_dtype" in metadata:
-            own = metadata["mgb_dtype"]
-            return element_type(own["name"], own.get("scale", 1.0), own.get("zero_point", 0))
+            own = expect(metadata["mgb_dtype"], dict, "a quantized dtype")
+            scale = expect(own.get("scale", 1.0), int | float, "a scale")
+            zero_point = expect(own.get("zero_point", 0), int | float, "a zero point")
+            return element_type(expect(own["name"], str, "a dtype's name"), scale, zero_point)
         dtype = dtype.args[0]
-    name = np.dtype(dtype.name if isinstance(dtype, Global) else str(dtype)).name
-    return dtypes.from_numpy(np.dtype(name.replace("64", "32")))
+    name = _numpy_type(dtype.name if isinstance(dtype, Global) else str(dtype)).name
+    return dtypes.from_numpy(_numpy_type(name.replace("64", "32")))
 
 
 def arguments(tree: Record, leaves: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
@@ -83,22 +125,29 @@ def arguments(tree: Record, leaves: Sequence[Any]) -> tuple[Sequence[Any], dict[
 
     def build(node: Record, depth: int) -> Any:
         _check_size(steps, depth)
-        if node.kind.name == "LeafDef":
+        if expect(node, Record, "an argument").kind.name == "LeafDef":
             return next(remaining, None)
-        children = [build(child, depth + 1) for child in node.state["children_defs"]]
-        if node.state["type"].name in ("dict", "OrderedDict"):
-            return dict(zip(node.state["aux_data"], children, strict=True))
-        if node.state["type"].name == "slice":
-            return slice(*children)
-        return children if node.state["type"].name == "list" else tuple(children)
+        state = _state_of(node, "an argument")
+        children = [build(child, depth + 1) for child in expect_each(state["children_defs"], Record, "an argument")]
+        container = expect(state["type"], Global, "an argument's type").name
+        if container in ("dict", "OrderedDict"):
+            return dict(zip(expect_each(state["aux_data"], str | int, "an argument's keys"), children, strict=True))
+        if container == "slice":
+            start, stop, step = children
+            return slice(start, stop, step)
+        return children if container == "list" else tuple(children)
 
-    positional, named = build(tree, 0)
-    return positional, named
+    positional, named = expect(build(tree, 0), tuple, "a call's arguments")
+    return expect(positional, list | tuple, "positional arguments"), expect(named, dict, "named arguments")
 
 
 def _check_size(steps: Iterator[int], depth: int) -> None:
     if next(steps, None) is None or depth > limits.NESTING:
         raise Refusal("one of its arguments is too large, or contains itself")
+
+
+class MissingAttribute(AttributeError, LookupError):
+    """A pickled object lacks an attribute. It is also a `LookupError`, so that it is reported as a bad file."""
 
 
 class Layer:
@@ -108,18 +157,43 @@ class Layer:
         self._contents, self.record, self.path = contents, record, path
         self.kind, state = record.kind, record.state
         if self.kind.name == "_ModuleState":
-            self.kind, state = Global(*state["module"]), state["state"]
-        self._state = (state[1] if isinstance(state, tuple) else state) or {}  # a pair where the class has slots
+            state = _state_of(record, "a module")
+            self.kind, state = global_named(state["module"]), state["state"]
+        state = state[1] if isinstance(state, tuple) else state  # a class with slots pickles its state as a pair
+        self._state = state if isinstance(state, dict) else {}
 
     def __getattr__(self, name: str) -> Any:
         if name not in self._state:
-            raise AttributeError(f"{self.kind.name} has no '{name}'")
-        return self.get(name)
+            raise MissingAttribute(f"{self.kind.name} has no '{name}'")
+        value = self.get(name)
+        if self.kind.module.startswith("megengine.") and name in _ATTRIBUTE_TYPES:
+            expect(value, _ATTRIBUTE_TYPES[name], f"{self.kind.name}.{name}")
+        return value
 
     def get(self, name: str, default: Any = None) -> Any:
         if name not in self._state:
             return default
         return self._contents.plain(self._state[name], f"{self.path}.{name}".lstrip("."))
+
+
+# The attributes that rules read from MegEngine's own classes, and the types that they can have.
+_ATTRIBUTE_TYPES: dict[str, type | UnionType] = {
+    name: kind
+    for kind, names in (
+        (str, "conv_mode method nonlinearity padding_mode"),
+        (int, "bidirectional groups hidden_size num_layers qmax qmin"),
+        (int | float | list | None, "dilation padding stride"),
+        (int | float, "scale_limit"),
+        (int | float | Value, "eps"),
+        (int | Value | None, "bias"),  # a flag in recurrent layers
+        (Value, "max_val min_val step_size weight_hh weight_ih"),
+        (Value | None, "bias_hh bias_ih running_mean running_var weight"),
+        (Layer, "bn"),
+        (Layer | None, "act_fake_quant act_observer qparams weight_fake_quant weight_observer"),
+        (DataType | Quantized | None, "output_dtype"),
+    )
+    for name in names.split()
+}
 
 
 class Contents:
@@ -162,21 +236,23 @@ class Contents:
         return record.state if isinstance(record.state, str) else Layer(self, record, name)  # an enum is its name
 
     def _array(self, record: Record) -> Weight:
-        if record.kind.name == "scalar":
+        if expect(record, Record, "an array").kind.name == "scalar":
             return self._elements(record.args[0], record.args[1], ())
         if record.kind.name == "_frombuffer":  # pickle's protocol 5
             data, dtype, shape, order = record.args
             column_major = order == "F"
         else:
-            _, shape, dtype, column_major, data = record.state
+            _, shape, dtype, column_major, data = expect(record.state, tuple, "an array's state")
+        expect_each(shape, int, "an array's shape")
         if column_major:
             return self._elements(dtype, data, shape[::-1]).transposed(range(len(shape))[::-1])
         return self._elements(dtype, data, shape)
 
     def _elements(self, dtype: Record, data: Any, shape: Sequence[int]) -> Weight:
-        if dtype.state[1] == ">":
+        expect(data, Span, "an array's data")
+        if expect(expect(dtype, Record, "an array's dtype").state, tuple, "a dtype's state")[1] == ">":
             raise Refusal("one of its arrays is big-endian")
-        weight = FileWeight(self._path, data.offset, dtypes.from_numpy(np.dtype(dtype.args[0])), shape)
+        weight = FileWeight(self._path, data.offset, dtypes.from_numpy(_numpy_type(dtype.args[0])), shape)
         if weight.nbytes != data.length:
             raise Refusal(f"an array of shape {list(shape)} has {data.length:,} bytes: the file is corrupt")
         return weight

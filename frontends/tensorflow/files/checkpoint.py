@@ -7,23 +7,25 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import cramjam
 import numpy as np
 from google.protobuf.message import DecodeError
 from onnx_ir import DataType
 
 from converter._schemas import tensorflow_pb2 as pb
-from converter.errors import UnreadableModelError, first_line, suggest
+from converter.errors import UnreadableModelError, damaged, first_line, suggest
 from converter.formats.wire import read_varint
 from converter.ir.weights import Array, FileWeight, Weight, computed
 from converter.system import limits
 from converter.system.source import Source
-from frontends.tensorflow.files.protobuf import damaged, packed_strings, tensor_type
+from frontends.tensorflow.files.protobuf import packed_strings, tensor_type
 
 Extent = tuple[int, int]  # a start and a length, which is -1 for the whole axis
 
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER_BYTES = 48
 _LONGEST_KEY = 4096
+_SNAPPY_EXPANSION = 22  # at best, Snappy encodes 64 bytes in 3
 
 
 class Checkpoint:
@@ -126,7 +128,7 @@ def _block(data: bytes, offset: int, size: int) -> Iterator[tuple[bytes, bytes]]
     block, compression = data[offset : offset + size], data[offset + size]
     if compression > 1:
         raise DecodeError("a block has an unknown compression")
-    block = _unsnap(block) if compression else block
+    block = _decompress(block) if compression else block
     end = len(block) - 4 * (int.from_bytes(block[-4:], "little") + 1)
     at, key = 0, b""
     while at < end:
@@ -146,23 +148,11 @@ def _numbers(data: bytes, at: int, count: int) -> tuple[list[int], int]:
     return numbers, at
 
 
-def _unsnap(data: bytes) -> bytes:
-    """Snappy: a length, then literal runs and copies of earlier output."""
-    size, at = read_varint(data, 0, len(data))
-    output = bytearray()
-    while at < len(data):
-        kind, high = data[at] & 3, data[at] >> 2
-        width = (max(high - 59, 0), 1, 2, 4)[kind]
-        number = int.from_bytes(data[at + 1 : at + 1 + width], "little")
-        at += 1 + width
-        if kind == 0:
-            length = (number if width else high) + 1
-            output += data[at : at + length]
-            at += length
-            continue
-        length, distance = ((high & 7) + 4, high >> 3 << 8 | number) if kind == 1 else (high + 1, number)
-        for _ in range(length):
-            output.append(output[-distance])
-    if len(output) != size:
-        raise DecodeError("a compressed block does not have its stated size")
-    return bytes(output)
+def _decompress(block: bytes) -> bytes:
+    try:
+        # The library allocates the stated size before it decodes anything.
+        if cramjam.snappy.decompress_raw_len(block) > _SNAPPY_EXPANSION * len(block):
+            raise DecodeError("a compressed block states a size that it cannot hold")
+        return bytes(cramjam.snappy.decompress_raw(block))
+    except cramjam.DecompressionError as error:
+        raise DecodeError(f"a compressed block is invalid: {error}") from error

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError, Message
 from onnx_ir import DataType
 
 from converter._schemas import tensorflow_pb2 as pb
-from converter.errors import Refusal, UnreadableModelError, first_line
+from converter.errors import Refusal, damaged, first_line
 from converter.formats import wire
 from converter.ir import dtypes
 from converter.ir.weights import Array, ArrayWeight, FileWeight, Weight, computed
@@ -34,10 +34,6 @@ _VALUE_LISTS = {
     DataType.FLOAT: "float_val", DataType.DOUBLE: "double_val", DataType.INT64: "int64_val", DataType.BOOL: "bool_val",
     DataType.UINT32: "uint32_val", DataType.UINT64: "uint64_val", DataType.STRING: "string_val",
 }  # fmt: skip
-
-
-def damaged(what: object, why: str) -> UnreadableModelError:
-    return UnreadableModelError(f"{what} is damaged or cut short: {why}", "download or save it again")
 
 
 def is_text(path: Path) -> bool:

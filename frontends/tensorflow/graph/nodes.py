@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from converter._schemas import tensorflow_pb2 as pb
-from converter.errors import UnreadableModelError
+from converter.errors import UnreadableModelError, damaged
 from converter.system import limits
-from frontends.tensorflow.files.protobuf import attribute_value, damaged
+from frontends.tensorflow.files.protobuf import attribute_value
 from frontends.tensorflow.graph.output_names import OUTPUT_NAMES
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")

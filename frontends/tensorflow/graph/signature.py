@@ -55,7 +55,7 @@ class Interface:
     outputs: dict[str, Tensor]
 
 
-def of_signature(graph: Graph, signature: pb.Signature) -> Interface:
+def declared_interface(graph: Graph, signature: pb.Signature) -> Interface:
     for key, port in sorted([*signature.inputs.items(), *signature.outputs.items()], key=lambda entry: entry[0]):
         if not port.name:
             raise UnsupportedModelError(
@@ -69,7 +69,7 @@ def of_signature(graph: Graph, signature: pb.Signature) -> Interface:
     return Interface(inputs, {key: graph.top.tensor(port.name) for key, port in sorted(signature.outputs.items())})
 
 
-def of_graph(graph: Graph) -> Interface:
+def inferred_interface(graph: Graph) -> Interface:
     """The placeholders, and the results that nothing reads."""
     nodes = graph.top.nodes.values()
     sources = [Tensor(node, 0) for node in nodes if node.op in _PLACEHOLDERS] + [

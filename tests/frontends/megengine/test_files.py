@@ -15,7 +15,7 @@ from converter.errors import UnreadableModelError, UnsupportedModelError, UsageE
 from converter.options import SourceOptions
 from converter.system.source import Source
 from frontends.megengine import frontend
-from frontends.megengine.mge.type_ids import names_by_id, xxh64
+from frontends.megengine.mge.type_ids import names_by_id, type_id
 from frontends.megengine.rules import rule
 from tests.support import command, command_json
 
@@ -31,21 +31,19 @@ def test_the_command_detects_a_graph_by_content_and_checks_recorded_answers(tmp_
 
 def test_type_ids():
     assert names_by_id(["Elemwise"]).keys() >= {0xEBB39BDD9278B6DA, 0xD6C488C11172EC08}
-    assert xxh64(b"", 0) == 0xEF46DB3751D8E999
-    assert xxh64(b"Nobody inspects the spammish repetition", 0) == 0xFBCEA83C8A378BF1
 
 
 def test_the_early_header_and_its_type_ids(tmp_path, matches_record):
     data = (FIXTURES / "reductions.v1.mge").read_bytes()
-    for type_id, name in names_by_id([*rule.rules, "Host2DeviceCopy", "ImmutableTensor"]).items():
-        data = data.replace(struct.pack("<Q", type_id), struct.pack("<Q", xxh64(name.encode(), 20160701)))
+    for current_id, name in names_by_id([*rule.rules, "Host2DeviceCopy", "ImmutableTensor"]).items():
+        data = data.replace(struct.pack("<Q", current_id), struct.pack("<Q", type_id(name)))
     (tmp_path / "early.mge").write_bytes(b"MGBS" + bytes(4) + data[16:])
     matches_record(tmp_path / "early.mge", FIXTURES / "reductions.v1.npz")
 
 
 def test_format_1_stops_at_an_unknown_operator(tmp_path):
     data = (FIXTURES / "reductions.v1.mge").read_bytes()
-    known, unknown = (struct.pack("<Q", xxh64(name, 20160701)) for name in (b"Argsort\0", b"SVD\0"))
+    known, unknown = (struct.pack("<Q", type_id(name)) for name in ("Argsort\0", "SVD\0"))
     (tmp_path / "m.mge").write_bytes(data.replace(known, unknown))
     with pytest.raises(UnsupportedModelError, match="no rule for SVD"):
         convert(tmp_path / "m.mge", tmp_path / "m.onnx")
