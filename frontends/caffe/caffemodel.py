@@ -1,6 +1,6 @@
-"""Finds the blobs in a weights file, binary or HDF5, and leaves their numbers where they lie.
+"""Locates the blobs in a binary or HDF5 weights file, without reading their data.
 
-Only layers' names and blobs are read: the rest describes the training net, in some fork's field numbers.
+Only layer names and blobs are parsed. The rest describes the training net, and its field numbers differ between forks.
 """
 
 from __future__ import annotations
@@ -24,22 +24,22 @@ from frontends.common import hdf5
 
 class Blob(NamedTuple):
     dims: tuple[int, ...]
-    numbers: Weight  # flat; a damaged file may hold another count than `dims` says
+    numbers: Weight  # flat; in a damaged file, the size may not match `dims`
 
 
-Blobs = dict[str, dict[int, Blob]]  # by layer, in the order in which Caffe copies them, then by position
+Blobs = dict[str, dict[int, Blob]]  # by layer name (in the order in which Caffe copies them), then by index
 
 
-class _Generation(NamedTuple):
-    """The field numbers of a layer's name, of its blobs, and of an older layer inside it."""
+class _LayerFields(NamedTuple):
+    """For one version of the layer message: the field numbers of its name, its blobs and a nested V0 layer."""
 
     name: int
     blobs: int
     inner: int | None = None
 
 
-_V0 = _Generation(name=1, blobs=50)
-_LAYERS = {100: _Generation(name=1, blobs=7), 2: _Generation(name=4, blobs=6, inner=1)}
+_V0 = _LayerFields(name=1, blobs=50)
+_LAYERS = {100: _LayerFields(name=1, blobs=7), 2: _LayerFields(name=4, blobs=6, inner=1)}
 _LEGACY_SIZES, _SHAPE, _DIM = (1, 2, 3, 4), 7, 1
 _NUMBERS = {5: ir.DataType.FLOAT, 8: ir.DataType.DOUBLE}
 
@@ -62,14 +62,14 @@ def _parts(data: wire.Bytes, start: int, end: int) -> Iterator[wire.Field]:
     return (field for field in wire.fields(data, start, end) if field.wire_type == wire.DELIMITED)
 
 
-def _layer(path: Path, data: wire.Bytes, layer: wire.Field, generation: _Generation) -> tuple[str, list[Blob]]:
+def _layer(path: Path, data: wire.Bytes, layer: wire.Field, numbering: _LayerFields) -> tuple[str, list[Blob]]:
     name, blobs = "", []
     for field in _parts(data, layer.start, layer.end):
-        if field.number == generation.inner:
+        if field.number == numbering.inner:
             return _layer(path, data, field, _V0)
-        if field.number == generation.name:
+        if field.number == numbering.name:
             name = bytes(data[field.start : field.end]).decode(errors="replace")
-        elif field.number == generation.blobs:
+        elif field.number == numbering.blobs:
             blobs.append(_blob(path, data, field))
     return name, blobs
 
@@ -85,7 +85,7 @@ def _blob(path: Path, data: wire.Bytes, blob: wire.Field) -> Blob:
             dims += _dims(data, field)
         elif field.number in _NUMBERS and not first.stop:
             dtype, first = _NUMBERS[field.number], slice(field.start, field.end)
-        elif _NUMBERS.get(field.number) == dtype:  # a writer that does not pack its numbers gives a field for each
+        elif _NUMBERS.get(field.number) == dtype:  # unpacked encoding: one field for each number
             joined += data[field.start : field.end]
     count, spare = divmod(first.stop - first.start + len(joined), dtype.bitwidth // 8)
     if spare:
@@ -100,7 +100,7 @@ def _dims(data: wire.Bytes, shape: wire.Field) -> list[int]:
     limits.check("the length of a blob's shape in bytes", shape.end - shape.start, 11 * limits.RANK)
     dims = []
     for field in wire.fields(data, shape.start, shape.end):
-        at = field.start  # packed or not, what follows is varints
+        at = field.start  # packed and unpacked fields both hold varints
         while field.number == _DIM and at < field.end:
             size, at = wire.read_varint(data, at, field.end)
             dims.append(size)

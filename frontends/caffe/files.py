@@ -1,4 +1,4 @@
-"""Tells Caffe's files by their content, and finds the one that goes with the one given."""
+"""Recognises Caffe's files by their content, and finds the matching prototxt or weights file."""
 
 from __future__ import annotations
 
@@ -17,11 +17,12 @@ _COMMENT = re.compile(rb"""("[^"\n]*"|'[^'\n]*')|\#[^\r\n]*""")
 _NET = re.compile(rb"\s*(name|input|input_dim|input_shape|layers?|force_backward|state|debug_info|engine)\s*[:{<]")
 _LAYER = re.compile(rb"\blayers?\s*+:?[\s\[]*+[{<]")
 _SOLVER = re.compile(rb"^[ \t]*base_lr\s*:\s*[\d.]", re.MULTILINE)
-# What may precede the layers of a binary net: its name and inputs, which are text, other short fields, and numbers.
+# The fields that can come before the layers in a binary net: its name, input names, other short fields and integers.
 _FIELD = re.compile(
     rb"(?:(?P<text>[\n\x1a])|[\x32\x42])(?P<length>[\x00-\x7f])|[\x20\x28\x38][\x80-\xff]{0,9}[\x00-\x7f]"
 )
-# Field 100 starts with a name. Field 2 starts with a bottom, a top or a name, or in V0 with a message that has a name.
+# A `layer` (field 100) starts with its name. An old `layers` entry (field 2) starts with a bottom, a top or a name, or
+# in V0 with a nested message that has the name.
 _FIRST_LAYER = re.compile(
     rb"(?:\xa2\x06%(length)s\n|\x12%(length)s(?:[\x12\x1a\x22]|\n%(length)s\n))[\x01-\x7f][\x20-\xff]"
     % {b"length": rb"[\x80-\xff]{0,9}[\x00-\x7f]"}
@@ -43,7 +44,7 @@ def format_of(path: Path) -> str | None:
 
 
 def _is_binary_net(head: bytes) -> bool:
-    """Whether a net's own few fields lead up to something that starts as a layer does."""
+    """Whether the bytes are a net's header fields, followed by the start of a layer."""
     at = 0
     while field := _FIELD.match(head, at):
         at = field.end() + (field["length"][0] if field["length"] else 0)
@@ -63,7 +64,7 @@ def prototxt_for(source: Source, weights: Path) -> Path:
 
 
 def weights_for(source: Source, prototxt: Path) -> Path | UsageError:
-    """The weights, or the error to raise should the net prove to need any."""
+    """The weights file. If none is found, return the error to raise later, since a net may need no weights."""
     candidates = _beside(prototxt, _WEIGHTS_SUFFIXES)
     if chosen := _partner(prototxt, candidates):
         return source.beside(prototxt, chosen.name, may_be_empty=True)
@@ -79,7 +80,7 @@ def _beside(path: Path, suffixes: Sequence[str]) -> list[Path]:
 
 
 def _partner(path: Path, candidates: Sequence[Path]) -> Path | None:
-    """The only candidate of the same stem, or else the only one at all."""
+    """The only candidate with the same stem. If none has that stem, the only candidate."""
     namesakes = [other for other in candidates if _stem(other) == _stem(path)] or candidates
     return namesakes[0] if len(namesakes) == 1 else None
 

@@ -1,4 +1,4 @@
-"""What a rule knows of its layer besides bottoms and settings: above all, its learned blobs."""
+"""The `Layer` that a rule receives, and the matching of stored weights to layers."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from frontends.caffe.text import Message
 
 class _ShareMode(enum.Enum):
     STRICT = 0
-    PERMISSIVE = 1  # the same count of numbers, in any shape
+    PERMISSIVE = 1  # any shape with the same number of elements
 
 
 class Store:
@@ -45,9 +45,9 @@ class Store:
 
     def take(self, layer: Definition, shapes: Sequence[tuple[int, ...]]) -> list[Value]:
         saved = self._blobs.get(layer.name, {}) if self._owners[layer.name] is layer else {}
-        own = saved or dict(enumerate(map(_written_out, every(layer.message, "blobs", Message))))
+        own = saved or dict(enumerate(map(_inline_blob, every(layer.message, "blobs", Message))))
         if own and max(own) >= len(shapes):
-            raise self._misfit(
+            raise self._mismatch(
                 f"the count of blobs differs: it takes {len(shapes)}, and the weights have {max(own) + 1}"
             )
         values, specs = [], _specs(layer)
@@ -56,11 +56,11 @@ class Store:
             shared_name = one(spec, "name", str, "")
             lender, blob = self._shared.get(shared_name, (layer.name, own.get(index)))
             if blob is None and own:
-                raise self._misfit(
+                raise self._mismatch(
                     f"the count of blobs differs: it takes {len(shapes)}, and the weights have {len(own)}"
                 )
             if blob is None:
-                raise self._absent(layer)
+                raise self._missing_weights(layer)
             self._check(index, blob, shape, one(spec, "share_mode", _ShareMode, _ShareMode.STRICT))
             self.lenders.add(lender)
             name = shared_name or f"{layer.name}/{index}"
@@ -77,12 +77,12 @@ class Store:
         # Old files pad every shape to four axes.
         fits = _without_leading_ones(blob.dims) == _without_leading_ones(shape)
         if not fits and not (mode is _ShareMode.PERMISSIVE and math.prod(shape) == blob.numbers.size):
-            raise self._misfit(f"its blob {index} must have the shape {list(shape)}, and has {list(blob.dims)}")
+            raise self._mismatch(f"its blob {index} must have the shape {list(shape)}, and has {list(blob.dims)}")
 
-    def _misfit(self, why: str) -> Refusal:
+    def _mismatch(self, why: str) -> Refusal:
         return Refusal(why, "check that the weights were trained with this net, at this input shape")
 
-    def _absent(self, layer: Definition) -> Exception:
+    def _missing_weights(self, layer: Definition) -> Exception:
         if isinstance(self._file, UsageError):
             return self._file
         if self._owners[layer.name] is not layer:
@@ -96,7 +96,7 @@ class Store:
 
 @dataclass(frozen=True)
 class Layer:
-    """A rule's argument after the builder."""
+    """Gives a rule its layer's weights, phase and number of tops."""
 
     _definition: Definition
     _store: Store
@@ -107,11 +107,11 @@ class Layer:
 
     @property
     def training(self) -> bool:
-        """Whether the layer's own `phase` keeps it training in a test net."""
+        """Whether the layer has `phase: TRAIN`, which keeps it in training mode even in a test net."""
         return one(self._definition.message, "phase", Phase, Phase.TEST) is Phase.TRAIN
 
     def weights(self, *shapes: Sequence[Int]) -> list[Value]:
-        """All its blobs, as float32 constants. Refuses unless they have just these shapes."""
+        """The layer's blobs as float32 constants. Refuses the layer unless they have exactly these shapes."""
         return self._store.take(self._definition, [tuple(map(operator.index, shape)) for shape in shapes])
 
 
@@ -119,8 +119,8 @@ def _specs(layer: Definition) -> list[Message]:
     return every(layer.message, "param", Message)
 
 
-def _written_out(blob: Message) -> Blob:
-    """A blob in the prototxt itself."""
+def _inline_blob(blob: Message) -> Blob:
+    """Read a blob that is written in the prototxt itself."""
     legacy = [one(blob, name, int, 0) for name in ("num", "channels", "height", "width")]
     numbers = np.array(every(blob, "double_data", float) or every(blob, "data", float))
     return Blob(tuple(legacy if any(legacy) else one(blob, "shape", Shape, Shape()).dim), ArrayWeight(numbers))

@@ -1,4 +1,4 @@
-"""Rewrites the `layers` of Caffe's first two generations as today's `layer`."""
+"""Upgrades the `layers` entries of Caffe's V0 and V1 formats to the current `layer` form."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ _TYPES = {name.lower(): name for name in _V1_TYPES} | {
 }  # fmt: skip
 _V0_BLOCKS = {"InnerProduct": "inner_product_param"}
 _V0_SETTINGS = {"biasterm": "bias_term", "kernelsize": "kernel_size"}
-_V0_OF_THE_LAYER = ("name", "type", "blobs", "blobs_lr", "weight_decay")
+_V0_LAYER_FIELDS = ("name", "type", "blobs", "blobs_lr", "weight_decay")
 
 
 def upgraded(old_layers: Sequence[Message]) -> list[Message]:
-    """A V0 `padding` layer is folded into its readers, and stays in the list with no tops."""
+    """Upgrade the layers. A V0 `padding` layer is folded into its readers, and stays in the list with no tops."""
     layers = []
     paddings: dict[str, Message] = {}
     for old in old_layers:
@@ -64,7 +64,7 @@ def _from_v1(old: Message) -> dict[str, list[Any]]:
 def _from_v0(old: Message) -> dict[str, list[Any]]:
     flat = one(old, "layer", Message, Message())
     kind = _type(one(flat, "type", str, ""))
-    settings = Message({_V0_SETTINGS.get(name, name): flat[name] for name in flat if name not in _V0_OF_THE_LAYER})
+    settings = Message({_V0_SETTINGS.get(name, name): flat[name] for name in flat if name not in _V0_LAYER_FIELDS})
     layer = {name: values for name, values in old.items() if name != "layer"}
     layer |= {name: flat[name] for name in ("name", "blobs") if name in flat}
     return layer | {"type": [kind], _V0_BLOCKS.get(kind, f"{kind.lower()}_param"): [settings]}

@@ -1,4 +1,4 @@
-"""From a prototxt and its weights to the IR."""
+"""Lowers a prototxt and its weights to the IR."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from frontends.common.inputs import Declared, add_inputs
 
 
 def load(source: Source, options: SourceOptions) -> Program:
-    prototxt, weights = _pair(source, options)
+    prototxt, weights = _prototxt_and_weights(source, options)
     net = read_net(prototxt)
     wiring = Wiring(net)
     outputs = wiring.last(options.output_tensors or wiring.unread(), "--output-tensor")
@@ -59,12 +59,13 @@ def load(source: Source, options: SourceOptions) -> Program:
     return Program("caffe", "prototxt", {MAIN: model}, notes=notes + _notes(net, starts, steps), reference=reference)
 
 
-def _pair(source: Source, options: SourceOptions) -> tuple[Path, Path | UsageError]:
+def _prototxt_and_weights(source: Source, options: SourceOptions) -> tuple[Path, Path | UsageError]:
     path = source.named(Path(source.name))
     if files.format_of(path) in ("caffemodel", "hdf5") or path.suffix == ".caffemodel":
         if options.weights:
             raise UsageError(
-                f"{path} holds weights, and MODEL must then be the net", f"convert NET.prototxt --weights {path}"
+                f"{path} is a weights file; with --weights, MODEL must be the prototxt",
+                f"convert NET.prototxt --weights {path}",
             )
         return files.prototxt_for(source, path), path
     if options.weights:
@@ -96,7 +97,7 @@ def _lower(b: Builder, step: Step, store: Store, values: dict[Write, Value]) -> 
     layer = step.layer
     function = rule.require(layer.type)
     settings = settings_for(function, layer.settings())
-    if not _takes(function, len(step.bottoms)):
+    if not _accepts_bottoms(function, len(step.bottoms)):
         raise Refusal(
             f"it has {len(step.bottoms)} bottoms, which this layer type does not take", "correct the prototxt"
         )
@@ -104,14 +105,14 @@ def _lower(b: Builder, step: Step, store: Store, values: dict[Write, Value]) -> 
     result = rule.apply(layer.type, b, [Layer(layer, store), *bottoms], settings)
     tops = [result] if isinstance(result, Value) else result
     if len(tops) != len(step.tops):
-        raise Refusal(f"it names {len(step.tops)} tops, and makes {len(tops)}", "correct the prototxt")
+        raise Refusal(f"it lists {len(step.tops)} tops, but produces {len(tops)}", "correct the prototxt")
     for write, top in zip(step.tops, tops, strict=True):
         b.record(top, write.blob, write.number)
-        values.setdefault(write, top)  # one that --input-tensor gives stays
+        values.setdefault(write, top)  # do not overwrite a blob that --input-tensor feeds
 
 
 @functools.cache
-def _takes(function: Callable[..., Any], bottoms: int) -> bool:
+def _accepts_bottoms(function: Callable[..., Any], bottoms: int) -> bool:
     code = inspect.getfullargspec(function)
     most = len(code.args) - 2  # after the builder and the layer
     return most - len(code.defaults or ()) <= bottoms and (bottoms <= most or code.varargs is not None)

@@ -1,4 +1,4 @@
-"""A prototxt as the net that Caffe builds for testing: its layers, and what it says of its inputs."""
+"""Reads a prototxt as the net that Caffe builds for the test phase: its layers and its inputs."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _LAYER_FIELDS = (
 )  # fmt: skip
 _DATA_LAYERS = ("Data", "ImageData", "HDF5Data", "WindowData", "AnnotatedData", "ImageSegData", "VideoData")
 
-# The block that each of BVLC's layers reads. Like Caffe, such a layer passes over the blocks of the others.
+# The `..._param` block of each standard (BVLC) layer. As in Caffe, such a layer ignores other layers' blocks.
 _BLOCKS = {
     **{kind: f"{kind.lower()}_param" for kind in (
         "AbsVal", "Accuracy", "ArgMax", "Bias", "BNLL", "Clip", "Concat", "Convolution", "Crop", "Dropout", "Eltwise",
@@ -47,7 +47,7 @@ class Phase(enum.Enum):
 
 @dataclass(frozen=True)
 class _Condition:
-    """An `include` or `exclude` rule. Its defaults hold in the test phase at level 0."""
+    """An `include` or `exclude` rule. With the default values, it matches the test phase at level 0."""
 
     phase: Phase = Phase.TEST
     min_level: int = 0
@@ -71,7 +71,7 @@ class Definition:
     message: Message
 
     def settings(self) -> Message:
-        """The fields of its `..._param` block. A layer that is not BVLC's gets those of all its blocks."""
+        """The fields of its `..._param` block. For a fork's layer, the fields of all its blocks together."""
         own, settings = _BLOCKS.get(self.type), Message()
         for field in self.message:
             if field == own or (own is None and field.endswith("_param") and field not in _LAYER_FIELDS):
@@ -92,7 +92,7 @@ class Net:
     text: str
     layer_field: str  # `layer`, or `layers` in the older generations
     stages: list[str]
-    layers: list[Definition]  # without those that only bring data in
+    layers: list[Definition]  # excluding input and data layers
     inputs: dict[str, Dims | None]
     fed: dict[str, Definition]  # the inputs that a data layer would have read from a data set
 
@@ -161,7 +161,7 @@ def _declared_inputs(root: Message) -> dict[str, Dims | None]:
 
 
 def _input_shapes(layer: Definition) -> Sequence[Dims | None] | None:
-    """For a layer that brings data in, the shape of each top where it states one."""
+    """For an input or data layer, the shape of each top (`None` if not stated). For other layers, `None`."""
     unstated = [None] * len(layer.tops)
     if layer.type == "Input":
         settings = layer.settings()
@@ -172,14 +172,14 @@ def _input_shapes(layer: Definition) -> Sequence[Dims | None] | None:
     if layer.type == "MemoryData":
         sizes = [one(layer.settings(), name, int, 0) for name in ("batch_size", "channels", "height", "width")]
         return [sizes, sizes[:1]]
-    if layer.type == "DummyData":  # random numbers stand in for data, and constants are a layer like any other
+    if layer.type == "DummyData":  # with a random filler it is an input; with constants, an ordinary layer
         fillers = every(one(layer.message, "dummy_data_param", Message, Message()), "data_filler", Message)
         return unstated if any(one(filler, "type", str, "constant") != "constant" for filler in fillers) else None
     return unstated if layer.type in _DATA_LAYERS else None
 
 
 def one_or_each(values: Sequence[Any], count: int, name: str) -> list[Any]:
-    """A setting that is given once for all, or once for each of `count` axes or tops."""
+    """Expand a setting that is given either once, or once for each of `count` axes or tops."""
     if len(values) not in (1, count):
         raise Refusal(f"'{name}' needs one value{f' or {count}' * (count != 1)}, and has {len(values)}")
     return list(values) * (count if len(values) == 1 else 1)

@@ -1,4 +1,4 @@
-"""Runs a net in Caffe itself: `python reference.py JOB.json`. It stands alone, and works on Python 3.6."""
+"""Runs a net in Caffe: `python reference.py JOB.json`. It imports nothing of ours, and must work on Python 3.6."""
 
 import json
 import os
@@ -13,7 +13,10 @@ IMPORT_FAILED = 6
 
 
 def declarations(inputs: Arrays) -> str:
-    """V0 nets know only `input_dim`, so that is used wherever it can be."""
+    """The prototxt text that declares the inputs.
+
+    It uses `input_dim` if possible, since V0 nets accept nothing else.
+    """
     text = "".join("input: {}\n".format(json.dumps(name, ensure_ascii=False)) for name in inputs)
     shapes = [array.shape for array in inputs.values()]
     if all(len(shape) == 4 for shape in shapes):
@@ -35,7 +38,7 @@ def build(caffe: Any, job: Dict[str, Any], inputs: Arrays) -> Any:
 
 
 def run(net: Any, job: Dict[str, Any], inputs: Arrays) -> Arrays:
-    """A layer at a time, since one that works in place destroys the value before it."""
+    """Run one layer at a time, since an in-place layer overwrites the value before it."""
     for name, array in inputs.items():
         net.blobs[name].data[...] = array
     answers, pending, keys = {}, job["layers"][::-1], set(job["inner"])
@@ -53,7 +56,7 @@ def run(net: Any, job: Dict[str, Any], inputs: Arrays) -> Arrays:
 
 
 def check_support(caffe: Any, job: Dict[str, Any]) -> None:
-    """Caffe aborts on a layer or setting of another fork, so ask first."""
+    """Exit with a message if this build lacks a layer or a setting. Caffe itself would abort the process."""
     from google.protobuf import text_format
 
     lacking = sorted({layer["type"] for layer in job["layers"]} - set(caffe.layer_type_list()))
@@ -62,7 +65,7 @@ def check_support(caffe: Any, job: Dict[str, Any]) -> None:
     try:
         text_format.Merge(job["text"], caffe.proto.caffe_pb2.NetParameter())
     except text_format.ParseError as error:
-        if "no field named" in str(error):  # in other ways this parser is stricter than Caffe's own
+        if "no field named" in str(error):  # ignore other errors: this parser is stricter than Caffe's own
             sys.exit("this build of Caffe lacks a setting: {}".format(error))
 
 
@@ -78,7 +81,7 @@ def main() -> None:
     for paths in job["runs"]:
         with np.load(paths["inputs"]) as archive:
             inputs = dict(archive)
-        # A new net each time, as recurrent layers remember the run before.
+        # Build a new net for each run, since recurrent layers keep their state between runs.
         net = build(caffe, job, inputs)
         np.savez(paths["answers"], **run(net, job, inputs))
 

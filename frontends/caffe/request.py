@@ -1,4 +1,4 @@
-"""What `reference.py` is asked to run: the prototxt's own text of the layers that were converted."""
+"""Builds the job for `reference.py`, which holds the original prototxt text of the converted layers."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ def reference_for(
         if not trust_code and (layer.type == "Python" or "save_output_param" in layer.settings()):
             return f"in Caffe the layer '{layer.name}' runs code or writes files; allow that with --trust-code"
     if missing := sorted(lenders - {layer.name for layer in layers}):
-        return f"Caffe would need the layer '{missing[0]}', which is cut off, for the weights that it shares"
-    # Caffe folds V0's padding layers for itself.
+        return f"Caffe would need the shared weights of the layer '{missing[0]}', which is cut off"
+    # Keep V0's padding layers, which Caffe folds into their readers itself.
     stated = [layer for layer in net.layers if layer in layers or layer.type == "padding"]
     request = {
         "text": "".join(f"{net.layer_field} {net.text[layer.message.span]}\n" for layer in stated),

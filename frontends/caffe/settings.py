@@ -1,4 +1,4 @@
-"""Gives a message's fields the types that a rule's signature, or a dataclass, declares for them."""
+"""Converts a message's fields to the types that a rule's signature or a dataclass declares."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from frontends.caffe.text import Message, Word
 
 T = TypeVar("T")
 
-# Integers, with the least that they may be.
+# Integers, annotated with their minimum.
 Natural = Annotated[int, 0]
 Positive = Annotated[int, 1]
 
-# These choose a kernel or steer training, and never change an answer.
+# These settings only choose a kernel or affect training, so they are ignored.
 _WITHOUT_EFFECT = frozenset({
     "engine", "force_nd_im2col", "debug_info", "filler", "weight_filler", "bias_filler", "scale_filler",
     "stable_prod_grad", "moving_average_fraction",
@@ -81,7 +81,7 @@ def _declared(function: Callable[..., Any]) -> tuple[dict[str, inspect.Parameter
 def _typed(name: str, values: Sequence[Any], annotation: Any) -> Any:
     if annotation in (Any, inspect.Parameter.empty):
         return values[0] if len(values) == 1 else values
-    if get_origin(annotation) in (Union, types.UnionType):  # with None, for a setting that may be absent
+    if get_origin(annotation) in (Union, types.UnionType):  # `X | None` is an optional setting
         annotation = get_args(annotation)[0]
     if get_origin(annotation) in (Sequence, list):
         return [_converted(name, value, get_args(annotation)[0]) for value in values]
@@ -101,7 +101,7 @@ def _converted(name: str, value: Any, kind: Any) -> Any:
             if value in (member.name, member.value):
                 return member
         wanted = "one of " + ", ".join(kind.__members__)
-    elif kind not in _WANTED:  # a dataclass, or a Message to hand over as it is
+    elif kind not in _WANTED:  # a dataclass, or a Message that is passed on unchanged
         if isinstance(value, Message):
             return value if kind is Message else kind(**settings_for(kind, value))
         wanted = "a block in braces"

@@ -1,4 +1,4 @@
-"""Protobuf's text format, read without a schema: forks add fields, and only their names can be relied on."""
+"""Parses protobuf's text format without a schema, since forks of Caffe add fields of their own."""
 
 from __future__ import annotations
 
@@ -33,17 +33,18 @@ class Message(dict[str, list[Any]]):
     """Each field's values, in order: numbers, strings, `Word`s or messages."""
 
     line = 1
-    span = slice(0, 0)  # of its text, brackets included
+    span = slice(0, 0)  # its position in the text, including the brackets
 
 
 def read_prototxt(path: Path) -> str:
     limits.check(f"the size of {path}", path.stat().st_size, limits.PARSED_BYTES)
-    # To Caffe a comment is any bytes, and many are in GBK or Latin-1. Elsewhere the parser refuses what is replaced.
+    # Caffe allows any bytes in a comment, and many are in GBK or Latin-1. The parser still refuses invalid UTF-8
+    # outside comments.
     return path.read_text(encoding="utf-8-sig", errors="replace")
 
 
 def parse(text: str, name: str) -> Message:
-    """`name` is the file's, for errors."""
+    """Parse a prototxt. `name` is the file name to show in errors."""
     return _Parser(text, name).fields(Message(), "", 0)
 
 
@@ -109,7 +110,7 @@ class _Parser:
         raise self._expected("a closing quote on this line" if self._token in ("'", '"') else "a value")
 
     def _string(self) -> str:
-        """Adjacent strings are one. Escapes stand for bytes, so a character may span several."""
+        """Read a string, joining adjacent literals. Escapes are bytes, so one character can span several."""
         parts = []
         try:
             while self._kind == "string":

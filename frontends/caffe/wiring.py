@@ -1,4 +1,4 @@
-"""Which value each layer reads. A blob's name means its latest write, and some blobs share their memory."""
+"""Works out which value each layer reads. A blob's name refers to its latest write, and some blobs share memory."""
 
 from __future__ import annotations
 
@@ -9,17 +9,20 @@ from typing import NamedTuple
 from converter.errors import UnreadableModelError, UsageError, suggest
 from frontends.caffe.net import Definition, Net
 
-# With one bottom and (for Slice) one top, these hand on their bottom's memory and copy nothing.
+# With one bottom, the tops of these layers share its memory. So does the top of a Slice that has only one.
 _SHARING = ("Split", "Flatten", "Reshape", "Concat")
 
 
 class Write(NamedTuple):
     blob: str
-    number: int  # from 0
+    number: int  # counts the writes to this blob, from 0
 
 
 class Read(NamedTuple):
-    """They differ where a layer has since worked in place on another blob with the same memory."""
+    """The writes that give a blob its data and its shape.
+
+    They differ if an in-place layer has since changed another blob that shares its memory.
+    """
 
     numbers: Write
     shape: Write
@@ -34,8 +37,8 @@ class Step(NamedTuple):
 @dataclass
 class _Blob:
     write: Write
-    memory: list[Write] = field(default_factory=list)  # the writes in place, one list for all blobs that share it
-    seen: int = 0  # how many of those `write` includes
+    memory: list[Write] = field(default_factory=list)  # in-place writes; blobs that share memory share this list
+    seen: int = 0  # how many of those writes `write` already includes
     is_read: bool = False
 
     def current(self) -> Read:
@@ -84,7 +87,10 @@ class Wiring:
         return found
 
     def unread(self) -> list[str]:
-        """The net's own outputs, in Caffe's order. A data layer's spare top, such as a label, is none."""
+        """The net's outputs: the blobs that nothing reads, in Caffe's order.
+
+        Unused tops of data layers, such as labels, are left out.
+        """
         blobs = self._blobs.items()
         return sorted(
             name for name, blob in blobs if not blob.is_read and (blob.write.number or name not in self._net.fed)

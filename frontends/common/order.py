@@ -11,7 +11,7 @@ T = TypeVar("T", bound=Hashable)
 
 
 def needed_in_order(wanted: Iterable[T], needs: Callable[[T], Iterable[T]]) -> list[T]:
-    """All that `wanted` depends on, and those themselves, each after what it needs."""
+    """Topological order: `wanted` and everything that it depends on, with each item after its dependencies."""
     finished: dict[T, None] = {}
     for root in wanted:
         path = {} if root in finished else {root: iter(needs(root))}

@@ -31,7 +31,7 @@ class Global:
 
 @dataclass(frozen=True)
 class Span:
-    """Stands for a `bytes` object: where it lies in the stream."""
+    """The position of a `bytes` object in the stream. Its contents are not read."""
 
     offset: int
     length: int
@@ -39,7 +39,7 @@ class Span:
 
 @dataclass(eq=False, repr=False)
 class Record:
-    """What calling `kind` would have made. Records may form cycles, and hash by identity."""
+    """The object that calling `kind` would have created. Records can form cycles, and are hashed by identity."""
 
     kind: Global
     args: tuple[Any, ...]
@@ -51,12 +51,12 @@ class Record:
         return f"<{self.kind}>"
 
 
-# The kind of a record whose one argument is a persistent id, such as a storage of PyTorch's.
+# The kind of a record that holds a persistent id as its only argument. PyTorch refers to storages this way.
 PERSISTENT = Global("pickle", "persistent_id")
 
 
 def unpickle(stream: Stream, allowed: Callable[[Global], bool], what: str) -> Any:
-    """The pickle at the stream's position, which is left just after it. `what` names the file in errors.
+    """Read the pickle at the stream's position, and leave the stream just after it. `what` names the file in errors.
 
     The result is made of `Record`, `Global`, `Span`, dict, list (also for a set), tuple, str, numbers and `None`.
     """
@@ -64,7 +64,7 @@ def unpickle(stream: Stream, allowed: Callable[[Global], bool], what: str) -> An
         return _Machine(stream, allowed, what).run()
     except BAD_VALUE_ERRORS as error:
         raise UnreadableModelError(
-            f"{what} is truncated or corrupt: its pickle breaks off at byte {stream.tell():,} ({first_line(error)})",
+            f"{what} is truncated or corrupt: its pickle is invalid at byte {stream.tell():,} ({first_line(error)})",
             "download or save it again",
         ) from error
 
@@ -96,7 +96,7 @@ class _Machine:
         while True:
             opcode = _OPCODES.get(self.stream.read(1))
             if opcode is None:
-                raise ValueError("no instruction follows")
+                raise ValueError("expected an opcode")
             if opcode.name == "STOP":
                 return self.stack.pop()
             self._step(opcode.name, self._argument(opcode))
@@ -108,7 +108,7 @@ class _Machine:
             start = self.stream.tell()
             span = Span(start + width, int.from_bytes(self.stream.read(width), "little"))
             if span.offset + span.length > self.size:
-                raise ValueError(f"{span.length:,} more bytes are declared")
+                raise ValueError(f"a value of {span.length:,} bytes runs past the end")
             if opcode.name in _BYTES:
                 self.stream.seek(span.offset + span.length)
                 return span
@@ -125,25 +125,25 @@ class _Machine:
             case "POP":
                 self.stack.pop()
             case "POP_MARK":
-                self._marked()
+                self._pop_to_mark()
             case "MEMOIZE" | "PUT" | "BINPUT" | "LONG_BINPUT":
                 self.memo[len(self.memo) if argument is None else argument] = self.stack[-1]
             case "APPEND" | "APPENDS" | "ADDITEMS":
-                items = self._top(1) if name == "APPEND" else self._marked()
+                items = self._pop(1) if name == "APPEND" else self._pop_to_mark()
                 target = expect(self.stack[-1], Record | list, "the target of an append")
                 (target.elements if isinstance(target, Record) else target).extend(items)
             case "SETITEM" | "SETITEMS":
-                items = self._top(2) if name == "SETITEM" else self._marked()
+                items = self._pop(2) if name == "SETITEM" else self._pop_to_mark()
                 target = expect(self.stack[-1], Record | dict, "the target of an item assignment")
                 (target.entries if isinstance(target, Record) else target).update(_pairs(items))
             case "BUILD":
                 state = self.stack.pop()
                 expect(self.stack[-1], Record, "an object that is given a state").state = state
             case _:
-                made = self._made(name, argument)
+                made = self._new_value(name, argument)
                 self.stack.append(made)
 
-    def _made(self, name: str, argument: Any) -> Any:
+    def _new_value(self, name: str, argument: Any) -> Any:
         if name in _LITERALS:
             return argument
         match name:
@@ -158,23 +158,23 @@ class _Machine:
             case "EMPTY_TUPLE":
                 return ()
             case "LIST" | "FROZENSET":
-                return self._marked()
+                return self._pop_to_mark()
             case "DICT":
-                return _pairs(self._marked())
+                return _pairs(self._pop_to_mark())
             case "TUPLE":
-                return tuple(self._marked())
+                return tuple(self._pop_to_mark())
             case "TUPLE1" | "TUPLE2" | "TUPLE3":
-                return tuple(self._top(int(name[-1])))
+                return tuple(self._pop(int(name[-1])))
             case "GLOBAL":
                 return self._global(*argument.split(" ", 1))
             case "STACK_GLOBAL":
-                return self._global(*self._top(2))
+                return self._global(*self._pop(2))
             case "BINPERSID":
                 return Record(PERSISTENT, (self.stack.pop(),))
             case "REDUCE" | "NEWOBJ":
-                kind, args = self._top(2)
+                kind, args = self._pop(2)
                 return Record(expect(kind, Global, "a called object"), expect(args, tuple, "a call's arguments"))
-        raise ValueError(f"the instruction {name} is not read")
+        raise ValueError(f"the opcode {name} is not supported")
 
     def _global(self, module: object, name: object) -> Global:
         if not isinstance(module, str) or not isinstance(name, str):
@@ -186,17 +186,17 @@ class _Machine:
             )
         return found
 
-    def _top(self, count: int) -> list[Any]:
+    def _pop(self, count: int) -> list[Any]:
         return [self.stack.pop() for _ in range(count)][::-1]
 
-    def _marked(self) -> list[Any]:
+    def _pop_to_mark(self) -> list[Any]:
         items, self.stack = self.stack, self.below_marks.pop()
         return items
 
 
 def _pairs(items: list[Any]) -> dict[Any, Any]:
     for key in items[::2]:
-        # Hashing tuples that nest deeply, or that share their parts, would overflow the stack or never end.
+        # Hashing a deeply nested tuple overflows the stack, and hashing one with shared parts takes exponential time.
         parts = [key]
         for part in parts:
             if isinstance(part, list | dict):

@@ -37,7 +37,7 @@ def recognise(source: Source) -> str | None:
         return None
     try:
         return "keras" if {"config.json", "metadata.json"} <= Archive(source.path).entries.keys() else None
-    except ConversionError:  # cut short: the first entry still tells whose it is
+    except ConversionError:  # the archive is truncated, but its first entry still identifies it
         return "keras" if b'metadata.json{"keras_version"' in head else None
 
 

@@ -1,4 +1,4 @@
-"""Gives layers their weights from a `.keras` file, where a path names a layer by its class and a counter."""
+"""Assigns weights from a `.keras` file to layers. The file names each layer by its class and a counter."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from frontends.common.checks import expect
 from frontends.common.hdf5 import Contents
 from frontends.keras.model import Layer
 
-# Sublayers that no config lists, in the order in which they are built. Some versions put `_` before each.
+# Sublayers that are not in the config, in the order in which Keras builds them. Some versions prefix them with `_`.
 _UNLISTED = ("cell", "query_dense", "key_dense", "gate_dense", "value_dense", "output_dense")
 _CONTAINERS = ("layers", "_layer_checkpoint_dependencies", "cells")
 _TABLES = ("", "_lookup_layer/")
@@ -55,7 +55,8 @@ class ArchiveWeights:
     def _bind_listed(self, layers: Sequence[Layer], path: str) -> None:
         counts: Counter[str] = Counter()
         for layer in layers:
-            # A layer that several models share is stored where it is first met. Only Keras 3 counts it again.
+            # A layer shared by several models is stored only at its first use. Keras 3 still advances the counter for
+            # later uses, and Keras 2 does not.
             if layer.dialect == 2 and layer.shared_id is not None and layer.shared_id in self._seen:
                 self._share(layer)
             elif not layer.is_operation:
@@ -70,7 +71,7 @@ class ArchiveWeights:
             self._share(layer)
 
     def _share(self, layer: Layer) -> None:
-        # Keras 3 may fail to mark the first occurrence, and then only its name is left to go by.
+        # Keras 3 sometimes gives the first use no shared id, so fall back on the layer's class and name.
         marked = self._seen.get(layer.shared_id, [])[:1] if layer.shared_id is not None else []
         candidates = marked or self._seen.get((layer.kind, layer.name), [])
         if len(candidates) == 1:

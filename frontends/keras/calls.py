@@ -13,6 +13,7 @@ from converter.errors import Refusal, UnreadableModelError
 from converter.ir.builder import Builder, Skipped, Value
 from frontends.common.order import needed_in_order
 from frontends.keras import versions
+from frontends.keras.arguments import check_arguments
 from frontends.keras.model import MODELS, Graph, Layer, Port, element_type, leaves, map_leaves
 from frontends.keras.table import KEEP_MASK, KEEP_TYPE, Tensor, rule
 
@@ -21,19 +22,22 @@ _DROP_MASK_IN_KERAS_2 = ("Identity", "Normalization", "Rescaling")
 
 
 def lower_graph(b: Builder, graph: Graph, given: Mapping[Port, Tensor], wanted: Any, scope: str | None = "") -> Any:
-    """The tensors at the `wanted` ports, nested alike. Results are recorded under `scope`, unless that is `None`."""
+    """Lower the calls that the `wanted` ports need, and return their tensors in the same nested structure.
+
+    Results are recorded for verification under `scope`, unless it is `None`.
+    """
     tensors = dict(given)
 
     def tensor_at(port: Any) -> Any:
         if isinstance(port, Port) and port not in tensors:
             if b.problems:
                 raise Skipped
-            raise UnreadableModelError(f"the model uses a result that '{port.layer}' lacks", "save the model again")
+            raise UnreadableModelError(f"the model reads a missing result of '{port.layer}'", "save the model again")
         return tensors[port] if isinstance(port, Port) else port
 
     for name, number in calls_needed(graph, given, wanted):
         layer, call = graph.layers[name], graph.calls[name, number]
-        # The reference tells layers apart by name, but not the calls of one.
+        # The reference identifies results by layer name, so a layer that is called more than once is not recorded.
         path = None if scope is None or (name, 1) in graph.calls else scope + name
         with b.lowering(layer.kind, (scope or "") + name):
             require_rule(layer)
@@ -42,13 +46,16 @@ def lower_graph(b: Builder, graph: Graph, given: Mapping[Port, Tensor], wanted: 
                 tensors.setdefault(Port(name, number, index), result)
                 if path and not result.half:
                     b.record(result.value, f"{path}:{index}" if index else path)
-    if not b.origins:  # the outermost model, which no `lowering` encloses
+    if not b.origins:  # in the outermost model, report all problems found so far
         b.check()
     return map_leaves(tensor_at, wanted)
 
 
 def calls_needed(graph: Graph, given: Mapping[Port, object], wanted: Any) -> list[tuple[str, int]]:
-    """In the order in which Keras makes them, which matters where one removes a mask."""
+    """The calls that `wanted` needs, in Keras's own order.
+
+    The order matters, since a call can remove a mask that a later call would read.
+    """
 
     def producers(nested: Any) -> list[tuple[str, int]]:
         ports = (port for port in leaves(nested) if isinstance(port, Port) and port not in given)
@@ -62,7 +69,7 @@ def calls_needed(graph: Graph, given: Mapping[Port, object], wanted: Any) -> lis
 
 
 def is_built_in(layer: Layer) -> bool:
-    """Whether this is a part of Keras that we know."""
+    """Whether this is one of Keras's own layers, and we convert it without a plugin."""
     known = layer.kind in (*MODELS, "InputLayer") or (layer.kind in rule and not _has_plugin(layer))
     return known and not layer.custom
 
@@ -90,7 +97,7 @@ def call_layer(
 ) -> Any:
     """Call a layer on arguments that hold `Tensor`s. Returns a `Tensor`, or several in a list or a dictionary."""
     require_rule(layer)
-    kwargs = {name: value for name, value in (kwargs or {}).items() if not _is_left_out(name, value)}
+    kwargs = {name: value for name, value in (kwargs or {}).items() if not _is_empty_argument(name, value)}
     if kwargs.pop("training", None) and not (3,) < layer.version < versions.SAVED_TRAINING_COUNTS:
         raise Refusal("it is called with training=True", "rebuild the model without that argument, and save it again")
     if "_from_" in layer.policy:
@@ -100,6 +107,8 @@ def call_layer(
     if layer.graph:
         (nested,) = args
         return _call_model(b, layer.graph, nested, kwargs.get("mask"), path and f"{path}/")
+    if is_built_in(layer):
+        check_arguments(layer, args, kwargs)
     function = rule.rules[layer.kind]
     inputs = [x for x in leaves([list(args), kwargs]) if isinstance(x, Tensor)]
     arguments = dict(zip(_parameters(function)[1 if layer.is_operation else 2 :], args, strict=False)) | kwargs
@@ -114,23 +123,24 @@ def call_layer(
     values, settings = map_leaves(value_of, [list(args), kwargs])
     results = rule.apply(layer.kind, b, values if layer.is_operation else [layer, *values], layer.settings | settings)
     masked = _masked_count(layer) if function in KEEP_MASK else 0
-    if masked and results is inputs[0].value and _half(layer, inputs, results) == inputs[0].half:
-        return inputs[0]  # the same object, which loses its mask along with the input
+    if masked and results is inputs[0].value and _half_type(layer, inputs, results) == inputs[0].half:
+        return inputs[0]  # return the same object, so that removing the input's mask also removes the result's
     results = map_leaves(lambda result: result if isinstance(result, Tensor) else Tensor(b.const(result)), results)
     for position, result in enumerate(leaves(results)):
-        result.half = _half(layer, inputs, result.value)
+        result.half = _half_type(layer, inputs, result.value)
         if position < masked:
             result.mask = next(leaves(settings.get("mask"))) or inputs[0].mask
         if (3,) < layer.version < versions.LISTS_KEEP_MASKS and any(isinstance(x, list) for x in args[:1]):
             result.mask = None
-    if layer.kind == "MultiHeadAttention" and layer.version >= versions.HEADS_STRIP_MASKS:  # for later layers too
+    # Later layers lose these masks too.
+    if layer.kind == "MultiHeadAttention" and layer.version >= versions.HEADS_STRIP_MASKS:
         for x in inputs:
             x.mask = None
     return results
 
 
 def _masked_count(layer: Layer) -> int:
-    """How many results get the input's mask, where the rule says that the layer keeps it."""
+    """For a rule marked `keeps_mask`: how many of the layer's results get the input's mask."""
     recurrent = layer.settings["layer"] if layer.kind == "Bidirectional" else layer
     if "return_sequences" not in recurrent.settings:
         return int(layer.dialect == 3 or layer.kind not in _DROP_MASK_IN_KERAS_2)
@@ -147,13 +157,13 @@ def _call_model(b: Builder, graph: Graph, inputs: Any, masks: Any, scope: str | 
     given = {}
     for port, x, mask in zip(ports, leaves(inputs), leaves(masks or [None] * len(ports)), strict=True):
         x = x if isinstance(x, Tensor) else Tensor(b.const(x))
-        value = _conformed(b, x.value, graph.layers[port.layer].settings)
+        value = _adapt_to_input_layer(b, x.value, graph.layers[port.layer].settings)
         given[port] = x if value is x.value and mask is None else Tensor(value, mask.value if mask else x.mask)
     return lower_graph(b, graph, given, graph.outputs, scope)
 
 
-def _conformed(b: Builder, x: Value, stated: Mapping[str, Any]) -> Value:
-    """A model casts what it is given, and drops or adds a last axis of one to match its input layer."""
+def _adapt_to_input_layer(b: Builder, x: Value, stated: Mapping[str, Any]) -> Value:
+    """Adapt an input as a Keras model does: cast it, and add or drop a last axis of size 1 to match the InputLayer."""
     shape = stated["shape"]
     if shape is None:
         return x
@@ -164,7 +174,7 @@ def _conformed(b: Builder, x: Value, stated: Mapping[str, Any]) -> Value:
     return b.cast(x, element_type(stated["dtype"]))
 
 
-def _is_left_out(name: str, value: Any) -> bool:
+def _is_empty_argument(name: str, value: Any) -> bool:
     return name.endswith(("mask", "constants")) and all(item is None for item in leaves(value))
 
 
@@ -176,7 +186,8 @@ def _parameters(function: Callable[..., Any]) -> tuple[str, ...]:
 def _implicit_masks(function: Callable[..., Any], arguments: Mapping[str, Any], dialect: int) -> dict[str, Any]:
     masks = {f"{name}_mask": value for name, value in arguments.items()}
     tensors = [value for value in arguments.values() if any(isinstance(x, Tensor) for x in leaves(value))]
-    # Keras 3 fills in `mask` only for a lone tensor argument: a recurrent layer with initial states gets none.
+    # Keras 3 passes `mask` only if there is exactly one tensor argument, so a recurrent layer with initial states gets
+    # no mask.
     masks["mask"] = tensors[0] if len(tensors) == 1 or (tensors and dialect == 2) else None
     return {
         name: map_leaves(lambda x: x.mask if isinstance(x, Tensor) else None, value)
@@ -185,7 +196,7 @@ def _implicit_masks(function: Callable[..., Any], arguments: Mapping[str, Any], 
     }
 
 
-def _half(layer: Layer, inputs: Sequence[Tensor], result: Value) -> DataType | None:
+def _half_type(layer: Layer, inputs: Sequence[Tensor], result: Value) -> DataType | None:
     if result.dtype != DataType.FLOAT or layer.kind in ("ops.Cast", "tf.cast"):
         return None
     return next((x.half for x in inputs if x.half), None) if layer.is_operation else _HALVES.get(layer.policy)

@@ -1,4 +1,4 @@
-"""Turns a model's JSON config, in the dialect of Keras 2 or of Keras 3, into records. Nothing in it is imported."""
+"""Parses the JSON config of a Keras 2 or Keras 3 model into records. Nothing that the config names is imported."""
 
 from __future__ import annotations
 
@@ -58,7 +58,8 @@ def parse_layer(entry: Json, version: Version) -> Layer:
         }
     if kind == "Bidirectional":
         expect(layer.settings["layer"], Layer, "a wrapped layer")
-    if kind == "Bidirectional" and "backward_layer" not in config:  # Keras 2 leaves out a plain mirror image
+    # Keras 2 omits it if it only mirrors the forward layer.
+    if kind == "Bidirectional" and "backward_layer" not in config:
         if any(part.kind == kind for part in layer.settings["layer"].walk()):  # each level would double the work
             raise ValueError("one Bidirectional layer holds another")
         backward = layer.settings["backward_layer"] = parse_layer(config["layer"], version)
@@ -77,7 +78,8 @@ def names_only_keras(config: Json) -> bool:
         return False
     if str(config.get("module", "keras")).split(".")[0] not in _OWN_PACKAGES:
         return False
-    # Keras is told not to compile, and an activation function has had to match a rule.
+    # The reference loads with `compile=False`, so the compile config is unused. An activation function is safe, since
+    # it has already matched one of our rules.
     return all(
         key == "compile_config" or (key in _ACTIVATION_SETTINGS and _own_function(value)) or names_only_keras(value)
         for key, value in config.items()
@@ -87,7 +89,8 @@ def names_only_keras(config: Json) -> bool:
 def _is_operation(entry: Json) -> bool:
     if "module" in entry:
         return ".ops" in entry["module"] or ".activations.activations" in entry["module"]
-    # An .h5 file names no module, and `Add` is both.
+    # An .h5 file names no modules, and a name such as `Add` can be a layer or an operation. Only layers have the
+    # `trainable` setting.
     return "trainable" not in entry["config"] and f"ops.{entry['class_name']}" in rule
 
 
@@ -114,14 +117,14 @@ def _shape(value: Json) -> list[int | None] | None:
 
 
 def _own_function(value: Json) -> str | None:
-    """The name of a function of Keras or TensorFlow."""
+    """The function's name, if `value` is a function of Keras or TensorFlow."""
     if not isinstance(value, dict) or value.get("class_name") != "function":
         return None
     return str(value["config"]) if str(value.get("module")).split(".")[0] in _OWN_PACKAGES else None
 
 
 def _activation(value: Json, version: Version) -> Layer:
-    """An activation is a function, or sometimes a layer. Either becomes a layer to call."""
+    """Parse an activation, which is a function or sometimes a layer, into a layer to call."""
     if isinstance(value, dict) and value["class_name"] not in ("function", "__lambda__"):
         return parse_layer(value, version)
     name = (_own_function(value) or "") if isinstance(value, dict) else str(value or "linear")
@@ -136,7 +139,7 @@ def _activation(value: Json, version: Version) -> Layer:
 
 
 def _decoded(value: Json, version: Version) -> Any:
-    """A setting or an argument, with Python's own values in place of their encodings."""
+    """Decode a setting or an argument: tuples, slices, arrays, tensors and nested layers."""
     if isinstance(value, list):
         return [_decoded(item, version) for item in value]
     if not isinstance(value, dict):
@@ -144,6 +147,8 @@ def _decoded(value: Json, version: Version) -> Any:
     if value.keys() == {"start", "stop", "step"}:
         return slice(*_decoded([value["start"], value["stop"], value["step"]], version))
     config: Json = value.get("config")
+    if "config" in value and "class_name" in value:
+        expect(value["class_name"], str, "class_name")
     match value.get("class_name"):
         case "__keras_tensor__":
             return _port(expect(config, dict, "a tensor")["keras_history"])
@@ -182,7 +187,10 @@ def _is_reference(value: Json) -> bool:
 
 
 def _with_ports(value: Any) -> Any:
-    """Keras 2, and the ends of any graph, write a tensor as `[layer, call, index]`."""
+    """Replace each `[layer, call, index]` with a `Port`.
+
+    Keras 2 writes all tensors this way, and Keras 3 the model's inputs and outputs.
+    """
     if _is_reference(value):
         return value[2] if value[0] == _CONSTANT else _port(value)
     if isinstance(value, dict):
@@ -224,10 +232,11 @@ def _functional(config: Json, version: Version) -> Graph:
 
 
 def _count_calls_from_zero(graph: Graph, dialect: int) -> None:
-    """A reference may count the call that built a nested model, which is not listed.
+    """Renumber references to nested models, so that their first listed call is number 0.
 
-    Keras 3 does so only in the list of outputs. Keras 2 does so everywhere, but not for every Sequential model.
-    As each listed call is referred to, the highest reference tells.
+    Keras may count the call that built a nested model, which the config does not list. Keras 3 does so only in the list
+    of outputs. Keras 2 does so everywhere, except for some Sequential models. There, a reference to a call that is not
+    listed shows that the numbers are shifted.
     """
     arguments = [[call.args, call.kwargs] for call in graph.calls.values()] if dialect == 2 else []
     ports = [port for port in leaves([graph.outputs, arguments]) if isinstance(port, Port)]
@@ -265,7 +274,7 @@ def _sequential(entry: Json, config: Json, version: Version) -> Graph:
 
 
 def _results(layer: Layer, call: int) -> Any:
-    """All that a layer of a Sequential model hands on. In Keras 3 that may be several tensors."""
+    """The results that a layer of a Sequential model passes to the next. In Keras 3 there can be several."""
     if layer.graph:
         positions = {port: index for index, port in enumerate(leaves(layer.graph.outputs))}
         return map_leaves(lambda port: Port(layer.name, call, positions[port]), layer.graph.outputs)

@@ -1,6 +1,6 @@
-"""Gives layers their weights from an `.h5` file, which has one flat list for each layer of the outermost model.
+"""Assigns weights from an `.h5` file to layers. The file has one flat list for each layer of the outermost model.
 
-The list of a nested model or a wrapper holds all its trainable weights, and then the rest.
+For a nested model or a wrapper, the list holds all trainable weights first, and then the non-trainable ones.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ class _Slot(NamedTuple):
 
 
 def listed_names(contents: Contents, group: str, attribute: str) -> list[str]:
-    """Keras splits a long list over numbered attributes."""
+    """Read a list of names. Keras splits a long list over numbered attributes."""
     attributes = contents.groups[group]
     keys = [attribute, *(f"{attribute}{number}" for number in range(len(attributes)))]
     return [name for key in keys for name in attributes.get(key, ())]
@@ -43,7 +43,7 @@ def bind_weights(model: Layer, contents: Contents, root: str) -> None:
 
 def _distribute(layer: Layer, names: Sequence[str], weights: Sequence[Weight]) -> None:
     trainable, rest = _slots(layer, Counter(owner for name in names for owner in name.split("/")[-2:-1]))
-    # A layer that is shared within this one is listed once.
+    # The weights of a sublayer that is used several times are listed only once.
     keys = {slot: (slot.layer.shared_id or slot.layer, slot.index_in_layer) for slot in [*trainable, *rest]}
     positions = {key: position for position, key in enumerate(dict.fromkeys(keys.values()))}
     if len(positions) != len(weights):
@@ -56,7 +56,7 @@ def _distribute(layer: Layer, names: Sequence[str], weights: Sequence[Weight]) -
 
 
 def _slots(layer: Layer, owners: Counter[str]) -> tuple[list[_Slot], list[_Slot]]:
-    """The places for the trainable weights of a layer and of all inside it, and those for the rest."""
+    """The slots for the trainable weights, and for the non-trainable ones, of a layer and its sublayers."""
     trainable_count, other_count = _own_counts(layer, owners)
     own = [_Slot(layer, index) for index in range(trainable_count + other_count)]
     trainable, rest = own[:trainable_count], own[trainable_count:]
@@ -102,5 +102,5 @@ def _own_counts(layer: Layer, owners: Counter[str]) -> tuple[int, int]:
             return 0, 3 if settings.get("mean") is None else 0
         case "SpectralNormalization":
             return 0, 1
-    # Any other has no weights, or is a custom layer, whose weights are named after it.
+    # Any other layer either has no weights or is custom. Count the weights that are named after it.
     return owners[layer.name], 0

@@ -1,4 +1,4 @@
-"""Converts a Keras model that is in memory: by its layers where all are built in, and otherwise by tracing it."""
+"""Converts a Keras model in memory: layer by layer if all its layers are built in, and otherwise by tracing it."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def load_live(source: Source, options: SourceOptions, form: str) -> Program:
 
 
 def _records(model: Any) -> Layer | None:
-    """The model as Keras would save it; `None` where its file would not say what it computes."""
+    """Save the model and read it back. Returns `None` if the saved file does not describe the computation."""
     # The .keras writer of Keras 2 fails on some operations that its .h5 writer takes.
     form = "keras" if hasattr(model, "quantize") else "h5"
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
@@ -76,7 +76,7 @@ def _named_results(model: Any, arrays: Sequence[Any]) -> Any:
 
 
 def _at_inference(model: Any) -> Callable[..., Any]:
-    """A subclassed model as a function, whose parameters name the inputs."""
+    """Wrap a subclassed model as a function that runs it in inference mode. Its parameters name the inputs."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         return model(*args, **kwargs, training=False)

@@ -1,4 +1,4 @@
-"""From a Keras file to a program: chooses the inputs and outputs, lowers what lies between, and names a reference."""
+"""Loads a Keras file: chooses the inputs and outputs, lowers the layers between them, and sets up the reference."""
 
 from __future__ import annotations
 
@@ -65,12 +65,12 @@ def _declared(graph: Graph, port: Port) -> Declared:
     if shape is None:
         return None, None
     dtype: ir.DataType = element_type(layer.settings["dtype"])
-    # Keras gives all inputs one batch.
+    # All inputs of a Keras model share one batch size.
     return dtype, ["batch" if axis == 0 and size is None else size for axis, size in enumerate(shape)]
 
 
 def _named_outputs(graph: Graph) -> dict[str, Port]:
-    """By their keys where the model returns a dictionary, or else after the layers that make them."""
+    """Name the outputs by their keys if the model returns a dictionary, and otherwise after their layers."""
     if isinstance(graph.outputs, dict) and all(isinstance(port, Port) for port in graph.outputs.values()):
         return {key: graph.outputs[key] for key in sorted(graph.outputs)}
     outputs: dict[str, Port] = {}
@@ -81,7 +81,7 @@ def _named_outputs(graph: Graph) -> dict[str, Port]:
 
 
 def _chosen(graph: Graph, names: Sequence[str]) -> dict[str, Port]:
-    """A tensor is named `LAYER`, or `LAYER:N` for a further result of it."""
+    """Look up tensors that the user named: `LAYER` for a layer's first result, and `LAYER:N` for another."""
     ports = {}
     for name in names:
         layer, _, index = (name, "", "0") if name in graph.layers else name.rpartition(":")
@@ -94,21 +94,21 @@ def _chosen(graph: Graph, names: Sequence[str]) -> dict[str, Port]:
 
 
 def is_all_built_in(model: Layer) -> bool:
-    """Also of the activations, and of the layers that no output needs."""
+    """Whether every layer is built in, including activations and layers that no output needs."""
     held = (part for layer in model.walk() for part in leaves([layer, layer.settings]) if isinstance(part, Layer))
     return all(map(is_built_in, held))
 
 
 def _reference(saved: Saved, path: Path, options: SourceOptions, ends: dict[str, object]) -> ScriptReference | str:
     if not is_all_built_in(saved.model) or not names_only_keras(saved.config):
-        return "Keras would need code from outside itself to load this model"
+        return "Keras would have to run custom code to load this model"
     if options.input_tensors:
         return "Keras cannot start a model at an inner layer"
     if options.output_tensors and any(layer.kind == "TensorFlowOpLayer" for layer in saved.model.walk()):
         return "Keras would also run the operators after these outputs, which were not checked"
     package = "keras" if saved.model.dialect == 3 else "tf_keras"
     files = {"model": str(path.absolute()), "weights": options.weights and str(options.weights.absolute())}
-    # The version of a JSON file may be a guess, which only the comparison can check.
+    # For a JSON architecture the version may be a guess, so do not skip verification because of it.
     versions = {"saved_by": saved.model.version, "changes": [] if options.weights else changes_affecting(saved.model)}
     request = {"package": package, **files, **ends, **versions}
     return ScriptReference(Path(__file__).with_name("reference.py"), package, request)

@@ -52,7 +52,7 @@ class Layer:
     settings: dict[str, Any] = field(default_factory=dict)  # a wrapped layer appears here as a `Layer`
     policy: str = "float32"
     trainable: bool = True
-    custom: bool = False  # known not to be Keras's own, whatever its class is named
+    custom: bool = False  # the file says that it is not Keras's own, whatever its class name
     shared_id: int | None = None
     graph: Graph | None = None
     weights: list[Weight] = field(default_factory=list)  # in the order in which Keras creates them
@@ -87,7 +87,7 @@ class Layer:
     def variables(self, b: Builder, **present: object) -> list[Any]:
         """The weights as constants: `kernel, bias = layer.variables(b, kernel=True, bias=use_bias)`.
 
-        One that is not present is `None`.
+        Each keyword says whether the layer has that weight. The result is `None` for one that it does not have.
         """
         names = [name for name, wanted in present.items() if wanted]
         if len(names) != len(self.weights):
@@ -109,7 +109,7 @@ def element_type(name: str) -> DataType:
 
 
 def leaves(nested: Any) -> Iterator[Any]:
-    """All that nested lists, slices and dictionaries hold. Like Keras, this takes a dictionary by sorted keys."""
+    """The items of nested lists, slices and dictionaries. Like Keras, this visits a dictionary in sorted key order."""
     if isinstance(nested, dict):
         nested = [nested[key] for key in sorted(nested)]
     elif isinstance(nested, slice):

@@ -1,4 +1,4 @@
-"""Opens a Keras file of any kind, and gives the model in it with its weights."""
+"""Reads a Keras file of any format into a model with its weights."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ _WEIGHTS = "model.weights.h5"
 
 class Saved(NamedTuple):
     model: Layer
-    config: Any  # as the file has it
+    config: Any  # the parsed JSON, unchanged
 
 
 def read_model(source: Source, path: Path, form: str, weights: Path | None = None) -> Saved:
-    """`form` is what `recognise` said. `weights` goes with an architecture in JSON."""
+    """`form` is the format that `recognise` returned. `weights` is the weights file for a JSON architecture."""
     try:
         if form == "h5":
             return _read_h5(path)
@@ -35,7 +35,7 @@ def read_model(source: Source, path: Path, form: str, weights: Path | None = Non
         return _read_folder(source, path) if path.is_dir() else _read_archive(Archive(path))
     except (*BAD_VALUE_ERRORS, RecursionError) as error:
         raise UnreadableModelError(
-            f"{path} does not describe a model as Keras does ({type(error).__name__}: {first_line(error)})",
+            f"{path} is not a valid Keras model ({type(error).__name__}: {first_line(error)})",
             "download or save it again",
         ) from error
 
@@ -62,7 +62,7 @@ def _parse(config: Any, version: str) -> Layer:
 
 
 def _call_count(layer: Layer, depth: int) -> int:
-    """With each call of a nested model spelled out."""
+    """The number of layer calls once all nested models are inlined."""
     limits.check("the nesting of layers", depth, limits.NESTING)
     counts = {part.name: _call_count(part, depth + 1) for part in layer.parts()}
     return 1 + sum(counts[name] for name, _ in layer.graph.calls) if layer.graph else 1 + sum(counts.values())

@@ -1,6 +1,6 @@
-"""Runs a Keras model in Keras, and saves its outputs and the results of its layers.
+"""Runs a model in Keras, and saves its outputs and the results of its layers: `python reference.py JOB.json`.
 
-It stands alone, so that it can run in another environment: `python reference.py JOB.json`.
+This script imports nothing from the converter, so that it can run in another environment.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ def flattened(nested: Any) -> list[Any]:
 
 
 def layers_by_path(model: Any, scope: str = "") -> Iterator[tuple[str, Any]]:
-    inner = getattr(model, "_functional", None) or model  # of a Sequential model in Keras 3
+    inner = getattr(model, "_functional", None) or model  # a Sequential model of Keras 3 wraps a functional one
     for layer in getattr(inner, "operations", None) or getattr(model, "layers", ()):
         yield scope + layer.name, layer
         yield from layers_by_path(layer, f"{scope}{layer.name}/")
@@ -60,10 +60,10 @@ def as_array(tensor: Any) -> Any:
 
 
 def run(model: Any, request: Mapping[str, Any], inputs: Arrays, keys: Sequence[str]) -> tuple[Arrays, Arrays]:
-    """The outputs, and those of the inner values that one call alone made."""
+    """Run the model. Returns its outputs, and the requested results of layers that were called exactly once."""
     import numpy as np
 
-    # An input that the chosen outputs do not need is not among ours.
+    # The converted model drops inputs that the chosen outputs do not need. Feed zeros to those.
     fed = [
         inputs[name]
         if name in inputs

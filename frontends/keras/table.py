@@ -22,20 +22,20 @@ KEEP_TYPE: set[Callable[..., Any]] = set()
 
 @dataclass(eq=False)
 class Tensor:
-    """A value with what Keras attaches to it. A rule returns one to give its result a mask."""
+    """A value with the metadata that Keras attaches to it. A rule returns one to give its result a mask."""
 
     value: Value
     mask: Value | None = None
-    half: DataType | None = None  # the type that Keras holds it in under mixed precision, where we use float32
+    half: DataType | None = None  # the 16-bit type that Keras uses under mixed precision; we compute in float32
 
 
 def keeps_mask(function: Rule) -> Rule:
-    """The first result has the mask of the first input."""
+    """Mark a rule whose first result inherits the mask of its first input."""
     KEEP_MASK.add(function)
     return function
 
 
 def keeps_type(function: Rule) -> Rule:
-    """Float inputs are not cast to the type that the layer computes in."""
+    """Mark a rule whose float inputs must not be cast to the layer's compute type."""
     KEEP_TYPE.add(function)
     return function

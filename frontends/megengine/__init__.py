@@ -23,7 +23,7 @@ def _recognise(source: Source) -> str | None:
     if head.startswith(_GRAPH_HEADERS) or head[8:12] == b"mgv2":
         return "mge"
     if head.startswith(_PICKLE_HEADERS) and _PYTORCH_MAGIC not in head[:32]:
-        # A checkpoint names only numpy. It is claimed so that `load` can say how to save a graph.
+        # A MegEngine checkpoint names only NumPy. Accept it too, so that `load` can explain how to save a graph.
         return "tm" if b"megengine" in head or b"torch" not in head else None
     return None
 

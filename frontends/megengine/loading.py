@@ -1,4 +1,4 @@
-"""From a file to a program, refusing input sizes that the graph cannot follow."""
+"""Loads a MegEngine file, and refuses input sizes that its graph does not support."""
 
 from __future__ import annotations
 
@@ -66,12 +66,15 @@ def _lower_at_given_sizes(network: Network, options: SourceOptions) -> ir.Model:
             raise
         message = "the graph does not work at the sizes that --input-shape gives"
         raise UnsupportedModelError(message, _SYMBOLIC_HINT, refusal.problems) from refusal
-    _require_free_sizes(network, options, given)
+    _check_dynamic_axes(network, options, given)
     return model
 
 
-def _require_free_sizes(network: Network, options: SourceOptions, given: Mapping[str, Dims]) -> None:
-    """A size that is frozen into a constant fits a symbol without complaint, but no number other than the traced."""
+def _check_dynamic_axes(network: Network, options: SourceOptions, given: Mapping[str, Dims]) -> None:
+    """Refuse a dynamic axis if the graph has its traced size built in as a constant.
+
+    Lowering with a symbolic size does not reveal that, so lower again with other fixed sizes.
+    """
     axes = [axis for name, shape in given.items() for axis in zip(shape, network.inputs[name][1] or (), strict=True)]
     dynamic = {size: was for size, was in axes if isinstance(size, str) and isinstance(was, int)}
 
@@ -82,7 +85,8 @@ def _require_free_sizes(network: Network, options: SourceOptions, given: Mapping
 
     if not dynamic or not refusal_with({name: 2 * was for name, was in dynamic.items()}):
         return
-    # A size may also have an upper bound, as a table of positions sets. Sizes traced alike may have to stay alike.
+    # Doubling can also fail because of an upper bound, such as a position table, so try halving too. Axes traced with
+    # the same size change together, since they may have to stay equal.
     for was in dict.fromkeys(dynamic.values()):
         names = [name for name in dynamic if dynamic[name] == was]
         refusal = refusal_with(dict.fromkeys(names, 2 * was))

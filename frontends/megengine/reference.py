@@ -15,9 +15,11 @@ OUTPUTS_SLOT, ALIASES_SLOT = 4, 5
 
 
 def with_outputs(data: bytes, start: int, version: int, variables: list[int]) -> io.BytesIO:
-    """The file with these variables as its outputs: a loaded graph knows its inner ones by no dependable name.
+    """A copy of the file with these variables as its outputs.
 
-    `start` is where the FlatBuffer begins. A new list of outputs is put at its end, and its root pointed there.
+    MegEngine has no reliable names for the inner variables of a loaded graph, so this is how to fetch them. `start` is
+    the FlatBuffer's offset. A new list of outputs is appended to the FlatBuffer, and its root table is pointed at that
+    list.
     """
     (size,) = struct.unpack_from("<I", data, start)
     buffer = bytearray(data[start : start + 4 + size])
@@ -32,7 +34,7 @@ def with_outputs(data: bytes, start: int, version: int, variables: list[int]) ->
             if field != root:
                 struct.pack_into("<I", buffer, field, len(buffer) - field)
 
-    if version == 2:  # aliases would replace the outputs, so they become an empty list
+    if version == 2:  # aliases would override the outputs, so empty their list
         point_at_end(ALIASES_SLOT)
         buffer += bytes(8)
     point_at_end(OUTPUTS_SLOT)
@@ -41,7 +43,7 @@ def with_outputs(data: bytes, start: int, version: int, variables: list[int]) ->
     if version == 1:
         buffer += b"".join(struct.pack("<II", variable, variable) for variable in variables)
     else:
-        # Offsets to the tables, the vtable that they share, then the tables of 12 bytes.
+        # Write the offsets to the tables, their shared vtable, then the tables (12 bytes each).
         buffer += b"".join(struct.pack("<I", 4 * count + 8 + 8 * index) for index in range(count))
         buffer += struct.pack("<4H", 8, 12, 4, 8)
         buffer += b"".join(
@@ -84,7 +86,7 @@ def run_graph(job: dict[str, Any], inputs: Any, inner: list[str]) -> dict[str, A
 
 
 def interpret(module: Any, operands: list[Any], scope: str, seen: dict[str, Any]) -> list[Any]:
-    """As calling the module does, while filling in the inner values that `seen` has keys for."""
+    """Run the module one expression at a time, and store the inner values whose keys are in `seen`."""
     from megengine.traced_module import TracedModule
 
     (graph,) = module.argdef_graph_map.values()
@@ -117,15 +119,15 @@ def run_traced(job: dict[str, Any], inputs: Any, inner: list[str]) -> dict[str, 
 def main(job_path: str) -> None:
     try:
         import megengine
-    except Exception:  # a broken install counts as absent
+    except Exception:  # treat a broken installation as a missing one
         sys.exit(MISSING_FRAMEWORK)
-    megengine.config.async_level = 0  # so that an error names its cause
+    megengine.config.async_level = 0  # run synchronously, so that an error is raised where it happens
     with open(job_path, encoding="utf-8") as file:
         job = json.load(file)
     for run in job["runs"]:
         with np.load(run["inputs"]) as inputs:
             answers = (run_traced if job["format"] == "tm" else run_graph)(job, inputs, job["inner"])
-        # Inner values are compared as real numbers, and outputs as they are stored.
+        # Inner values are compared dequantized, and outputs as stored.
         arrays = {
             key: real_values(y) if key.startswith("inner:") else y.view(y.dtype.str) for key, y in answers.items()
         }

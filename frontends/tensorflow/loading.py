@@ -76,7 +76,7 @@ def _meta_graph(file: Path, kind: str) -> tuple[int, pb.MetaGraph]:
     graphs = list(protobuf.parse(file, pb.SavedModel).meta_graphs) or [pb.MetaGraph()]
 
     def rank(entry: tuple[int, pb.MetaGraph]) -> tuple[bool, int]:
-        """The graph for serving, and of those the one with no tag for a device."""
+        """Prefer a graph tagged `serve`, and among those the one with the fewest other tags, such as `gpu`."""
         tags = entry[1].meta_info_def.tags
         return "serve" not in tags, len(tags)
 
@@ -134,7 +134,7 @@ class _Files:
 
     @functools.cached_property
     def assets(self) -> dict[str, str]:
-        """Each file, relative to the model, by the node that is given its path when the model is loaded."""
+        """The path of each asset relative to the model, keyed by the node that TensorFlow feeds that path to."""
         collections = self._meta.collection_def
         packed = collections["saved_model_assets"].any_list.value if "saved_model_assets" in collections else ()
         try:

@@ -1,6 +1,7 @@
-"""Runs a graph in TensorFlow and saves its outputs and inner values. Stands alone: `python reference.py JOB.json`.
+"""Runs a graph in TensorFlow, and saves its outputs and intermediate values: `python reference.py JOB.json`.
 
-A model file is data, so TensorFlow gets only the nodes that the answers need, and only operators from a given list.
+This script imports nothing from the converter. The model is not trusted, so TensorFlow gets only the nodes that the
+results need, and only if their operators are on the job's allow list.
 """
 
 import json
@@ -16,7 +17,7 @@ try:
     from google.protobuf import text_format
     from tensorflow.core.protobuf import saved_model_pb2
     from tensorflow.python.framework import op_def_registry
-except Exception:  # a broken installation counts as none
+except Exception:  # treat a broken installation as a missing one
     sys.exit(6)
 
 
@@ -42,7 +43,7 @@ def full_name(tensor: str) -> str:
 
 
 def cut(graph: Any, inputs: Any) -> Any:
-    """Put a new placeholder in the place of each input, and return the placeholders by the tensors they replace."""
+    """Replace each input with a new placeholder, and return the placeholders by the tensors that they replace."""
     replaced = {full_name(tensor): "convert_input_%d:0" % index for index, (tensor, _) in enumerate(inputs.values())}
     whole_nodes = {"^" + node_of(tensor): "^" + node_of(new) for tensor, new in replaced.items()}
     for node in graph.node:
@@ -53,7 +54,10 @@ def cut(graph: Any, inputs: Any) -> Any:
 
 
 def expose(graph: Any, nodes: Any, places: Any, depth: int = 0) -> Any:
-    """Make inner tensors results of the calls that lead to them. Returns each one's node and port among `nodes`."""
+    """Make tensors inside functions fetchable, by adding them to the results of the enclosing calls.
+
+    Returns the node and port of each among `nodes`.
+    """
     found = {key: (place["node"], place["port"]) for key, place in places.items() if len(place["calls"]) == depth}
     by_call: Any = {}
     for key, place in places.items():
@@ -77,7 +81,10 @@ def expose(graph: Any, nodes: Any, places: Any, depth: int = 0) -> Any:
 
 
 def prune(nodes: Any, results: Any, effects: Any, allowed: Any) -> Any:
-    """Keep what the results need, and those effects that need allowed operators alone. Returns the nodes left out."""
+    """Keep the nodes that the results need, and the side effects that use only allowed operators.
+
+    Returns the names of the nodes that are not allowed, or that depend on one that is not.
+    """
     readers: Any = {}
     for node in nodes:
         for text in node.input:
@@ -114,7 +121,7 @@ def reachable(start: Any, edges: Any) -> Any:
 def restrict(graph: Any, results: Any, effects: Any, operators: Any) -> Any:
     """Prune the graph and its functions. Returns the effects that are left."""
     functions = {function.signature.name: function for function in graph.library.function}
-    # A function that is named after an operator does not replace it.
+    # If a function has an operator's name, TensorFlow runs the operator, so that name must not become allowed.
     allowed = set(operators) | {name for name in functions if op_def_registry.get(name) is None}
     barred = prune(graph.node, results, effects, allowed)
     used: Any = set()
@@ -129,7 +136,7 @@ def restrict(graph: Any, results: Any, effects: Any, operators: Any) -> Any:
             for effect in [key for key, value in function.control_ret.items() if value in left_out]:
                 del function.control_ret[effect]
                 function.signature.control_output.remove(effect)
-            function.ClearField("attr")  # such as the hint to swap in a cuDNN twin
+            function.ClearField("attr")  # drops hints such as the one to use a cuDNN implementation instead
             pending += function.node_def
     for index in reversed(range(len(graph.library.function))):
         if graph.library.function[index].signature.name not in used:
@@ -140,7 +147,7 @@ def restrict(graph: Any, results: Any, effects: Any, operators: Any) -> Any:
 
 
 def restore_by_name(session: Any, graph: Any, prefix: str) -> None:
-    """For a graph that has no saver, whose variables are stored under their own names."""
+    """Restore the variables of a graph that has no saver, from checkpoint entries with their node names."""
     reader = tf.train.load_checkpoint(prefix)
     for node in graph.node:
         if node.op in ("VarHandleOp", "VariableV2", "Variable") and reader.has_tensor(node.name):

@@ -1,4 +1,4 @@
-"""What `reference.py` must know to run the same tensors in TensorFlow."""
+"""Builds the job that tells `reference.py` which tensors to run in TensorFlow."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Layers that work on each number alone, and Softmax."""
+"""Elementwise layers, and Softmax."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def swish(b: Builder, _: Layer, x: Value, *, beta: float = 1.0) -> Value:
 
 @rule("Clip")
 def clip(b: Builder, _: Layer, x: Value, *, min: float, max: float) -> Value:
-    # Where the bounds cross, Caffe gives the lower one and ONNX the upper.
+    # If min > max, Caffe returns min and ONNX returns max.
     return b.Clip(x, min, max if max > min else min)
 
 
@@ -95,7 +95,7 @@ def log(
 def dropout(b: Builder, layer: Layer, x: Value, *, dropout_ratio: float = 0.5, scale_train: bool = True) -> Value:
     if layer.training and dropout_ratio:
         raise Refusal("its 'phase: TRAIN' makes it random", "remove that line")
-    # Faster R-CNN's fork can leave the scaling to test time.
+    # With `scale_train: false`, the Faster R-CNN fork scales at test time instead of during training.
     return x if scale_train else affine(b, x, 1 - dropout_ratio)
 
 

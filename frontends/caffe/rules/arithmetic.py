@@ -52,7 +52,7 @@ def features_from(b: Builder, x: Value, axis: int) -> int:
     sizes = b.dims(x)[axis:]
     if not all(isinstance(size, int) for size in sizes):
         raise Refusal(
-            "its weights fit one number of features, and its bottom's is dynamic",
+            "its weights need a fixed number of features, but its bottom has a dynamic size",
             "fix the sizes that reach it with --input-shape; the batch may stay dynamic",
         )
     return math.prod(map(int, sizes))
@@ -61,7 +61,7 @@ def features_from(b: Builder, x: Value, axis: int) -> int:
 def project(
     b: Builder, x: Value, axis: int, matrix: Value, bias: Value | None = None, *, transposed: bool = False
 ) -> Value:
-    """Replace the axes from `axis` on by their product with a matrix of outputs x features."""
+    """Flatten the axes from `axis` on, and multiply by a matrix of shape [outputs, features]."""
     rows = x if (axis, b.rank(x)) == (1, 2) else b.Flatten(x, axis=axis)
     y = b.Gemm(rows, matrix, bias, transB=None if transposed else 1)
     return y if axis == 1 else b.Reshape(y, [*b.shape(x)[:axis], b.dim(y, 1)])
@@ -132,7 +132,7 @@ def _span(b: Builder, x: Value, axis: int, num_axes: int) -> list[Int]:
 
 
 def _aligned(b: Builder, operand: Value, x: Value, axis: int) -> Value:
-    """Caffe lines an operand up at `axis`, and ONNX at the last axis."""
+    """Reshape an operand for broadcasting: Caffe aligns it at `axis`, and ONNX at the last axis."""
     rank = b.rank(operand)
     if rank == 0:
         return operand
@@ -176,7 +176,7 @@ def argmax(
 
 
 def _largest(b: Builder, x: Value, axis: int, count: int) -> tuple[Value, Value]:
-    """Positions, as floats, and values. Caffe prefers the last of equals, and TopK the first."""
+    """The indices (as floats) and values of the largest elements. On ties, Caffe takes the last and TopK the first."""
     if count == 1:
         positions, values = b.ArgMax(x, axis=axis, select_last_index=1), b.ReduceMax(x, [axis])
     else:

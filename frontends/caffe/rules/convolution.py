@@ -20,7 +20,7 @@ _LARGEST_PATCH = 4096
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """The block that all these layers share."""
+    """The fields of `convolution_param`, which all these layers share."""
 
     num_output: Natural = 0
     bias_term: bool = True
@@ -38,7 +38,7 @@ class Settings:
     dilation: Sequence[Positive] = ()
 
     def geometry(self, b: Builder, x: Value) -> dict[str, list[int]]:
-        """As ONNX's attributes."""
+        """The kernel shape, strides, padding and dilations, as ONNX attributes."""
         rank = b.rank(x) - axis_of(b, x, self.axis) - 1
         if not rank:
             raise Refusal("its bottom has no axis after the channels")
@@ -49,8 +49,8 @@ class Settings:
             "dilations": one_or_each(self.dilation or [1], rank, "dilation"),
         }
 
-    def channels_a_group(self, b: Builder, x: Value) -> tuple[int, int]:
-        """Those taken, and those made."""
+    def channels_per_group(self, b: Builder, x: Value) -> tuple[int, int]:
+        """The numbers of input and output channels in each group."""
         channels = int(b.dim(x, axis_of(b, x, self.axis)))
         if not self.num_output or channels % self.group or self.num_output % self.group:
             raise Refusal(
@@ -65,7 +65,7 @@ def _by_axis(
     if height is None and width is None:
         return one_or_each(values or default, rank, name)
     if values or rank != 2 or (name != "pad" and None in (height, width)):
-        raise Refusal(f"the _h and _w forms of '{name}' go together, in its place, and on two spatial axes only")
+        raise Refusal(f"give either '{name}' or both its _h and _w forms; those need two spatial axes")
     return [height or 0, width or 0]
 
 
@@ -88,12 +88,12 @@ def deconvolution(b: Builder, layer: Layer, first: Value, *others: Value, settin
 
 def _convolved(b: Builder, layer: Layer, op_type: str, bottoms: Sequence[Value], settings: Settings) -> list[Value]:
     geometry, group = settings.geometry(b, bottoms[0]), settings.group
-    taken, made = settings.channels_a_group(b, bottoms[0])
-    channels = [made * group, taken] if op_type == "Conv" else [taken * group, made]
+    inputs, outputs = settings.channels_per_group(b, bottoms[0])
+    channels = [outputs * group, inputs] if op_type == "Conv" else [inputs * group, outputs]
     weights = layer.weights(channels + geometry["kernel_shape"], *[[settings.num_output]] * settings.bias_term)
     for x in bottoms:
         require_same(b.dims(bottoms[0]), b.dims(x))
-        _require_room(b, x, op_type, geometry)
+        _require_large_enough(b, x, op_type, geometry)
 
     def convolve(x: Value) -> Value:
         return b.node(op_type, [x, *weights], {"group": group, **geometry})[0]
@@ -107,14 +107,14 @@ def image_to_columns(b: Builder, _: Layer, x: Value, *, settings: Settings) -> V
     patch = math.prod(geometry["kernel_shape"])
     if patch > _LARGEST_PATCH:
         raise Refusal(f"its kernel has {patch} elements, and at most {_LARGEST_PATCH} are supported")
-    _require_room(b, x, "Conv", geometry)
-    # Each channel is an image of its own, and each filter picks one place of the patch.
+    _require_large_enough(b, x, "Conv", geometry)
+    # Treat each channel as a separate image, and use one-hot filters that each copy one position of the patch.
     pickers = np.eye(patch, dtype=np.float32).reshape(patch, 1, *geometry["kernel_shape"])
     columns = b.Conv(b.Reshape(x, [-1, 1, *b.shape(x)[axis + 1 :]]), pickers, **geometry)
     return b.Reshape(columns, [*b.shape(x)[:axis], b.dim(x, axis) * patch, *b.shape(columns)[2:]])
 
 
-def _require_room(b: Builder, x: Value, op_type: str, geometry: dict[str, list[int]]) -> None:
+def _require_large_enough(b: Builder, x: Value, op_type: str, geometry: dict[str, list[int]]) -> None:
     sizes = b.dims(x)[-len(geometry["strides"]) :]
     for size, kernel, stride, pad, dilation in zip(sizes, *geometry.values(), strict=False):
         reach = dilation * (kernel - 1) + 1

@@ -53,7 +53,7 @@ def prior_boxes(
         spacing = pitch or b.Div(b.const(extent, _FLOAT), b.const(cells, _FLOAT))
         return b.Mul(b.Add(b.cast(b.Range(b.const(0), cells, 1), _FLOAT), offset), spacing)
 
-    # Rows x columns x boxes x corners.
+    # The corners have the shape [rows, columns, boxes, 4].
     across = b.Mul(b.Reshape(centres(3, width, steps[1]), [-1, 1, 1]), [1.0, 0.0, 1.0, 0.0])
     down = b.Mul(b.Reshape(centres(2, height, steps[0]), [-1, 1, 1, 1]), [0.0, 1.0, 0.0, 1.0])
     corners = b.Add(down, b.Add(across, _corners_around_zero(min_size, max_size, aspect_ratio, flip)))
@@ -73,7 +73,7 @@ def _corners_around_zero(
         if all(abs(ratio - known) >= 1e-6 for known in ratios):
             ratios += [ratio, 1 / ratio] if flip else [ratio]
     sizes: list[tuple[float, float]] = []
-    for index, side in enumerate(map(int, min_sizes)):  # SSD cuts sizes down to whole pixels
+    for index, side in enumerate(map(int, min_sizes)):  # SSD truncates sizes to whole pixels
         sizes.append((side, side))
         if max_sizes:
             between = math.sqrt(side * int(max_sizes[index]))
@@ -89,11 +89,11 @@ def detections(
     code_type: Coding = Coding.CORNER, variance_encoded_in_target: bool = False, keep_top_k: int = -1,
     confidence_threshold: float | None = None, clip: bool = False, save_output_param: Message | None = None,
 ) -> Value:  # fmt: skip
-    """`save_output_param` only copies the result to files. `clip` is OpenCV's, whose face detector has it."""
+    """`save_output_param` is ignored: it only writes the result to files. `clip` comes from OpenCV's face detector."""
     suppression, sets = nms_param or Suppression(), 1 if share_location else num_classes
     if suppression.eta < 1 and suppression.nms_threshold > 0.5:
         raise Refusal(
-            "'eta' below 1 changes the threshold from box to box, which ONNX's suppression cannot", "remove it"
+            "'eta' below 1 changes the threshold from box to box, which NonMaxSuppression cannot do", "remove it"
         )
     if (
         num_classes > _MOST_CLASSES
@@ -112,7 +112,7 @@ def detections(
     boxes = _decoded(b, offsets, b.Gather(prior_rows, 0, axis=0), code_type)
     boxes = b.Clip(boxes, 0.0, 1.0) if clip else boxes
 
-    # The candidates: images x classes x the best of each, by falling score, which is also the result's order.
+    # The candidates have the shape [images, classes, best], sorted by descending score, as the result must be.
     by_class = b.Transpose(b.Reshape(confidences, [images, count, num_classes]), perm=[0, 2, 1])
     best = count if suppression.top_k < 0 else b.min(suppression.top_k, count)
     scores, chosen = b.node("TopK", [b.Gather(by_class, labels, axis=1), [best]], {"axis": 2}, 2)
@@ -126,7 +126,7 @@ def detections(
     survivors = b.Reshape(survivors, [images, best * len(labels)])
     if keep_top_k > 0:
         top, places = b.node("TopK", [survivors, [b.min(keep_top_k, best * len(labels))]], {"axis": 1}, 2)
-        survivors = b.ScatterElements(_nothing(b, survivors), places, top, axis=1)
+        survivors = b.ScatterElements(_minus_infinity_like(b, survivors), places, top, axis=1)
     kept = b.Transpose(b.NonZero(b.Greater(b.Reshape(survivors, [-1]), -math.inf)), perm=[1, 0])
     columns = [
         b.cast(b.Div(kept, best * len(labels)), _FLOAT),
@@ -157,20 +157,20 @@ def _decoded(b: Builder, offsets: Value, priors: Value, coding: Coding) -> Value
 def _survivors(b: Builder, boxes: Value, scores: Value, suppression: Suppression, threshold: float | None) -> Value:
     """The scores, with minus infinity for those too low or suppressed."""
     low, high = _halves(b, boxes)
-    # To Caffe a box that is inside out overlaps nothing; ONNX would turn it round.
+    # In Caffe, a box with its corners swapped overlaps nothing. ONNX would swap them back, so give it zero area.
     upright = b.Concat(low, b.Max(low, high), axis=-1)
     overlap = b.const([min(suppression.nms_threshold, 1.0)])
     floor = None if threshold is None else b.const([threshold])
     selected = b.NonMaxSuppression(upright, scores, [b.dim(scores, 2)], overlap, floor)
-    return b.ScatterND(_nothing(b, scores), selected, b.GatherND(scores, selected))
+    return b.ScatterND(_minus_infinity_like(b, scores), selected, b.GatherND(scores, selected))
 
 
-def _nothing(b: Builder, scores: Value) -> Value:
+def _minus_infinity_like(b: Builder, scores: Value) -> Value:
     return b.Expand(b.const(-math.inf), b.shape(scores))
 
 
 def _or_placeholders(b: Builder, rows: Value, images: Int) -> Value:
-    """With no detection at all, there is a row for each image: its index, then -1s."""
+    """If nothing is detected, Caffe returns one row for each image: its index, then -1s."""
     indices = b.Unsqueeze(b.cast(b.Range(b.const(0), images, 1), _FLOAT), [1])
     placeholders = b.Pad(indices, [0, 0, 0, 6], -1.0)
     wanted = b.Where(b.Equal(b.const([b.dim(rows, 0)]), 0), b.const([images]), 0)

@@ -45,7 +45,9 @@ def pooling(
     with_mask = layer.tops == 2 and pool is Method.MAX
     if global_pooling:
         if kernel_size or kernel_h or kernel_w or any(pads) or strides != [1, 1]:
-            raise Refusal("'global_pooling' goes with no kernel, padding or stride", "correct the prototxt")
+            raise Refusal(
+                "'global_pooling' cannot be combined with a kernel, padding or stride", "correct the prototxt"
+            )
         return [_pooled(b, x, pool, None), *([_position_of_largest(b, x)] if with_mask else [])]
     kernel = height_and_width("kernel", kernel_size, kernel_h, kernel_w, None)
     window = _checked(b, x, Window(kernel, strides, pads, ceil_mode and round_mode is Rounding.CEIL))
@@ -86,7 +88,7 @@ def _pooled(b: Builder, x: Value, method: Method, window: Window | None) -> Valu
     mean = average(x)
     if method is Method.AVE:
         return mean
-    # When testing, stochastic pooling weighs each number by itself.
+    # At test time, stochastic pooling is a mean in which each element is weighted by its own value.
     return b.Where(b.Greater(mean, 0.0), b.Div(average(b.Mul(x, x)), mean), 0.0)
 
 
@@ -95,7 +97,10 @@ def _position_of_largest(b: Builder, x: Value) -> Value:
 
 
 def _empty_windows(b: Builder, x: Value, window: Window, pooled: Value) -> Sequence[Int]:
-    """On each axis, 1 where Caffe keeps a last window that is wholly outside: it drops one only if there is padding."""
+    """For each axis, 1 if Caffe's last window lies entirely outside the input, and otherwise 0.
+
+    Caffe drops such a window only if the layer has padding.
+    """
     if any(window.pads) or not window.ceil:
         return [0, 0]
     return [

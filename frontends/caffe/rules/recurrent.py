@@ -1,6 +1,7 @@
-"""LSTM and RNN, over time x batch x features.
+"""LSTM and RNN, on inputs of shape [time, batch, features].
 
-A marker of 0 clears the state at any step, which ONNX's LSTM and RNN cannot do. So the steps are a Scan.
+The second bottom holds sequence markers, and a marker of 0 resets the state at that step. ONNX's LSTM and RNN cannot do
+that, so these layers become a Scan.
 """
 
 from __future__ import annotations
@@ -17,9 +18,9 @@ from frontends.caffe.settings import Positive
 
 
 class _Unrolled(NamedTuple):
-    states: list[Value]  # before the first step, each batch x units
-    scanned: list[Value]  # for every step: what the inputs add to the gates, and the markers as a column
-    weights: list[Value]  # those that are left, from the recurrent matrix on
+    states: list[Value]  # the initial states, each of shape [batch, units]
+    scanned: list[Value]  # for each step: the input's contribution to the gates, and the markers
+    weights: list[Value]  # the remaining blobs, starting with the recurrent matrix
 
 
 @rule("LSTM")
@@ -35,12 +36,12 @@ def lstm(
     shapes = [[4 * num_output, num_output]]
     states, scanned, (recurrent,) = _prepare(b, layer, [x, markers, *others], shapes, 2, expose_hidden)
 
-    def step(hidden: Value, cell: Value, driven: Value, marker: Value) -> list[Value]:
-        gates = b.Gemm(b.Mul(hidden, marker), recurrent, driven, transB=1)
-        admit, keep, emit, candidate = b.node("Split", [gates, [num_output] * 4], {"axis": 1}, 4)
-        kept = b.Mul(b.Mul(b.Sigmoid(keep), marker), cell)
-        cell = b.Add(kept, b.Mul(b.Sigmoid(admit), b.Tanh(candidate)))
-        hidden = b.Mul(b.Sigmoid(emit), b.Tanh(cell))
+    def step(hidden: Value, cell: Value, projected: Value, marker: Value) -> list[Value]:
+        gates = b.Gemm(b.Mul(hidden, marker), recurrent, projected, transB=1)
+        input_gate, forget_gate, output_gate, candidate = b.node("Split", [gates, [num_output] * 4], {"axis": 1}, 4)
+        kept = b.Mul(b.Mul(b.Sigmoid(forget_gate), marker), cell)
+        cell = b.Add(kept, b.Mul(b.Sigmoid(input_gate), b.Tanh(candidate)))
+        hidden = b.Mul(b.Sigmoid(output_gate), b.Tanh(cell))
         return [hidden, cell, hidden]
 
     *final, sequence = b.scan(states, scanned, step)
@@ -60,8 +61,8 @@ def rnn(
     shapes = [[num_output, num_output], [num_output, num_output], [num_output]]
     states, scanned, (recurrent, matrix, bias) = _prepare(b, layer, [x, markers, *others], shapes, 1, expose_hidden)
 
-    def step(hidden: Value, driven: Value, marker: Value) -> list[Value]:
-        return [b.Tanh(b.Gemm(b.Mul(hidden, marker), recurrent, driven, transB=1))] * 2
+    def step(hidden: Value, projected: Value, marker: Value) -> list[Value]:
+        return [b.Tanh(b.Gemm(b.Mul(hidden, marker), recurrent, projected, transB=1))] * 2
 
     final, sequence = b.scan(states, scanned, step)
     return [b.Tanh(project(b, sequence, 2, matrix, bias)), *([b.Unsqueeze(final, [0])] if expose_hidden else [])]
@@ -70,7 +71,7 @@ def rnn(
 def _prepare(
     b: Builder, layer: Layer, bottoms: Sequence[Value], shapes: Sequence[Sequence[int]], state_count: int, exposed: bool
 ) -> _Unrolled:
-    """`shapes` are those of the blobs from the recurrent matrix on."""
+    """Load the weights and project the inputs. `shapes` are the blob shapes, starting with the recurrent matrix."""
     gates, units = shapes[0]
     x, markers, *others = bottoms
     static_count = len(others) - state_count * exposed
@@ -80,13 +81,13 @@ def _prepare(
     statics, initial = others[:static_count], others[static_count:]
     static_shapes = [[gates, features_from(b, static, 1)] for static in statics]
     matrix, bias, *weights = layer.weights([gates, features_from(b, x, 2)], [gates], *static_shapes, *shapes)
-    driven = project(b, x, 2, matrix, bias)
+    projected = project(b, x, 2, matrix, bias)
     for static in statics:
         require_same(b.dims(x)[1:2], b.dims(static)[:1])
-        driven = b.Add(driven, project(b, static, 1, weights.pop(0)))
+        projected = b.Add(projected, project(b, static, 1, weights.pop(0)))
     for state in initial:
         require_same([1, b.dims(x)[1], units], b.dims(state))
     states = [b.Squeeze(state, [0]) for state in initial] or [
         b.Expand(b.const(0.0), [b.dim(x, 1), units])
     ] * state_count
-    return _Unrolled(states, [driven, b.Unsqueeze(markers, [2])], weights)
+    return _Unrolled(states, [projected, b.Unsqueeze(markers, [2])], weights)

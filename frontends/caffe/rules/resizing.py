@@ -1,4 +1,4 @@
-"""The forks' layers that change height and width."""
+"""Resizing layers, which exist only in forks of Caffe."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def interpolate(
         raise Refusal("'pad_beg' and 'pad_end' can only crop, and so cannot be positive")
     if pad_beg or pad_end:
         x = b.Slice(x, [-pad_beg] * 2, [size + pad_end for size in b.shape(x)[2:]], [2, 3])
-    # Forks differ on which of these wins.
+    # Forks disagree on which of these takes priority, so accept only one.
     if [like is not None, bool(height or width), bool(zoom_factor or shrink_factor)].count(True) != 1:
         raise Refusal("it needs just one of: a second bottom, 'height' and 'width', or factors to zoom and shrink by")
     sizes: list[Int]
@@ -46,7 +46,10 @@ def upsample(
     scale_h: Positive | None = None, scale_w: Positive | None = None, pad_out_h: bool = False, pad_out_w: bool = False,
     upsample_h: Positive | None = None, upsample_w: Positive | None = None,
 ) -> Value:  # fmt: skip
-    """With one bottom, nearest neighbour as in ports of YOLO. With a pooling mask, SegNet's unpooling."""
+    """With one bottom, this is nearest-neighbour upsampling (YOLO ports).
+
+    With a pooling mask, it is unpooling (SegNet).
+    """
     require_images(b, x)
     if scale is not None and not (scale >= 1 and scale.is_integer()):
         raise Refusal(f"'scale' must be a whole number, and is {scale}")

@@ -1,4 +1,4 @@
-"""Layers that move, cut and join numbers without changing them."""
+"""Layers that reshape, split and join tensors without changing their values."""
 
 from __future__ import annotations
 
@@ -99,7 +99,7 @@ def tile(b: Builder, _: Layer, x: Value, *, tiles: Positive, axis: int = 1) -> V
 def permute(b: Builder, _: Layer, x: Value, *, order: Sequence[Natural] = ()) -> Value:
     permutation = [*order, *(axis for axis in range(b.rank(x)) if axis not in order)]
     if len(permutation) != b.rank(x):
-        raise Refusal(f"{list(order)} is no order of {b.rank(x)} axes")
+        raise Refusal(f"{list(order)} is not a permutation of {b.rank(x)} axes")
     return b.Transpose(x, perm=permutation)
 
 

@@ -1,4 +1,4 @@
-"""Layers whose tops come from no bottom."""
+"""Layers that have no bottoms."""
 
 from __future__ import annotations
 

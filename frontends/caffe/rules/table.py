@@ -1,4 +1,4 @@
-"""The table of rules, and the checks that Caffe makes of many layers."""
+"""The rule table, and checks that many layers share."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ rule = RuleTable("caffe", "layer type")
 
 
 def axis_of(b: Builder, x: Value, axis: int) -> int:
-    """The axis, counted from the front."""
+    """Check the axis, and return it as a non-negative index."""
     if not -b.rank(x) <= axis < b.rank(x):
         raise Refusal(f"its bottom has {b.rank(x)} axes, and so no axis {axis}")
     return axis % b.rank(x)
@@ -29,7 +29,7 @@ def require_images(b: Builder, *bottoms: Value) -> None:
 
 
 def require_same(first: Sequence[Dim], second: Sequence[Dim]) -> None:
-    """Caffe never broadcasts, where ONNX would."""
+    """Refuse shapes that differ. ONNX would broadcast them, but Caffe never does."""
     differ = any(isinstance(p, int) and isinstance(q, int) and p != q for p, q in zip(first, second, strict=False))
     if differ or len(first) != len(second):
         raise Refusal(

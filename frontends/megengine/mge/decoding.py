@@ -20,14 +20,14 @@ _OFFSET_BYTES = 4
 
 
 class Corrupt(Exception):
-    """The bytes cannot be what the schema says."""
+    """The bytes do not match the schema."""
 
 
 def decode(buffer: memoryview, root: str) -> dict[str, Any]:
-    """The root table of a size-prefixed buffer. A vector of bytes becomes a `Span`, and is not touched."""
+    """Decode the root table of a size-prefixed buffer. A vector of bytes becomes a `Span`, and is not read."""
     try:
         table: dict[str, Any] = _Decoder(buffer).element(root, _OFFSET_BYTES)
-    except (struct.error, TypeError) as error:  # how the runtime reports a position past either end
+    except (struct.error, TypeError) as error:  # how the flatbuffers library reports an out-of-range position
         raise Corrupt("an offset points outside the file") from error
     return table
 
@@ -38,7 +38,7 @@ class _Decoder:
         self.root = Table(buffer, 0)
         self.declarations = declarations()
         self.strings: dict[int, str] = {}
-        # Tables may share their parts, so a small file could otherwise unfold without bound.
+        # Tables can share their parts, so a small file could expand without bound. Limit the bytes decoded.
         self.budget = 2 * len(buffer)
 
     def element(self, type_name: str, at: int) -> Any:
@@ -55,9 +55,9 @@ class _Decoder:
         return declaration.members.get(number, f"number {number}")
 
     def _table(self, type_name: str, position: int, *, whole: bool = False) -> dict[str, Any]:
-        """With `whole`, a field that the schema lacks shows up under its slot, so that it cannot be ignored."""
+        """With `whole`, fields that our schema lacks are returned as "field N", so that lowering refuses them."""
         table, found = Table(self.buffer, position), {}
-        entry = 4  # of the vtable, after its two sizes
+        entry = 4  # the offset in the vtable, which starts with two 16-bit sizes
         for field in self.declarations[type_name].fields:
             if field.type in self.declarations and self.declarations[field.type].kind == "union":
                 found[field.name] = self._union(field, table, entry)
@@ -122,7 +122,7 @@ class _Decoder:
         return self._layout(type_name)[1] if is_struct else _OFFSET_BYTES
 
     def _layout(self, struct_name: str) -> tuple[list[tuple[Field, int]], int]:
-        """Each field's offset, and the size. No struct of ours needs padding at its end."""
+        """Each field's offset, and the struct's size. No struct in our schema needs padding at its end."""
         placed, size = [], 0
         for field in self.declarations[struct_name].fields:
             width = self._width(field.type)

@@ -1,6 +1,7 @@
-"""Channels last, or packed in blocks (NCHW44, NCHW88), so that rules see only NCHW.
+"""Converts channels-last and packed (NCHW44, NCHW88) tensors to and from NCHW, the only layout that rules handle.
 
-A packed value remembers its plain form. A run of packed operators thus stays plain, and the packing between them dies.
+A packed value remembers the NCHW value that it came from. Consecutive packed operators therefore stay in NCHW, and the
+unused packing nodes between them are removed as dead code.
 """
 
 from __future__ import annotations
@@ -45,7 +46,7 @@ def in_plain_layout(
 
 
 def _common_block(b: Builder, operator: str, inputs: Sequence[Value], settings: dict[str, Any]) -> int | None:
-    """The block size, where an operator that names no layout does the same to plain inputs as to packed ones."""
+    """The block size of the packed inputs, if this operator gives the same result on their unpacked forms."""
     packed = next((x for x in inputs if _PLAIN in x.meta), None)
     if packed is None or not (operator in _ELEMENTWISE or (operator == "Concat" and 0 <= settings["axis"] < 4)):
         return None
@@ -68,14 +69,14 @@ def _unpacked(b: Builder, x: Value) -> Value:
     if _PLAIN in x.meta:
         plain: Value = x.meta[_PLAIN]
         return plain
-    if b.rank(x) != 5:  # a first layer reads plain channels
+    if b.rank(x) != 5:  # the first layer of a packed network reads plain NCHW
         return x
     batch, blocks, height, width, block = b.shape(x)
     return reshape(b, transpose(b, x, [0, 1, 4, 2, 3]), [batch, blocks * block, height, width])
 
 
 def _plain_filters(b: Builder, filters: Value, layout: str, *, grouped: bool) -> Value:
-    """[O, I, H, W], after an axis of groups where there is one."""
+    """The filters as [O, I, H, W], or as [groups, O, I, H, W] if they are grouped."""
     rank, first = b.rank(filters), int(grouped)
     if layout == "NHWC":
         return transpose(b, filters, [*range(first + 1), rank - 1, *range(first + 1, rank - 1)])

@@ -35,7 +35,8 @@ class DumpedGraph:
         outputs = [(name, self._variable(name, "--output-tensor")) for name in options.output_tensors]
         self.outputs: dict[str, int] = {}
         for index, (name, number) in enumerate(outputs or self.graph.outputs):
-            # Appended test cases compare each output with an extra input, which goes with the comparison.
+            # A file with embedded test cases compares each output with an extra input. Skip the comparison, which also
+            # drops that input.
             while self.producers[number].type == "AssertEqual" and len(self.producers[number].inputs) > 1:
                 number = self.producers[number].inputs[1]
             self.outputs[name if name and name not in self.outputs else f"output_{index}"] = number
@@ -98,7 +99,7 @@ class DumpedGraph:
         return stored_type(kind), self.producers[number].tensors[0].shape or None
 
     def _is_lost_clip(self, operator: Operator) -> bool:
-        """MIN(low, MAX(x, low)), which is how MegEngine 1.13 rewrites `F.clip(x, low, high)` by mistake."""
+        """Whether this is MIN(low, MAX(x, low)), which MegEngine 1.13 wrongly writes for `F.clip(x, low, high)`."""
         return operator.settings.get("mode") == "MIN" and any(
             self.producers[inner].settings.get("mode") == "MAX" and bound in self.producers[inner].inputs
             for inner, bound in zip(operator.inputs[:2], operator.inputs[1::-1], strict=True)
@@ -107,7 +108,7 @@ class DumpedGraph:
     def _clip_note(self, operator: Operator) -> str:
         return (
             f"'{self.tensors[operator.outputs[0]].name}' is min(low, max(x, low)), which ignores x. MegEngine 1.13 "
-            "dumps F.clip so by mistake, and it was converted as dumped; no_change_graph=True keeps the clip"
+            "dumps F.clip this way by mistake, and it was converted as dumped; no_change_graph=True keeps the clip"
         )
 
 
@@ -116,7 +117,7 @@ def _type_of(entry: dict[str, Any]) -> ElementType:
 
 
 class _Lowering:
-    """A quantized variable is held as its real values, so that rules need not know of quantization."""
+    """Lowers the operators. Quantized variables are kept dequantized, so that rules can ignore quantization."""
 
     def __init__(self, source: DumpedGraph, options: SourceOptions) -> None:
         self.source = source
@@ -165,7 +166,7 @@ class _Lowering:
         producer = self.source.producers[number]
         if producer.outputs[0] not in self.values or producer.type in CONSTANTS:
             raise Skipped
-        raise Refusal(f"it reads a by-product of {producer.type}, which is not converted")
+        raise Refusal(f"it reads an auxiliary output of {producer.type}, which is not converted")
 
     def _compute(self, operator: Operator) -> None:
         b, settings = self.b, dict(operator.settings)
@@ -188,14 +189,14 @@ class _Lowering:
             own = self._result_type(operator, result, kind)
             if isinstance(own, Quantized):
                 self.quantized[number] = own
-            # A sum of products of integers is on its grid already.
+            # A sum of products of quantized values is already a multiple of its scale, so it needs no rounding.
             exact = isinstance(own, Quantized) and own.stored == ir.DataType.INT32 and operator.type in _PRODUCTS
             result = restore(result if own is None or exact else converted(b, result, own))
-            self.values[number] = result if b.rank(result) else b.Reshape(result, [1])  # there is no rank 0
+            self.values[number] = result if b.rank(result) else b.Reshape(result, [1])  # a dumped graph has no scalars
             b.record(self.values[number], *self.source.tensors[number][:2])
 
     def _result_type(self, operator: Operator, result: Value, stated: ElementType | None) -> ElementType | None:
-        """Where the file states none, a result is quantized as the first input is."""
+        """The result's type. If the file states none, the result is quantized like the first input."""
         grids = [self.quantized.get(number) for number in operator.inputs[:2]]
         if stated or not grids or not grids[0] or not self.b.dtype(result).is_floating_point():
             return stated

@@ -20,12 +20,12 @@ CONSTANTS = (
     "ImmutableTensor", "SharedDeviceTensor", "VolatileSharedDeviceTensor", "SharedDeviceTensorWithFormat",
     "MultipleDeviceTensorHolder", "MultipleDeviceTensorWithFormatHolder",
 )  # fmt: skip
-# Format 1 stores no output numbers. An operator that has a rule and is not here has one output.
+# Format 1 does not store how many outputs an operator has. Supported operators that are not listed here have one.
 _OUTPUT_COUNTS = {
     "Argsort": 2, "CondTake": 2, "GeneralNorm": 3, "GroupNorm": 3, "InstanceNorm": 3, "LayerNorm": 3,
     "LSTMCellForward": 3, "LSTMForward": 4, "NMSKeepMGB": 2, "RNNForward": 3, "ROIAlign": 2, "ROIPooling": 2,
 }  # fmt: skip
-# Only so that a refusal can name them.
+# Operators that have no rule. They are listed so that an error can show their name instead of a hash.
 _OTHER_TYPES = (
     "AddUpdate", "BatchConvBiasForward", "CondExecPred", "CorrelationForward", "Cross", "CvtColor", "DctChannelSelect",
     "DeformablePSROIPoolingForward", "Dropout", "ExternCOprRunner", "GaussianRNG", "GroupLocal", "Local", "Loop",
@@ -51,7 +51,7 @@ class Operator:
     name: str
     settings: dict[str, Any]
     inputs: list[int]
-    outputs: list[int]  # the result first, then any by-products
+    outputs: list[int]  # the result first, then any auxiliary outputs
     output_type: dict[str, Any] | None
     tensors: list[Tensor]
 
@@ -65,7 +65,7 @@ class Graph:
     operators: list[Operator] = field(default_factory=list)
     outputs: list[tuple[str, int]] = field(default_factory=list)  # a name, which may be empty, and a variable
     names: dict[int, str] = field(default_factory=dict)
-    shapes: dict[int, list[int]] = field(default_factory=dict)  # as traced, where the file has them
+    shapes: dict[int, list[int]] = field(default_factory=dict)  # the traced shapes, if the file has them
 
 
 def read_graph(path: Path, known_types: Iterable[str]) -> Graph:
@@ -132,7 +132,7 @@ def _format_1(data: memoryview, start: int, header: int, known_types: Iterable[s
             tensors.append(_tensor(tensor, Span(position + tensor["skip"], tensor["length"] - tensor["skip"])))
             position += tensor["length"]
         if position > end:
-            raise Corrupt("its tensors run into its graph")
+            raise Corrupt("its tensor data overlaps its graph")
         outputs = range(made, made + _output_count(kind, entry, early=header == _HEADER_BYTES[b"MGBS"]))
         made += len(outputs)
         graph.names.update(zip(outputs, entry["output_names"], strict=False))
@@ -183,7 +183,7 @@ def _check_variables(graph: Graph) -> None:
     made: set[int] = set()
     for operator in graph.operators:
         if not made.issuperset(operator.inputs) or not made.isdisjoint(operator.outputs):
-            raise Corrupt(f"an operator {operator.type} reads a variable before it is made, or makes one again")
+            raise Corrupt(f"an operator {operator.type} reads an undefined variable, or defines one twice")
         made.update(operator.outputs)
     if not graph.outputs or not made.issuperset(variable for _, variable in graph.outputs):
         raise Corrupt("its outputs are missing")

@@ -27,7 +27,7 @@ class Field:
 @dataclass
 class Declaration:
     kind: str  # table, struct, enum or union
-    scalar: str  # what holds an enum's number or a union's tag
+    scalar: str  # the integer type of an enum's value or a union's tag
     fields: list[Field] = field(default_factory=list)
     members: dict[int, str] = field(default_factory=dict)
 

@@ -1,4 +1,4 @@
-"""Convolutions. A grouped filter has an axis of groups in front, which ONNX merges with the next."""
+"""Convolutions. MegEngine's grouped filters have a leading axis of groups, which ONNX merges with the second axis."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
+from frontends.common.checks import call_checked
 from frontends.megengine.rules.elementwise import activate
 from frontends.megengine.rules.shapes import flip, reshape
 from frontends.megengine.rules.table import rule
@@ -45,7 +46,7 @@ def _with_bias(
     if bias is not None and b.shape(bias) == [1, channels, *[1] * spatial]:
         fused, bias = reshape(b, b.cast(bias, b.dtype(x)), [channels]), None
     y = b.node(op_type, [x, filters, fused], settings)[0]
-    y = b.assume_shape(y, [b.dims(x)[0], channels, *[None] * spatial])  # also where the filter's size is dynamic
+    y = b.assume_shape(y, [b.dims(x)[0], channels, *[None] * spatial])  # needed if the filter's size is dynamic
     return y if bias is None else b.Add(y, b.cast(bias, b.dtype(y)))
 
 
@@ -60,7 +61,7 @@ def convolution(
     activation: str = "IDENTITY",
     **geometry: Any,
 ) -> Value:
-    filters, settings = _prepared(b, filters, **geometry)
+    filters, settings = call_checked(_prepared, b, filters, **geometry)
     y = _with_bias(b, "Conv", x, filters, bias, settings)
     return activate(b, y if residual is None else b.Add(y, residual), activation)
 
@@ -68,7 +69,7 @@ def convolution(
 def deconvolution(
     b: Builder, x: Value, filters: Value, bias: Value | None, extra: Sequence[int], **geometry: Any
 ) -> Value:
-    filters, settings = _prepared(b, filters, **geometry)
+    filters, settings = call_checked(_prepared, b, filters, **geometry)
     return _with_bias(
         b, "ConvTranspose", x, filters, bias, settings | {"output_padding": extra if any(extra) else None}
     )
@@ -87,7 +88,7 @@ def backward_data(b: Builder, filters: Value, x: Value, like: Value | None = Non
     ]
     fixed = [amount for amount in extra if isinstance(amount, int)]
     if not all(0 <= amount < stride for amount, stride in zip(extra, strides, strict=True) if isinstance(amount, int)):
-        raise Refusal("the size it is to produce does not fit its input")
+        raise Refusal("its requested output size is impossible for its input size")
     if len(fixed) == len(extra):
         return deconvolution(b, x, filters, None, fixed, **geometry)
     largest = deconvolution(b, x, filters, None, [stride - 1 for stride in strides], **geometry)
@@ -96,7 +97,7 @@ def backward_data(b: Builder, filters: Value, x: Value, like: Value | None = Non
 
 @rule("ConvolutionBackwardFilter")
 def backward_filter(b: Builder, x: Value, gradient: Value, like: Value, **geometry: Any) -> Value:
-    """A convolution that sums over the batch, in which strides and dilations trade places."""
+    """The gradient of a filter: a convolution that sums over the batch, with strides and dilations swapped."""
     if geometry["grouped"]:
         raise Refusal("the gradient of a grouped filter is not supported")
     traded = {"strides": geometry["dilations"], "dilations": geometry["strides"], "flipped": False}
@@ -108,7 +109,7 @@ def backward_filter(b: Builder, x: Value, gradient: Value, like: Value, **geomet
 
 @rule("DeformableConvForward")
 def deformable_convolution(b: Builder, x: Value, filters: Value, offsets: Value, mask: Value, **geometry: Any) -> Value:
-    filters, settings = _prepared(b, filters, **geometry)
+    filters, settings = call_checked(_prepared, b, filters, **geometry)
     height, width = b.shape(filters)[2:]
     offsets, mask = b.cast(offsets, DataType.FLOAT), b.cast(mask, DataType.FLOAT)
     return b.DeformConv(

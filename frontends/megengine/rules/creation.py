@@ -21,7 +21,7 @@ def allocate(b: Builder, shape: Value, *, kind: str) -> Value:
 @rule("Linspace")
 def linspace(b: Builder, start: Any, stop: Any, count: Any, *, endpoint: bool = True) -> Value:
     length = one_size(b, count)
-    # Double precision keeps whole numbers whole: `arange` is saved as this, and then cast.
+    # MegEngine saves `arange` as a Linspace and a cast. Use float64, so that integers stay exact.
     first, last = (b.Reshape(b.const(end, DataType.DOUBLE), [1]) for end in (start, stop))
     step = b.Div(b.Sub(last, first), b.const([b.max(length - int(endpoint), 1)], DataType.DOUBLE))
     return b.cast(b.Add(first, b.Mul(b.cast(b.Range(0, length, 1), DataType.DOUBLE), step)), DataType.FLOAT)

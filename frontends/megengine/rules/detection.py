@@ -27,14 +27,14 @@ def roi_align(
     size: Sequence[int],
     samples: Sequence[int],
 ) -> Value:
-    """MegEngine reads zeros around the image, where ONNX repeats the edge: so the image gets an edge of zeros."""
+    """MegEngine reads zeros outside the image, while ONNX repeats the edge. So pad the image with zeros first."""
     image, start, end = b.node("Split", [rois, [1, 2, 2]], {"axis": 1}, 3)
-    # One pixel for that edge, and half a pixel that RoiAlign takes off again.
+    # Shift by one pixel for the padding, and by the half pixel that RoiAlign subtracts.
     boxes = b.Add(b.Mul(b.Concat(start, b.Max(start, end), axis=1), scale), 1.5 - offset)
     operands = b.Pad(x, [0, 0, 1, 1] * 2), boxes, b.cast(b.Squeeze(image, [1]), DataType.INT64)
     if mode == "AVERAGE" and samples[0] == samples[1]:
         return b.RoiAlign(*operands, output_height=size[0], output_width=size[1], sampling_ratio=samples[0])
-    # RoiAlign's own maximum is of other values than the samples.
+    # RoiAlign's max mode does not take the maximum of the interpolated samples, so sample first and then pool.
     rows, columns = (count * each for count, each in zip(size, samples, strict=True))
     sampled = b.RoiAlign(*operands, output_height=rows, output_width=columns, sampling_ratio=1)
     return pool(b, sampled, mode=mode, window=samples, strides=samples, pads=[0, 0])
@@ -47,7 +47,7 @@ def roi_pool(b: Builder, x: Value, rois: Value, size: Any, *, mode: str, scale: 
 
 
 def surviving(b: Builder, boxes: Value, threshold: float, most: Int) -> Value:
-    """The positions of the boxes that overlap no better one. `boxes` is [1, count, 4], the best first."""
+    """The indices of the boxes that survive suppression. `boxes` is [1, count, 4], sorted by descending score."""
     ranks = b.cast(b.Range(b.dim(boxes, 1), 0, -1), DataType.FLOAT)
     kept = b.NonMaxSuppression(boxes, b.Unsqueeze(ranks, [0, 1]), [most], b.const([threshold], DataType.FLOAT))
     return b.cast(b.Gather(kept, 2, axis=1), DataType.INT32)
@@ -55,7 +55,7 @@ def surviving(b: Builder, boxes: Value, threshold: float, most: Int) -> Value:
 
 @rule("NMSKeepMGB")
 def nms_keep(b: Builder, boxes: Value, *, threshold: float, most: int) -> list[Value]:
-    """`most` positions, of which the last survivor fills the rest, and the number that count."""
+    """Returns the surviving indices, padded to `most` by repeating the last, and the number of survivors."""
     if b.dims(boxes)[0] != 1:
         raise Refusal("it takes the boxes of several images at once")
     kept = surviving(b, boxes, threshold, most)

@@ -37,7 +37,7 @@ def compute(b: Builder, name: str, *operands: Value) -> Value:
     if name not in mode:
         raise Refusal(f"no rule for the elementwise mode {name}")
     if any(b.rank(x) and weight_of(x) is None for x in operands):
-        # The optimiser knows its patterns by their scalars.
+        # Turn one-element constants into scalars, since the optimiser's patterns match only scalars.
         operands = tuple(b.Reshape(x, []) if weight_of(x) and b.dims(x) == (1,) else x for x in operands)
     if name in ("LT", "LEQ") and b.dtype(operands[0]) == DataType.BOOL:
         operands = tuple(b.cast(x, DataType.INT32) for x in operands)
@@ -118,7 +118,7 @@ def _power_of_two(b: Builder, bits: Value) -> Value:
 
 @mode("ADD")
 def add(b: Builder, x: Value, y: Value) -> Value:
-    """Dumping moves a convolution's bias behind the residual that follows it. Moved back, it fuses with the Conv."""
+    """Dumping moves a convolution's bias after the residual Add. Move it back, so that it can fuse with the Conv."""
     bias, total = (x, y) if weight_of(x) else (y, x)
     inner = total.producer()
     if weight_of(bias) and b.rank(bias) == 4 and is_op(inner, "Add"):
@@ -161,7 +161,7 @@ def prelu(b: Builder, x: Value, slope: Value) -> Value:
 
 @mode("CLIP")
 def clip(b: Builder, x: Value, low: Value, high: Value) -> Value:
-    """Where the bounds cross, MegEngine's lower one wins for values up to it; ONNX's upper one always does."""
+    """If low > high, MegEngine returns `low` for values up to `low`, while ONNX's Clip always returns `high`."""
     scalars = all(weight_of(bound) and not b.rank(bound) for bound in (low, high))
     if scalars and b.array(low, "low") <= b.array(high, "high"):
         return b.Clip(x, low, high)
@@ -179,7 +179,10 @@ def inverse_erfc(b: Builder, x: Value) -> Value:
 
 
 def _inverse_erf(b: Builder, x: Value, tail: Value) -> Value:
-    """Winitzki's closed form, good to 0.4%, then Newton's steps. `tail` is `1 - |x|`, with all its digits."""
+    """Winitzki's approximation (within 0.4%), refined by Newton's method.
+
+    `tail` is `1 - |x|`, computed without cancellation.
+    """
     a = 0.147
     log = b.Log(b.Mul(tail, b.Sub(2, tail)))
     middle = b.Add(b.Mul(log, 0.5), 2 / (math.pi * a))

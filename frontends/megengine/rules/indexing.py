@@ -14,11 +14,11 @@ from converter.ir.weights import array_of
 from frontends.megengine.rules.shapes import broadcast, broadcast_sizes, one_size
 from frontends.megengine.rules.table import choose, rule
 
-# By axis: a slice whose bounds are sizes or `None`, or a tensor of indices. One of rank 0 drops its axis.
+# For each axis: a slice whose bounds are sizes or `None`, or a tensor of indices. A scalar index drops its axis.
 Index = Mapping[int, "slice[Any, Any, Any] | Value"]
 Items = Sequence[Mapping[str, int]]
 
-_FAR = 2**62
+_FAR = 2**62  # a slice bound past the end of any axis
 
 
 def take(b: Builder, x: Value, index: Index) -> Value:
@@ -33,7 +33,7 @@ def take(b: Builder, x: Value, index: Index) -> Value:
     columns = [b.Unsqueeze(b.Expand(b.cast(item, DataType.INT64), shape), [-1]) for item in picks.values()]
     others = [axis for axis in range(b.rank(x)) if axis not in picks]
     y = b.GatherND(b.Transpose(x, perm=axes + others), b.Concat(*columns, axis=-1))
-    if axes[-1] - axes[0] >= len(axes):  # the result of separated axes comes first
+    if axes[-1] - axes[0] >= len(axes):  # as in NumPy, if the indexed axes are not adjacent, the new axes come first
         return y
     order = list(range(b.rank(y)))
     made, passed = len(shape), len(shape) + axes[0]
@@ -70,7 +70,7 @@ def put(b: Builder, x: Value, index: Index, value: Value, *, add: bool = False) 
 
 
 def _bounds(b: Builder, x: Value, axis: int, item: slice[Any, Any, Any] | Value) -> tuple[int, int] | None:
-    """Where an item takes one fixed run of elements."""
+    """The start and stop, if the item selects one constant, contiguous range."""
     size = b.dims(x)[axis]
     if isinstance(item, slice) and item == slice(None):
         return 0, _FAR
@@ -86,7 +86,10 @@ def _bounds(b: Builder, x: Value, axis: int, item: slice[Any, Any, Any] | Value)
 
 
 def _with_box(b: Builder, x: Value, box: Mapping[int, tuple[int, int]], value: Value) -> Value:
-    """Joins the box with what surrounds it, an axis at a time, which needs no tensor of indices."""
+    """Write `value` into a box of `x` by concatenating it with its surroundings, one axis at a time.
+
+    Unlike ScatterND, this needs no tensor of indices.
+    """
     remaining = {axis: slice(*bounds) for axis, bounds in box.items() if bounds != (0, _FAR)}
     while remaining:
         axis, run = remaining.popitem()
@@ -96,7 +99,7 @@ def _with_box(b: Builder, x: Value, box: Mapping[int, tuple[int, int]], value: V
 
 
 def _index(b: Builder, x: Value, items: Items, operands: Sequence[Value], *, scalars: bool) -> Index:
-    """Each flag of an item takes the next operand."""
+    """Build an index from the file's items. Each flag that is set (start, stop, step, index) uses the next operand."""
     remaining = list(operands)
     index: dict[int, slice[Any, Any, Any] | Value] = {}
     for item in items:

@@ -1,4 +1,4 @@
-"""Pooling, and the windows that it slides."""
+"""Pooling and sliding windows."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def pool(
 
 @rule("AdaptivePooling")
 def adaptive_pool(b: Builder, x: Value, size: Any, *, mode: str) -> Value:
-    """All windows have one size and one stride, where PyTorch's vary."""
+    """In MegEngine, all windows have the same size and stride. In PyTorch, they vary."""
     counts = sizes(b, size)
     counts = counts * 2 if len(counts) == 1 else counts
     if counts == [1, 1]:
@@ -60,7 +60,7 @@ def patches(
     pads: Sequence[int],
     dilations: Sequence[int],
 ) -> Value:
-    """[N, C, rows, columns, window's height, window's width]"""
+    """Extract sliding windows, as [N, C, rows, columns, window height, window width]."""
     x = b.Pad(x, [0, 0, *pads] * 2) if any(pads) else x
     for axis, width, stride, dilation in zip((2, 4), window, strides, dilations, strict=True):
         count = (b.dim(x, axis) - dilation * (width - 1) - 1) // stride + 1

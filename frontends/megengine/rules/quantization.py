@@ -1,4 +1,7 @@
-"""Quantized tensors as QuantizeLinear and DequantizeLinear around operators that compute on real values."""
+"""Quantized tensors, as QuantizeLinear and DequantizeLinear around operators that compute on floats.
+
+A "grid" is the set of values that a scale and a zero point can represent.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,8 @@ from converter.ops.arithmetic import round_away_from_zero
 from frontends.megengine.element_types import ElementType, Quantized
 from frontends.megengine.rules.table import rule
 
-# On a grid of fewer steps than int8's narrow range, one step is too large an error to leave to QuantizeLinear's ties.
+# QuantizeLinear rounds ties to even, and MegEngine away from zero. With fewer steps than this, an error of one step is
+# too large, so we round explicitly.
 _FINE_STEPS = 254
 
 
@@ -25,7 +29,7 @@ def dequantized(b: Builder, stored: Value, kind: ElementType | None) -> Value:
 
 
 def quantization_of(x: Value) -> Quantized | None:
-    """The grid that `x` has just been put on."""
+    """The quantization of `x`, if it comes directly from a DequantizeLinear."""
     producer = x.producer()
     if not is_op(producer, "DequantizeLinear"):
         return None
@@ -35,7 +39,7 @@ def quantization_of(x: Value) -> Quantized | None:
 
 
 def integers(b: Builder, x: Value, kind: Quantized, bounds: tuple[int, int] | None = None) -> Value:
-    """The stored form of real values. `bounds` may narrow the range of the stored type."""
+    """Quantize `x` to its stored integers. `bounds` may narrow the range of the stored type."""
     whole = np.iinfo(kind.stored.numpy())
     lowest, highest = bounds or (whole.min, whole.max)
     narrowed = (lowest, highest) != (whole.min, whole.max)
@@ -50,7 +54,7 @@ def integers(b: Builder, x: Value, kind: Quantized, bounds: tuple[int, int] | No
             return nearest.clip(lowest, highest)
 
         return b.const(weight.mapped(rounded, kind.stored), name=x.name)
-    if kind.stored == DataType.INT32:  # which QuantizeLinear cannot make
+    if kind.stored == DataType.INT32:  # QuantizeLinear cannot produce int32
         return b.cast(round_away_from_zero(b, b.Div(x, kind.scale)), kind.stored)
     if highest - lowest < _FINE_STEPS:
         x = b.Mul(round_away_from_zero(b, b.Div(x, kind.scale)), kind.scale)
@@ -62,7 +66,10 @@ def integers(b: Builder, x: Value, kind: Quantized, bounds: tuple[int, int] | No
 
 
 def _with_ties_broken(b: Builder, x: Value, kind: Quantized) -> Value:
-    """A mean of integers often lies halfway. MegEngine rounds it away from zero, and QuantizeLinear to even."""
+    """Nudge a mean away from zero.
+
+    A mean of integers is often a tie, which MegEngine rounds away from zero and QuantizeLinear to even.
+    """
     mean = x.producer()
     if not is_op(mean, "AveragePool", "GlobalAveragePool", "Resize") or not mean.inputs[0]:
         return x

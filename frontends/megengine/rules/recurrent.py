@@ -1,4 +1,4 @@
-"""Recurrent layers. Their weights are one flat run: for each layer and direction, two matrices and two biases."""
+"""Recurrent layers. Their weights are one flat vector: two matrices and two biases for each layer and direction."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.weights import weight_of
 from converter.ops.recurrent import Direction, recurrent_layer
+from frontends.common.checks import call_checked
 from frontends.megengine.rules.elementwise import activate
 from frontends.megengine.rules.matrices import matmul
 from frontends.megengine.rules.shapes import reshape
 from frontends.megengine.rules.table import choose, rule
 
 
-def _run_of(b: Builder, flat: Value, start: int, length: int) -> Value:
+def _slice_flat(b: Builder, flat: Value, start: int, length: int) -> Value:
     weight = weight_of(flat)
     return b.const(weight.sliced(0, start, start + length)) if weight else b.Slice(flat, [start], [start + length])
 
@@ -37,7 +38,7 @@ def _layers(
     inference: bool,
     activation: str | None = None,
 ) -> list[Value]:
-    """The last layer's outputs, then each kind of final state."""
+    """Returns the last layer's outputs, then the final hidden states, and for an LSTM the final cell states."""
     if dropout and not inference:
         raise Refusal("it was traced in training mode, with dropout", "call eval() on the module before tracing it")
     flat, used, count, rows = reshape(b, weights, [-1]), 0, 1 + bidirectional, len(gates) * hidden
@@ -47,7 +48,7 @@ def _layers(
         for _ in range(count):
             parts = []
             for shape in [[rows, int(b.dim(x, 2))], [rows, hidden], *[[rows], [rows]] * biased]:
-                parts.append(reshape(b, _run_of(b, flat, used, math.prod(shape)), shape))
+                parts.append(reshape(b, _slice_flat(b, flat, used, math.prod(shape)), shape))
                 used += math.prod(shape)
             directions.append(Direction(*parts))
         initial = [b.Slice(state, [layer * count], [(layer + 1) * count]) for state in states if state]
@@ -63,13 +64,13 @@ def lstm(
 ) -> list[Value]:
     if projection:
         raise Refusal("an LSTM with a projection is not supported")
-    return _layers(b, "LSTM", x, [h, c], weights, "ifco", **settings)
+    return call_checked(_layers, b, "LSTM", x, [h, c], weights, "ifco", **settings)
 
 
 @rule("RNNForward")
 def rnn(b: Builder, x: Value, h: Value | None, weights: Value, *, activation: str, **settings: Any) -> list[Value]:
     function = choose({"TANH": "Tanh", "RELU": "Relu"}, activation, "activation")
-    return _layers(b, "RNN", x, [h], weights, "h", activation=function, **settings)
+    return call_checked(_layers, b, "RNN", x, [h], weights, "h", activation=function, **settings)
 
 
 @rule("RNNCellForward")
@@ -85,6 +86,6 @@ def lstm_cell(
     b: Builder, x: Value, w: Value, w_bias: Value, h: Value, r: Value, r_bias: Value, c: Value
 ) -> list[Value]:
     gates = rnn_cell(b, x, w, w_bias, h, r, r_bias, activation="IDENTITY")
-    admit, forget, candidate, emit = b.node("Split", [gates, [b.dim(r, 1)] * 4], {"axis": 1}, 4)
-    c = b.Add(b.Mul(b.Sigmoid(forget), c), b.Mul(b.Sigmoid(admit), b.Tanh(candidate)))
-    return [b.Mul(b.Sigmoid(emit), b.Tanh(c)), c]
+    input_gate, forget_gate, candidate, output_gate = b.node("Split", [gates, [b.dim(r, 1)] * 4], {"axis": 1}, 4)
+    c = b.Add(b.Mul(b.Sigmoid(forget_gate), c), b.Mul(b.Sigmoid(input_gate), b.Tanh(candidate)))
+    return [b.Mul(b.Sigmoid(output_gate), b.Tanh(c)), c]

@@ -64,8 +64,11 @@ def cumsum(b: Builder, x: Value, axis: int, *, exclusive: bool = False, reverse:
     return b.cast(b.CumSum(_widened(b, x), axis, exclusive=int(exclusive), reverse=int(reverse)), b.dtype(x))
 
 
-def _first(b: Builder, x: Value, count: Int, *, descending: bool) -> list[Value]:
-    """Values and indices in order along the last axis. Going down, MegEngine takes the last of equals first."""
+def _sorted_prefix(b: Builder, x: Value, count: Int, *, descending: bool) -> list[Value]:
+    """The first `count` values and indices, sorted along the last axis.
+
+    In descending order, MegEngine puts the last of equal values first.
+    """
     source = _widened(b, flip(b, x, [-1]) if descending else x)
     values, indices = b.node("TopK", [source, [count]], {"axis": -1, "largest": int(descending)}, 2)
     indices = b.Sub(b.dim(x, -1) - 1, indices) if descending else indices
@@ -74,17 +77,19 @@ def _first(b: Builder, x: Value, count: Int, *, descending: bool) -> list[Value]
 
 @rule("Argsort")
 def sort(b: Builder, x: Value, descending: bool = False) -> list[Value]:
-    return _first(b, x, b.dim(x, -1), descending=descending)
+    return _sorted_prefix(b, x, b.dim(x, -1), descending=descending)
 
 
 @rule("TopK")
 def top_k(b: Builder, x: Value, k: Any, *, mode: str) -> list[Value]:
-    """A negative `k` asks for the largest. Where MegEngine leaves the order open, it is sorted here."""
+    """A negative `k` selects the largest values. We sort the result even in modes that leave the order unspecified."""
     count = one_size(b, k)
     length = b.min(b.max(count, -count), b.dim(x, -1))
     if isinstance(count, int):
-        results = _first(b, x, length, descending=count < 0)
+        results = _sorted_prefix(b, x, length, descending=count < 0)
     else:
-        pairs = zip(_first(b, x, length, descending=True), _first(b, x, length, descending=False), strict=True)
+        pairs = zip(
+            _sorted_prefix(b, x, length, descending=True), _sorted_prefix(b, x, length, descending=False), strict=True
+        )
         results = [b.Where(b.Less(count, 0), largest, smallest) for largest, smallest in pairs]
     return [b.Gather(part, -1, axis=-1) for part in results] if mode == "KTH_ONLY" else results

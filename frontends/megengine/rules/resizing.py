@@ -13,6 +13,7 @@ from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ir.weights import array_of
 from converter.ops.arithmetic import round_away_from_zero
+from frontends.common.checks import call_checked
 from frontends.megengine.rules.shapes import sizes
 from frontends.megengine.rules.table import choose, rule
 
@@ -21,14 +22,14 @@ _RESIZES = {
     "LINEAR": {"mode": "linear"},
     "CUBIC": {"mode": "cubic"},
 }
-# GridSample's padding, and whether it must align corners to mirror about the same line.
+# For each border mode: GridSample's `padding_mode`, and the `align_corners` that reflects at the same line.
 _BORDERS = {
     "REPLICATE": ("border", 0),
     "CONSTANT": ("zeros", 0),
     "REFLECT": ("reflection", 0),
     "REFLECT_101": ("reflection", 1),
 }
-# To a pixel, in the fixed point of pictures: for positions, and for the terms of an affine map.
+# The steps per pixel in OpenCV's fixed-point arithmetic: for positions, and for the terms of an affine map.
 _STEPS, _FINE_STEPS = 32, 1024
 
 
@@ -59,7 +60,7 @@ def remap(b: Builder, x: Value, points: Value, *, interpolation: str, border: st
     if all(isinstance(size, int) for size in batches) and batches[0] != batches[1]:
         raise Refusal(f"it has {batches[0]} images and {batches[1]} maps")
     points = b.cast(points, DataType.FLOAT)
-    points = b.Round(points) if mode == "nearest" else points  # before scaling can move a half
+    points = b.Round(points) if mode == "nearest" else points  # round now, since scaling could move an exact half
     extent = b.const([b.max(size - aligned, 1) for size in b.shape(x)[:1:-1]], DataType.FLOAT)
     grid = b.Sub(b.Div(b.Add(b.Mul(points, 2), 1 - aligned), extent), 1)
     settings = {"mode": mode, "padding_mode": padding, "align_corners": aligned}
@@ -70,15 +71,15 @@ def remap(b: Builder, x: Value, points: Value, *, interpolation: str, border: st
 
 
 def _mapped_pixels(b: Builder, matrices: Value, size: Sequence[Int]) -> tuple[Value, Value]:
-    """Each matrix times (column, row, 1), as two terms whose sum is [N, H, W, the matrices' rows]."""
+    """Each matrix times (column, row, 1), as two terms whose sum has the shape [N, H, W, matrix rows]."""
     rows, columns = (b.cast(b.Range(0, length, 1), DataType.FLOAT) for length in size)
     matrices = b.Unsqueeze(b.cast(matrices, DataType.FLOAT), [1, 2])
     by_column, by_row, shift = (b.Gather(matrices, part, axis=-1) for part in range(3))
     return b.Mul(by_column, b.Unsqueeze(columns, [1])), b.Add(b.Mul(by_row, b.Unsqueeze(rows, [1, 2])), shift)
 
 
-def _is_picture(b: Builder, x: Value, channels_last: bool) -> bool:
-    """MegEngine warps these as OpenCV does, with positions in fixed point."""
+def _uses_fixed_point(b: Builder, x: Value, channels_last: bool) -> bool:
+    """Whether MegEngine warps this input as OpenCV does, with fixed-point positions."""
     return channels_last and b.dims(x)[1] in (1, 2, 3) and b.dtype(x) in (DataType.FLOAT, DataType.UINT8)
 
 
@@ -99,12 +100,12 @@ def warp_perspective(
     choose({"LINEAR": None}, settings["interpolation"], "interpolation")
     if len(operands) == 2:  # the first says which image each matrix warps
         x = b.Gather(x, operands[0], axis=0)
-    size, coarse = sizes(b, operands[-1]), _is_picture(b, x, channels_last)
+    size, coarse = sizes(b, operands[-1]), _uses_fixed_point(b, x, channels_last)
     if not coarse and _aligns_corners(b, x, matrices, size):
         return resize(b, x, size, interpolation="LINEAR", align_corners=True)
     points, depth = b.node("Split", [b.Add(*_mapped_pixels(b, matrices, size)), [2, 1]], {"axis": -1}, 2)
     points = b.Div(points, depth)
-    return remap(b, x, b.Div(b.Round(b.Mul(points, _STEPS)), _STEPS) if coarse else points, **settings)
+    return call_checked(remap, b, x, b.Div(b.Round(b.Mul(points, _STEPS)), _STEPS) if coarse else points, **settings)
 
 
 @rule("WarpAffine")
@@ -112,9 +113,9 @@ def warp_affine(
     b: Builder, x: Value, matrices: Value, size: Any, *, channels_last: bool = False, **settings: Any
 ) -> Value:
     terms = _mapped_pixels(b, matrices, sizes(b, size))
-    if not _is_picture(b, x, channels_last):
+    if not _uses_fixed_point(b, x, channels_last):
         choose({"LINEAR": None}, settings["interpolation"], "interpolation")
-        return remap(b, x, b.Add(*terms), **settings)
+        return call_checked(remap, b, x, b.Add(*terms), **settings)
     steps = 1 if settings["interpolation"] == "NEAREST" else _STEPS
     fine = b.Add(*(b.Round(b.Mul(term, _FINE_STEPS)) for term in terms))
-    return remap(b, x, b.Div(b.Floor(b.Add(b.Mul(fine, steps / _FINE_STEPS), 0.5)), steps), **settings)
+    return call_checked(remap, b, x, b.Div(b.Floor(b.Add(b.Mul(fine, steps / _FINE_STEPS), 0.5)), steps), **settings)

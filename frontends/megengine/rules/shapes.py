@@ -21,7 +21,10 @@ NO_AXIS = 7
 
 
 def sizes(b: Builder, shape: Any, like: Value | None = None) -> list[Int]:
-    """The entries of a shape: a tensor, a number, or a sequence of those. Sizes that `like` has are taken from it."""
+    """The entries of a shape given as a tensor, a number or a sequence of those.
+
+    A dynamic size that `like` also has is read from `like`.
+    """
     if isinstance(shape, list | tuple):
         return [size for part in shape for size in sizes(b, part, like)]
     if not isinstance(shape, Value):
@@ -45,7 +48,10 @@ def one_size(b: Builder, size: Any, like: Value | None = None) -> Int:
 
 
 def _rearranged(b: Builder, x: Value, change: Callable[[Weight], Weight]) -> Value | None:
-    """A constant stays a constant, and a quantized one stays directly under its DequantizeLinear."""
+    """Apply `change` to a constant now, keeping any DequantizeLinear after it.
+
+    Returns `None` if `x` is not constant.
+    """
     if (weight := weight_of(x)) is not None:
         return b.const(change(weight), name=x.name)
     producer = x.producer()
@@ -63,7 +69,7 @@ def reshape(b: Builder, x: Value, shape: Sequence[Int]) -> Value:
 
 def transpose(b: Builder, x: Value, order: Sequence[int]) -> Value:
     if sorted(order) != list(range(b.rank(x))):
-        raise Refusal(f"{list(order)} is no order of {b.rank(x)} axes")
+        raise Refusal(f"{list(order)} is not a permutation of {b.rank(x)} axes")
     if list(order) == sorted(order):
         return x
     return _rearranged(b, x, lambda weight: weight.transposed(order)) or b.Transpose(x, perm=order)
@@ -83,7 +89,7 @@ def broadcast_sizes(b: Builder, *tensors: Value) -> list[Int]:
 
 @rule("Identity", "Copy", "MarkDynamicVar", "MarkNoBroadcastElemwise", "TypeCvt")
 def identity(b: Builder, x: Value) -> Value:
-    """Lowering gives every result the type that the file states for it, which is all that TypeCvt does."""
+    """TypeCvt needs no work here either, since lowering casts every result to the type that the file states."""
     return x
 
 
@@ -117,7 +123,7 @@ def broadcast(b: Builder, x: Value, shape: Any) -> Value:
     if b.rank(x) > len(target):
         x = reshape(b, x, b.shape(x)[b.rank(x) - len(target) :])
     for size, wanted in zip(reversed(b.dims(x)), reversed(target), strict=False):
-        # Expand would let a 1 in the target give way.
+        # Expand broadcasts both ways, so it would accept a 1 in the target.
         if isinstance(size, int) and isinstance(wanted, int) and size not in (1, wanted):
             raise Refusal(f"a size of {size} cannot be broadcast to {wanted}")
     return x if b.shape(x) == target else b.Expand(x, target)

@@ -1,4 +1,4 @@
-"""The rule tables. Rules see NCHW and real values, and take the settings that `schemas/megengine.fbs` names."""
+"""The rule tables. Rules see NCHW and real values, and take the settings that `megengine.fbs` names."""
 
 from __future__ import annotations
 

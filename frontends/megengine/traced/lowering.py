@@ -37,8 +37,8 @@ _PREFIXES = {
     "megengine.core._imperative_rt.ops": "builtin",
 }
 _WRITES = re.compile(r"__(setitem|i(add|sub|mul|matmul|truediv|floordiv|mod|pow|lshift|rshift|and|or|xor))__")
-# Where these change nothing, they return the very tensor that they were given.
-_HAND_BACK = (
+# If these have nothing to do, they return their input object, so a later in-place write changes both.
+_MAY_RETURN_INPUT = (
     "F.dropout", "M.Dropout", "M.QuantStub", "M.DequantStub", "M.qat.DequantStub", "Tensor.__pos__", "Tensor.astype",
 )  # fmt: skip
 
@@ -68,7 +68,7 @@ class TracedModule:
         b = Builder()
         lowering = _Lowering(b, self.path)
         fed = add_inputs(b, self.inputs, options)
-        inputs = [_Object(dequantized(b, value, self.types[name])) for name, value in fed.items()]
+        inputs = [_Box(dequantized(b, value, self.types[name])) for name, value in fed.items()]
         with _well_formed(self.path):
             results = lowering.inline(lowering.contents.plain(self.root), inputs, "")
             b.check()
@@ -93,12 +93,12 @@ class TracedModule:
 
 @contextlib.contextmanager
 def _well_formed(path: Path) -> Iterator[None]:
-    """A pickle may hold anything where a graph's parts should be."""
+    """Report a missing or invalid part of the pickle as a corrupt file."""
     try:
         yield
     except (*BAD_VALUE_ERRORS, Skipped) as error:
         raise UnreadableModelError(
-            f"{path} is corrupt: it is not laid out as a traced module ({first_line(error)})", "save it again"
+            f"{path} is corrupt: it is not a valid traced module ({first_line(error)})", "save it again"
         ) from error
 
 
@@ -114,7 +114,7 @@ def _is_quantized(node: Record) -> bool:
 
 
 def _short_name(kind: Global) -> str:
-    """As users write it, such as `F.relu`. What is not MegEngine's keeps its full name."""
+    """The name that users write, such as `F.relu`. A name from outside MegEngine is kept in full."""
     prefix = next((short for package, short in _PREFIXES.items() if kind.module.startswith(package)), kind.module)
     return f"{prefix}.{kind.name}"
 
@@ -139,25 +139,29 @@ def _flattened(results: Any) -> list[Any]:
 
 
 @dataclass
-class _Object:
-    """What a node stands for. A module that writes to its argument changes the caller's tensor too."""
+class _Box:
+    """A mutable box for a node's value, so that an in-place write in a submodule also changes the caller's tensor."""
 
-    value: Any  # None where it was refused
+    value: Any  # None if the expression that produces it was refused
     is_attribute: bool = False
 
 
 class _Lowering:
-    """An inner value's key is its node's name, after the name of the first result of each call that encloses it."""
+    """Lowers expressions.
+
+    Values are recorded for verification as `scope/node`, where each enclosing module call adds the name of its first
+    result to the scope.
+    """
 
     def __init__(self, b: Builder, path: Path) -> None:
         self.b = b
         self.contents = Contents(b, path)
         self.count = self.depth = 0
 
-    def inline(self, module: Layer, inputs: Sequence[_Object], scope: str) -> list[_Object]:
+    def inline(self, module: Layer, inputs: Sequence[_Box], scope: str) -> list[_Box]:
         graph = graph_of(module.record)
-        known: dict[Record, _Object] = defaultdict(lambda: _Object(None))
-        known.update(zip(graph["_inputs"], [_Object(module), *inputs], strict=True))
+        known: dict[Record, _Box] = defaultdict(lambda: _Box(None))
+        known.update(zip(graph["_inputs"], [_Box(module), *inputs], strict=True))
         self.count += len(graph["_exprs"])
         limits.check("the number of expressions", self.count, limits.NODES)
         limits.check("the nesting of modules", self.depth, limits.NESTING)
@@ -188,15 +192,13 @@ class _Lowering:
                 return _short_name(operands[0].kind), operands[0].path or name
         return expression.kind.name, name
 
-    def _results(self, expression: Record, operator: str, given: list[_Object], scope: str) -> list[_Object]:
+    def _results(self, expression: Record, operator: str, given: list[_Box], scope: str) -> list[_Box]:
         state, kind, operands = expression.state, expression.kind.name, [each.value for each in given]
         if kind == "Constant":
-            return [_Object(self.contents.plain(state["value"]))]
+            return [_Box(self.contents.plain(state["value"]))]
         if kind == "GetAttr":
             return [
-                _Object(
-                    self._attribute(operands[0], expect(state["name"], str, "an attribute's name")), is_attribute=True
-                )
+                _Box(self._attribute(operands[0], expect(state["name"], str, "an attribute's name")), is_attribute=True)
             ]
         if (
             state.get("method") == "__call__"
@@ -209,7 +211,7 @@ class _Lowering:
             finally:
                 self.depth -= 1
         results = self._apply_rule(expression, operator, operands)
-        target = next((each for each in given if isinstance(each.value, Value)), _Object(None))
+        target = next((each for each in given if isinstance(each.value, Value)), _Box(None))
         if _writes_in_place(expression):
             if target.is_attribute:
                 raise Refusal(
@@ -218,7 +220,9 @@ class _Lowering:
                 )
             (target.value,) = results
             return [target]
-        return [target if operator in _HAND_BACK and result is target.value else _Object(result) for result in results]
+        return [
+            target if operator in _MAY_RETURN_INPUT and result is target.value else _Box(result) for result in results
+        ]
 
     def _apply_rule(self, expression: Record, operator: str, operands: list[Any]) -> list[Any]:
         if not re.match(r"(F|M|Q|Tensor|builtin|CallMethod)\b", operator) and operator not in rule:
@@ -259,7 +263,7 @@ class _Lowering:
         return upgraded(operator, state.get("version"), *arguments(state["arg_def"], leaves))
 
     def _typed(self, result: Value, node: Record, operands: Sequence[Any]) -> Value:
-        """A quantized result that its rule left as real values is quantized as the first input is."""
+        """If the node is quantized and its rule did not quantize the result, quantize it like the first input."""
         if not _is_quantized(node) or quantization_of(result):
             return result
         first = next((quantization_of(operand) for operand in operands if isinstance(operand, Value)), None)

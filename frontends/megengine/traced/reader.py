@@ -1,4 +1,4 @@
-"""Reads a .tm file without running any of it, and gives its records their meaning. Arrays stay in the file."""
+"""Reads a .tm file without running any of its code, and interprets its records. Arrays stay in the file."""
 
 from __future__ import annotations
 
@@ -103,7 +103,10 @@ def _numpy_type(name: Any) -> np.dtype[Any]:
 
 
 def type_of(dtype: Any) -> ElementType:
-    """From a pickled numpy type, a class such as `np.int32`, or a name. MegEngine has no 64-bit types."""
+    """The element type for a pickled dtype, a class such as `np.int32`, or a name.
+
+    MegEngine narrows 64-bit types to 32 bits.
+    """
     if isinstance(dtype, Quantized | DataType):
         return dtype
     if isinstance(dtype, Record):
@@ -120,7 +123,7 @@ def type_of(dtype: Any) -> ElementType:
 
 
 def arguments(tree: Record, leaves: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
-    """A call's positional and named arguments, from its flat list of them."""
+    """Rebuild a call's positional and named arguments from their flattened `leaves`."""
     remaining, steps = iter(leaves), iter(range(_LARGEST_ARGUMENT))
 
     def build(node: Record, depth: int) -> Any:
@@ -151,7 +154,7 @@ class MissingAttribute(AttributeError, LookupError):
 
 
 class Layer:
-    """A pickled object, such as a module. Its attributes come as plain Python, values and further layers."""
+    """A pickled object, such as a module. Its attributes are returned as Python values, IR values or other layers."""
 
     def __init__(self, contents: Contents, record: Record, path: str) -> None:
         self._contents, self.record, self.path = contents, record, path
@@ -197,7 +200,7 @@ _ATTRIBUTE_TYPES: dict[str, type | UnionType] = {
 
 
 class Contents:
-    """Turns records into what rules take. A tensor that several layers share becomes one value."""
+    """Turns records into arguments for rules. A tensor that several layers share becomes one value."""
 
     def __init__(self, b: Builder, path: Path) -> None:
         self._b, self._path = b, path
@@ -233,7 +236,8 @@ class Contents:
                 return self._array(record).numpy().item()
             case "dtype":
                 return type_of(record)
-        return record.state if isinstance(record.state, str) else Layer(self, record, name)  # an enum is its name
+        # An enum is pickled as its name.
+        return record.state if isinstance(record.state, str) else Layer(self, record, name)
 
     def _array(self, record: Record) -> Weight:
         if expect(record, Record, "an array").kind.name == "scalar":

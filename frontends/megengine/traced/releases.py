@@ -1,11 +1,11 @@
-"""Brings the arguments of calls that older releases recorded to the signatures of MegEngine 1.13."""
+"""Upgrades the arguments of calls recorded by older releases to the signatures of MegEngine 1.13."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-# Until a release added `output_padding` as the sixth argument, these took so many.
+# How many arguments these functions took before `output_padding` was added as the sixth.
 _WITHOUT_OUTPUT_PADDING = {"F.conv_transpose2d": 9, "F.conv_transpose3d": 7}
 _DROPPED = {"F.batch_norm": ("compute_mode", "param_dim"), "F.matmul": ("format",)}
 

@@ -20,7 +20,7 @@ from converter.system import limits
 from converter.system.source import Source
 from frontends.tensorflow.files.protobuf import packed_strings, tensor_type
 
-Extent = tuple[int, int]  # a start and a length, which is -1 for the whole axis
+Extent = tuple[int, int]  # (start, length); a length of -1 means the whole axis
 
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER_BYTES = 48
@@ -44,7 +44,11 @@ class Checkpoint:
             raise UnreadableModelError(f"{index} is big-endian", "save it again on a little-endian machine")
 
     def read(self, key: bytes, part: bytes = b"") -> Weight:
-        """A tensor, or the part of it that a text such as `11 4 4,4:-` gives: the full shape, then the extents."""
+        """Read a tensor, or the slice of it that `part` names.
+
+        `part` is TensorFlow's slice spec, such as `11 4 4,4:-`: the full shape, then `start,length` or `-` for each
+        axis.
+        """
         if key not in self._entries:
             names = [name.decode(errors="replace") for name in self._entries if not name.startswith(b"\0")]
             name = key.decode(errors="replace")
@@ -70,7 +74,7 @@ class Checkpoint:
         regions = [tuple(slice(at, None if size < 0 else at + size) for at, size in extents) for extents in places]
         shapes = [tuple(len(range(size)[cut]) for size, cut in zip(dims, region, strict=False)) for region in regions]
         if shapes != [part.dims for part in parts] or sum(part.size for part in parts) != math.prod(dims):
-            raise damaged(self._index, f"the slices of {key!r} do not make up the tensor")
+            raise damaged(self._index, f"the slices of {key!r} do not add up to the whole tensor")
 
         def assembled(*arrays: Array) -> Array:
             whole = np.zeros(dims, arrays[0].dtype)
@@ -101,7 +105,7 @@ class Checkpoint:
 
 
 def _slice_key(name: bytes, extents: Sequence[Extent]) -> bytes:
-    """The key of one slice of a tensor, in an encoding whose bytes sort as the values do."""
+    """The index key of one slice of a partitioned tensor, in TensorFlow's order-preserving encoding."""
     escaped = re.sub(rb"[\x00\xff]", lambda found: found[0] + bytes([found[0][0] ^ 0xFF]), name)
     key = b"\0" + escaped + b"\0\1" + (bytes([1, len(extents) % 256]) if extents else b"\0")
     for number in (number for extent in extents for number in extent):
@@ -111,13 +115,13 @@ def _slice_key(name: bytes, extents: Sequence[Extent]) -> bytes:
 
 
 def _table(data: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """The keys and values of a sorted string table."""
+    """The keys and values of an SSTable (LevelDB's table format)."""
     if len(data) < _FOOTER_BYTES or not data.endswith(_MAGIC):
-        raise DecodeError("it does not end as a checkpoint's index does")
-    *_, offset, size = _numbers(data[-_FOOTER_BYTES:], 0, 4)[0]
+        raise DecodeError("it has no checkpoint index footer")
+    *_, offset, size = _varints(data[-_FOOTER_BYTES:], 0, 4)[0]
     end = 0
     for _, place in _block(data, offset, size):
-        offset, size = _numbers(place, 0, 2)[0]
+        offset, size = _varints(place, 0, 2)[0]
         if offset < end:
             raise DecodeError("its blocks overlap")
         yield from _block(data, offset, size)
@@ -132,7 +136,7 @@ def _block(data: bytes, offset: int, size: int) -> Iterator[tuple[bytes, bytes]]
     end = len(block) - 4 * (int.from_bytes(block[-4:], "little") + 1)
     at, key = 0, b""
     while at < end:
-        (shared, added, length), at = _numbers(block, at, 3)
+        (shared, added, length), at = _varints(block, at, 3)
         if shared > len(key) or shared + added > _LONGEST_KEY or at + added + length > end:
             raise DecodeError("an entry does not fit its block")
         key = key[:shared] + block[at : at + added]
@@ -140,7 +144,7 @@ def _block(data: bytes, offset: int, size: int) -> Iterator[tuple[bytes, bytes]]
         at += added + length
 
 
-def _numbers(data: bytes, at: int, count: int) -> tuple[list[int], int]:
+def _varints(data: bytes, at: int, count: int) -> tuple[list[int], int]:
     numbers = []
     for _ in range(count):
         number, at = read_varint(data, at, len(data))

@@ -12,9 +12,9 @@ SAVED_MODEL, GRAPH, META_GRAPH, FUNCTION, LITE = "saved_model", "graph_def", "me
 _LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
 _BINARY = {
     SAVED_MODEL: rb"\x08\x01\x12" + _LENGTH + rb"\x0a",
-    # A node, which opens with its name and its operator.
+    # The first node, which starts with its name and its operator.
     GRAPH: rb"\x0a" + _LENGTH + rb"\x0a" + _LENGTH + rb"[\w./>-]+\x12[\x01-\x7f][A-Za-z_]",
-    # The header, with perhaps a version, then the list of operators or the tags.
+    # The MetaInfoDef: an optional version string, then the list of operators or the tags.
     META_GRAPH: rb"\x0a"
     + _LENGTH
     + rb"(\x0a"

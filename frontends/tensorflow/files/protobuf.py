@@ -42,7 +42,7 @@ def is_text(path: Path) -> bool:
 
 
 def parse(path: Path, message_type: type[M]) -> M:
-    """A binary or text file. Large constants of a binary one stay where they lie."""
+    """Parse a binary or text file. Large constants in a binary file are not read, only located by offset."""
     payloads = {
         "convert.tensorflow.Tensor.tensor_content": lambda at, size: pb.Tensor(content_offset=at, content_length=size)
     }
@@ -56,7 +56,7 @@ def parse(path: Path, message_type: type[M]) -> M:
 
 
 def element_type(code: int) -> DataType:
-    """`UNDEFINED` stands for handles, and for the types that ONNX lacks."""
+    """The ONNX type for a TensorFlow type code, or `UNDEFINED` for a handle or a type that ONNX lacks."""
     return _TYPES.get(code % 100, DataType.UNDEFINED)
 
 
@@ -81,17 +81,19 @@ def weight_of_tensor(tensor: pb.Tensor, file: Path | None) -> Weight:
     declared = Weight(dtype, dims)
     if length := tensor.content_length or len(tensor.tensor_content):
         if dtype == DataType.STRING:
-            left = file and tensor.content_length and FileWeight(file, tensor.content_offset, DataType.UINT8, [length])
-            return packed_strings(left.tobytes() if left else tensor.tensor_content, dims, file)
+            in_file = (
+                file and tensor.content_length and FileWeight(file, tensor.content_offset, DataType.UINT8, [length])
+            )
+            return packed_strings(in_file.tobytes() if in_file else tensor.tensor_content, dims, file)
         if length != declared.nbytes:
             raise damaged(file, f"a constant of shape {dims} holds {length} bytes")
         if tensor.content_length and file:
             return FileWeight(file, tensor.content_offset, dtype, dims)
         return ArrayWeight(np.frombuffer(tensor.tensor_content, dtype.numpy()).reshape(dims))
-    values = _listed(tensor, dtype)
+    values = _listed_values(tensor, dtype)
     if len(values) >= declared.size:
         return ArrayWeight(values[: declared.size].reshape(dims))
-    # A short list repeats its last value, and an empty one means zeros.
+    # If fewer values are listed than the shape needs, TensorFlow repeats the last. An empty list means zeros.
     limits.check("the size in bytes of a constant that repeats a value", declared.nbytes, limits.PARSED_BYTES)
     if not len(values):
         values = np.array([b"" if dtype == DataType.STRING else 0], dtype.numpy())
@@ -101,7 +103,7 @@ def weight_of_tensor(tensor: pb.Tensor, file: Path | None) -> Weight:
 
 
 def packed_strings(data: bytes, dims: Sequence[int], file: Path | None, checksum_bytes: int = 0) -> Weight:
-    """All the lengths come first, then perhaps their checksum, then all the bytes."""
+    """Decode a string tensor, stored as all the lengths, an optional checksum, then all the bytes."""
     at, lengths = 0, []
     try:
         for _ in range(math.prod(dims)):
@@ -115,7 +117,7 @@ def packed_strings(data: bytes, dims: Sequence[int], file: Path | None, checksum
     return ArrayWeight(np.array([data[at : (at := at + length)] for length in lengths], object).reshape(dims))
 
 
-def _listed(tensor: pb.Tensor, dtype: DataType) -> Array:
+def _listed_values(tensor: pb.Tensor, dtype: DataType) -> Array:
     if dtype in (DataType.FLOAT16, DataType.BFLOAT16):
         return np.array(tensor.half_val, np.int32).astype(np.uint16).view(dtype.numpy())
     if dtype in (DataType.COMPLEX64, DataType.COMPLEX128):
@@ -127,7 +129,7 @@ def _listed(tensor: pb.Tensor, dtype: DataType) -> Array:
 
 
 def attribute_value(attribute: pb.Attribute, file: Path | None = None) -> Any:
-    """As plain Python: a type is a `DataType`, a tensor a `Weight`, and a function its name."""
+    """An attribute as a Python value: a type becomes a `DataType`, a tensor a `Weight`, and a function its name."""
     kind = attribute.WhichOneof("value")
     if kind == "tensor":
         return weight_of_tensor(attribute.tensor, file)

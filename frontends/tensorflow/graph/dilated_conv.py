@@ -1,4 +1,4 @@
-"""TensorFlow writes a dilated convolution as SpaceToBatchND, a plain one, and BatchToSpaceND. This undoes that."""
+"""Restores dilated convolutions, which TensorFlow writes as SpaceToBatchND, a convolution and BatchToSpaceND."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ import numpy as np
 from onnx_ir import DataType
 
 from converter._schemas import tensorflow_pb2 as pb
-from frontends.tensorflow.graph.nodes import Node, Tensor, helper, origin
+from frontends.tensorflow.graph.nodes import Node, Tensor, new_node, origin
 
-_CONVOLUTIONS = {"Conv2D": 4, "DepthwiseConv2dNative": 4, "Conv3D": 5}  # with their inputs' ranks
+_CONVOLUTIONS = {"Conv2D": 4, "DepthwiseConv2dNative": 4, "Conv3D": 5}  # operator: the rank of its input
 
 
 def restore_dilation(last: Node) -> None:
-    """Where this BatchToSpaceND ends the pattern, make it the dilated convolution. Other nodes stay as they are."""
+    """If this BatchToSpaceND ends the pattern, turn it into the dilated convolution. Other nodes are not changed."""
     chain = [last]
     while len(chain) < 5 and chain[-1].inputs and chain[-1].op != "SpaceToBatchND":
         chain.append(origin(chain[-1].inputs[0]).node)
@@ -33,15 +33,16 @@ def restore_dilation(last: Node) -> None:
     if blocks != _constant(last.inputs[1]) or amount_types != {DataType.INT32}:
         return
 
-    # Part of the padding only made the sizes divisible, and is cropped again. What remains is fixed, as a rule.
-    spatial = helper(last, "Sub", first.inputs[2], last.inputs[2])
-    none, axis = (helper(last, "Const", definition=zeros) for zeros in (_zeros(1, 2), _zeros()))
-    x = helper(last, "Pad", first.inputs[0], helper(last, "ConcatV2", none, spatial, none, axis))
+    # Some of the padding only makes the sizes divisible by the block, and is cropped afterwards. The difference is the
+    # convolution's real padding, which is usually constant.
+    spatial = new_node(last, "Sub", first.inputs[2], last.inputs[2])
+    none, axis = (new_node(last, "Const", definition=zeros) for zeros in (_zeros(1, 2), _zeros()))
+    x = new_node(last, "Pad", first.inputs[0], new_node(last, "ConcatV2", none, spatial, none, axis))
     for node in between:
         definition = copy.deepcopy(node.definition)
         if node is convolution:
             definition.attr["dilations"].list.i[:] = dilations
-        x = helper(last, node.op, x, *node.inputs[1:], definition=definition)
+        x = new_node(last, node.op, x, *node.inputs[1:], definition=definition)
     last.op, last.definition, last.inputs = x.node.op, x.node.definition, x.node.inputs
 
 
@@ -51,7 +52,7 @@ def _zeros(*dims: int) -> pb.Node:
 
 
 def _constant(tensor: Tensor) -> list[int]:
-    """Empty unless the tensor is a few constant integers."""
+    """The values of a constant tensor of at most three integers, or an empty list for any other tensor."""
     node = origin(tensor).node
     value = node.definition.attr["value"].tensor if node.op == "Const" else pb.Tensor()
     if value.dtype not in (pb.DT_INT32, pb.DT_INT64) or (weight := node.attribute("value")).size > 3:
@@ -60,7 +61,7 @@ def _constant(tensor: Tensor) -> list[int]:
 
 
 def _is_one_dimensional(nodes: list[Node]) -> bool:
-    """A 1-D convolution is a 2-D one of height 1."""
+    """Whether these nodes are a 1-D convolution, which TensorFlow writes as a 2-D one of height 1."""
     if [node.op for node in nodes] != ["ExpandDims", "Conv2D", "Squeeze"]:
         return False
     return _constant(nodes[0].inputs[-1]) in ([1], [-3]) and nodes[2].attribute("squeeze_dims") in ([1], [-3])

@@ -1,13 +1,16 @@
-"""TensorFlow writes GELU as `0.5 * x * erfc(-x * c)`. Erfc is costly in ONNX, and this product needs only Erf."""
+"""Rewrites GELU to use Erf. TensorFlow writes it as `0.5 * x * erfc(-x * c)`, and Erfc is slow to emulate in ONNX."""
 
 from __future__ import annotations
 
 from converter._schemas import tensorflow_pb2 as pb
-from frontends.tensorflow.graph.nodes import Node, Tensor, helper, origin
+from frontends.tensorflow.graph.nodes import Node, Tensor, new_node, origin
 
 
 def use_erf(product: Node) -> None:
-    """Where this Mul ends the pattern, give it `erf(x * c) + 1`. Other readers of the Erfc keep its tail's digits."""
+    """If this Mul ends the pattern, make it read `erf(x * c) + 1`.
+
+    Other readers keep the Erfc, which is more precise for small results.
+    """
     halved = _operands(Tensor(product, 0), "Mul", 2)
     if not halved or not (argument := _operands(halved[1], "Erfc", 1)):
         return
@@ -16,8 +19,8 @@ def use_erf(product: Node) -> None:
     erfc = halved[1].node
     # onnxruntime has no Erf for float64.
     if negated and negated[0] in _operands(halved[0], "Mul", 2) and erfc.definition.attr["T"].type != pb.DT_DOUBLE:
-        erf = helper(erfc, "Erf", helper(erfc, "Mul", negated[0], scaled[1]))
-        product.inputs[1] = helper(erfc, "AddV2", erf, helper(erfc, "OnesLike", scaled[1]))
+        erf = new_node(erfc, "Erf", new_node(erfc, "Mul", negated[0], scaled[1]))
+        product.inputs[1] = new_node(erfc, "AddV2", erf, new_node(erfc, "OnesLike", scaled[1]))
 
 
 def _operands(tensor: Tensor, op: str, count: int) -> list[Tensor]:

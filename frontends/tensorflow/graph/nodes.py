@@ -14,7 +14,7 @@ from frontends.tensorflow.files.protobuf import attribute_value
 from frontends.tensorflow.graph.output_names import OUTPUT_NAMES
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
-# The stateless forms mean the same, and go by these names here.
+# The stateless operators behave the same, so they are renamed to the plain ones.
 BRANCHING = {"If": "If", "StatelessIf": "If", "Case": "Case", "StatelessCase": "Case"}
 LOOPING = ("While", "StatelessWhile")
 IDENTITIES = ("Identity", "RefIdentity", "ReadVariableOp")
@@ -35,10 +35,11 @@ Guard = tuple[Tensor, bool]
 
 @dataclass(eq=False, repr=False)
 class Node:
-    """Besides TensorFlow's operators there are two of ours: `Input`, and `Parameter` for a loop's variable.
+    """One TensorFlow operator, or one of two that we add: `Input`, and `Parameter` for a loop variable.
 
-    An If or a Case has the results of each branch as `bodies`. A While has those of its condition and of its step,
-    both computed from its `parameters`. Inputs past those that the operator itself takes are what its bodies capture.
+    For an If or a Case, `bodies` holds the results of each branch. For a While, it holds the results of the condition
+    and of the body, both computed from `parameters`. Any inputs after the operator's own are tensors that its bodies
+    capture.
     """
 
     op: str
@@ -46,13 +47,13 @@ class Node:
     scope: Scope
     definition: pb.Node = field(default_factory=pb.Node)
     inputs: list[Tensor] = field(default_factory=list)
-    control: list[Node] = field(default_factory=list)  # what runs with it, though no data flows
+    control: list[Node] = field(default_factory=list)  # control dependencies: nodes that must run, but pass no data
     bodies: list[list[Tensor]] = field(default_factory=list)
     parameters: list[Node] = field(default_factory=list)
-    stands_for: Tensor | None = None  # of a Parameter: the loop's result for the same variable
+    stands_for: Tensor | None = None  # for a Parameter: the loop's output for the same variable
     guards: frozenset[Guard] = frozenset()
-    aliases: dict[int, Tensor] = field(default_factory=dict)  # outputs that are really other tensors
-    fed: dict[int, Tensor] = field(default_factory=dict)  # outputs that are inputs of the model
+    aliases: dict[int, Tensor] = field(default_factory=dict)  # by port: outputs that are just other tensors
+    fed: dict[int, Tensor] = field(default_factory=dict)  # by port: outputs that a model input replaces
     linked: bool = False
 
     def __repr__(self) -> str:
@@ -64,7 +65,7 @@ class Node:
 
 
 def resolved(tensor: Tensor) -> Tensor:
-    """The tensor behind any aliases."""
+    """Follow aliases to the tensor that holds the value."""
     passed: dict[Tensor, None] = {}
     while behind := tensor.node.fed.get(tensor.port) or tensor.node.aliases.get(tensor.port):
         if tensor in passed:
@@ -75,7 +76,7 @@ def resolved(tensor: Tensor) -> Tensor:
 
 
 def origin(tensor: Tensor) -> Tensor:
-    """The tensor behind any aliases and Identity nodes."""
+    """Follow aliases and Identity nodes to the tensor that holds the value."""
     passed = set()
     while (tensor := resolved(tensor)).node.op in IDENTITIES and tensor.node.inputs and tensor not in passed:
         passed.add(tensor)
@@ -84,7 +85,10 @@ def origin(tensor: Tensor) -> Tensor:
 
 
 class Scope:
-    """The top graph, or one use of a function. `calls` names the calls that lead here; `None` inside a body."""
+    """The top graph, or one call of a function.
+
+    `calls` names the call nodes that lead here, and is `None` inside a branch or a loop.
+    """
 
     def __init__(
         self,
@@ -105,11 +109,11 @@ class Scope:
         if name in self.arguments:
             return self.arguments[name].node
         if name not in self.nodes:
-            raise self.graph.damaged(f"it refers to a node '{name}' that it does not hold")
+            raise self.graph.damaged(f"it refers to a missing node '{name}'")
         return self.nodes[name]
 
     def tensor(self, text: str) -> Tensor:
-        """Reads `node` and `node:1`, and a function's `argument` and `node:output:1`."""
+        """Look up a tensor: `node` or `node:1` in a graph, and `argument` or `node:output:1` in a function."""
         if text in self.arguments:
             return self.arguments[text]
         name, *rest = text.split(":")
@@ -135,7 +139,10 @@ class Graph:
         return damaged(self.file or "the graph", why)
 
     def executed(self, tensors: Iterable[Tensor], targets: Iterable[Node] = ()) -> list[Node]:
-        """All that TensorFlow may run for these tensors and targets, each function's nodes after its user."""
+        """The nodes that TensorFlow may run for these tensors and targets.
+
+        A function's nodes come after their caller.
+        """
         found: dict[Node, None] = {}
         pending = [*targets, *(tensor.node for tensor in tensors if tensor.port not in tensor.node.fed)]
         while pending:
@@ -158,7 +165,7 @@ class Graph:
         if node.op in CALLS or node.op in self._functions:
             name = node.attribute("f") if node.op in CALLS else node.op
             path = None if node.scope.calls is None or node.op not in CALLS else (*node.scope.calls, node.name)
-            node.aliases = dict(enumerate(self._use(node, name, node.inputs, path)))
+            node.aliases = dict(enumerate(self._instantiate(node, name, node.inputs, path)))
             node.op = CALLS[0]
         elif node.op == "IdentityN":
             node.aliases = dict(enumerate(node.inputs))
@@ -168,22 +175,24 @@ class Graph:
             node.op = "While"
             node.parameters = [parameter(Node("", node.name, node.scope), node, at) for at in range(len(node.inputs))]
             variables = [Tensor(variable, 0) for variable in node.parameters]
-            node.bodies = [self._use(node, node.attribute(role), variables) for role in ("cond", "body")]
+            node.bodies = [self._instantiate(node, node.attribute(role), variables) for role in ("cond", "body")]
             if [len(results) for results in node.bodies] != [1, len(variables)]:
-                raise self.damaged(f"the functions of '{node.name}' do not fit it")
+                raise self.damaged(f"the condition or body of '{node.name}' has the wrong number of results")
 
     def _link_branches(self, node: Node) -> None:
         node.op = BRANCHING[node.op]
         if node.inputs and node.op == "If":
             for side, role in ((True, "then_branch"), (False, "else_branch")):
-                node.bodies.append(self._use(node, node.attribute(role), node.inputs[1:], guard=(node.inputs[0], side)))
+                node.bodies.append(
+                    self._instantiate(node, node.attribute(role), node.inputs[1:], guard=(node.inputs[0], side))
+                )
         elif node.inputs:
             names = node.definition.attr["branches"].list.func
-            node.bodies = [self._use(node, function.name, node.inputs[1:]) for function in names]
+            node.bodies = [self._instantiate(node, function.name, node.inputs[1:]) for function in names]
         if len({len(results) for results in node.bodies}) != 1:
-            raise self.damaged(f"the branches of '{node.name}' do not fit it")
+            raise self.damaged(f"the branches of '{node.name}' are missing, or differ in their number of results")
 
-    def _use(
+    def _instantiate(
         self,
         user: Node,
         name: object,
@@ -191,10 +200,10 @@ class Graph:
         calls: tuple[str, ...] | None = None,
         guard: Guard | None = None,
     ) -> list[Tensor]:
-        """The results of a new copy of the named function."""
+        """Make a new copy of the named function for this caller, and return its results."""
         function = self._functions.get(str(name))
         if function is None or len(function.signature.input_arg) != len(arguments):
-            raise self.damaged(f"it lacks the function '{name}' as '{user.name}' uses it")
+            raise self.damaged(f"'{user.name}' calls '{name}', which is missing or takes other arguments")
         by_name = {formal.name: given for formal, given in zip(function.signature.input_arg, arguments, strict=True)}
         guards = user.guards | {guard} if guard else user.guards
         scope = Scope(self, function.node_def, by_name, calls, user.scope.depth + 1, guards)
@@ -205,13 +214,16 @@ class Graph:
 
 
 def parameter(node: Node, loop: Node, position: int) -> Node:
-    """Make the node a variable of the loop."""
+    """Turn the node into the loop's variable at this position."""
     node.op, node.stands_for, node.inputs, node.linked = "Parameter", Tensor(loop, position), [], True
     return node
 
 
-def helper(like: Node, op: str, *inputs: Tensor, definition: pb.Node | None = None) -> Tensor:
-    """The result of a new node for a rewrite. It goes by the name of `like`, but no tensor of the source equals it."""
+def new_node(like: Node, op: str, *inputs: Tensor, definition: pb.Node | None = None) -> Tensor:
+    """Add a node for a rewrite, and return its output.
+
+    It takes the name of `like` for messages, but is not compared with the source during verification.
+    """
     unrecorded = Scope(like.scope.graph, (), calls=None)
     return Tensor(Node(op, like.name, unrecorded, definition or pb.Node(), list(inputs), linked=True), 0)
 

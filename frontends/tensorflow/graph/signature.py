@@ -16,7 +16,7 @@ from frontends.tensorflow.files.protobuf import Shape
 from frontends.tensorflow.graph.nodes import Graph, Node, Tensor
 
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
-# What these take from an input pipeline, the converted model takes from its caller.
+# These operators read from an input pipeline. Their outputs become inputs of the converted model.
 _PIPELINE_ENDS = (
     "IteratorGetNext",
     "IteratorGetNextSync",
@@ -36,17 +36,18 @@ _RESULT_TYPES = {
     r"Shape|Size": DataType.INT32,
     r"ArgM..|Where": DataType.INT64,
 }
-# Until this version of the graph format, a placeholder's empty shape could also mean an unknown one.
+# Up to this GraphDef version, an empty shape on a placeholder meant either a scalar or an unknown shape.
 _LAST_VAGUE_PRODUCER = 21
 
 
 @dataclasses.dataclass(frozen=True)
 class Input:
     tensor: Tensor
-    dtype: DataType | None  # `UNDEFINED` for a list or a handle; freezing a loop leaves such placeholders, unread
+    # `UNDEFINED` for a list or a handle; freezing a loop leaves unused placeholders of these types.
+    dtype: DataType | None
     shape: Shape
-    required: bool = True  # or else it is left out where no output needs it
-    vague: bool = False  # its shape is empty, in a graph so old that this may mean unknown
+    required: bool = True  # if false, the input is dropped when no output needs it
+    vague: bool = False  # its shape is empty, which in this old graph may mean unknown
 
 
 @dataclasses.dataclass
@@ -59,7 +60,7 @@ def declared_interface(graph: Graph, signature: pb.Signature) -> Interface:
     for key, port in sorted([*signature.inputs.items(), *signature.outputs.items()], key=lambda entry: entry[0]):
         if not port.name:
             raise UnsupportedModelError(
-                f"the signature's '{key}' is a sparse or ragged tensor, which ONNX cannot pass",
+                f"the signature's '{key}' is a sparse or ragged tensor, which an ONNX model cannot take or return",
                 "export a signature that takes and returns its parts as plain tensors",
             )
     inputs = {
@@ -70,7 +71,7 @@ def declared_interface(graph: Graph, signature: pb.Signature) -> Interface:
 
 
 def inferred_interface(graph: Graph) -> Interface:
-    """The placeholders, and the results that nothing reads."""
+    """For a graph without a signature: the inputs are its placeholders, and the outputs are the unread results."""
     nodes = graph.top.nodes.values()
     sources = [Tensor(node, 0) for node in nodes if node.op in _PLACEHOLDERS] + [
         Tensor(node, port)
@@ -86,7 +87,7 @@ def inferred_interface(graph: Graph) -> Interface:
 
 
 def apply_flags(interface: Interface, graph: Graph, options: SourceOptions) -> Interface:
-    """`--input-tensor` and `--output-tensor`, which may also name tensors inside a signature's functions."""
+    """Apply `--input-tensor` and `--output-tensor`, which may also name tensors inside a signature's functions."""
 
     def find(name: str, known: Mapping[str, Tensor]) -> tuple[str, Tensor]:
         name = name.removesuffix(":0")
@@ -128,14 +129,14 @@ def _listed(node: Node, *names: str) -> list[object]:
 
 
 def _input_at(tensor: Tensor) -> Input:
-    """With the type and the shape that the tensor's node states, if it does."""
+    """An input that replaces this tensor, with the type and shape that its node declares, if any."""
     node, port = tensor
     types = [
         *_listed(node, "output_types", "component_types", "Tout")[port : port + 1],
         *(dtype for pattern, dtype in _RESULT_TYPES.items() if re.fullmatch(pattern, node.op)),
     ]
     stated = [node.attribute(name) for name in _TYPE_ATTRIBUTES]
-    # An explicit result type wins over the operator's usual one, and that over the type of its operands.
+    # Prefer an explicit result type, then the operator's usual result type, then the type of its operands.
     dtype = next((x for x in (*stated[:-2], *types, *stated[-2:]) if isinstance(x, DataType)), None)
     shape: object = next(iter(_listed(node, "output_shapes", "_output_shapes")[port:]), None)
     if node.op.startswith("Placeholder"):

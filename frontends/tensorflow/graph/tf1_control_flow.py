@@ -13,7 +13,10 @@ OPERATORS = (*_INPUT_COUNTS, *(f"Ref{op}" for op in _INPUT_COUNTS if op != "Loop
 
 
 def structure(executed: Sequence[Node]) -> list[Node]:
-    """Rewrite these nodes in place, and return the new ones. What is irregular stays, and has no rule."""
+    """Rewrite these nodes in place, and return the new If and While nodes.
+
+    Nodes that match neither pattern are left alone, and refused later.
+    """
     found: defaultdict[str, list[Node]] = defaultdict(list)
     for node in executed:
         if node.op in OPERATORS and len(node.inputs) == _INPUT_COUNTS[node.op.removeprefix("Ref")]:
@@ -22,7 +25,7 @@ def structure(executed: Sequence[Node]) -> list[Node]:
     if not found:
         return []
     made = _branches(executed) + _loops(found)
-    # Inside a body, these only hand a value on.
+    # Inside an If or a While, these operators only pass their input through.
     for node in (*found["Switch"], *found["Enter"], *found["NextIteration"], *found["LoopCond"]):
         node.aliases = dict.fromkeys((0, 1), node.inputs[0])
     return made
@@ -33,7 +36,7 @@ def _is_back_edge(node: Node) -> bool:
 
 
 def _condition(node: Node) -> Tensor | None:
-    """What a branch's Switch decides by."""
+    """The condition of a Switch that starts a branch. `None` for any other node, including a loop's Switch."""
     if node.op != "Switch" or len(node.inputs) != 2 or node.inputs[1].node.op == "LoopCond":
         return None
     return origin(node.inputs[1])
@@ -47,7 +50,8 @@ def _guards(tensor: Tensor) -> frozenset[Guard]:
 
 
 def _branches(executed: Sequence[Node]) -> list[Node]:
-    # Merges that have equally many others above them cannot depend on each other, and so can share an If.
+    # Two Merges at the same depth (the longest chain of Merges above them) cannot depend on each other, so they can
+    # share one If.
     merges_above: dict[Node, int] = {}
     branches: dict[tuple[Tensor, frozenset[Guard], int], Node] = {}
     for node in needed_in_order(executed, lambda node: [n for n in predecessors(node) if not _is_back_edge(n)]):
@@ -73,7 +77,7 @@ def _branches(executed: Sequence[Node]) -> list[Node]:
 
 
 def _captured(condition: Tensor, results: Sequence[Tensor]) -> list[Tensor]:
-    """What the branches take from outside."""
+    """The tensors that the branches read from outside."""
     outer, seen, pending = [], set(), list(results)
     while pending:
         tensor = pending.pop()
@@ -88,7 +92,11 @@ def _captured(condition: Tensor, results: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _loops(found: Mapping[str, Sequence[Node]]) -> list[Node]:
-    """Each variable of a loop is Enter, Merge, Switch on the LoopCond, then either NextIteration or Exit."""
+    """Build the While nodes.
+
+    In TF1, a loop variable passes through Enter, Merge and a Switch on the LoopCond, and from there to NextIteration or
+    Exit.
+    """
     captured: defaultdict[str, list[Tensor]] = defaultdict(list)
     for enter in found["Enter"]:
         captured[_frame(enter)].append(enter.inputs[0])

@@ -1,4 +1,8 @@
-"""Lowers If, Case and While. Complex values and lists pass through ONNX's If and Loop as several tensors."""
+"""Lowers If, Case and While.
+
+ONNX's If and Loop pass only tensors, so complex values and tensor lists are flattened into several tensors. A "form" is
+an example value that shows how to rebuild the original from those tensors.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,7 @@ from frontends.tensorflow.rules.tensor_utils import Complex
 
 
 class Lowering(Protocol):
-    """What branches and loops need of the walk over the graph, which calls them."""
+    """The part of `walk.Lowering` that this module uses. A protocol avoids an import cycle."""
 
     b: Builder
     users: dict[Tensor, list[Node | None]]
@@ -48,11 +52,11 @@ def lower_branches(lowering: Lowering, node: Node) -> dict[int, Any]:
             lowering.decide(node.inputs[0], taken == 0)
         return dict(zip(ports, lowering.evaluate(bodies[taken]), strict=True))
 
-    # Whichever branch says most of a result's form gives it to the others.
+    # An empty list does not know the rank of its items, so take each result's form from a branch that does.
     forms: list[Any] = []
     if any(isinstance(lowering.value(tensor), TensorList) for tensor in lowering.reads(node)):
         trials = [_trial(b, [], lambda body=body: lowering.evaluate_inside(body)) for body in bodies]
-        forms = [_fullest(results) for results in zip(*trials, strict=True)]
+        forms = [_most_informative(results) for results in zip(*trials, strict=True)]
 
     def from_branch(index: int) -> list[Value]:
         if index < len(tests):
@@ -80,7 +84,7 @@ def lower_loop(lowering: Lowering, node: Node) -> dict[int, Any]:
     def advance(values: Sequence[Any]) -> list[Any]:
         return lowering.evaluate_inside(wanted, dict(zip(variables, values, strict=True)))
 
-    def goes_on(values: Sequence[Any]) -> Value:
+    def should_continue(values: Sequence[Any]) -> Value:
         return to_bool(b, *lowering.evaluate_inside(condition, dict(zip(variables, values, strict=True))))
 
     forms = _loop_forms(b, [initial[port] for port in ports], advance)
@@ -88,13 +92,13 @@ def lower_loop(lowering: Lowering, node: Node) -> dict[int, Any]:
     def iteration(_: Value, *carried: Value) -> list[Value]:
         results = advance(_rebuilt(iter(carried), forms))
         tensors = _flattened(b, results[: len(ports)], forms)
-        return [goes_on(_rebuilt(iter(tensors), forms)), *tensors, *results[len(ports) :]]
+        return [should_continue(_rebuilt(iter(tensors), forms)), *tensors, *results[len(ports) :]]
 
     start = _flattened(b, [initial[port] for port in ports], forms)
-    finals = iter(b.loop(None, goes_on(_rebuilt(iter(start), forms)), start, iteration))
+    finals = iter(b.loop(None, should_continue(_rebuilt(iter(start), forms)), start, iteration))
     results = dict(zip(ports, _rebuilt(finals, forms), strict=True))
     for port, stacked in zip(items, finals, strict=True):
-        # The loop may stop early, or never start.
+        # Pad the list to its reserved length, since the loop may stop early or never run.
         blank = initial[port]
         full = enlarged(b, stacked, [blank.reserved, *(blank.element or b.shape(stacked)[1:])])
         length = None if blank.grows else blank.reserved
@@ -104,11 +108,14 @@ def lower_loop(lowering: Lowering, node: Node) -> dict[int, Any]:
 
 
 def _loop_forms(b: Builder, initial: list[Any], advance: Callable[[Sequence[Any]], list[Any]]) -> list[Any]:
-    """The variables' forms. One step tells the rank of a list's items, where nothing else does."""
+    """The forms of the loop variables.
+
+    If the rank of a list's items is unknown, lower one trial iteration to find it.
+    """
     unranked = [isinstance(x, TensorList) and x.items is None and x.element is None for x in initial]
     if not any(unranked):
         return initial
-    # Constants are hidden, lest a branch that the first step does not take be left out.
+    # Replace the initial values with placeholders. Constants would fold away branches that only later iterations take.
     plain = [x for x in initial if isinstance(x, Value)]
 
     def one_step(*stand_ins: Value) -> list[Any]:
@@ -120,7 +127,7 @@ def _loop_forms(b: Builder, initial: list[Any], advance: Callable[[Sequence[Any]
 
 
 def _trial(b: Builder, inputs: Sequence[Signature], build: Callable[..., list[Any]]) -> list[Any]:
-    """What `build` returns in a graph that is then thrown away."""
+    """Run `build` in a temporary graph, and return its results. Only their types and shapes stay usable."""
     results: list[Any] = []
 
     def keep(*values: Value) -> list[Value]:
@@ -132,7 +139,7 @@ def _trial(b: Builder, inputs: Sequence[Signature], build: Callable[..., list[An
     return results
 
 
-def _fullest(results: Sequence[Any]) -> Any:
+def _most_informative(results: Sequence[Any]) -> Any:
     return next((x for x in results if isinstance(x, TensorList) and x.items is not None), results[0])
 
 

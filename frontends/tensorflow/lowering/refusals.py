@@ -1,4 +1,4 @@
-"""Operators that have no rule for a reason, and what to do about each."""
+"""Operators that deliberately have no rule: why each is refused, and what the user can do."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _REASONS = {
         "export the model for inference, with training=False",
     ),
     r"_SwitchN": (
-        "it is a tf.switch_case that freezing has taken apart",
+        "it is what remains of a tf.switch_case after freezing",
         "convert the SavedModel or the tf.function that was frozen",
     ),
     r"Merge|Exit|Parameter": (

@@ -1,4 +1,7 @@
-"""Finds the lists that a loop fills in order, as an RNN does its outputs. ONNX's Loop stacks those without copying."""
+"""Finds lists that a loop fills in order, such as an RNN's outputs.
+
+They become scan outputs of ONNX's Loop, which avoids copying the list at each step.
+"""
 
 from __future__ import annotations
 
@@ -15,12 +18,12 @@ from frontends.tensorflow.rules.tensor_list import TensorList
 
 # The position of the list among a write's inputs. The index is second, and the item third.
 _WRITES = {"TensorListSetItem": 0, "TensorArrayWriteV3": 3}
-# These need the items to be of one shape, as ONNX does.
+# These operators require all items to have the same shape, as a scan output does.
 _STACKERS = ("TensorListStack", "TensorArrayGatherV3", "TensorArraySizeV3")
 
 
 def stacked_item(loop: Node, port: int, initial: Mapping[int, Any], users: Users) -> Tensor | None:
-    """What each step appends, where this variable is an empty list that the loop only appends to."""
+    """The item that each iteration appends, if this variable starts as an empty list and is only appended to."""
     start, variable, write = initial[port], Tensor(loop.parameters[port], 0), origin(loop.bodies[1][port])
     if not isinstance(start, TensorList) or start.items is not None or write.node.op not in _WRITES:
         return None

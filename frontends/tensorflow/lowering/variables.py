@@ -1,4 +1,4 @@
-"""The contents of variables and lookup tables, found by following what a model runs when it is loaded."""
+"""Finds the contents of variables and lookup tables, by following the nodes that run when a model is loaded."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from converter.ir.builder import Builder, Skipped, Value
 from converter.ir.evaluation import evaluate, is_foldable
 from converter.ir.weights import Array, ArrayWeight, Weight, array_of
 from converter.system.source import read_text
+from frontends.common.checks import expect
 from frontends.common.order import needed_in_order
 from frontends.tensorflow.files.checkpoint import Checkpoint
 from frontends.tensorflow.graph.liveness import needed_tensors
@@ -35,7 +36,10 @@ _WHOLE_LINE, _LINE_NUMBER = -2, -1
 
 
 class State:
-    """`loaders` are the nodes that restore and initialise the model. `None` where the file does not name them."""
+    """The model's variables and tables.
+
+    `loaders` are the nodes that restore and initialise them, or `None` if the file does not name any.
+    """
 
     def __init__(
         self,
@@ -50,7 +54,7 @@ class State:
         self._open_asset = open_asset
         self._restored_names = functools.cache(lambda node: [self._array(tensor) for tensor in node.inputs[1:3]])
         self._values: dict[Node, Any] = {}
-        self.used_fillers: list[str] = []  # the nodes behind contents that the checkpoint does not give
+        self.used_fillers: list[str] = []  # initializers that the reference must run besides restoring
 
     def contents(self, b: Builder, handle: Node) -> Any:
         if handle not in self._values:
@@ -61,7 +65,7 @@ class State:
 
     @functools.cached_property
     def _writes(self) -> Mapping[object, list[Node]]:
-        """What fills each resource. A later one overrides an earlier one."""
+        """The nodes that initialise each variable or table. A later one overrides an earlier one."""
         fillers = (*ASSIGNMENTS, *TABLE_IMPORTS, *TABLE_FILES)
         if self._loaders is None:
             nodes = self._graph.executed([], [node for node in self._graph.top.nodes.values() if node.op in fillers])
@@ -70,7 +74,7 @@ class State:
         writes: dict[object, list[Node]] = {}
         for node in nodes:
             if node.op in fillers and len(node.inputs) > 1:
-                writes.setdefault(_identity(origin(node.inputs[0]).node), []).append(node)
+                writes.setdefault(_resource_key(origin(node.inputs[0]).node), []).append(node)
         return writes
 
     def _variable(self, handle: Node) -> Weight:
@@ -79,20 +83,21 @@ class State:
                 f"the graph reads the variable '{handle.name}', and there is no checkpoint to take it from",
                 "name the checkpoint with --weights PREFIX, or freeze the graph",
             )
-        values = [origin(write.inputs[1]) for write in self._writes.get(_identity(handle), ())]
+        values = [origin(write.inputs[1]) for write in self._writes.get(_resource_key(handle), ())]
         restored = [tensor for tensor in values if tensor.node.op == "RestoreV2"]
         if restored:
             weight = self._restored(restored[-1])
         elif self._loaders is None:
             weight = self._checkpoint().read(handle.name.encode())  # the key that a TF1 Saver would give it
         elif values and values[-1].node.op == "Const":
-            weight = values[-1].node.attribute("value")
-            self.used_fillers.append(self._writes[_identity(handle)][-1].name)
+            weight = expect(values[-1].node.attribute("value"), Weight, "a constant's value")
+            self.used_fillers.append(self._writes[_resource_key(handle)][-1].name)
         else:
             raise Refusal(
-                "this variable is in no checkpoint, as a metric's is not", "choose outputs that do not need it"
+                "this variable is not in the checkpoint; it may belong to a metric",
+                "choose outputs that do not need it",
             )
-        stated, dtype = handle.attribute("shape"), handle.attribute("dtype")
+        stated, dtype = expect(handle.attribute("shape"), tuple | None, "'shape'"), handle.attribute("dtype")
         if dtype != weight.dtype or (stated and None not in stated and stated != weight.dims):
             raise self._graph.damaged(f"the checkpoint holds {weight} for '{handle.name}', of shape {stated}")
         return weight
@@ -103,37 +108,40 @@ class State:
         return self._checkpoint().read(keys.flat[tensor.port], parts.flat[tensor.port])
 
     def _table(self, handle: Node) -> Table:
-        writes = self._writes.get(_identity(handle))
+        writes = self._writes.get(_resource_key(handle))
         if not writes:
             raise Refusal("nothing in the model fills this table", "export a SavedModel, which keeps its initializer")
         self.used_fillers.append(writes[-1].name)
         if writes[-1].op in TABLE_FILES:
             return self._table_from_file(handle, writes[-1])
-        self._values[handle] = None  # so that contents which need the table itself end in a refusal
-        return Table(*map(self._array, writes[-1].inputs[1:]))
+        self._values[handle] = None  # if the contents depend on the table itself, refuse instead of recursing
+        keys, values = map(self._array, writes[-1].inputs[1:])
+        return Table(keys, values)
 
     def _table_from_file(self, handle: Node, reader: Node) -> Table:
         name = origin(reader.inputs[1]).node
         if name.op in VARIABLES:  # TF2 keeps an asset's path in a variable
-            name = origin(self._writes[_identity(name)][-1].inputs[1]).node
+            name = origin(self._writes[_resource_key(name)][-1].inputs[1]).node
         lines = read_text(self._open_asset(name)).removesuffix("\n").split("\n")
-        if (count := reader.attribute("vocab_size", -1)) >= 0:
+        if (count := expect(reader.attribute("vocab_size", -1), int, "'vocab_size'")) >= 0:
             lines = lines[:count]
 
-        def column(index: int, dtype: DataType) -> Array:
+        def column(role: str) -> Array:
+            index = expect(reader.attribute(f"{role}_index"), int, f"'{role}_index'")
+            dtype = expect(handle.attribute(f"{role}_dtype"), DataType, f"'{role}_dtype'")
+            if dtype == DataType.UNDEFINED:
+                raise Refusal(f"ONNX has no type for the table's {role}s")
             if index == _LINE_NUMBER:
-                first = int(reader.attribute("offset", 0))
+                first = expect(reader.attribute("offset", 0), int, "'offset'")
                 return np.arange(first, first + len(lines), dtype=dtype.numpy())
-            delimiter = reader.attribute("delimiter", "\t")
+            delimiter = expect(reader.attribute("delimiter", "\t"), str, "'delimiter'")
             texts = [line if index == _WHOLE_LINE else line.split(delimiter)[index] for line in lines]
             return ArrayWeight(np.array(texts, dtype.numpy())).numpy()
 
-        return Table(
-            *(column(reader.attribute(f"{x}_index"), handle.attribute(f"{x}_dtype")) for x in ("key", "value"))
-        )
+        return Table(column("key"), column("value"))
 
     def _array(self, tensor: Tensor) -> Array:
-        """What a tensor that depends on no input holds."""
+        """Compute a tensor that depends on no model input."""
         tensor = origin(tensor)
         if tensor.node.op == "RestoreV2" and self._checkpoint:
             return self._restored(tensor).numpy()
@@ -143,11 +151,11 @@ class State:
         except Skipped:
             b.check()
             raise
-        return _computed(value)
+        return _computed(expect(value, Value, "a table's contents"))
 
 
 def _computed(value: Value) -> Array:
-    """The builder folds only small constants."""
+    """Evaluate the nodes behind `value`. The builder has folded only those with small results."""
 
     def operands(x: Value) -> list[Value]:
         return [operand for operand in node.inputs if operand] if (node := x.producer()) else []
@@ -161,18 +169,18 @@ def _computed(value: Value) -> Array:
     return np.asarray(array_of(value))
 
 
-def _identity(handle: Node) -> object:
-    """Handles of one shared name are one resource."""
-    return handle.attribute("shared_name") or handle
+def _resource_key(handle: Node) -> object:
+    """A key for the resource behind a handle. Handles with the same `shared_name` are the same resource."""
+    return expect(handle.attribute("shared_name"), str | None, "'shared_name'") or handle
 
 
 def refuse_changes(lowering: Lowering, executed: Iterable[Node]) -> None:
-    """An ONNX model has no state, so none that the outputs read may change."""
-    read = set(map(_identity, lowering.handles))
+    """Refuse nodes that change a variable or table that the outputs read, since an ONNX model keeps no state."""
+    read = set(map(_resource_key, lowering.handles))
     for node in executed:
         if node.inputs and _WRITERS.fullmatch(node.op) and lowering.may_run(node):
             handle = origin(node.inputs[0]).node
-            if _identity(handle) in read:
+            if _resource_key(handle) in read:
                 with lowering.b.lowering(node.op, node.name):
                     raise Refusal(
                         f"it changes '{handle.name}', which the outputs read, and ONNX keeps no state between runs",

@@ -38,16 +38,16 @@ INERT_ATTRIBUTES = frozenset(
 
 
 class Lowering:
-    """`stored` gives the contents of a variable or a table."""
+    """Lowers nodes on demand, and remembers their results. `stored` returns the contents of a variable or a table."""
 
     def __init__(self, b: Builder, users: Users, stored: Callable[[Builder, Node], Any]) -> None:
         self.b = b
         self.users = users
-        self.recorded: dict[str, tuple[Tensor, Value]] = {}  # by the key of the record
+        self.recorded: dict[str, tuple[Tensor, Value]] = {}  # by their keys in verification
         self.handles: list[Node] = []  # the variables and tables that were read
         self._stored = stored
         self._results: dict[Node, Mapping[int, Any] | None] = {}  # `None` after a refusal
-        self._depth = 0  # of bodies
+        self._depth = 0  # how many branches and loops enclose the current node
         self._ruled_out: set[Guard] = set()
         self._uses_of_name: Counter[str] = Counter()
 
@@ -61,7 +61,7 @@ class Lowering:
         node, port = resolved(tensor)
         results = self._results[node]
         if results is None:
-            raise Skipped if self.b.problems else node.scope.graph.damaged(f"'{node.name}' needs its own result")
+            raise Skipped if self.b.problems else node.scope.graph.damaged(f"'{node.name}' depends on its own result")
         return results[port]
 
     def evaluate(self, tensors: Sequence[Tensor]) -> list[Any]:
@@ -69,14 +69,17 @@ class Lowering:
             return [tensor.node for tensor in needed if tensor.node not in self._results]
 
         for node in needed_in_order(missing([*map(resolved, tensors)]), lambda node: missing(self.reads(node))):
-            if node not in self._results:  # a branch that is always taken may have needed it already
+            if node not in self._results:  # lowering a branch with a constant condition may have lowered it already
                 self._results[node] = None
                 with self.b.lowering(node.op, node.name):
                     self._results[node] = self._lower(node)
         return [self.value(tensor) for tensor in tensors]
 
     def evaluate_inside(self, tensors: Sequence[Tensor], variables: Mapping[Node, Any] | None = None) -> list[Any]:
-        """For a body: what is lowered here is forgotten afterwards."""
+        """Lower the tensors of a branch or loop body.
+
+        The results are not remembered, as they are invalid outside it.
+        """
         outer_count = len(self._results)
         self._results.update({node: {0: value} for node, value in (variables or {}).items()})
         self._depth += 1
@@ -113,7 +116,7 @@ class Lowering:
         results = dict(enumerate(returned if type(returned) in (list, tuple) else [returned]))
         for port in range(len(results), len(OUTPUT_NAMES.get(node.op, "").split()) + 1):
             if Tensor(node, port) in self.users:
-                raise Refusal(f"its output {port} is read, which only training needs")
+                raise Refusal(f"its output {port} is used, but that output exists only for training")
         for port, value in results.items():
             if isinstance(value, Value) and not any(value is given for given in inputs):
                 self._record(Tensor(node, port), value)
@@ -122,7 +125,7 @@ class Lowering:
     def _record(self, tensor: Tensor, value: Value) -> None:
         fetchable = not self._depth and tensor.node.scope.calls is not None
         if fetchable and value.producer() is not None and tensor in self.users:
-            # A function that is called twice writes its tensors twice.
+            # A function that is called twice produces each tensor name twice, so number them.
             write = self._uses_of_name[tensor.name]
             self._uses_of_name[tensor.name] += 1
             self.b.record(value, tensor.name, write)
@@ -130,7 +133,10 @@ class Lowering:
 
 
 def rule_attributes(node: Node, function: Callable[..., Any]) -> dict[str, Any]:
-    """Types mostly repeat those of the inputs, so a rule gets only those that it names."""
+    """The attributes to pass to the rule.
+
+    Type attributes mostly repeat the input types, so they are passed only if the rule names them.
+    """
     named, stored = _parameters(function), node.definition.attr
     attributes = {
         name: node.attribute(name)

@@ -64,3 +64,9 @@ def test_changed_bytes_raise_only_our_errors():
         changed[generator.randrange(len(data))] = generator.randrange(256)
         with contextlib.suppress(UnreadableModelError):
             read(bytes(changed))
+
+
+@pytest.mark.parametrize("data", [b"NNa.", b"NNNs.", b"}]Ns.", b"NNb.", b"N)R."])
+def test_an_opcode_applied_to_the_wrong_type_is_damage(data):
+    with pytest.raises(UnreadableModelError, match=r"wrong type|not hashable"):
+        read(data)

@@ -181,6 +181,23 @@ def test_damaged_configs_give_a_model_or_an_error(keras, monkeypatch):
     assert 0 < sum(loads(edit_config(path, change)) for _ in range(100)) < 100
 
 
+@pytest.mark.parametrize(
+    ("position", "setting", "value"),
+    [(1, "padding", None), (1, "strides", [{}]), (2, "pool_size", None), (3, "use_bias", "x")],
+)
+def test_a_setting_of_the_wrong_type_is_named(keras, position, setting, value):
+    layers = keras.layers.Conv1D(2, 1), keras.layers.MaxPooling1D(2), keras.layers.GRU(2)
+    path = saved(chain(keras, *layers, shape=(4, 2)))
+    edited = edit_config(path, lambda config: config["config"]["layers"][position]["config"].update({setting: value}))
+    assert f"'{setting}'" in refusal(edited)
+
+
+def test_a_bug_in_the_reader_is_not_reported_as_damage(keras, monkeypatch):
+    monkeypatch.setattr("frontends.keras.reading.parse_layer", lambda: None)
+    with pytest.raises(TypeError):
+        frontend.load(Source(saved(chain(keras, keras.layers.Dense(1)))), SourceOptions())
+
+
 def test_nested_mirror_images_do_not_multiply():
     layer = {"class_name": "GRU", "config": {"go_backwards": False}}
     for _ in range(40):

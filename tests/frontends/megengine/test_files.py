@@ -12,11 +12,14 @@ import pytest
 
 from converter import convert
 from converter.errors import UnreadableModelError, UnsupportedModelError, UsageError
+from converter.ir.builder import Builder
 from converter.options import SourceOptions
 from converter.system.source import Source
+from frontends.common.pickles import Record
 from frontends.megengine import frontend
 from frontends.megengine.mge.type_ids import names_by_id, type_id
 from frontends.megengine.rules import rule
+from frontends.megengine.traced.reader import read_module
 from tests.support import command, command_json
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -109,3 +112,32 @@ def test_damaged_files_are_refused_cleanly(name, tmp_path):
         path.write_bytes(changed)
         with contextlib.suppress(UnreadableModelError, UnsupportedModelError, UsageError):
             frontend.load(Source(path), SourceOptions())
+
+
+@pytest.mark.parametrize("name", ["argdef_graph_map", "_exprs", "_shape", "inputs", "arg_def", "conv_mode"])
+def test_a_part_of_a_traced_module_with_the_wrong_type_is_refused(name, monkeypatch):
+    path = FIXTURES / "layers.traced.tm"
+    root = read_module(path)
+    pending, seen = [root], set()
+    for item in pending:
+        if id(item) not in seen:
+            seen.add(id(item))
+            if isinstance(item, Record):
+                pending.append(item.state)
+            elif isinstance(item, list | tuple):
+                pending += item
+            elif isinstance(item, dict):
+                pending += item.values()
+                if name in item:
+                    item[name] = 0.5
+    monkeypatch.setattr("frontends.megengine.traced.lowering.read_module", lambda _: root)
+    with pytest.raises((UnreadableModelError, UnsupportedModelError), match="wrong type"):
+        frontend.load(Source(path), SourceOptions())
+
+
+def test_an_unknown_convolution_setting_is_refused():
+    b = Builder()
+    x = b.const(np.ones((1, 1, 1, 1), np.float32))
+    geometry = {"pads": [0, 0], "strides": [1, 1], "dilations": [1, 1], "grouped": False, "flipped": False}
+    with pytest.raises(UnsupportedModelError, match="field 12"):
+        rule.apply("Convolution", b, [x, x], geometry | {"field 12": True})

@@ -1,4 +1,4 @@
-"""Rules for traced modules. They fit a call's arguments to the operator rules that dumped graphs use too."""
+"""Rules for traced modules. They adapt a call's arguments to the operator rules that dumped graphs also use."""
 
 from frontends.megengine.traced.rules import (  # noqa: F401 - importing registers their rules
     arithmetic,

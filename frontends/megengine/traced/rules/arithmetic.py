@@ -1,4 +1,4 @@
-"""Elementwise functions, operators and matrix products, with the promotion that a dumped graph has spelled out."""
+"""Elementwise functions, operators and matrix products. Unlike in a dumped graph, type promotion is implicit here."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from onnx_ir import DataType
 from converter.ir.builder import Builder, Value
 from converter.ops import arithmetic
 from converter.ops.promotion import common_type
+from frontends.common.checks import expect
 from frontends.megengine.rules import elementwise, matrices
 from frontends.megengine.traced.rules.table import rule
 
@@ -42,8 +43,14 @@ _KEEP_INTEGERS = {
 
 
 def promoted(b: Builder, *operands: Any, floating: bool = False) -> list[Value]:
-    """Tensors of different kinds meet in float32. A Python number counts only where it is of a higher kind."""
-    values = [x if isinstance(x, Value | int | float) else b.const(x) for x in operands]
+    """Cast the operands to a common type, as MegEngine does.
+
+    Mixing bool, integer and float tensors gives float32. A Python number affects the type only if its kind is higher
+    than the tensors' (bool < integer < float).
+    """
+    values = [
+        x if isinstance(x, Value | int | float) else b.const(expect(x, list | tuple, "an operand")) for x in operands
+    ]
     types = [b.dtype(x) for x in values if isinstance(x, Value)] or [DataType.INT32]
     dtype = functools.reduce(common_type, types)
     mixed = len({(kind.is_floating_point(), kind == DataType.BOOL) for kind in types}) > 1

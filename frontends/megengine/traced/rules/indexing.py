@@ -14,7 +14,7 @@ from frontends.megengine.traced.rules.table import rule
 
 
 def _subscript(b: Builder, x: Value, subscript: Any) -> tuple[Value, indexing.Index]:
-    """`x` with the axes that `None` adds, and the index into that."""
+    """Returns `x` with a new axis for each `None` in the subscript, and the index to apply to it."""
     items: list[Any] = []
     for item in subscript if isinstance(subscript, tuple) else [subscript]:
         if isinstance(item, slice):

@@ -12,7 +12,7 @@ from frontends.megengine.traced.reader import Layer
 from frontends.megengine.traced.rules import arithmetic, networks, shapes
 from frontends.megengine.traced.rules.table import rule
 
-# A layer that only calls a function: that function, and the attributes that it passes after its input.
+# Layers that only call a function: the function's name, then the attributes that are passed after the input.
 _WRAPPERS = {
     "AdaptiveAvgPool2d": "adaptive_avg_pool2d oshp",
     "AdaptiveMaxPool2d": "adaptive_max_pool2d oshp",

@@ -8,6 +8,7 @@ from typing import Any
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
+from frontends.common.checks import call_checked
 from frontends.megengine.rules import convolution, normalization, pooling
 from frontends.megengine.rules.shapes import sizes
 from frontends.megengine.traced.rules.arithmetic import promoted
@@ -31,7 +32,7 @@ def _geometry(
     conv_mode: str = "cross_correlation",
     compute_mode: Any = None,
 ) -> dict[str, Any]:
-    """From the arguments that every convolution ends with."""
+    """The convolution settings, from the trailing arguments that all convolution functions share."""
     strides, pads, dilations = (per_axis(b, amount, b.rank(x) - 2) for amount in (stride, padding, dilation))
     flipped = conv_mode.lower() == "convolution"
     return {"strides": strides, "pads": pads, "dilations": dilations, "grouped": groups != 1, "flipped": flipped}
@@ -40,7 +41,7 @@ def _geometry(
 @rule("F.conv1d", "F.conv2d", "F.conv3d")
 def conv(b: Builder, inp: Value, weight: Value, bias: Value | None = None, *rest: Any, **named: Any) -> Value:
     x, filters = promoted(b, inp, weight)
-    return convolution.convolution(b, x, filters, bias, **_geometry(b, x, *rest, **named))
+    return convolution.convolution(b, x, filters, bias, **call_checked(_geometry, b, x, *rest, **named))
 
 
 @rule("F.conv_transpose2d", "F.conv_transpose3d")
@@ -49,17 +50,21 @@ def conv_transpose(
     output_padding: PerAxis = 0, *rest: Any, **named: Any,
 ) -> Value:  # fmt: skip
     extra = per_axis(b, output_padding, b.rank(inp) - 2)
-    if len(extra) == 2 and not extra[0]:  # MegEngine then overlooks the width's
+    if len(extra) == 2 and not extra[0]:  # MegEngine ignores the width's output padding if the height's is 0
         extra = []
     x, filters = promoted(b, inp, weight)
-    return convolution.deconvolution(b, x, filters, bias, extra, **_geometry(b, x, stride, padding, *rest, **named))
+    return convolution.deconvolution(
+        b, x, filters, bias, extra, **call_checked(_geometry, b, x, stride, padding, *rest, **named)
+    )
 
 
 @rule("F.deformable_conv2d")
 def deformable_conv(
     b: Builder, inp: Value, weight: Value, offset: Value, mask: Value, bias: Any = None, *rest: Any, **named: Any
 ) -> Value:
-    y = convolution.deformable_convolution(b, inp, weight, offset, mask, **_geometry(b, inp, *rest, **named))
+    y = convolution.deformable_convolution(
+        b, inp, weight, offset, mask, **call_checked(_geometry, b, inp, *rest, **named)
+    )
     return y if bias is None else b.Add(y, bias)
 
 

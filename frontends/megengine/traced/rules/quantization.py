@@ -17,7 +17,7 @@ from frontends.megengine.traced.reader import Layer
 from frontends.megengine.traced.rules import layers
 from frontends.megengine.traced.rules.table import rule
 
-_ASYMMETRIC = 2  # of the enum QuantMode
+_ASYMMETRIC = 2  # a value of MegEngine's QuantMode
 _RANGE_OBSERVERS = ("MinMaxObserver", "ExponentialMovingAverageObserver")
 
 
@@ -27,7 +27,7 @@ def _is_asymmetric(owner: Layer) -> bool:
 
 def _observed(b: Builder, observer: Layer) -> tuple[Value, Value]:
     """The scale and the zero point that an observer gives."""
-    if observer.get("qparams"):  # it holds them as they are
+    if observer.get("qparams"):  # it stores the scale and zero point directly
         given = observer.qparams
         return given.scale, given.zero_point if _is_asymmetric(given) else b.const(0.0)
     if observer.kind.name.removeprefix("Sync") not in _RANGE_OBSERVERS:
@@ -36,7 +36,7 @@ def _observed(b: Builder, observer: Layer) -> tuple[Value, Value]:
             "fix the scales with reset_qconfig(model, passive_qconfig) before tracing",
         )
     if observer.enabled:
-        raise Refusal("its observer is enabled, so its scale moves with each input", "call eval() before tracing")
+        raise Refusal("its observer is enabled, so its scale changes with each input", "call eval() before tracing")
     low = np.minimum(b.array(observer.min_val, "min_val"), 0)
     high = np.maximum(b.array(observer.max_val, "max_val"), 0)
     span = high - low if _is_asymmetric(observer) else 2 * np.maximum(-low, high)

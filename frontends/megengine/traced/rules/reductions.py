@@ -31,7 +31,7 @@ def reduce(mode: str, b: Builder, inp: Value, axis: Axes = None, keepdims: bool 
 
 def _position(find: Callable[..., Value], b: Builder, inp: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     if isinstance(axis, list | tuple):
-        raise Refusal("it takes several axes, over which MegEngine compares indices and not values")
+        raise Refusal("it takes several axes, which MegEngine computes wrongly (it compares indices, not values)")
     return find(b, b.Reshape(inp, [-1]) if axis is None else inp, axis=axis or 0, keep=keepdims)
 
 
@@ -107,6 +107,6 @@ def top_k(
     values, indices = reductions.top_k(
         b, inp, -count if descending else count, mode="KTH_ONLY" if kth_only else "SORTED"
     )
-    if kth_only:  # the first element that has this value
+    if kth_only:  # MegEngine returns the index of the first element with this value
         indices = reductions.argmax(b, b.Equal(inp, b.Unsqueeze(values, [-1])), axis=-1, keep=False)
     return [values, indices]

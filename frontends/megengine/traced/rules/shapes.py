@@ -94,14 +94,14 @@ def concat(b: Builder, inps: Sequence[Value], axis: int = 0, device: Any = None)
 
 @rule("F.stack")
 def stack(b: Builder, inps: Sequence[Value], axis: int = 0, device: Any = None) -> Value:
-    """Where there are several, MegEngine takes a scalar for a vector of one."""
+    """If there are several inputs, MegEngine treats a scalar as a vector of length 1."""
     parts = [x if b.rank(x) or len(inps) == 1 else b.Reshape(x, [1]) for x in promoted(b, *inps)]
     return b.Concat(*(b.Unsqueeze(x, [axis]) for x in parts), axis=axis)
 
 
 @rule("F.split")
 def split(b: Builder, inp: Value, nsplits_or_sections: Any, axis: int = 0) -> list[Value]:
-    """A list gives the points to cut at. With a number of parts, the first ones are longer where it does not divide."""
+    """A list gives the split points. A number gives the count of parts; the first parts take any remainder."""
     total, given = b.dim(inp, axis), nsplits_or_sections
     lengths: list[Int]
     if isinstance(given, int):

@@ -49,7 +49,7 @@ def interpolate(
     if size is None:
         factors = scale_factor if isinstance(scale_factor, list | tuple) else [scale_factor] * len(lengths)
         size = [_scaled(b, length, factor) for length, factor in zip(lengths, factors, strict=True)]
-    elif isinstance(size, int):  # which sets only the first axis
+    elif isinstance(size, int):  # in MegEngine, a single number sets only the first axis
         size = [size, *[1] * (len(lengths) - 1)]
     interpolation = choose(_INTERPOLATIONS, mode.lower(), "mode")
     x = _single_precision(b, inp)

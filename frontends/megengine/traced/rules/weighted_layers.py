@@ -45,7 +45,7 @@ def _batched_product(b: Builder, layer: Layer, x: Value, weight: Value, bias: Va
 
 
 def _core(layer: Layer) -> Layer:
-    """The layer itself, or the one that it fuses with a BatchNorm."""
+    """The inner convolution or linear layer of a module fused with BatchNorm, or else the layer itself."""
     core: Layer = layer.get("conv") or layer.get("conv_transpose2d") or layer.get("linear") or layer
     return core
 
@@ -61,7 +61,7 @@ def _float(product: Product, b: Builder, layer: Layer, x: Value) -> Value:
 
 
 def _folded(b: Builder, core: Layer, norm: Layer, *, transposed: bool) -> tuple[Value, Value]:
-    """The weight and the bias with the BatchNorm in them, which is what QAT quantizes."""
+    """The weight and the bias with the BatchNorm folded in. QAT quantizes these."""
 
     def vector(value: Value | None, default: float) -> Array:
         return np.array([default], np.float32) if value is None else b.array(value, "BatchNorm").reshape(-1)
@@ -78,7 +78,7 @@ def _folded(b: Builder, core: Layer, norm: Layer, *, transposed: bool) -> tuple[
 
 
 def _rounded_bias(b: Builder, x: Value, weight: Value, bias: Value | None) -> Value | None:
-    """An integer kernel adds its bias in steps of the input's scale times the weight's."""
+    """Round the bias as an integer kernel does: to multiples of the input scale times the weight scale."""
     first, second = quantization_of(x), quantization_of(weight)
     if bias is None or not first or not second:
         return bias
@@ -101,7 +101,7 @@ def _qat(product: Product, b: Builder, layer: Layer, x: Value) -> Value:
 
 
 def _quantized(product: Product, b: Builder, layer: Layer, x: Value) -> Value:
-    """Any BatchNorm is in the weight already."""
+    """A quantized layer. Any BatchNorm is already folded into its weight."""
     y = product(b, layer, x, layer.weight, _rounded_bias(b, x, layer.weight, layer.bias))
     return quantized_result(b, layer, _activated(b, layer, y))
 

@@ -4,6 +4,7 @@ import pytest
 
 from converter._schemas import tensorflow_pb2 as pb
 from converter.errors import UnreadableModelError
+from converter.formats.wire import varint
 from converter.system.source import Source
 from frontends.tensorflow.files.checkpoint import Checkpoint
 
@@ -18,13 +19,13 @@ def literal(data):
     return bytes([60 << 2, len(data) - 1]) + data
 
 
-def checkpoint(folder, distance):
+def checkpoint(folder, distance, stated_size=None):
     """Holds the byte 42 under a key of twenty letters, most of which are copies of earlier ones."""
     plain = entry(b"", pb.CheckpointHeader(shards=1).SerializeToString())
     start = len(plain) + 5
     plain += entry(b"ab" * 10, pb.CheckpointEntry(dtype=pb.DT_UINT8, size=1).SerializeToString()) + ONE_RESTART
     copies = bytes([(8 - 4) << 2 | 1, distance, (10 - 1) << 2 | 2, 4, 0])
-    block = bytes([len(plain)]) + literal(plain[:start]) + copies + literal(plain[start + 18 :])
+    block = varint(stated_size or len(plain)) + literal(plain[:start]) + copies + literal(plain[start + 18 :])
     index = entry(b"b", bytes([0, len(block)])) + ONE_RESTART
     footer = bytes([0, 0, len(block) + 5, len(index)]).ljust(40, b"\0") + bytes.fromhex("57fb808b247547db")
     (folder / "c.index").write_bytes(block + b"\1" + bytes(4) + index + bytes(5) + footer)
@@ -39,3 +40,8 @@ def test_a_compressed_block(tmp_path):
 def test_a_copy_from_before_the_block(tmp_path):
     with pytest.raises(UnreadableModelError, match="damaged"):
         checkpoint(tmp_path, distance=99)
+
+
+def test_an_impossible_size_is_refused_before_it_is_allocated(tmp_path):
+    with pytest.raises(UnreadableModelError, match="a size that it cannot hold"):
+        checkpoint(tmp_path, distance=2, stated_size=2**31)

@@ -1,0 +1,40 @@
+"""Checks the arguments that Keras rules accept as `Any`, and that `RuleTable.apply` therefore cannot check."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from frontends.common.checks import expect, expect_each
+from frontends.keras.model import Layer
+
+_WINDOWED = re.compile(r"(Depthwise|Separable)?Conv\dD(Transpose)?|(Max|Average)Pooling\dD")
+_RECURRENT = re.compile(r"(SimpleRNN|GRU|LSTM)(Cell)?")
+_WINDOW_SIZES = ("pool_size", "strides", "dilation_rate", "output_padding")
+
+
+def check_arguments(layer: Layer, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    """Raise a `ValueError` if a call of a built-in layer has an argument or a setting of the wrong type."""
+    if layer.is_operation and _holds_dict([*args, *kwargs.values()]):
+        raise ValueError("an operation has a JSON object as an argument")
+    for part in layer.walk():  # a wrapper's rule reads the settings of the wrapped layers itself
+        if not part.custom:
+            _check_settings(part.kind, part.settings)
+
+
+def _check_settings(kind: str, settings: Mapping[str, Any]) -> None:
+    if _WINDOWED.fullmatch(kind):
+        expect(settings.get("padding", "valid"), str, "'padding'")
+        for name in _WINDOW_SIZES:
+            if not isinstance(settings.get(name), int | None):
+                expect_each(settings[name], int, f"'{name}'")
+        if "Pooling" in kind:
+            expect(settings.get("pool_size"), int | list, "'pool_size'")
+    elif _RECURRENT.fullmatch(kind):
+        expect(settings.get("activation"), Layer, "'activation'")
+        expect(settings.get("use_bias"), int, "'use_bias'")
+
+
+def _holds_dict(value: Any) -> bool:
+    if isinstance(value, slice):
+        value = [value.start, value.stop, value.step]
+    return any(map(_holds_dict, value)) if isinstance(value, list) else isinstance(value, dict)
