@@ -14,8 +14,8 @@ _WINDOW_SIZES = ("pool_size", "strides", "dilation_rate", "output_padding")
 
 def check_arguments(layer: Layer, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     """Raise a `ValueError` if a call of a built-in layer has an argument or a setting of the wrong type."""
-    if layer.is_operation and _holds_dict([*args, *kwargs.values()]):
-        raise ValueError("an operation has a JSON object as an argument")
+    if layer.is_operation and _holds_object([*args, *kwargs.values()]):
+        raise ValueError("an operation has a layer or a dictionary as an argument")
     for part in layer.walk():  # a wrapper's rule reads the settings of the wrapped layers itself
         if not part.custom:
             _check_settings(part.kind, part.settings)
@@ -34,7 +34,7 @@ def _check_settings(kind: str, settings: Mapping[str, Any]) -> None:
         expect(settings.get("use_bias"), int, "'use_bias'")
 
 
-def _holds_dict(value: Any) -> bool:
+def _holds_object(value: Any) -> bool:
     if isinstance(value, slice):
         value = [value.start, value.stop, value.step]
-    return any(map(_holds_dict, value)) if isinstance(value, list) else isinstance(value, dict)
+    return any(map(_holds_object, value)) if isinstance(value, list) else isinstance(value, dict | Layer)

@@ -102,7 +102,7 @@ def test_one_run_lists_every_problem(tmp_path):
         (layer("ReLU", rest="relu_param { negative_slop: 1 }"), "did you mean 'negative_slope'"),
         (layer("ReLU", rest="relu_param { negative_slope: 'a' }"), "must be a number"),
         (layer("ReLU", rest="relu_param { negative_slope: [1, 2] }"), "takes one value"),
-        (layer("ReLU", tops="y z"), "names 2 tops, and makes 1"),
+        (layer("ReLU", tops="y z"), "lists 2 tops, but produces 1"),
         (layer("ReLU", "x x"), "it has 2 bottoms"),
         (layer("Python", rest="python_param { module: 'os' }"), "no rule"),
         (layer("Dropout", rest="phase: TRAIN"), "random"),

@@ -86,7 +86,7 @@ def test_keras_is_not_given_a_file_that_names_other_modules(keras):
         config["config"]["layers"][1]["config"]["kernel_initializer"]["module"] = "mine"
 
     report = convert(edit_config(saved(chain(keras, keras.layers.Dense(2))), change), "model.onnx")
-    assert report.verification.status == "skipped" and "outside" in report.verification.reason
+    assert report.verification.status == "skipped" and "custom code" in report.verification.reason
 
 
 def test_what_onnx_cannot_do(keras):
