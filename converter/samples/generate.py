@@ -1,4 +1,4 @@
-"""Inputs to verify on: the user's, the frontend's, or seeded ones that suit the model."""
+"""Generates seeded random inputs that suit a model, and fits the user's samples to its inputs."""
 
 from __future__ import annotations
 
@@ -15,34 +15,36 @@ from converter.errors import UsageError
 from converter.ir.nodes import fed_inputs, is_op, setting, static_dims
 from converter.ir.ports import Interface, Port
 from converter.ir.program import Arrays, NoReference
-from converter.samples.npz import npz_files, plain, read_inputs
+from converter.options import Dims
+from converter.samples.npz import npz_files, plain, read_inputs, read_sample
+from converter.samples.sizes import MOST_ELEMENTS, Sizes, concrete_shape
 
 T = TypeVar("T")
 Range = tuple[float, float]
 
+# Operators through which token ids pass unchanged on their way to an embedding table.
 _KEEP_IDS = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Expand", "Where")
-_MOST_ELEMENTS = 1 << 26
 
 
-class _Sizes(NamedTuple):
-    """For dynamic axes, by position, so that inputs which belong together get the same size."""
+class _Attempt(NamedTuple):
+    """Sizes for dynamic axes. They go by the axis's position, so that inputs which belong together get equal sizes."""
 
     first: int
     second: int
-    step: int
-    ones: bool = False  # for integers, where 0 might divide or index nothing
+    step: int  # added for each axis after the second
+    ones: bool = False  # fill integer inputs with 1, in case the model divides by them or takes them as lengths
 
 
 _ATTEMPTS = (
-    (_Sizes(2, 64, 32), _Sizes(3, 32, 32)),
-    (_Sizes(2, 8, 0, True),),
-    (_Sizes(1, 224, 0),),
-    (_Sizes(1, 1, 0, True),),
+    (_Attempt(2, 64, 32), _Attempt(3, 32, 32)),
+    (_Attempt(2, 8, 0, True),),
+    (_Attempt(1, 224, 0),),
+    (_Attempt(1, 1, 0, True),),
 )
 
 
 def matched(values: Mapping[str, T], names: Sequence[str], what: str) -> list[T]:
-    """The values for these names: by name where all are there, else by position."""
+    """The value for each name. Values are matched by name if all the names are present, and otherwise by position."""
     if set(names) <= set(values):
         return [values[name] for name in names]
     if len(values) != len(names) or set(values) & {n for n, own in zip(names, values, strict=True) if n != own}:
@@ -56,13 +58,14 @@ def matched(values: Mapping[str, T], names: Sequence[str], what: str) -> list[T]
 def given_samples(sample: Any, ports: Sequence[Port]) -> list[Arrays]:
     if isinstance(sample, Path):
         return [fitted(read_inputs(file), ports, str(file)) for file in npz_files(sample)]
-    if not isinstance(sample, Mapping):
-        sample = {f"#{index}": x for index, x in enumerate(sample if isinstance(sample, tuple | list) else [sample])}
-    return [fitted(sample, ports, "the sample")]
+    given = read_sample(sample)
+    if not isinstance(given, Mapping):
+        given = {f"#{index}": x for index, x in enumerate(given)}
+    return [fitted(given, ports, "the sample")]
 
 
 def fitted(arrays: Mapping[str, Any], ports: Sequence[Port], what: str) -> Arrays:
-    """The arrays under the model's names and in its types, checked against its shapes."""
+    """Match the arrays to the model's inputs, check their shapes, and cast them to the inputs' types."""
     sample = {}
     for port, given in zip(ports, matched(arrays, [port.name for port in ports], what), strict=True):
         array = np.asarray(given)
@@ -82,7 +85,7 @@ def fitted(arrays: Mapping[str, Any], ports: Sequence[Port], what: str) -> Array
 
 
 def representable(sample: Arrays, ports: Sequence[Port]) -> Arrays:
-    """Rounded to what `--input-type` lets in, so that both models get the same numbers."""
+    """Round the sample to the types of `--input-type`, so that the source and the result get the same numbers."""
     rounded = dict(sample)
     for port in ports:
         if port.outer_dtype and port.outer_dtype != port.dtype and port.name in sample:
@@ -92,7 +95,7 @@ def representable(sample: Arrays, ports: Sequence[Port]) -> Arrays:
 
 
 def vocabularies(graph: ir.Graph) -> dict[str, int]:
-    """For each input that indexes a table, how many rows the smallest such table has."""
+    """For each input that indexes embedding tables, the number of rows in the smallest of them."""
     sizes: dict[str, int] = {}
     for fed in fed_inputs(graph):
         pending, seen = [fed], {fed}
@@ -108,6 +111,43 @@ def vocabularies(graph: ir.Graph) -> dict[str, int]:
     return sizes
 
 
+def random_array(
+    random: np.random.Generator, dtype: ir.DataType, shape: Sequence[int], bounds: Range | None = None
+) -> NDArray[Any]:
+    """Uniform values between the bounds: by default 0 or 1 for integers and booleans, and -1 to 1 for other types."""
+    return _uniform(random, shape, bounds, whole=_is_whole(dtype)).astype(dtype.numpy())
+
+
+def _uniform(random: np.random.Generator, shape: Sequence[int], bounds: Range | None, *, whole: bool) -> NDArray[Any]:
+    low, high = bounds or ((0, 1) if whole else (-1, 1))
+    if whole:
+        return np.asarray(random.integers(math.ceil(low), math.floor(high), shape, endpoint=True))
+    return np.asarray(random.uniform(low, high, shape))
+
+
+def _is_whole(dtype: ir.DataType) -> bool:
+    return dtype.is_integer() or dtype == ir.DataType.BOOL
+
+
+def random_inputs(shapes: Mapping[str, Dims], types: Mapping[str, ir.DataType], sizes: Sizes) -> Arrays:
+    """One array for each of `types`. An input that has no shape is a scalar."""
+    random = np.random.default_rng(0)
+    return {
+        name: random_array(random, dtype, concrete_shape(shapes.get(name, ()), sizes)) for name, dtype in types.items()
+    }
+
+
+def trial_sizes(shapes: Mapping[str, Dims]) -> Iterator[Sizes]:
+    """Sizes at which to try capturing a model, in turn. None is 1, since capture would fix that dimension.
+
+    A first axis gets 2. Other axes get distinct multiples of 32, then smaller sizes, then equal ones.
+    """
+    firsts = {shape[0]: 2 for shape in shapes.values() if shape and isinstance(shape[0], str)}
+    others = {size: None for shape in shapes.values() for size in shape if isinstance(size, str) and size not in firsts}
+    for start, step in ((64, 32), (16, 8), (4, 2), (8, 0), (224, 0)) if others else ((0, 0),):
+        yield firsts | {name: start + step * number for number, name in enumerate(others)}
+
+
 def generated_samples(
     ports: Sequence[Port], tables: Mapping[str, int], ranges: Mapping[str, Range]
 ) -> Iterator[list[Arrays]]:
@@ -115,7 +155,9 @@ def generated_samples(
     random = np.random.default_rng(0)
     for port in ports:
         if port.dtype is None or port.dims is None:
-            raise NoReference(f"no input can be made up for '{port.name}'; give --sample or --expect")
+            raise NoReference(
+                f"cannot generate '{port.name}', whose type or rank is unknown; give --sample or --expect"
+            )
     fixed = all(isinstance(size, int) for port in ports for size in port.dims or ())
     for attempt in _ATTEMPTS[:2] if fixed else _ATTEMPTS:
         samples = []
@@ -130,7 +172,7 @@ def generated_samples(
                 ]
                 for port in ports
             }
-            if all(math.prod(shape) <= _MOST_ELEMENTS for shape in shapes.values()):
+            if all(math.prod(shape) <= MOST_ELEMENTS for shape in shapes.values()):
                 samples.append(
                     {
                         p.name: _values(random, p, shapes[p.name], tables.get(p.name), ranges.get(p.name), sizes.ones)
@@ -142,6 +184,7 @@ def generated_samples(
 
 
 def with_ranges(sample: Arrays, ports: Sequence[Port], ranges: Mapping[str, Range]) -> Arrays:
+    """The sample, with new random values for each input that `--input-range` names."""
     random, ranged = np.random.default_rng(0), [port for port in ports if port.name in ranges]
     return sample | {p.name: _values(random, p, sample[p.name].shape, None, ranges[p.name], False) for p in ranged}
 
@@ -152,7 +195,7 @@ def _values(
     assert port.dtype is not None and port.outer_dtype is not None
     if port.dtype == ir.DataType.STRING:
         return np.asarray(random.choice(["a", "the", "cat", "dog", "1"], shape))
-    whole = not port.outer_dtype.is_floating_point()
+    whole = _is_whole(port.outer_dtype)
     if bounds is None:
         if "mask" in port.name.lower() or (ones and whole):
             bounds = (1, 1)
@@ -160,21 +203,17 @@ def _values(
             bounds, whole = (0, rows - 1), True
         elif port.outer_dtype == ir.DataType.UINT8:
             bounds = (0, 255)
-        else:
-            bounds = (0, 1) if whole else (-1, 1)
-    low, high = bounds
-    if not (math.ceil(low) <= math.floor(high) if whole and math.isfinite(high - low) else 0 <= high - low < math.inf):
+    if bounds is not None and not _has_values(*bounds, whole=whole):
         raise UsageError(f"--input-range leaves '{port.name}' no values", "write NAME=LOW,HIGH")
-    values = (
-        random.integers(math.ceil(low), math.floor(high), shape, endpoint=True)
-        if whole
-        else random.uniform(low, high, shape)
-    )
-    return np.asarray(values).astype(port.dtype.numpy())
+    return _uniform(random, shape, bounds, whole=whole).astype(port.dtype.numpy())
+
+
+def _has_values(low: float, high: float, *, whole: bool) -> bool:
+    return math.isfinite(high - low) and (math.ceil(low) <= math.floor(high) if whole else low <= high)
 
 
 def feed(interface: Interface, inputs: Sequence[ir.Value], sample: Mapping[str, Any]) -> Arrays:
-    """A sample of the source's, as the converted model takes it."""
+    """Convert a sample of the source model to the converted model's input names, layouts and types."""
     arrays = {}
     for port, value in zip(interface.inputs, inputs, strict=True):
         array = plain(sample[port.name])

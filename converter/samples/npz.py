@@ -1,6 +1,7 @@
-"""Arrays in .npz files: `--sample`, and the recorded answers of `--expect`.
+"""Arrays in .npz files: `--sample`, and the recorded outputs of `--expect`.
 
-A run is the arrays `in:NAME`, `out:NAME` and `inner:KEY`. A file's further runs have a prefix, `MODEL.INDEX/`.
+One run of a model is saved as the arrays `in:NAME`, `out:NAME` and `inner:KEY` (intermediate values). If a file holds
+several runs or models, the names get the prefix `MODEL.INDEX/`; only the first run of a single model has none.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ class Run(NamedTuple):
 
 
 def npz_files(path: Path) -> list[Path]:
-    """The file itself, or those of a folder."""
+    """The .npz files in a folder, or the path itself if it is a file."""
     files = sorted(path.glob("*.npz")) if path.is_dir() else [path]
     if not files:
         raise UsageError(f"{path} holds no .npz file", "save each sample with numpy.savez(file, NAME=array)")
@@ -46,9 +47,20 @@ def read_arrays(path: Path) -> Arrays:
 
 
 def read_inputs(path: Path) -> Arrays:
-    """A sample: arrays by name, or the inputs of a recorded run."""
+    """The file's arrays by name. From a `--save-expect` file, the inputs of its first run."""
     arrays = read_arrays(path)
     return {key[3:]: array for key, array in arrays.items() if key.startswith("in:")} or arrays
+
+
+def read_sample(sample: Any) -> tuple[Any, ...] | Mapping[str, Any]:
+    """`--sample` as a call's arguments, by position or by name. It is a file, a mapping, a sequence or one value."""
+    if isinstance(sample, Path):
+        arrays = {name: array for name, array in read_inputs(sample).items() if not name.startswith("out:")}
+        unnamed = list(arrays) == [f"arr_{number}" for number in range(len(arrays))]  # as numpy.savez(file, x) saves
+        return tuple(arrays.values()) if unnamed else arrays
+    if isinstance(sample, Mapping):
+        return sample
+    return tuple(sample) if isinstance(sample, tuple | list) else (sample,)
 
 
 def read_runs(path: Path, model: str = MAIN) -> list[Run]:
@@ -66,7 +78,7 @@ def read_runs(path: Path, model: str = MAIN) -> list[Run]:
 
 
 def encode_arrays(arrays: Arrays) -> bytes:
-    """An .npz file. Unlike `numpy.savez`, this takes any name, `file` too."""
+    """The bytes of an .npz file. `numpy.savez` would not accept an array named `file`."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, array in arrays.items():
@@ -86,7 +98,7 @@ def encode_runs(runs: Mapping[str, Sequence[Run]]) -> bytes:
 
 
 def plain(array: Any) -> NDArray[Any]:
-    """In a type that numpy computes with and an .npz holds. Complex values get a last axis of two."""
+    """Convert to a type that numpy can compute with and save. Complex values become a last axis of (real, imag)."""
     values = np.asarray(array)
     if values.dtype.kind == "c":
         return np.stack([values.real, values.imag], axis=-1)

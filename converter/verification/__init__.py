@@ -1,1 +1,1 @@
-"""Does the converted model compute what its source does, and if not, where does it start to differ?"""
+"""Checks that the converted model computes what its source does, and if not, finds where they start to differ."""

@@ -1,4 +1,4 @@
-"""Names the step of a conversion that changed the answers, by taking the steps again and verifying after each."""
+"""Finds the conversion step that changed the outputs, by repeating the steps and verifying after each one."""
 
 from __future__ import annotations
 
@@ -10,9 +10,7 @@ from converter.formats.cir import snapshot
 from converter.formats.onnx_file import load_failure, written
 from converter.report import Verification
 from converter.targets.onnxruntime.kernels import cast_around_missing_kernels
-from converter.verification.verifier import Verifier
-
-LOWERING = "lowering"
+from converter.verification.verifier import LOWERING, Verifier
 
 
 class _Found(Exception):
@@ -20,7 +18,7 @@ class _Found(Exception):
 
 
 def trial(model: ir.Model, verifier: Verifier, tolerance: float | None) -> Verification | None:
-    """Verify a model on its way; `None` where onnxruntime cannot load it in that state."""
+    """Verify a partly converted model. `None` if onnxruntime cannot load it at this stage."""
     copy = snapshot(model)()
     cast_around_missing_kernels(copy)
     with written(copy) as path:
@@ -33,7 +31,11 @@ def find_failing_step(
     verifier: Verifier,
     tolerance: float | None,
 ) -> str | None:
-    """`steps(model, after)` changes the model, and tells `after` the name of each step. `None` where all are right."""
+    """The first step after which the outputs differ, or `None` if they never do.
+
+    `steps(model, after)` changes the model, and calls `after` with the name of each step. If the model could not be
+    loaded between some steps, they are all named.
+    """
     suspects: list[str] = []
 
     def check(step: str) -> None:

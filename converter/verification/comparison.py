@@ -1,4 +1,4 @@
-"""How far a converted value is from the source's."""
+"""Measures how far a value of the converted model is from the source's."""
 
 from __future__ import annotations
 
@@ -11,12 +11,16 @@ from numpy.typing import NDArray
 from converter.report import Comparison
 from converter.samples.npz import plain
 
-# An expected value smaller than this is rounding noise, and no scale to measure against.
+# Errors are relative to the largest expected value, but at least to this: smaller values are rounding noise.
 _SMALLEST_SCALE = 1e-6
 
 
 def compare(name: str, got: Any, want: Any, tolerance: float) -> Comparison:
-    """Floats agree within `tolerance` of the largest expected value, with NaN and infinity in the same places."""
+    """Compare one value. Integers and strings must be equal.
+
+    Floats may differ by `tolerance` times the largest expected value, and must have NaN and infinity in the same
+    places.
+    """
     if isinstance(got, list):  # a sequence
         if len(got) != len(want):
             return Comparison(name, False, message=f"has {len(got)} items, and the source gives {len(want)}")
@@ -51,7 +55,7 @@ def compare(name: str, got: Any, want: Any, tolerance: float) -> Comparison:
 
 
 def at_tokens(output: Any, mask: NDArray[Any] | None) -> Any:
-    """The rows of an output that belong to real tokens, where it has one row for each position of the mask."""
+    """Drop the padded positions from an output that has one row for each token. Other outputs are unchanged."""
     by_position = mask is not None and isinstance(output, np.ndarray) and output.shape[:-1] == mask.shape
     return output[mask != 0] if by_position else output
 
@@ -66,7 +70,7 @@ def extreme(pick: Callable[[list[float]], float], figures: Iterable[float | None
 
 
 def worst(runs: Sequence[Comparison]) -> Comparison:
-    """One value's comparisons over several samples, as one."""
+    """Combine the comparisons of one value over several samples: the worst errors, and the mean top-1 agreement."""
     first = max(runs, key=severity)
     return Comparison(
         first.name,
@@ -80,7 +84,7 @@ def worst(runs: Sequence[Comparison]) -> Comparison:
 
 
 def why_uninformative(expected: Sequence[Any]) -> str | None:
-    """Says so where the source's answers for one output are such that agreeing with them proves nothing."""
+    """Why matching these expected values would prove nothing (they are empty, NaN or constant), or `None`."""
     if not all(isinstance(array, np.ndarray) for array in expected):
         return None
     values = np.concatenate([plain(array).reshape(-1) for array in expected])

@@ -1,4 +1,4 @@
-"""The converted model, run on the source's inputs."""
+"""Runs the converted model on the source model's inputs."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Converted:
 
     @functools.cached_property
     def inputs(self) -> list[ir.Value]:
-        """In the order of the source's inputs."""
+        """The model's inputs, in the order of the source's."""
         values = {value.name or "": value for value in fed_inputs(self.model.graph)}
         return matched(values, [port.outer_name for port in self._interface.inputs], "the converted model")
 
@@ -62,12 +62,12 @@ class Converted:
 
     @functools.cached_property
     def recorded(self) -> list[ir.Value]:
-        """The values that say which tensor of the source they equal, in order."""
+        """The values that are marked as equal to a tensor of the source, in graph order."""
         values = (value for node in self.model.graph for value in node.outputs)
         return [v for v in values if isinstance(v.type, ir.TensorType) and source_tensors(v)]
 
     def answers(self, samples: Sequence[Arrays]) -> list[list[Any]]:
-        """For each sample the outputs, in the source's order and layout."""
+        """The outputs for each sample, in the source's order and layout."""
         runs = self._run(self.path, self.outputs, samples)
         orders = [port.permutation and np.argsort(port.permutation) for port in self._interface.outputs]
         return [
@@ -91,12 +91,12 @@ class Converted:
         try:
             session = plain_session(model, data_folder=self.path.parent if isinstance(model, bytes) else None)
             return [session.run([value.name for value in wanted], inputs) for inputs in feeds]
-        except Exception as error:  # its exceptions share no base of their own
+        except Exception as error:  # onnxruntime's exceptions have no common base class
             raise RunFailed(first_line(error)) from error
 
 
 def _precision(nodes: Sequence[ir.Node], types: set[ir.DataType | None]) -> str:
-    """The coarsest arithmetic in the model."""
+    """The lowest precision that the model computes in."""
     if types & {ir.DataType.INT4, ir.DataType.UINT4}:
         return "int4"
     if any(is_op(node, *QUANTIZING) for node in nodes):

@@ -17,12 +17,12 @@ from converter.verification.comparison import compare
 
 
 class Layer(NamedTuple):
-    origins: list[Origin]  # several where layers were fused
+    origins: list[Origin]  # more than one if layers were fused
     comparison: Comparison
 
 
 def compare_layers(got: Mapping[ir.Value, Any], expected: Arrays, tolerance: float) -> dict[ir.Value, Layer]:
-    """Each value of the converted model against the source tensor that it says it equals."""
+    """Compare each value of the converted model with the source tensor that it is marked as equal to."""
     layers = {}
     for value, array in got.items():
         tensor = next((tensor for tensor in source_tensors(value) if tensor.key in expected), None)
@@ -32,7 +32,7 @@ def compare_layers(got: Mapping[ir.Value, Any], expected: Arrays, tolerance: flo
         if tensor.permutation and len(tensor.permutation) == want.ndim:
             want = want.transpose(tensor.permutation)
         if want.size == np.size(array) and [d for d in want.shape if d != 1] == [d for d in np.shape(array) if d != 1]:
-            want = want.reshape(np.shape(array))  # some frameworks have no scalars
+            want = want.reshape(np.shape(array))  # some frameworks store a scalar with shape [1]
         origins = _fused_with(tensor.layer, value)
         comparison = compare(origins[0].name or tensor.name, array, want, tolerance)
         comparison.operator = origins[0].operator
@@ -41,7 +41,7 @@ def compare_layers(got: Mapping[ir.Value, Any], expected: Arrays, tolerance: flo
 
 
 def _fused_with(layer: Origin, result: ir.Value) -> list[Origin]:
-    """The layer, and those that share a node with it, earliest first. They have no result of their own to compare."""
+    """The layer and the layers fused with it, earliest first. Those have no result of their own to compare."""
     nodes: dict[ir.Node, None] = {}
     pending = [result]
     while pending:
@@ -54,9 +54,13 @@ def _fused_with(layer: Origin, result: ir.Value) -> list[Origin]:
 
 
 def first_divergence(graph: ir.Graph, layers: Mapping[ir.Value, Layer], wrong: Collection[ir.Value]) -> Problem | None:
-    """The first layer that differs on the way to the `wrong` outputs, and whose error the next one does not swallow."""
+    """The first differing layer that the `wrong` outputs depend on.
+
+    Prefers a layer whose error spreads to one whose error vanishes in the next layer.
+    """
     differing = {value for value, layer in layers.items() if not layer.comparison.agrees}
-    # Walking back: all that the wrong outputs depend on, and what leads to a difference through no agreeing layer.
+    # Walk backwards. `needed` collects all that the wrong outputs depend on. `spreading` collects the values that lead
+    # to a difference without passing through a layer that agrees.
     needed, spreading = set(wrong), set(wrong)
     for node in reversed(graph):
         if needed.intersection(node.outputs):

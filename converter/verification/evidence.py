@@ -1,4 +1,4 @@
-"""The files that verification leaves for people: `--report` and `--save-expect`."""
+"""Writes the files that record a verification: `--report` and `--save-expect`."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ def evidence_files(options: VerificationOptions) -> list[Path]:
 def keeping_evidence(
     source: Source, report: Report, verifiers: Mapping[str, Verifier], options: VerificationOptions
 ) -> Iterator[None]:
-    """Writes them afterwards. The page is written also when verification fails, since that is when it is wanted."""
+    """Write the files when the block ends. The report is also written if verification fails, to show why."""
 
-    def sum_up() -> None:
+    def write_report() -> None:
         report.sum_up_models()
         if options.report:
             write_whole(options.report, render_page(Path(source.name).name, report).encode())
@@ -34,8 +34,8 @@ def keeping_evidence(
     try:
         yield
     except VerificationError:
-        sum_up()
+        write_report()
         raise
-    sum_up()
+    write_report()
     if options.save_expect:
         write_whole(options.save_expect, encode_runs({name: verifier.runs for name, verifier in verifiers.items()}))

@@ -1,6 +1,6 @@
-"""A float32 copy of a half-precision model that rounds wherever the original would.
+"""Makes a float32 copy of a half-precision model that rounds wherever the original would.
 
-On a CPU onnxruntime cannot run bfloat16, and it runs float16 in float32 without rounding, which hides overflow.
+On a CPU, onnxruntime cannot run bfloat16. It runs float16 as float32 without rounding, which would hide overflow.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ def round_explicitly(model: ir.Model) -> None:
         typed = "dtype" in node.attributes or "output_datatype" in node.attributes or bodies(node)
         if tensors and not typed and node.domain == "" and not is_op(node, *_LEFT_ALONE):
             _compute_in_float32(node)
-    # numpy has no bfloat16 to feed or fetch.
+    # Make bfloat16 inputs and outputs float32, since onnxruntime cannot exchange bfloat16 with numpy.
     for index, value in enumerate(graph.inputs):
         if value.dtype == ir.DataType.BFLOAT16 and value.const_value is None and len(graph):
             wide = graph.inputs[index] = ir.Value(

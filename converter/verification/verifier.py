@@ -1,4 +1,4 @@
-"""Compares a converted model with its source: by outputs, and by layer where those differ."""
+"""Compares a converted model with its source: first the outputs, then layer by layer if those differ."""
 
 from __future__ import annotations
 
@@ -18,19 +18,20 @@ from converter.ir.ports import Interface, Port
 from converter.ir.program import Answers, Arrays, NoReference, Program
 from converter.options import CompressionOptions, Options, VerificationOptions, by_input
 from converter.report import Comparison, Problem, Verification
-from converter.samples import generate as sampling
+from converter.samples import generate
 from converter.samples.npz import Run, read_runs
 from converter.verification.comparison import at_tokens, compare, extreme, severity, why_uninformative, worst
 from converter.verification.converted import TOLERANCES, Converted, RunFailed
 from converter.verification.divergence import compare_layers, first_divergence
 from converter.verification.references import SourceFailed, ask
 
-# `--save-expect` also records inner values, where they take no more than this.
+LOWERING = "lowering"  # the name of a conversion's first step, as a `Verification.cause`
+# `--save-expect` also records intermediate values, if together they are no larger than this.
 _RECORDED_INNER_BYTES = 32 << 20
 
 
 class Verifier:
-    """Verifies files against one model of a program, asking the source only once."""
+    """Verifies converted files against one source model. The source's outputs are computed once and reused."""
 
     def __init__(
         self,
@@ -44,7 +45,7 @@ class Verifier:
         self._sample = sample
         self._program, self._name, self._interface, self._options = program, name, interface, options
         self.may_run = options.verify is not False and (bool(options.expect) or not isinstance(program.reference, str))
-        self._tables = sampling.vocabularies(program.models[name].graph) if self.may_run else {}
+        self._tables = generate.vocabularies(program.models[name].graph) if self.may_run else {}
         inputs = {value.name or "": None for model in program.models.values() for value in fed_inputs(model.graph)}
         self._ranges = by_input(options.input_ranges, list(inputs), "--input-range")
         self._quantized = not compression.quantize and any(
@@ -53,7 +54,7 @@ class Verifier:
         self.runs: list[Run] = []
 
     def verify(self, path: Path, *, by_layer: bool = False) -> Verification:
-        """Layers are compared where outputs differ, or on request."""
+        """Compare the outputs. Layers are compared too if the outputs differ, or if `by_layer` is set."""
         options = self._options
         if options.verify is False:
             return Verification(reason="--no-verify was given")
@@ -75,72 +76,72 @@ class Verifier:
         return result
 
     def agrees(self, path: Path, tolerance: float | None) -> Verification:
-        """By outputs alone, on the runs of an earlier `verify`."""
+        """Compare only the outputs, reusing the samples of an earlier `verify`."""
         with tempfile.TemporaryDirectory() as scratch:
             converted = Converted(path, self._interface, Path(scratch))
             return self._compare_outputs(converted, tolerance)[0]
 
     def _skipped(self, error: NoReference | SourceFailed) -> Verification:
         options = self._options
-        insisted = options.verify or options.save_expect or options.reference_python
+        required = options.verify or options.save_expect or options.reference_python
         if isinstance(error, NoReference):
-            if insisted:
+            if required:
                 raise SetupError(f"cannot verify: {error}", "install the framework, or verify with --expect") from error
             return Verification(reason=str(error))
-        if insisted or self._sample is not None:
+        if required or self._sample is not None:
             raise UsageError(
                 f"cannot verify, since the source model does not run: {error}",
                 "give a --sample on which it runs, or --expect",
             ) from error
-        return Verification(reason=f"the source model does not run on made-up inputs ({error}); give --sample")
+        return Verification(reason=f"the source model does not run on generated inputs ({error}); give --sample")
 
     def _source_runs(self, converted: Converted) -> list[Run]:
         if expect := self._options.expect:
             recorded = read_runs(expect, self._name)
             return [
-                Run(sampling.fitted(inputs, self._interface.inputs, str(expect)), answers)
+                Run(generate.fitted(inputs, self._interface.inputs, str(expect)), answers)
                 for inputs, answers in recorded
             ]
         failure: Exception | None = None
         for attempt in self._attempts(converted):
-            samples = [sampling.representable(sample, self._interface.inputs) for sample in attempt]
+            samples = [generate.representable(sample, self._interface.inputs) for sample in attempt]
             try:
                 return [Run(*pair) for pair in zip(samples, self._ask(samples), strict=True)]
             except SourceFailed as error:
                 failure = failure or error
-        raise failure or NoReference("its inputs are too large to make up; give --sample")
+        raise failure or NoReference("its inputs are too large to generate; give --sample")
 
     def _attempts(self, converted: Converted) -> Iterator[list[Arrays]]:
         sample, ports, own = self._sample, self._interface.inputs, self._program.samples
         if own and not (isinstance(sample, Path) and sample.is_dir()):
             ranges = self._ranges if sample is None else {}
-            yield [sampling.with_ranges(arrays, ports, ranges) for arrays in own(self._name)]
+            yield [generate.with_ranges(arrays, ports, ranges) for arrays in own(self._name)]
         elif sample is not None:
-            yield sampling.given_samples(sample, ports)
+            yield generate.given_samples(sample, ports)
         else:
             narrowed = [_with_sizes_of(value, port) for port, value in zip(ports, converted.inputs, strict=True)]
-            yield from sampling.generated_samples(narrowed, self._tables, self._ranges)
+            yield from generate.generated_samples(narrowed, self._tables, self._ranges)
 
     def _ask(self, samples: Sequence[Arrays], inner: Sequence[str] = ()) -> list[Answers]:
         return ask(self._program, self._name, samples, inner, self._options.reference_python)
 
     def _compare_outputs(self, converted: Converted, tolerance: float | None) -> tuple[Verification, Run | None]:
         if tolerance is None:
-            # A source that is itself quantized may round a few values the other way, and no more.
+            # A source that was already quantized gets a tighter tolerance: only a few values may round differently.
             tolerance = TOLERANCES[
                 "fp16" if self._quantized and converted.precision.startswith("int") else converted.precision
             ]
         result = Verification("failed", tolerance=tolerance, samples=len(self.runs))
         names = [port.name for port in self._interface.outputs]
-        wanted = [sampling.matched(run.answers.outputs, names, "the reference") for run in self.runs]
+        wanted = [generate.matched(run.answers.outputs, names, "the reference") for run in self.runs]
         try:
             got = converted.answers([run.inputs for run in self.runs])
         except RunFailed as error:
-            result.reason = f"onnxruntime does not run it on inputs that the source takes: {error}"
+            result.reason = f"onnxruntime cannot run it on inputs that the source accepts: {error}"
             return result, None
         masks = [run.inputs.get("attention_mask") for run in self.runs]
         if converted.precision.startswith("int") and any(mask is not None and not mask.all() for mask in masks):
-            # Nothing reads them, and a little noise can change them wholly.
+            # Skip padded positions: callers ignore them, and quantization noise can change them completely.
             got, wanted = (
                 [[at_tokens(y, m) for y in run] for run, m in zip(side, masks, strict=True)] for side in (got, wanted)
             )
@@ -166,7 +167,7 @@ class Verifier:
         if all(output.agrees for output in result.outputs):
             result.status = "passed"
         elif converted.is_random:
-            return Verification(reason="the model draws random numbers, so its answers cannot be compared"), None
+            return Verification(reason="the model draws random numbers, so its outputs cannot be compared"), None
         return result, max(
             zip(self.runs, table, strict=True), key=lambda pair: max(map(severity, pair[1]), default=())
         )[0]
@@ -182,13 +183,13 @@ class Verifier:
 
     def _compare_layers(self, converted: Converted, run: Run, result: Verification) -> None:
         assert result.tolerance is not None
-        # An error may start well below what the outputs allow, and float32 is exact enough to see it start.
+        # Use a tighter tolerance for float32 layers: an error may start small and grow on its way to the outputs.
         tolerance = (
             result.tolerance / 10 if converted.precision == "fp32" and result.status == "failed" else result.tolerance
         )
         expected = self._inner(converted, run)
         if not expected:
-            result.notes.append("the reference gave no inner values, so layers were not compared")
+            result.notes.append("the reference gave no intermediate values, so layers were not compared")
             return
         try:
             layers = compare_layers(converted.inner(run.inputs), expected, tolerance)
@@ -209,7 +210,7 @@ def verifiers_for(program: Program, interfaces: Mapping[str, Interface], options
 
 
 def _with_sizes_of(value: ir.Value, port: Port) -> Port:
-    """The port, with the sizes that the converted model fixes."""
+    """The port, with a number for each size that is fixed in the converted model."""
     dims = dims_of(value)
     if port.permutation or dims is None or port.dims is None or len(dims) != len(port.dims):
         return port
@@ -219,8 +220,15 @@ def _with_sizes_of(value: ir.Value, port: Port) -> Port:
 
 
 def failure(what: str, result: Verification, hint: str) -> VerificationError:
+    """The error for a failed verification. `what` names the converted model."""
     differing: list[Comparison] = [output for output in result.outputs if not output.agrees]
     problems = [Problem(output.name, "output", output.message or "") for output in differing]
-    because = f"; the cause is {result.cause}" if result.cause else ""
-    message = f"{what} gives other answers than its source{because}" + (f": {result.reason}" if result.reason else "")
+    if result.reason:
+        message = f"verification of {what} failed: {result.reason}"
+    else:
+        message = f"verification failed: the outputs of {what} differ from the source model's"
+    if result.cause == LOWERING:
+        message += ". This already happens before optimisation, so an operator was translated wrongly"
+    elif result.cause:
+        message += f". The cause is {result.cause}"
     return VerificationError(message, hint, [*filter(None, [result.first_divergence]), *problems])

@@ -1,4 +1,4 @@
-"""From a Hugging Face model to its lowered graphs."""
+"""Captures a Hugging Face model and lowers its graphs."""
 
 from __future__ import annotations
 
@@ -6,20 +6,19 @@ import contextlib
 import functools
 import os
 from collections.abc import Iterator, Sequence
-from unittest import mock
 
 from converter.errors import ConversionError, UnreadableModelError, UnsupportedModelError, UsageError, first_line
 from converter.ir.program import MAIN, Answers, Arrays, NoReference, Program
 from converter.ir.weights import ArrayWeight
 from converter.options import SourceOptions
-from frontends.huggingface.empty_model import Skeleton
+from frontends.huggingface.empty_model import EmptyModel
 from frontends.huggingface.pretrained import Pretrained
 from frontends.huggingface.repository import Repository
 from frontends.huggingface.side_files import side_files
-from frontends.huggingface.tasks.generation import generating
+from frontends.huggingface.tasks.generation import generation_parts
 from frontends.huggingface.tasks.inputs import plan_inputs
 from frontends.huggingface.tasks.part import Part
-from frontends.huggingface.tasks.single_pass import single_run
+from frontends.huggingface.tasks.single_pass import single_pass
 from frontends.pytorch import replay
 from frontends.pytorch.capture.export import capture
 from frontends.pytorch.graph.aliasing import needed_nodes
@@ -27,24 +26,26 @@ from frontends.pytorch.graph.input_sizes import Interface, interface_of
 from frontends.pytorch.graph.nodes import Export
 from frontends.pytorch.live import tensors
 from frontends.pytorch.live.calls import Call, Method
-from frontends.pytorch.live.load_weights import some
+from frontends.pytorch.live.load_weights import first_few
 from frontends.pytorch.live.user_code import located
 from frontends.pytorch.lowering.model import lower_export
 
 
 def load(repository: Repository, options: SourceOptions) -> Program:
     pretrained = Pretrained(repository, options)
-    skeleton, program = pretrained.skeleton, Program("pytorch", "huggingface", {})
+    empty, program = pretrained.empty, Program("pytorch", "huggingface", {})
     with _capturing():
         parts = _parts(pretrained, repository, options)
-        captured = {name: _captured(skeleton, part) for name, part in parts.items()}
-        program.side_files = side_files(repository, skeleton.model.config, options, program.notes)
+        captured = {name: _captured(empty, part) for name, part in parts.items()}
+        program.side_files = side_files(repository, empty.model.config, options, program.notes)
     for name, (export, interface) in captured.items():
         program.models[name] = lower_export(export, interface)
         program.constraints += [text for text in interface.constraints if text not in program.constraints]
-    program.notes.insert(0, f"{type(skeleton.model).__name__}, for {pretrained.task.name}")
-    if unused := skeleton.unused:
-        program.notes.append(f"the checkpoint has {len(unused)} tensors that this model does not use: {some(unused)}")
+    program.notes.insert(0, f"{type(empty.model).__name__}, for {pretrained.task.name}")
+    if unused := empty.unused:
+        program.notes.append(
+            f"the checkpoint has {len(unused)} tensors that this model does not use: {first_few(unused)}"
+        )
 
     def answer(name: str, inputs: Arrays, inner: Sequence[str]) -> Answers:
         values = replay.replay(captured[name][0], inputs, inner)[1] if inner else {}
@@ -55,7 +56,7 @@ def load(repository: Repository, options: SourceOptions) -> Program:
             return parts[name].samples(pretrained.run, captured[name][1])
         except (ConversionError, MemoryError):
             raise
-        except Exception as error:  # a decoder's samples come from running the model
+        except Exception as error:  # a decoder's samples are made by running the model, which may raise anything
             reason = f"transformers does not run the model: {type(error).__name__}: {first_line(error)}"
             if options.sample is None:
                 raise NoReference(reason) from error
@@ -67,25 +68,28 @@ def load(repository: Repository, options: SourceOptions) -> Program:
 
 
 def _parts(pretrained: Pretrained, repository: Repository, options: SourceOptions) -> dict[str, Part]:
-    task, model = pretrained.task, pretrained.skeleton.model
+    task, model = pretrained.task, pretrained.empty.model
     if task.generates and options.input_shapes:
-        raise UsageError("--input-shape does not apply to a model that generates, as its sizes grow", "leave it out")
+        raise UsageError(
+            "--input-shape does not apply to a model that generates text: its sizes grow with each token",
+            "leave it out",
+        )
     preprocessor = repository.settings("preprocessor_config.json")
-    # A detector's preprocessor keeps an image's proportions, unless it names both sides.
+    # A detector's preprocessor keeps the aspect ratio, so sizes vary, unless it sets both height and width.
     any_size = "pred_boxes" in task.outputs and "height" not in str(preprocessor.get("size"))
     inputs = plan_inputs(model, preprocessor, options, any_image_size=any_size)
-    return generating(model, inputs) if task.generates else {MAIN: single_run(inputs, task.outputs)}
+    return generation_parts(model, inputs) if task.generates else {MAIN: single_pass(inputs, task.outputs)}
 
 
-def _captured(skeleton: Skeleton, part: Part) -> tuple[Export, Interface]:
-    skeleton.model.run_part = functools.partial(part.function, skeleton.model)
-    method = Method(skeleton.model, "run_part")
-    absent = dict.fromkeys(skeleton.missing, ArrayWeight(0))
-    export = capture(Call(method, method.bind(part.example, {})), part.example, part.shapes, skeleton.weights | absent)
+def _captured(empty: EmptyModel, part: Part) -> tuple[Export, Interface]:
+    empty.model.run_part = functools.partial(part.function, empty.model)
+    method = Method(empty.model, "run_part")
+    absent = dict.fromkeys(empty.missing, ArrayWeight(0))
+    export = capture(Call(method, method.bind(part.example, {})), part.example, part.shapes, empty.weights | absent)
     read = {name for node in needed_nodes(export.graph) for name in node.reads()}
     if missing := [stored.name for key, stored in export.weights.items() if key in read and stored.name in absent]:
         raise UnreadableModelError(
-            f"the weights do not fit {type(skeleton.model).__name__}: they lack {some(missing)}",
+            f"the weights do not fit {type(empty.model).__name__}: they lack {first_few(missing)}",
             "check that config.json and the weights come from the same model, and that it was trained for this --task",
         )
     interface = interface_of(export, part.shapes)
@@ -98,8 +102,8 @@ def _capturing() -> Iterator[None]:
     try:
         with (
             tensors.quietly(),
-            # transformers would repeat keys and values for each group of heads, where ONNX's Attention shares them.
-            mock.patch.dict(os.environ, TRANSFORMERS_SDPA_FORCE_GQA="1"),
+            # Keep transformers from repeating keys and values for each group of heads: ONNX's Attention can share them.
+            _environment_variable("TRANSFORMERS_SDPA_FORCE_GQA", "1"),
         ):
             yield
     except (ConversionError, MemoryError):
@@ -109,3 +113,15 @@ def _capturing() -> Iterator[None]:
             f"torch.export cannot capture the model: {type(error).__name__}: {first_line(error)}{located(error)}",
             "give fixed sizes with --input-shape, or try another --task; --debug shows the traceback",
         ) from error
+
+
+@contextlib.contextmanager
+def _environment_variable(name: str, value: str) -> Iterator[None]:
+    before, os.environ[name] = os.environ.get(name), value
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = before

@@ -1,4 +1,4 @@
-"""A model as transformers builds it: without weights to capture, and with them to compare."""
+"""Builds a model with transformers twice: without weights for capture, and with weights for verification."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from converter.errors import (
 )
 from converter.ir.program import Arrays
 from converter.options import SourceOptions
-from frontends.huggingface.empty_model import build_skeleton
+from frontends.huggingface.empty_model import build_empty_model
 from frontends.huggingface.repository import Repository
 from frontends.huggingface.tasks.part import Function
 from frontends.huggingface.tasks.registry import FEATURES, choose_task
@@ -37,18 +37,18 @@ class Pretrained:
             embeds = bool(repository.settings("modules.json", list))
             self.task = choose_task(self._config, options.task, embeds_sentences=embeds)
             self._head = SentenceHead(repository) if embeds and self.task is FEATURES else None
-            # Other ways to run a mixture of experts loop over the ones that the data chose.
-            self.skeleton = build_skeleton(
+            # The other mixture-of-experts implementations loop over the chosen experts, which capture cannot follow.
+            self.empty = build_empty_model(
                 self.task.builder,
                 self._config,
                 repository.weights(),
                 experts_implementation="batched_mm",
                 **self._settings,
             )
-        self._add_head(self.skeleton.model)
+        self._add_head(self.empty.model)
 
     def run(self, function: Function, inputs: Arrays) -> Arrays:
-        """The answers of the model as `from_pretrained` loads it, which shares nothing with the skeleton."""
+        """Run the model as `from_pretrained` loads it, independently of our own reading of the weights."""
         with tensors.quietly(), torch.no_grad():
             results = function(self._loaded, **{name: tensors.to_tensor(x) for name, x in inputs.items()})
         return {name: tensors.to_array(y) for name, y in results.items()}
@@ -73,7 +73,7 @@ class Pretrained:
             raise
         except ImportError as error:
             raise SetupError(f"{name} needs another package: {first_line(error)}", "install it") from error
-        except Exception as error:  # a config can be wrong in as many ways as there are models
+        except Exception as error:  # a bad config can raise any exception
             raise UnreadableModelError(
                 f"transformers cannot build {name}: {type(error).__name__}: {first_line(error)}",
                 "check its config.json, and that from_pretrained loads it; a new model may need a newer transformers",
@@ -86,7 +86,7 @@ def _read_config(repository: Repository, trust_code: bool) -> Any:
         raise UnreadableModelError(f"{name} has no config.json", "choose a model of transformers or timm")
     if settings.get("auto_map") and settings.get("model_type") not in transformers.CONFIG_MAPPING and not trust_code:
         raise UsageError(
-            f"{name} is built by code of its own, and converting it would run that code",
+            f"{name} has custom model code, and converting it would run that code",
             "read its .py files, and pass --trust-code if you trust them",
         )
     if settings.get("quantization_config"):

@@ -16,18 +16,19 @@ _VOCABULARIES = {"vocab.txt", "merges.txt"}
 
 def side_files(repository: Repository, config: Any, options: SourceOptions, notes: list[str]) -> dict[str, bytes]:
     files = repository.side_files()
-    # Unless told otherwise, transformers.js looks for a quantized file, and does not fetch the data file.
-    told = {"dtype": "fp32", "use_external_data_format": True}
-    # It also names the cache by these counts, and does not know the defaults of those that an older file leaves out.
+    # Without these settings, transformers.js looks for a quantized file, and does not fetch the data file.
+    hints = {"dtype": "fp32", "use_external_data_format": True}
+    # It also needs the layer and head counts to name the cache inputs. Older configs omit counts that have their
+    # default value, which transformers.js does not know.
     counts = {key: x for key, x in vars(config).items() if key.endswith(("layers", "heads")) and isinstance(x, int)}
-    settings = counts | repository.settings("config.json") | {"transformers.js_config": told}
+    settings = counts | repository.settings("config.json") | {"transformers.js_config": hints}
     files["config.json"] = json.dumps(settings, indent=2).encode() + b"\n"
-    if "tokenizer.json" not in files and not _VOCABULARIES.isdisjoint(files):  # the only form that it reads
+    if "tokenizer.json" not in files and not _VOCABULARIES.isdisjoint(files):  # transformers.js reads no other form
         try:
             tokenizer = transformers.AutoTokenizer.from_pretrained(
                 repository.folder, trust_remote_code=options.trust_code
             )
             files["tokenizer.json"] = tokenizer.backend_tokenizer.to_str().encode()
-        except Exception as error:  # each tokenizer has its own needs, and the graph has none of them
+        except Exception as error:  # a tokenizer can fail in many ways, and the graph is usable without one
             notes.append(f"there is no tokenizer.json, and none could be made: {first_line(error)}")
     return files

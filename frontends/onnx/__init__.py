@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from converter.ir.program import Program
 
 _TEXT = re.compile(rb'[^\x00-\x08\x0e-\x1f]*?(^\s*|[<{]\s*"?)ir_?[vV]ersion"?\s*:\s*"?\d', re.MULTILINE)
-# The tags of a ModelProto's fields: a number, shifted, and a wire type.
+# The protobuf tags of a ModelProto's fields: the field number shifted left by 3, plus the wire type.
 _IR_VERSION, _MODEL_VERSION, _GRAPH = 1 << 3, 5 << 3, 7 << 3 | 2
 _OTHER_TAGS = {number << 3 | 2 for number in (2, 3, 4, 6, 8, 14, 20, 25, 26)}
 
@@ -33,7 +33,7 @@ def _recognise(source: Source) -> str | None:
 
 
 def _starts_a_model(data: Bytes) -> bool:
-    """Whether a ModelProto's fields lead up to a graph. What follows may be cut short: the reader says so."""
+    """Whether the data starts with a ModelProto's fields, up to its graph. The reader checks the rest."""
     from google.protobuf.message import DecodeError
 
     from converter.formats.wire import read_varint

@@ -16,7 +16,7 @@ from frontends.onnx.shapes import Stated
 
 
 def cut(model: ir.Model, options: SourceOptions, stated: Stated) -> None:
-    """The named inputs come first, then those of the model's own that the outputs still need."""
+    """Cut the graph in place. Its inputs become the named tensors, then the original inputs that are still needed."""
     graph = model.graph
     read = [value for node in all_nodes(graph) for value in node.inputs if value and value.const_value is not None]
     made = [value for node in graph for value in node.outputs]

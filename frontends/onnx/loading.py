@@ -1,4 +1,4 @@
-"""From an ONNX model as its file has it to one that the passes can rely on."""
+"""Loads an ONNX model and normalizes it, so that the passes can rely on its opsets, constants and shapes."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ def load(source: Source, options: SourceOptions, form: str) -> Program:
     graph = model.graph
     if not graph.outputs and not options.output_tensors:
         raise UnreadableModelError(f"{source.name} has no outputs", "name some with --output-tensor")
-    if model.ir_version < 3:  # before models named their opsets
+    if model.ir_version < 3:  # these versions had no opset imports
         model.opset_imports.setdefault("", 1)
-    if model.ir_version < 4:  # every weight had to be listed as an input, and none could be overridden
+    if model.ir_version < 4:  # these versions list every weight as an input, though none can be overridden
         for scope in all_graphs(graph):
             scope.inputs[:] = [value for value in scope.inputs if value.const_value is None]
     _record_origins(graph)
@@ -51,7 +51,7 @@ def _read(source: Source) -> ir.Model:
 
 
 def _record_origins(graph: ir.Graph) -> None:
-    """A model that we wrote keeps the origins that it has, in its first framework's names."""
+    """Make each node its own origin. Nodes that we converted earlier keep their origins in the original framework."""
     for node in all_nodes(graph):
         if ORIGINS in node.metadata_props or node.op_type == "Constant":
             continue

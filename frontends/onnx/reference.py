@@ -1,4 +1,4 @@
-"""The source model's own answers, from onnxruntime."""
+"""Runs the source ONNX model in onnxruntime, to get the outputs that verification compares against."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ from converter.system.source import Source
 
 
 def reference_for(source: Source, model: ir.Model, edited: bool) -> LiveReference | str:
-    """`edited` says that the model's inputs and outputs are no longer those of its source."""
+    """A function that runs the source, or the reason why there is none.
+
+    `edited` is true if options have changed the model's inputs or outputs, so that the file cannot run as it is.
+    """
     for node in all_nodes(model.graph):
         if draws_random_numbers(node):
             return f"its {node.op_type} draws random numbers"
@@ -43,7 +46,7 @@ def reference_for(source: Source, model: ir.Model, edited: bool) -> LiveReferenc
         for inputs in runs:
             try:
                 results = dict(zip(names, session.run(None, inputs), strict=True))
-            except Exception as error:  # its exceptions share no base of their own
+            except Exception as error:  # onnxruntime's exceptions have no common base class
                 raise NoReference(f"onnxruntime cannot run the source: {first_line(error)}") from error
             values = {
                 key: results[name].transpose(np.argsort(permutation)) if permutation else results[name]
@@ -64,7 +67,10 @@ def _session(model: Any, **settings: Any) -> Any:
 
 
 def _inner_values(graph: onnx.GraphProto) -> Iterator[tuple[str, tuple[str, Sequence[int] | None]]]:
-    """By key: the value's name in the file, and how it is permuted. A file of ours has keys of its first framework."""
+    """For each intermediate value: its key, its name in the file and its permutation.
+
+    In a file that we converted earlier, values also have keys from the original framework.
+    """
     yield from ((name, (name, None)) for node in graph.node for name in node.output)
     for info in (*graph.value_info, *graph.output):
         for entry in info.metadata_props:
@@ -74,7 +80,7 @@ def _inner_values(graph: onnx.GraphProto) -> Iterator[tuple[str, tuple[str, Sequ
 
 
 def _rewire(graph: onnx.GraphProto, inputs: Mapping[str, ir.DataType | None], outputs: Sequence[str]) -> None:
-    """Leave the graph only these inputs and outputs, and no stated shapes."""
+    """Cut the graph down to these inputs and outputs, and remove its stated shapes."""
     needed, kept = set(outputs), []
     for node in reversed(graph.node):
         node.output[:] = [f"{name} (replaced)" if name in inputs else name for name in node.output]

@@ -1,4 +1,4 @@
-"""The shapes that an ONNX file states: only those of its inputs are believed, and `--input-shape` goes before them."""
+"""The shapes that an ONNX file states. Only those of its inputs are trusted, and `--input-shape` overrides them."""
 
 from __future__ import annotations
 
@@ -13,15 +13,16 @@ from converter.ir.shapes.inference import derived_tensors, forget_shapes, infer_
 from converter.ir.symbols import Dim
 from converter.options import SourceOptions
 from converter.report import Problem
+from frontends.common.inputs import check_rank, unknown_shape
 
 Stated = dict[ir.Value, list[Dim | None]]
 
-# Exporters give these to every dynamic size alike, so they do not say that two sizes are equal.
+# Exporters use these names for any dynamic size, so two sizes with such a name need not be equal.
 _PLACEHOLDER = re.compile(r"[\W\d]*|none|null|unk|unknown|dyn|dynamic", re.IGNORECASE)
 
 
 def distrust_shapes(graph: ir.Graph) -> Stated:
-    """Take the stated shapes off all values but the model's inputs and constants, and return them."""
+    """Remove the stated shapes from all values except inputs and constants, and return the removed shapes."""
     for value in graph.inputs:
         if value.shape is not None and isinstance(value.type, ir.TensorType):
             set_dims(value, [_safe(size) for size in value.shape])
@@ -34,12 +35,12 @@ def distrust_shapes(graph: ir.Graph) -> Stated:
 def _safe(size: int | ir.SymbolicDim) -> Dim | None:
     if isinstance(size, int):
         return size if size >= 0 else None
-    # A tilde marks our own symbols.
+    # Escape the tilde, which marks the symbols that we generate.
     return None if size.value is None or _PLACEHOLDER.fullmatch(size.value) else size.value.replace("~", "%7E")
 
 
 def apply_input_shapes(model: ir.Model, options: SourceOptions) -> bool:
-    """Says whether any input's shape changed."""
+    """Apply `--input-shape`, and return whether any input's shape changed."""
     inputs = {value.name or "": value for value in model.graph.inputs}
     fed = [name for name, value in inputs.items() if value.const_value is None or name in options.input_shapes]
     freed: dict[str, int] = {}
@@ -48,25 +49,21 @@ def apply_input_shapes(model: ir.Model, options: SourceOptions) -> bool:
         before = dims_of(inputs[name])
         if not isinstance(inputs[name].type, ir.TensorType):
             raise UsageError(f"--input-shape: '{name}' is not a tensor", "leave it out")
-        if before is not None and len(before) != len(shape):
-            raise UsageError(f"--input-shape gives '{name}' {len(shape)} axes, and the model gives it {len(before)}")
+        check_rank(name, shape, before)
         pairs = zip(before or (), shape, strict=False)
         freed.update((new, old) for old, new in pairs if isinstance(old, int) and isinstance(new, str))
         changed |= before != shape
         set_dims(inputs[name], shape)
     for name, value in inputs.items():
         if value.shape is None and isinstance(value.type, ir.TensorType):
-            raise UsageError(
-                f"the shape of the input '{name}' is neither stated nor can it be inferred",
-                f"give it, as in --input-shape {name}=batch,3,224,224",
-            )
+            raise unknown_shape(name)
     if freed:
         _refuse_built_in_sizes(model, freed)
     return changed
 
 
 def _refuse_built_in_sizes(model: ir.Model, freed: dict[str, int]) -> None:
-    """A graph that was exported for fixed sizes often has them in its Reshapes too."""
+    """Refuse to make a size dynamic if a Reshape has it as a constant. `freed` maps each new name to its old size."""
     infer_shapes(model)
     problems = []
     for node in all_nodes(model.graph):

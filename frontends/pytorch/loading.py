@@ -79,7 +79,7 @@ def _from_code(source: Source, options: SourceOptions) -> Program:
 def _from_pickle(path: Path, source: Source, options: SourceOptions) -> Program:
     key = checkpoints.module_key(path)
     if key is None:
-        raise UsageError(f"{path} holds weights, as a state dict does, and no graph", _FROM_SOURCE.format(path))
+        raise UsageError(f"{path} holds weights (a state dict) and no graph", _FROM_SOURCE.format(path))
     if not options.trust_code:
         raise UsageError(
             f"{path} is a pickled module, and loading it runs the code that it names",

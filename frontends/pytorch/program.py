@@ -1,4 +1,4 @@
-"""A captured model as the pipeline takes it: lowered, with a reference and inputs to verify it on."""
+"""Turns a captured model into a `Program`: the lowered graph, with a reference and inputs for verification."""
 
 from __future__ import annotations
 
@@ -14,27 +14,30 @@ from frontends.pytorch.live.installed import has_torch
 from frontends.pytorch.lowering.model import lower_export
 from frontends.pytorch.samples import verification_samples
 
-# Runs the source itself on inputs by name, and gives its results in order.
+# Runs the source model on inputs by name, and returns its results in order.
 Eager = Callable[[Arrays], Sequence[Any]]
 
 
 def make_program(
     export: Export, interface: Interface, kind: str, sample: Callable[[], Arrays | None], eager: Eager | None = None
 ) -> Program:
-    """Without `eager`, the reference is the graph replayed on PyTorch's operators. Inner values always are."""
+    """The reference outputs come from `eager`, or else from replaying the graph in PyTorch.
+
+    Intermediate values always come from replaying.
+    """
     model = lower_export(export, interface)
     program = Program("pytorch", kind, {MAIN: model}, interface.constraints)
     output_names = [str(value.name) for value in model.graph.outputs]
     declared = {name: export.graph.declared.get(key) for key, name in export.inputs.items()}
     types = {name: tensor.dtype if tensor else DataType.INT64 for name, tensor in declared.items()}
 
-    answered: dict[Hashable, Answers] = {}  # a sample is run once to choose it, and asked for again to compare
+    cached: dict[Hashable, Answers] = {}  # each sample is run to see whether it works, and again to compare outputs
 
     def answer(inputs: Arrays, inner: Sequence[str] = ()) -> Answers:
         key = (*inner, *((name, x.dtype, x.shape, x.tobytes()) for name, x in inputs.items()))
-        if key not in answered:
-            answered[key] = run(inputs, inner)
-        return answered[key]
+        if key not in cached:
+            cached[key] = run(inputs, inner)
+        return cached[key]
 
     def run(inputs: Arrays, inner: Sequence[str]) -> Answers:
         if not has_torch():

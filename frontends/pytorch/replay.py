@@ -24,7 +24,7 @@ Body = Callable[..., list[Any]]
 
 
 def replay(export: Export, inputs: Arrays, inner: Sequence[str] = ()) -> tuple[list[Any], Arrays]:
-    """The graph's outputs, and those of its inner values whose keys are asked for."""
+    """Run the graph. Returns its outputs, and the intermediate values whose keys are in `inner`."""
     graph, values = export.graph, dict(export.fixed)
     tensor_of = functools.cache(lambda weight: tensors.to_tensor(weight.numpy()))
     values |= {key: tensor_of(stored.weight) for key, stored in export.weights.items()}
@@ -41,7 +41,7 @@ def replay(export: Export, inputs: Arrays, inner: Sequence[str] = ()) -> tuple[l
 
 
 def as_arrays(results: Sequence[Any]) -> list[Array]:
-    """The results that are outputs of the converted model."""
+    """Convert the results to arrays. `None` and strings are dropped, as they are from the converted model."""
     return [
         tensors.to_array(y) if torch.is_tensor(y) else np.asarray(y, np.float32 if isinstance(y, float) else None)
         for y in results
@@ -62,7 +62,8 @@ def _run(graph: Graph, values: dict[str, Any], wanted: Mapping[str, str], found:
         results = _function(node.operator)(*substitute(node.args, resolve), **kwargs)
         for name, result in zip(node.outputs, flatten(results), strict=False):
             if name and name in wanted:
-                found[wanted[name]] = tensors.to_array(result).copy()  # a later write must not reach it
+                # Copy it, since a later call may change it in place.
+                found[wanted[name]] = tensors.to_array(result).copy()
             if name:
                 values[name] = result
         for name in node.reads():

@@ -20,8 +20,9 @@ from converter.ir.builder import Builder
 from converter.ir.program import MAIN, Answers, Arrays, Program
 from converter.ir.weights import ArrayWeight
 from converter.options import SourceOptions
+from converter.samples.npz import read_sample
 from frontends.tensorflow.files import detect, protobuf
-from frontends.tensorflow.graph import signature as interface
+from frontends.tensorflow.graph import signature
 from frontends.tensorflow.graph.nodes import Graph, Node, Tensor, origin
 from frontends.tensorflow.lowering.model import translate
 from frontends.tensorflow.reference import to_numpy, to_tensorflow
@@ -40,7 +41,7 @@ def load_function(function: Any, options: SourceOptions) -> Program:
     for node in captured:
         node.op = "VarHandleOp"
     inputs = {
-        x.op.name: interface.Input(
+        x.op.name: signature.Input(
             graph.top.tensor(x.name),
             protobuf.tensor_type(x.dtype.as_datatype_enum),
             None if x.shape.rank is None else tuple(x.shape.as_list()),
@@ -48,7 +49,7 @@ def load_function(function: Any, options: SourceOptions) -> Program:
         for x in fed
     }
     names = _output_names(concrete)
-    stated = interface.Interface(
+    stated = signature.Interface(
         inputs, {name: graph.top.tensor(x.name) for name, x in zip(names, concrete.outputs, strict=False)}
     )
     variables = {id(variable.handle): variable for variable in concrete.variables}
@@ -66,13 +67,15 @@ def load_function(function: Any, options: SourceOptions) -> Program:
     def reference(_: str, runs: Sequence[Arrays], keys: Sequence[str]) -> list[Answers]:
         return [Answers(dict(zip(names, _call(concrete, fed, run), strict=True))) for run in runs]
 
-    translation = translate(graph, interface.apply_flags(stated, graph, options), contents, options)
+    translation = translate(graph, signature.apply_flags(stated, graph, options), contents, options)
     program = Program("tensorflow", detect.FUNCTION, {MAIN: translation.model}, reference=reference)
     sample = {} if isinstance(options.sample, Path) else _leaves(_sample(function, options))
     if sample and sample.keys() >= inputs.keys():
         program.samples = lambda _: [{name: to_numpy(sample[name]) for name in inputs}]
     if options.input_tensors or options.output_tensors:
-        return dataclasses.replace(program, reference="a function cannot be run from or up to its inner tensors")
+        return dataclasses.replace(
+            program, reference="a tf.function cannot be run with --input-tensor or --output-tensor"
+        )
     return program
 
 
@@ -80,9 +83,9 @@ def _trace(function: Any, options: SourceOptions) -> Any:
     try:
         if function.input_signature is not None:
             return function.get_concrete_function()
-        signature, arguments = inspect.signature(function), _arguments(function, options)
-        bound = inspect.BoundArguments(signature, OrderedDict(arguments))
-        others = {name: value for name, value in arguments.items() if name not in signature.parameters}
+        declared, arguments = inspect.signature(function), _arguments(function, options)
+        bound = inspect.BoundArguments(declared, OrderedDict(arguments))
+        others = {name: value for name, value in arguments.items() if name not in declared.parameters}
         return function.get_concrete_function(*bound.args, **bound.kwargs, **others)
     except UsageError:
         raise
@@ -91,14 +94,10 @@ def _trace(function: Any, options: SourceOptions) -> Any:
 
 
 def _sample(function: Any, options: SourceOptions) -> dict[str, Any]:
-    """By the names of the function's parameters."""
-    sample = options.sample
-    if isinstance(sample, Path):
-        with np.load(sample) as arrays:
-            return {key.removeprefix("in:"): arrays[key] for key in arrays.files if not key.startswith("out:")}
-    if sample is None or isinstance(sample, Mapping):
-        return dict(sample or {})
-    values = tuple(sample) if isinstance(sample, tuple | list) else (sample,)
+    """`--sample` by the names of the function's parameters."""
+    values = () if options.sample is None else read_sample(options.sample)
+    if isinstance(values, Mapping):
+        return _nested(function, values) if isinstance(options.sample, Path) else dict(values)
     named: dict[str, Any] = {}
     for position, parameter in enumerate(list(inspect.signature(function).parameters.values())[: len(values)]):
         if parameter.kind is parameter.VAR_POSITIONAL:
@@ -107,8 +106,20 @@ def _sample(function: Any, options: SourceOptions) -> dict[str, Any]:
     return named
 
 
+def _nested(function: Any, leaves: Mapping[str, Any]) -> dict[str, Any]:
+    """The inverse of `_leaves`, for a file: it holds only flat arrays, named like the model's inputs."""
+    parameters, arguments = inspect.signature(function).parameters, dict(leaves)
+    for name in sorted(parameters, key=len, reverse=True):  # `a_b_0` belongs to `a_b`, not to `a`
+        keys = [key for key in arguments if key.startswith(f"{name}_") and key not in parameters]
+        if keys and name not in arguments and parameters[name].kind is not inspect.Parameter.VAR_KEYWORD:
+            members = {key.removeprefix(f"{name}_"): arguments.pop(key) for key in keys}
+            positions = [str(position) for position in range(len(members))]
+            arguments[name] = [members[key] for key in positions] if set(positions) == set(members) else members
+    return arguments
+
+
 def _leaves(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The members of an argument that is a dict or a list go by `NAME_KEY` or `NAME_0`."""
+    """Flatten the arguments. The members of a dict are named `NAME_KEY`, and those of a list `NAME_0`, `NAME_1`."""
     leaves: dict[str, Any] = {}
     for name, value in arguments.items():
         parts = tf.nest.flatten(value)
@@ -118,13 +129,13 @@ def _leaves(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _keys(structure: Any, count: int) -> list[str]:
-    """Those of a flat dict, in the order in which TensorFlow flattens it."""
+    """The keys of a flat dict, in the order in which TensorFlow flattens it. Empty for any other structure."""
     is_flat = isinstance(structure, Mapping) and len(structure) == count
     return [str(key) for key in sorted(structure)] if is_flat else []
 
 
 def _arguments(function: Any, options: SourceOptions) -> dict[str, Any]:
-    """A spec for each tensor of the sample or of `input_shapes`. Other values of the sample stay as they are."""
+    """The arguments to trace with: a `TensorSpec` for each tensor, and the sample's other values as they are."""
     parameters, sample = inspect.signature(function).parameters, _sample(function, options)
     names = list({**parameters, **_leaves(sample)})
     shapes, types = options.shapes_for(names), options.types_for(names)
@@ -160,7 +171,7 @@ def _call(concrete: Any, fed: Sequence[Any], run: Arrays) -> list[Any]:
 
 
 def _table(handle: Any, node: Node, graph: Graph, outputs: Sequence[Tensor]) -> Table:
-    """A handle does not say what types its table holds, but a lookup in it does."""
+    """Read a captured lookup table. Its handle does not give its key and value types, so a lookup node must."""
     for user in graph.executed(outputs):
         if user.op == "LookupTableFindV2" and origin(user.inputs[0]).node is node:
             keys, values = (user.definition.attr[name].type for name in ("Tin", "Tout"))

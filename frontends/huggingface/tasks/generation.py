@@ -1,4 +1,4 @@
-"""Models that generate: one step of the decoder, with its cache as plain tensors under Optimum's names."""
+"""Models that generate text. The graph is one decoder step, with its cache as tensors named as Optimum names them."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from onnx_ir import DataType
 from transformers import DynamicCache, EncoderDecoderCache
 from transformers.cache_utils import DynamicLayer, get_layer_types_and_kwargs
 from transformers.modeling_outputs import BaseModelOutput
@@ -14,10 +15,11 @@ from transformers.modeling_outputs import BaseModelOutput
 from converter.errors import UnsupportedModelError
 from converter.ir.program import MAIN, Arrays
 from converter.options import Dims
+from converter.samples.generate import random_array
 from frontends.huggingface.tasks.inputs import BATCH, LENGTH, Inputs, parameters_of
 from frontends.huggingface.tasks.merged_decoder import FLAG, PAST, PRESENT, merge_first_step
 from frontends.huggingface.tasks.part import Function, Part, Run, Tensors, result_shapes
-from frontends.huggingface.tasks.single_pass import single_run
+from frontends.huggingface.tasks.single_pass import single_pass
 from frontends.pytorch.graph.guards import Condition
 from frontends.pytorch.graph.input_sizes import Interface
 from frontends.pytorch.graph.nodes import Export
@@ -28,11 +30,11 @@ _TOTAL = "total_sequence_length"
 _KEYS_AND_VALUES = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
-def generating(model: Any, inputs: Inputs) -> dict[str, Part]:
+def generation_parts(model: Any, inputs: Inputs) -> dict[str, Part]:
     kinds = set(get_layer_types_and_kwargs(model.config.get_text_config(decoder=True))[0]) - _KEYS_AND_VALUES
     if kinds or _cache_parameter(model) not in parameters_of(model):
         raise UnsupportedModelError(
-            f"{type(model).__name__} keeps another state between tokens than keys and values"
+            f"{type(model).__name__} keeps state other than keys and values between tokens"
             + (f" ({', '.join(sorted(kinds))})" if kinds else ""),
             "--task feature-extraction converts it without a cache",
         )
@@ -40,12 +42,12 @@ def generating(model: Any, inputs: Inputs) -> dict[str, Part]:
 
 
 def _cache_parameter(model: Any) -> str:
-    """A model's own code may still use the older name."""
+    """The name of the model's cache parameter. Custom model code may use `past_key_values` in place of `cache`."""
     return "cache" if "cache" in parameters_of(model) else PAST
 
 
 def _cache(tensors: Mapping[str, Any], side: str = "") -> Any:
-    """Every layer keeps all its tokens. Where attention has a window, the mask applies it."""
+    """Build a cache from the input tensors. Every layer keeps all its tokens; the mask applies any sliding window."""
     cache = DynamicCache()
     while (stem := f"{PAST}.{len(cache.layers)}{side}") + ".key" in tensors:
         layer = DynamicLayer()
@@ -77,7 +79,7 @@ def _past_dims(past: Mapping[str, tuple[int, ...]], length: str) -> dict[str, Di
 
 
 def _steps(run: Run, function: Function, first: Arrays, advance: Callable[[Arrays], Arrays]) -> list[Arrays]:
-    """The inputs of a few steps of greedy decoding. `advance` updates what is neither the token nor the cache."""
+    """The inputs of a few steps of greedy decoding. `advance` updates the inputs other than the token and cache."""
     steps = [first]
     for _ in range(_CACHED_STEPS):
         answers = run(function, steps[-1])
@@ -94,11 +96,11 @@ def _decoder_step(model: Any, **tensors: Any) -> Tensors:
 
 
 def _decoder(model: Any, inputs: Inputs) -> Part:
-    placed = "position_ids" in parameters_of(model)
+    takes_positions = "position_ids" in parameters_of(model)
 
     def context(mask: Any, new: int) -> Arrays:
         positions = np.maximum(mask.cumsum(1) - 1, 0)[:, -new:]
-        return {"attention_mask": mask} | ({"position_ids": positions} if placed else {})
+        return {"attention_mask": mask} | ({"position_ids": positions} if takes_positions else {})
 
     def prompt(text: Arrays, cached: int = 0) -> Arrays:
         ids = text["input_ids"]
@@ -109,8 +111,8 @@ def _decoder(model: Any, inputs: Inputs) -> Part:
         return context(np.pad(step["attention_mask"], ((0, 0), (0, 1)), constant_values=1), 1)
 
     def samples(run: Run, _: object) -> list[Arrays]:
-        batch, lone = inputs.given or inputs.example(pad_left=True), inputs.example({BATCH: 1, LENGTH: 1})
-        firsts = [prompt(text) | _blank(past, len(text["input_ids"]), 0) for text in (batch, lone)]
+        batch, single_row = inputs.given or inputs.example(pad_left=True), inputs.example({BATCH: 1, LENGTH: 1})
+        firsts = [prompt(text) | _blank(past, len(text["input_ids"]), 0) for text in (batch, single_row)]
         return [step for first in firsts for step in _steps(run, _decoder_step, first, advance)]
 
     text = inputs.example()
@@ -119,19 +121,23 @@ def _decoder(model: Any, inputs: Inputs) -> Part:
     shapes: dict[str, Dims] = dict.fromkeys(example, (BATCH, LENGTH))
     shapes |= {"attention_mask": (BATCH, _TOTAL)} | _past_dims(past, _PAST_LENGTH)
     return Part(
-        _decoder_step, shapes, example | _blank(past, inputs.sizes[BATCH], _CAPTURED_PAST), samples, _state_total
+        _decoder_step,
+        shapes,
+        example | _blank(past, inputs.sizes[BATCH], _CAPTURED_PAST),
+        samples,
+        _simplify_length_guards,
     )
 
 
-def _state_total(_: Export, interface: Interface) -> None:
-    """Capture finds in several roundabout ways that the mask covers the cache and the new tokens. Say it once."""
+def _simplify_length_guards(_: Export, interface: Interface) -> None:
+    """Replace the many guards that all mean `total == past + new` for the mask's length with that one condition."""
     lengths = (2, 3, 17, 1000, 10**6)
     trials = [{BATCH: 2, LENGTH: new, _PAST_LENGTH: old, _TOTAL: old + new} for new in lengths for old in lengths]
     interface.conditions = [x for x in interface.conditions if _TOTAL not in x.names or not all(map(x.holds, trials))]
     interface.conditions.append(Condition.of(f"{_TOTAL} == {_PAST_LENGTH} + {LENGTH}"))
 
 
-def _attending_step(model: Any, input_ids: Any, encoder_hidden_states: Any, **tensors: Any) -> Tensors:
+def _cross_attention_step(model: Any, input_ids: Any, encoder_hidden_states: Any, **tensors: Any) -> Tensors:
     """A step of a decoder that attends to an encoder."""
     past = tensors if tensors.get(FLAG, True) else {}
     caches = {side: _cache(past, side) for side in (".decoder", ".encoder")}
@@ -146,27 +152,27 @@ def _attending_step(model: Any, input_ids: Any, encoder_hidden_states: Any, **te
 
 
 def _encoder_and_decoder(model: Any, inputs: Inputs) -> dict[str, Part]:
-    encoder = single_run(inputs, ["last_hidden_state"])
+    encoder = single_pass(inputs, ["last_hidden_state"])
     vocabulary = model.config.get_text_config(decoder=True).vocab_size
 
     def prompt(source: Arrays, states: Any, length: int) -> Arrays:
         mask = {"encoder_attention_mask": source["attention_mask"]} if "attention_mask" in source else {}
-        ids = np.random.default_rng(0).integers(0, vocabulary, (len(states), length))
+        ids = random_array(np.random.default_rng(0), DataType.INT64, (len(states), length), (0, vocabulary - 1))
         return mask | {"input_ids": ids, "encoder_hidden_states": states}
 
     def samples(run: Run, _: object) -> list[Arrays]:
         steps = []
-        # Runtimes differ in what they give as the cache of the first step: nothing, or one token that means nothing.
-        lone = inputs.example(inputs.sizes | {BATCH: 1})
-        for source, length, filler in ((inputs.given or inputs.example(), 3, 0), (lone, 1, 1)):
+        # At the first step, some runtimes pass an empty cache and others one dummy token. Test both.
+        single_row = inputs.example(inputs.sizes | {BATCH: 1})
+        for source, length, filler in ((inputs.given or inputs.example(), 3, 0), (single_row, 1, 1)):
             states = run(encoder.function, source)["last_hidden_state"]
             first = prompt(source, states, length) | _blank(past, len(states), filler) | {FLAG: np.array([False])}
-            steps += _steps(run, _attending_step, first, lambda _: {FLAG: np.array([True])})
+            steps += _steps(run, _cross_attention_step, first, lambda _: {FLAG: np.array([True])})
         return steps
 
     rows, _, width = shape = result_shapes(model, encoder.function, encoder.example)["last_hidden_state"]
     example = prompt(encoder.example, np.zeros(shape, np.float32), 3)
-    past = _as_past(result_shapes(model, _attending_step, example))
+    past = _as_past(result_shapes(model, _cross_attention_step, example))
     own = {name: shape for name, shape in past.items() if ".decoder." in name}
     dims: dict[str, Dims] = {
         "encoder_attention_mask": (BATCH, "encoder_sequence_length"),
@@ -176,5 +182,5 @@ def _encoder_and_decoder(model: Any, inputs: Inputs) -> dict[str, Part]:
     shapes = {name: dims[name] for name in example} | _past_dims(own, _PAST_LENGTH)
     cached = _past_dims(past, "past_encoder_sequence_length") | _past_dims(own, "past_decoder_sequence_length")
     finish = functools.partial(merge_first_step, cached)
-    decoder = Part(_attending_step, shapes, example | _blank(own, rows, _CAPTURED_PAST), samples, finish)
+    decoder = Part(_cross_attention_step, shapes, example | _blank(own, rows, _CAPTURED_PAST), samples, finish)
     return {"encoder_model": encoder, "decoder_model_merged": decoder}

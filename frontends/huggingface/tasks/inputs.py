@@ -1,4 +1,4 @@
-"""A model's inputs, from its signature and its config, and examples of them."""
+"""Works out a model's inputs from its signature and config, and generates examples of them."""
 
 from __future__ import annotations
 
@@ -8,13 +8,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from onnx_ir import DataType
 
-from converter.errors import UnsupportedModelError, UsageError
+from converter.errors import UnsupportedModelError
 from converter.ir.program import Arrays
 from converter.ir.weights import Array
 from converter.options import Dims, SourceOptions
+from converter.samples.generate import random_array
+from converter.samples.sizes import Sizes
+from frontends.common.inputs import check_rank
 from frontends.pytorch.graph.input_sizes import Interface
-from frontends.pytorch.samples import Sizes, named_arrays
+from frontends.pytorch.samples import named_arrays
 
 BATCH, LENGTH = "batch_size", "sequence_length"
 _WHOLE_NUMBERS = ("input_ids", "attention_mask", "token_type_ids", "pixel_mask")
@@ -24,17 +28,17 @@ _WHOLE_NUMBERS = ("input_ids", "attention_mask", "token_type_ids", "pixel_mask")
 class Inputs:
     config: Any
     shapes: dict[str, Dims]
-    sizes: Sizes  # a usual value of each dynamic size
+    sizes: Sizes  # a typical value for each dynamic size
     given: Arrays | None = None  # `--sample`
 
     def example(self, sizes: Sizes | None = None, *, pad_left: bool = False) -> Arrays:
-        """Seeded inputs. Where there is a mask, the last of several rows is padded."""
+        """Seeded random inputs. If there is a mask and more than one row, the last row is padded."""
         random, sizes = np.random.default_rng(0), sizes or self.sizes
         shapes = {name: [sizes.get(str(size), size) for size in shape] for name, shape in self.shapes.items()}
         return {name: self._array(name, shape, random, pad_left) for name, shape in shapes.items()}
 
     def samples(self, interface: Interface) -> list[Arrays]:
-        """The user's sample or the example, and a lone row of other sizes."""
+        """Two samples: the user's (or else the example), and a single row with other sizes."""
         rows = {shape[0]: 1 for shape in self.shapes.values() if isinstance(shape[0], str)}
         larger = {name: size + (32 if size > 32 else 3) for name, size in self.sizes.items()}
         other = next(filter(interface.admits, (larger | rows, self.sizes | rows)), self.sizes)
@@ -42,9 +46,9 @@ class Inputs:
 
     def _array(self, name: str, shape: list[Any], random: np.random.Generator, pad_left: bool) -> Array:
         if name not in _WHOLE_NUMBERS:
-            return random.uniform(-1, 1, shape).astype(np.float32)
+            return random_array(random, DataType.FLOAT, shape)
         if name == "token_type_ids":
-            return random.integers(0, 2, shape)
+            return random_array(random, DataType.INT64, shape)
         if name == "input_ids":
             return self._tokens(shape, random)
         mask, padding = np.ones(shape, np.int64), shape[-1] // 3
@@ -56,7 +60,8 @@ class Inputs:
         text = self.config.get_text_config()
         end = getattr(text, "eos_token_id", None)
         ids = random.choice(np.setdiff1d(np.arange(text.vocab_size), [end] if end else []), shape)
-        if self.config.is_encoder_decoder and isinstance(end, int):  # their classifiers read the state at this token
+        # Classifiers on such models read the state at the end token.
+        if self.config.is_encoder_decoder and isinstance(end, int):
             ids[:, -1] = end
         return ids
 
@@ -77,7 +82,7 @@ def plan_inputs(model: Any, preprocessor: Mapping[str, Any], options: SourceOpti
         channels, height, width = _image_shape(config, preprocessor)
         shapes[main] = (BATCH, channels, *(("height", "width") if any_image_size else (height, width)))
         sizes |= {"height": height, "width": width, "mask_height": height, "mask_width": width}
-        if "pixel_mask" in takes:  # transformers.js gives one of its own size, which the models scale
+        if "pixel_mask" in takes:  # transformers.js passes a mask of another size, which the models rescale
             shapes["pixel_mask"] = (BATCH, "mask_height", "mask_width")
     elif main == "input_values":
         masked = preprocessor.get("return_attention_mask") and not config.is_encoder_decoder
@@ -89,7 +94,7 @@ def plan_inputs(model: Any, preprocessor: Mapping[str, Any], options: SourceOpti
         sizes[LENGTH] = 200
     else:
         raise UnsupportedModelError(
-            f"{type(model).__name__} takes '{main}', and its config does not tell the shape of that",
+            f"{type(model).__name__} takes '{main}', and its config does not give that input's shape",
             "build it in a Python function, and convert that with --input-shape: see docs/pytorch.md",
         )
     given = named_arrays(options.sample, list(shapes))
@@ -99,7 +104,7 @@ def plan_inputs(model: Any, preprocessor: Mapping[str, Any], options: SourceOpti
 
 
 def _image_shape(config: Any, preprocessor: Mapping[str, Any]) -> tuple[int, int, int]:
-    """What the preprocessor gives, or else what the model was trained on."""
+    """Channels, height and width: the preprocessor's output size, or else the size that the model was trained on."""
     channels, *trained = (getattr(config, "pretrained_cfg", None) or {}).get("input_size") or (3, 224, 224)
     cropped = preprocessor.get("crop_size") if preprocessor.get("do_center_crop", True) else None
     size = cropped or preprocessor.get("size") or getattr(config, "image_size", None) or trained
@@ -110,12 +115,11 @@ def _image_shape(config: Any, preprocessor: Mapping[str, Any]) -> tuple[int, int
 
 
 def _reshaped(inputs: Inputs, wanted: Mapping[str, Dims]) -> Inputs:
-    """Applies `--input-shape`. What it says of a named size holds for every input that has it."""
+    """Apply `--input-shape`. A change to a named size applies to every input that has that size."""
     meanings: dict[int | str, int | str] = {}
     for name, shape in wanted.items():
         usual = inputs.shapes[name]
-        if len(shape) != len(usual):
-            raise UsageError(f"--input-shape gives '{name}' {len(shape)} axes", f"its shape is {list(usual)}")
+        check_rank(name, shape, usual)
         for old, new in zip(usual, shape, strict=True):
             if isinstance(old, str):
                 meanings[old] = new

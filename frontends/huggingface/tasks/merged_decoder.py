@@ -1,7 +1,8 @@
-"""Makes one graph serve the first step and the later ones, for a decoder that attends to an encoder.
+"""Makes one graph serve both the first step and later steps of a decoder that attends to an encoder.
 
-What was captured takes the decoder's own cache, and projects the encoder's states to keys and values. One `If` now
-gives both caches: those passed in, or at the first step an empty one and the projections. The layers exist once.
+The captured graph takes the decoder's cache as input, and projects the encoder's states to keys and values. We put one
+`If` in front that supplies both caches. On later steps it passes the inputs through. On the first step it gives an
+empty decoder cache and computes the projections. The decoder's layers stay outside it, so they are not duplicated.
 """
 
 from __future__ import annotations
@@ -19,11 +20,12 @@ PAST, PRESENT, FLAG = "past_key_values", "present", "use_cache_branch"
 
 
 def merge_first_step(cached: Mapping[str, Dims], export: Export, interface: Interface) -> None:
-    """`cached` has the shape of each input of both caches."""
+    """Edit the captured graph in place. `cached` has the shape of each input of both caches."""
     graph = export.graph
     own = {name: key for key, name in export.inputs.items() if name in cached}
     results = dict(zip(export.output_names, graph.outputs, strict=True))
-    # What the layers read for each of those inputs. An input's new key is its name.
+    # For each cache input, the value that the layers read. The `If` now produces these values, and the graph's inputs
+    # are keyed by their own names.
     read = [own.get(name) or results[PRESENT + name.removeprefix(PAST)].name for name in cached]
     for (name, dims), key in zip(cached.items(), read, strict=True):
         sizes = graph.declared[key].sizes

@@ -17,7 +17,7 @@ from frontends.pytorch.live import tensors
 
 Tensors = dict[str, Any]
 Function = Callable[..., Tensors]  # takes the model, and tensors by name
-Run = Callable[[Function, Arrays], Arrays]  # on the model with its weights
+Run = Callable[[Function, Arrays], Arrays]  # runs a function on the model with its weights loaded
 
 
 @dataclass
@@ -26,11 +26,11 @@ class Part:
     shapes: dict[str, Dims]
     example: Arrays  # to capture on
     samples: Callable[[Run, Interface], list[Arrays]]  # to verify on
-    finish: Callable[[Export, Interface], None] = lambda export, interface: None  # edits what was captured
+    finish: Callable[[Export, Interface], None] = lambda export, interface: None  # edits the graph after capture
 
 
 def result_shapes(model: Any, function: Function, inputs: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
-    """The shapes that `function` gives, found without data."""
+    """The shapes of the results of `function`, found by running it on fake tensors."""
     with FakeTensorMode(allow_non_fake_inputs=True) as mode, torch.no_grad():
         results = function(model, **{name: mode.from_tensor(tensors.to_tensor(x)) for name, x in inputs.items()})
     return {name: tuple(y.shape) for name, y in results.items()}

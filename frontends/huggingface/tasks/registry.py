@@ -1,4 +1,4 @@
-"""What a model is for, which decides its head and its outputs."""
+"""The tasks that a model can be converted for. The task decides the model's head and its outputs."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from converter.errors import UnsupportedModelError, UsageError, suggest
 
 class Task(NamedTuple):
     name: str
-    head: str  # of the class in transformers that builds it: AutoModelForCausalLM
-    registry: str  # of its list of architectures: MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    head: str  # the suffix of its auto class in transformers: `ForCausalLM` for AutoModelForCausalLM
+    registry: str  # the middle of its mapping's name: `_FOR_CAUSAL_LM` for MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
     outputs: tuple[str, ...] = ("logits",)
     generates: bool = False
 
@@ -22,14 +22,14 @@ class Task(NamedTuple):
         return getattr(transformers, f"AutoModel{self.head}")
 
     def architectures(self, config: Any) -> set[str]:
-        """The classes that do this for a config, those of its own code included."""
+        """The names of the classes that do this task for a config, including those in the model's custom code."""
         known = getattr(modeling_auto, f"MODEL{self.registry}_MAPPING_NAMES").get(config.model_type, ())
         own = getattr(config, "auto_map", {}).get(f"AutoModel{self.head}", "").rpartition(".")[2]
         return {own, *([known] if isinstance(known, str) else known)} - {""}
 
 
 FEATURES = Task("feature-extraction", "", "", ("last_hidden_state",))
-# Where one class serves two tasks, the earlier is meant.
+# If one class serves two tasks, the earlier task wins.
 TASKS = (
     Task("automatic-speech-recognition", "ForSpeechSeq2Seq", "_FOR_SPEECH_SEQ_2_SEQ", generates=True),
     Task("automatic-speech-recognition", "ForCTC", "_FOR_CTC"),
@@ -51,7 +51,7 @@ def choose_task(config: Any, wanted: str | None, *, embeds_sentences: bool) -> T
     choices = ", ".join(dict.fromkeys(task.name for task in possible))
     if not possible:
         raise UnsupportedModelError(
-            f"transformers has none of our tasks for a model of the type '{config.model_type}'",
+            f"none of the supported tasks is available for a model of the type '{config.model_type}'",
             "build it in a Python function, and convert that: see docs/pytorch.md",
         )
     if wanted:
@@ -69,6 +69,6 @@ def choose_task(config: Any, wanted: str | None, *, embeds_sentences: bool) -> T
     if embeds_sentences:
         return FEATURES
     raise UsageError(
-        f"the config does not tell the task (its architectures: {', '.join(sorted(saved)) or 'none'})",
+        f"the config does not identify the task (its architectures: {', '.join(sorted(saved)) or 'none'})",
         f"give --task, with one of {choices}",
     )

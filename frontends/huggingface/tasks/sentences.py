@@ -17,7 +17,7 @@ def _token_at(tokens: Any, position: Any) -> Any:
 
 
 def _positions(mask: Any) -> Any:
-    """Counted from 1, and 0 in the padding."""
+    """Each token's position, counted from 1. Padding gets 0."""
     return mask * mask.cumsum(1)
 
 
@@ -26,7 +26,8 @@ def _mean(tokens: Any, shares: Any, power: float = 1) -> Any:
     return (tokens * shares).sum(1) / (total if power == 1 else total**power)
 
 
-# From tokens and a mask with a last axis of 1. Each has its name, and the flag that older configs set for it.
+# Each pooling takes the tokens, and a mask with a last axis of 1. The key is its name, and the flag that selects it in
+# older configs.
 _POOLINGS: dict[tuple[str, str], Callable[[Any, Any], Any]] = {
     ("cls", "cls_token"): lambda tokens, mask: _token_at(tokens, mask.argmax(1)),
     ("max", "max_tokens"): lambda tokens, mask: tokens.masked_fill(mask == 0, -torch.inf).amax(1),
@@ -39,7 +40,7 @@ _ACTIVATIONS = ("Identity", "Tanh", "ReLU", "GELU", "Sigmoid", "SiLU")
 
 
 class SentenceHead(torch.nn.Module):  # type: ignore[misc]
-    """From the embeddings of tokens to that of their sentence."""
+    """Computes a sentence's embedding from the embeddings of its tokens."""
 
     def __init__(self, repository: Repository) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Models that answer in one run: encoders, classifiers, detectors."""
+"""Models that need only one forward pass: encoders, classifiers and detectors."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from frontends.huggingface.tasks.inputs import Inputs, parameters_of
 from frontends.huggingface.tasks.part import Part, Tensors
 
 
-def single_run(inputs: Inputs, outputs: Sequence[str]) -> Part:
-    function = functools.partial(_answer, outputs)
+def single_pass(inputs: Inputs, outputs: Sequence[str]) -> Part:
+    function = functools.partial(_forward, outputs)
     return Part(function, inputs.shapes, inputs.example(), lambda _, interface: inputs.samples(interface))
 
 
-def _answer(outputs: Sequence[str], model: Any, **tensors: Any) -> Tensors:
-    """The features of a model with an encoder and a decoder are those of its encoder."""
+def _forward(outputs: Sequence[str], model: Any, **tensors: Any) -> Tensors:
+    """Run the model. For feature extraction with an encoder-decoder model, run only the encoder."""
     features = "last_hidden_state" in outputs
     module = model.get_encoder() if features and model.config.is_encoder_decoder else model
     settings = {"use_cache": False} if "use_cache" in parameters_of(module) else {}

@@ -8,7 +8,8 @@ import torch
 from converter.errors import UnsupportedModelError
 from converter.ir.program import Arrays
 from converter.ir.weights import Array
-from frontends.pytorch import replay, samples
+from converter.samples.sizes import at_sizes
+from frontends.pytorch import replay
 from frontends.pytorch.graph.input_sizes import Interface
 from frontends.pytorch.graph.nodes import Export
 from frontends.pytorch.program import Eager
@@ -30,7 +31,7 @@ def settle_branches(export: Export, interface: Interface, inputs: Arrays, eager:
             if condition.excludes() or turning:
                 interface.stated.append(condition)
             continue
-        small = samples.at_sizes(inputs, interface.shapes, sizes)
+        small = at_sizes(inputs, interface.shapes, sizes)
         wanted, found = _answers(eager, small), _answers(lambda given: replay.replay(export, given)[0], small)
         if wanted is None or (found is not None and [y.shape for y in found] != [y.shape for y in wanted]):
             interface.stated.append(condition)

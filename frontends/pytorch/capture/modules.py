@@ -16,8 +16,10 @@ from converter.errors import ConversionError, UnsupportedModelError, UsageError,
 from converter.ir import dtypes
 from converter.ir.program import Arrays, Program
 from converter.options import Dims, SourceOptions
+from converter.samples.generate import random_inputs, trial_sizes
+from converter.samples.npz import read_sample
+from converter.samples.sizes import at_sizes, sizes_in
 from converter.system.source import Source
-from frontends.pytorch import samples
 from frontends.pytorch.capture.branches import settle_branches
 from frontends.pytorch.capture.export import capture, run_eagerly
 from frontends.pytorch.graph.input_sizes import interface_of
@@ -44,7 +46,7 @@ def convert_module(module: Any, source: Source, options: SourceOptions, project:
     if options.sample is None:
         call, shapes, attempts = _made_up_call(method, options)
     else:
-        call = Call(method, method.bind(samples.read_sample(options.sample), options.args))
+        call = Call(method, method.bind(read_sample(options.sample), options.args))
         shapes = options.shapes_for(list(call.sample))
         attempts = _stretched(call.sample, shapes)
     given = None if options.sample is None else call.sample
@@ -82,15 +84,15 @@ def _made_up_call(method: Method, options: SourceOptions) -> tuple[Call, dict[st
     if set(call.sample) != set(shapes):  # a method that takes *args names them by position
         shapes = dict(zip(call.sample, shapes.values(), strict=True))
         types = dict(zip(call.sample, types.values(), strict=True))
-    return call, shapes, (samples.made_up(shapes, types, sizes) for sizes in samples.made_up_sizes(shapes))
+    return call, shapes, (random_inputs(shapes, types, sizes) for sizes in trial_sizes(shapes))
 
 
 def _stretched(sample: Arrays, shapes: Mapping[str, Dims]) -> Iterator[Arrays]:
     """Capture fixes a size of 0 or 1. Doubling all sizes keeps sums among them, such as total = past + new."""
-    sizes = samples.sizes_in(sample, shapes)
-    yield samples.at_sizes(sample, shapes, {name: max(size, 2) for name, size in sizes.items()})
+    sizes = sizes_in(sample, shapes)
+    yield at_sizes(sample, shapes, {name: max(size, 2) for name, size in sizes.items()})
     if min(sizes.values(), default=2) < 2:
-        yield samples.at_sizes(sample, shapes, {name: max(2 * size, 2) for name, size in sizes.items()})
+        yield at_sizes(sample, shapes, {name: max(2 * size, 2) for name, size in sizes.items()})
 
 
 def _in_types_that_run(call: Call, inputs: Arrays, types: Mapping[str, DataType]) -> Arrays:
@@ -125,9 +127,9 @@ def _first_capture(
             refused.append((inputs, failure))
     inputs, failure = refused[0]
     reason = f"{type(failure).__name__}: {first_line(failure)}{located(failure)}"
-    sizes = samples.sizes_in(inputs, shapes)
+    sizes = sizes_in(inputs, shapes)
     if given is not None and _failure(call, given) is None:
-        sampled = samples.sizes_in(given, shapes)
+        sampled = sizes_in(given, shapes)
         if changed := [name for name in sizes if sizes[name] != sampled[name]]:
             raise UnsupportedModelError(
                 f"the dimension {' or '.join(map(repr, changed))} cannot be dynamic; at 2: {reason}",

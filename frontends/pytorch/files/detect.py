@@ -9,7 +9,7 @@ import zipfile
 from converter.frontend.contract import Format
 from converter.system.source import Source
 
-LEGACY_MAGIC = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"  # of `torch.save` before release 1.6
+LEGACY_MAGIC = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"  # starts a `torch.save` file from before torch 1.6
 _CODE = re.compile(r"(?!hf:)(?P<module>.+\.py|[^\W\d][\w.]*):(?P<attribute>[^\W\d][\w.]*)")
 _ZIP_MARKS = {
     "pt2": ("archive_format", "serialized_exported_program.json", "data/weights/model_weights_config.json"),
@@ -42,7 +42,7 @@ def recognise(source: Source) -> str | None:
 
 
 def code_reference(text: str) -> tuple[str, str] | None:
-    """The two halves of `file.py:callable` or `package.module:callable`."""
+    """Split `file.py:callable` or `package.module:callable` at the colon. `None` if the text has neither form."""
     match = _CODE.fullmatch(text)
     return (match["module"], match["attribute"]) if match else None
 
@@ -52,7 +52,7 @@ def is_safetensors(head: bytes) -> bool:
 
 
 def _live_format(model: object) -> str | None:
-    torch = sys.modules.get("torch")  # an object of PyTorch's cannot exist without it
+    torch = sys.modules.get("torch")  # if torch was never imported, the model cannot be a torch object
     if torch is None:
         return None
     if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
@@ -67,7 +67,7 @@ def _zip_format(source: Source, head: bytes) -> str | None:
         with zipfile.ZipFile(str(source.path)) as archive:
             names = {part for name in archive.namelist() for part in (name, name.partition("/")[2])}
     except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError):
-        # One that is cut short has lost its index, but its first entry still tells.
+        # A truncated zip file has lost its index, but the name of its first entry still shows the format.
         first = re.search(rb"/data\.pkl|/data/|/models/|serialized_", head[30:])
         return first and ("checkpoint" if first[0] == b"/data.pkl" else "pt2")
     return next((kind for kind, marks in _ZIP_MARKS.items() if not names.isdisjoint(marks)), None)

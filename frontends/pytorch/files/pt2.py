@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 import json
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from converter.errors import UnreadableModelError, UnsupportedModelError, first_line
+from converter.errors import BAD_VALUE_ERRORS, UnreadableModelError, UnsupportedModelError, damaged, first_line
 from converter.ir.weights import Weight
 from converter.system.source import Archive
-from frontends.pytorch.files import checkpoints
-from frontends.pytorch.files.pt2_graph import Json, argument, element_type, only, read_graph
+from frontends.pytorch.files import checkpoints, pt2_schema
+from frontends.pytorch.files.pt2_graph import argument, element_type, only, read_graph
+from frontends.pytorch.files.pt2_schema import validated
 from frontends.pytorch.files.storage import entry_bytes, strided
 from frontends.pytorch.graph import names
 from frontends.pytorch.graph.nodes import Export, Stored
 
 _SCHEMA = 8
-_FLAT_GRAPH = "serialized_exported_program.json"  # until release 2.7
+_FLAT_GRAPH = "serialized_exported_program.json"  # the graph's entry up to torch 2.7
 _STORED = {"parameter": "parameter_name", "buffer": "buffer_name", "tensor_constant": "tensor_constant_name"}
 
 
 def read_pt2(path: Path) -> Export:
-    archive, release = Archive(path), ""
+    archive = Archive(path)
     top = next(iter(archive.entries), "").partition("/")[0]
     graphs = [name for name in archive.entries if name == _FLAT_GRAPH or name.startswith(f"{top}/models/")]
     if len(graphs) > 1 and f"{top}/models/model.json" in graphs:
@@ -33,34 +32,29 @@ def read_pt2(path: Path) -> Export:
             f"{path} holds {len(graphs)} exported graphs, and one is needed", "save the model with torch.export.save"
         )
     try:
-        program = json.loads(archive.read(graphs[0]))
-        release = _release(program)
-        _check_version(program, path, release)
+        program = _read_program(json.loads(archive.read(graphs[0])), path)
         if f"{top}/byteorder" in archive.entries and archive.read(f"{top}/byteorder") != b"little":
             raise UnsupportedModelError(f"{path} is big-endian", "save the model on a little-endian machine")
         return _export(program, _weights(archive, top, Path(graphs[0]).stem))
-    except (AttributeError, LookupError, RecursionError, TypeError, ValueError, zipfile.BadZipFile) as error:
-        raise UnreadableModelError(
-            f"{path}{release and f', saved by {release},'} is damaged: {type(error).__name__}: {first_line(error)}",
-            "download or save it again",
-        ) from error
+    except (*BAD_VALUE_ERRORS, RecursionError) as error:
+        raise damaged(path, f"{type(error).__name__}: {first_line(error)}") from error
 
 
-def _release(program: Json) -> str:
-    version = program["schema_version"]
-    schema = f"{version['major']}.{version['minor']}" if isinstance(version, dict) else version
-    return f"torch {program.get('torch_version', '2.4 or earlier')} (schema {schema})"
-
-
-def _check_version(program: Json, path: Path, release: str) -> None:
-    version = program["schema_version"]
-    known = isinstance(version, dict) and version["major"] == _SCHEMA
-    # Without `kind`, an argument's place in the call can be told only from PyTorch's own schemas.
-    if not known or any("kind" not in x for node in program["graph_module"]["graph"]["nodes"] for x in node["inputs"]):
-        raise UnsupportedModelError(
-            f"{path} was saved by {release}, and only schema {_SCHEMA} from torch 2.7 on is read",
-            "export the model again with torch 2.7 to 2.14, or convert its source",
-        )
+def _read_program(saved: object, path: Path) -> pt2_schema.Program:
+    """Check the version first, so that a file from another release is not reported as damaged."""
+    header = validated(pt2_schema.Header, saved)
+    version = header["schema_version"]
+    if not isinstance(version, int) and version["major"] == _SCHEMA:
+        program = validated(pt2_schema.Program, saved)
+        # `kind` says whether an argument is positional or a keyword. Without it, only torch itself could tell.
+        if all("kind" in x for node in program["graph_module"]["graph"]["nodes"] for x in node["inputs"]):
+            return program
+    schema = version if isinstance(version, int) else f"{version['major']}.{version['minor']}"
+    raise UnsupportedModelError(
+        f"{path} was saved by torch {header.get('torch_version', '2.4 or earlier')} (schema {schema}), "
+        f"and only schema {_SCHEMA} from torch 2.7 on is supported",
+        "export the model again with torch 2.7 to 2.14, or convert its source",
+    )
 
 
 def _weights(archive: Archive, top: str, model: str) -> dict[str, Weight]:
@@ -69,25 +63,28 @@ def _weights(archive: Archive, top: str, model: str) -> dict[str, Weight]:
     for kind, flat in (("weights", "serialized_state_dict.pt"), ("constants", "serialized_constants.pt")):
         folder = f"{top}/data/{kind}"
         if pickled := next((name for name in (flat, f"{folder}/{model}.pt") if name in archive.entries), None):
-            weights |= checkpoints.read_nested(archive, pickled)  # until release 2.8
+            weights |= checkpoints.read_nested(archive, pickled)  # up to torch 2.8, weights were pickled
             continue
-        for name, entry in json.loads(archive.read(f"{folder}/{model}_{kind}_config.json"))["config"].items():
-            if not entry["use_pickle"]:
-                meta, location = entry["tensor_meta"], f"{folder}/{entry['path_name']}"
+        index = validated(pt2_schema.Payloads, json.loads(archive.read(f"{folder}/{model}_{kind}_config.json")))
+        for name, entry in index["config"].items():
+            if not entry["use_pickle"] and (meta := entry["tensor_meta"]):
+                location = f"{folder}/{entry['path_name']}"
                 sizes, strides = ([x["as_int"] for x in meta[part]] for part in ("sizes", "strides"))
                 view = (element_type(meta["dtype"]), sizes, strides, meta["storage_offset"]["as_int"])
                 weights[name] = tied.setdefault(repr((location, view)), strided(entry_bytes(archive, location), *view))
     return weights
 
 
-def _export(program: Json, weights: Mapping[str, Weight]) -> Export:
+def _export(program: pt2_schema.Program, weights: Mapping[str, Weight]) -> Export:
     module = program["graph_module"]
-    graph, call = read_graph(module["graph"]), module["module_call_graph"][0]["signature"]
-    export = Export(graph, {}, {}, {}, [], [str(guard) for guard in program.get("guards_code", ())])
+    graph, call = read_graph(module["graph"]), module["module_call_graph"][0].get("signature")
+    if call is None:
+        raise ValueError("the model has no call signature")
+    export = Export(graph, {}, {}, {}, [], program.get("guards_code", []))
     for key, spec in zip(graph.inputs, module["signature"]["input_specs"], strict=True):
         kind, content = only(spec)
         if kind in _STORED:
-            export.weights[key] = _stored(str(content[_STORED[kind]]), weights)
+            export.weights[key] = _stored(content[_STORED[kind]], weights)
         elif kind == "user_input":
             export.inputs[key] = names.argument_name(key, call.get("forward_arg_names") or ())
         else:
@@ -97,7 +94,8 @@ def _export(program: Json, weights: Mapping[str, Weight]) -> Export:
         raise names.stateful(changed[0])
     graph.outputs = [y for y, (kind, _) in zip(graph.outputs, specs, strict=True) if kind == "user_output"]
     fields = {kind: entry["field_names"] for kind, entry in module.get("treespec_namedtuple_fields", {}).items()}
-    export.output_names = names.output_names(_paths(json.loads(call["out_spec"])[1], fields))
+    _, results = validated(pt2_schema.SavedTree, json.loads(call["out_spec"]))
+    export.output_names = names.output_names(_paths(results, fields))
     for symbol, bounds in program["range_constraints"].items():
         export.ranges[symbol] = bounds["min_val"], bounds["max_val"]
     return export
@@ -106,18 +104,18 @@ def _export(program: Json, weights: Mapping[str, Weight]) -> Export:
 def _stored(name: str, weights: Mapping[str, Weight]) -> Stored:
     if name not in weights:
         raise UnsupportedModelError(
-            f"the weight '{name}' is missing from the file, or is no plain tensor",
+            f"the weight '{name}' is missing from the file, or is not a plain tensor",
             "export the model with plain tensors: not quantized, sparse, or on the meta device",
         )
     return Stored(name, weights[name])
 
 
-def _paths(spec: Json, fields: Mapping[str, Any]) -> list[names.Path]:
+def _paths(spec: pt2_schema.Tree, fields: Mapping[str, list[str]]) -> list[names.Path]:
     if spec["type"] is None:
         return [()]
     context = spec["context"]
     if spec["type"] == "collections.namedtuple":
-        context = fields.get(context)
+        context = fields.get(str(context))
     elif isinstance(context, str) and context.startswith("["):
         context = json.loads(context)
     return names.joined(context, [_paths(child, fields) for child in spec["children_spec"]])

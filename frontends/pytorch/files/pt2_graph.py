@@ -1,8 +1,9 @@
-"""The JSON graph of a `.pt2`. Each argument is a union: an object whose one key tells its kind."""
+"""Reads the JSON graph of a `.pt2` file, after `pt2_schema` has checked its types."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from onnx_ir import DataType
@@ -10,32 +11,35 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir import dtypes
 from converter.system import limits
+from frontends.pytorch.files import pt2_schema
 from frontends.pytorch.graph.guards import from_sympy
 from frontends.pytorch.graph.inline_blocks import inline_blocks
 from frontends.pytorch.graph.nodes import Declared, Graph, Layout, Node, Placement, Ref, flatten
-
-Json = Any
 
 _KEYWORD = 2
 _STRIDED = 7
 _COMPLEX = {10: DataType.COMPLEX64, 11: DataType.COMPLEX128}
 _MEMORY_FORMATS = {1: "contiguous_format", 2: "channels_last", 3: "channels_last_3d", 4: "preserve_format"}
-_PLAIN = ("as_int", "as_ints", "as_int_lists", "as_bool", "as_bools", "as_string", "as_strings", "as_operator")
+_PLAIN = (
+    "as_int", "as_ints", "as_int_lists", "as_bool", "as_bools", "as_float", "as_floats", "as_float_lists", "as_string",
+    "as_strings", "as_operator",
+)  # fmt: skip
 _UNIONS = ("as_sym_int", "as_sym_bool", "as_sym_float", "as_optional_tensor")
 # The entries of a module stack are `key,path,class`, joined by semicolons.
 _INNERMOST_MODULE = re.compile(r",([^,;]*),[^,;]*$")
 
 
-def only(union: Json) -> tuple[str, Json]:
+def only(union: Mapping[str, Any]) -> tuple[str, Any]:
+    """The kind and the content of a union."""
     ((kind, content),) = union.items()
     return kind, content
 
 
 def element_type(code: int) -> DataType:
-    return _COMPLEX.get(code) or dtypes.from_framework("pt2", int(code))
+    return _COMPLEX.get(code) or dtypes.from_framework("pt2", code)
 
 
-def argument(union: Json) -> Any:
+def argument(union: Mapping[str, Any]) -> Any:
     kind, content = only(union)
     if kind in _PLAIN:
         return content
@@ -47,16 +51,15 @@ def argument(union: Json) -> Any:
         case "as_none":
             return None
         case "as_name":
-            return Ref(str(content))
+            return Ref(content)
         case "as_tensor" | "as_custom_obj":
-            return Ref(str(content["name"]))
-        case "as_float":
-            return float(content)  # also from the text of an infinity
-        case "as_tensors" | "as_floats" | "as_nested_tensors" | "as_float_lists":
-            inner = {"as_nested_tensors": "as_tensors", "as_float_lists": "as_floats"}.get(kind, kind[:-1])
-            return [argument({inner: part}) for part in content]
+            return Ref(content["name"])
+        case "as_tensors":
+            return [Ref(x["name"]) for x in content]
+        case "as_nested_tensors":
+            return [[Ref(x["name"]) for x in part] for part in content]
         case "as_complex":
-            return complex(float(content["real"]), float(content["imag"]))
+            return complex(content["real"], content["imag"])
         case "as_scalar_type":
             return element_type(content)
         case "as_memory_format":
@@ -64,7 +67,7 @@ def argument(union: Json) -> Any:
         case "as_layout":
             return Placement("strided" if content == _STRIDED else "sparse_coo")
         case "as_device":
-            return Placement(str(content["type"]))
+            return Placement(content["type"])
         case "as_graph":
             return read_graph(content["graph"])
         case "as_string_to_argument":
@@ -72,7 +75,7 @@ def argument(union: Json) -> Any:
     raise Refusal(f"the graph has an argument of the kind '{kind}', which is not supported")
 
 
-def read_graph(saved: Json) -> Graph:
+def read_graph(saved: pt2_schema.Graph) -> Graph:
     limits.check("the number of nodes", len(saved["nodes"]), limits.NODES)
     inputs = [_name(argument(x)) or f"constant {number}" for number, x in enumerate(saved["inputs"])]
     graph = Graph(inputs, [_node(node) for node in saved["nodes"]], [argument(y) for y in saved["outputs"]])
@@ -85,30 +88,33 @@ def _name(x: Any) -> str | None:
     return x.name if isinstance(x, Ref) else None
 
 
-def _node(saved: Json) -> Node:
-    target, metadata = str(saved["target"]), saved["metadata"]
+def _node(saved: pt2_schema.Node) -> Node:
+    target, metadata = saved["target"], saved["metadata"]
     is_operator = target.startswith("torch.ops.")
     operator = target.removeprefix("torch.ops.") if is_operator else f"python.{target.rpartition('.')[2].lstrip('_')}"
     module = _INNERMOST_MODULE.search(metadata.get("nn_module_stack", "")[-1000:])
     return Node(
         operator,
         [argument(x["arg"]) for x in saved["inputs"] if x["kind"] != _KEYWORD],
-        {str(x["name"]): argument(x["arg"]) for x in saved["inputs"] if x["kind"] == _KEYWORD},
+        {x["name"]: argument(x["arg"]) for x in saved["inputs"] if x["kind"] == _KEYWORD},
         [_name(y) for y in flatten([argument(y) for y in saved["outputs"]])],
         module[1] if module else "",
-        str(metadata.get("stack_trace", "")),
+        metadata.get("stack_trace", ""),
     )
 
 
-def _declared(meta: Json) -> Declared:
+def _declared(meta: pt2_schema.TensorMeta) -> Declared:
     limits.check("a tensor's rank", len(meta["sizes"]), limits.RANK)
-    sizes = tuple(int(x["as_int"]) if "as_int" in x else from_sympy(x["as_expr"]["expr_str"]) for x in meta["sizes"])
+    sizes = tuple(x["as_int"] if "as_int" in x else from_sympy(x["as_expr"]["expr_str"]) for x in meta["sizes"])
     layout = Layout.known(
         *([_hint(x) for x in part] for part in (meta["sizes"], meta["strides"], [meta["storage_offset"]]))
     )
     return Declared(element_type(meta["dtype"]), sizes, layout if meta["layout"] == _STRIDED else None)
 
 
-def _hint(size: Json) -> int | None:
-    known = size if "as_int" in size else size["as_expr"].get("hint")
-    return int(known["as_int"]) if known else None
+def _hint(size: pt2_schema.Size) -> int | None:
+    """The value that a size had during capture, or `None` if it depends on data."""
+    if "as_int" in size:
+        return size["as_int"]
+    hint = size["as_expr"].get("hint")
+    return hint.get("as_int") if hint else None

@@ -1,4 +1,4 @@
-"""Tensors as PyTorch saves them: strided views of a run of bytes."""
+"""Tensors as PyTorch saves them: strided views into a storage, which is a flat array of bytes."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def entry_bytes(archive: Archive, name: str) -> Weight:
 
 
 def strided(storage: Weight, dtype: DataType, sizes: Sequence[int], strides: Sequence[int], offset: int) -> Weight:
-    """`storage` is bytes; `strides` and `offset` count elements. Nothing is read."""
+    """A tensor that views `storage`, without reading it. `strides` and `offset` count elements, not bytes."""
     width = dtype.bitwidth // 8
     if not all(type(number) is int and number >= 0 for number in (*sizes, *strides, offset)):
         raise UnreadableModelError(f"a tensor has the shape {sizes} and the strides {strides}", "save the model again")

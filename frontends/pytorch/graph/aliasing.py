@@ -1,4 +1,4 @@
-"""Which results share memory with an argument, which calls write to one, and so which calls the outputs need."""
+"""Tracks which results share memory and which calls write to it, to find the calls that the outputs need."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ def aten(names: str) -> frozenset[str]:
     return frozenset(f"aten.{name}" for name in names.split())
 
 
-# The result holds the first argument's elements in the same order.
+# Views that keep the first argument's elements in the same order.
 RESHAPES = aten("""
     alias atleast_1d atleast_2d atleast_3d data detach lift_fresh squeeze unflatten unsqueeze view view_as
     _reshape_alias _unsafe_view
@@ -25,9 +25,9 @@ _OTHER_VIEWS = aten("""
     split_with_sizes swapaxes swapdims t T tensor_split transpose unbind unfold unsafe_chunk unsafe_split
     unsafe_split_with_sizes view_as_complex view_as_real vsplit
 """)
-# A view where the strides allow it, and otherwise a copy.
+# These return a view if the strides allow it, and otherwise a copy.
 RESHAPES_IF_POSSIBLE = aten("flatten ravel reshape reshape_as")
-# The argument itself where there is nothing to do.
+# These return the argument itself if there is nothing to change, and otherwise a copy.
 SAME_IF_POSSIBLE = aten("""
     alpha_dropout conj_physical contiguous dropout feature_alpha_dropout feature_dropout pin_memory positive
     resolve_conj resolve_neg sum_to_size to type_as
@@ -42,7 +42,7 @@ _PLAIN_OPERATORS = {
     "aten.requires_grad_.default": "aten.requires_grad.default",
 }
 _OTHERWISE_IN_PLACE = {f"aten.__i{name}__": f"aten.__{name}__" for name in ("and", "or", "xor", "lshift", "rshift")}
-_OTHERWISE_IN_PLACE["prims.copy_to"] = "aten.copy"  # by which decompositions write
+_OTHERWISE_IN_PLACE["prims.copy_to"] = "aten.copy"  # decompositions use it for their writes
 _OUT_OVERLOADS = (".out", "_out", ".dim_max", ".dim_min", ".values", ".values_stable")
 _KNOWN_NAMESPACES = ("aten.", "prims.", "python.", "torchvision.", "higher_order.", "profiler.")
 
@@ -55,7 +55,7 @@ def is_in_place(node: Node) -> bool:
 
 
 def plain_form(node: Node) -> Node:
-    """The call that computes the same, and writes to nothing."""
+    """The out-of-place form of a call: it computes the same result and writes to nothing."""
     if is_in_place(node):
         family = _OTHERWISE_IN_PLACE.get(node.family, node.family[:-1])
         operator = _PLAIN_OPERATORS.get(node.operator) or node.operator.replace(node.family, family, 1)
@@ -72,7 +72,7 @@ def written(node: Node) -> list[str]:
         keeps_elements = family in VIEWS or family == "aten.requires_grad" or _is_idle_dropout(node)
         return [] if keeps_elements else list(names_in(node.args[:1]))
     if not node.operator.startswith(_KNOWN_NAMESPACES) and not any(node.outputs):
-        return node.reads()  # a custom operator with no result is called for what it writes
+        return node.reads()  # a custom operator with no result must be called to write to its arguments
     if any(isinstance(body, Graph) and written_inputs(body) for body in node.args):
         return node.reads()
     if node.operator.startswith("aten.") and node.operator.endswith(_OUT_OVERLOADS):
@@ -103,7 +103,7 @@ def _only_rearranges(equation: str) -> bool:
 
 
 def shares_memory(node: Node, source: str, result: str, graph: Graph) -> bool | None:
-    """Whether a result that may be a view of `source` is one; `None` where the graph does not tell."""
+    """Whether `result`, which may be a view of `source`, really is one. `None` if the graph does not say."""
     if is_in_place(node) or node.family not in RESHAPES_IF_POSSIBLE | SAME_IF_POSSIBLE or "dropout" in node.family:
         return True
     if node.family == "aten.to" and _to_copies(node):
@@ -126,7 +126,7 @@ def _to_copies(node: Node) -> bool:
 
 
 def _runs(layout: Layout) -> list[tuple[int, int]]:
-    """Sizes and strides with axes merged where memory runs on; two layouts with equal runs visit the same cells."""
+    """Sizes and strides, with contiguous axes merged. Two layouts with equal runs address the same memory."""
     runs: list[tuple[int, int]] = []
     for size, stride in zip(layout.sizes, layout.strides, strict=True):
         if size != 1:
@@ -136,7 +136,7 @@ def _runs(layout: Layout) -> list[tuple[int, int]]:
 
 
 def memory_order(layout: Layout) -> list[int] | None:
-    """The axes from outermost to innermost, where the tensor fills its memory from the start with no gap."""
+    """The axes from outermost to innermost in memory. `None` if the tensor has an offset or gaps."""
     order = sorted(range(len(layout.sizes)), key=lambda axis: -layout.strides[axis])
     ordered = Layout(tuple(layout.sizes[a] for a in order), tuple(layout.strides[a] for a in order), 0)
     return order if layout.offset == 0 and _runs(ordered) in ([], [(math.prod(layout.sizes), 1)]) else None
@@ -154,7 +154,7 @@ def bases(graph: Graph) -> dict[str, str]:
     return owners
 
 
-@functools.lru_cache(maxsize=64)  # or nested bodies would be walked again at each level
+@functools.lru_cache(maxsize=64)  # without it, nested bodies would be walked again at each level
 def written_inputs(graph: Graph) -> set[str]:
     owners = bases(graph)
     return {owners.get(name, name) for node in graph.nodes for name in written(node)} & set(graph.inputs)

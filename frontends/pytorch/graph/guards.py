@@ -1,4 +1,4 @@
-"""What capture assumed of the inputs' sizes. The texts are parsed and worked out here, and never run."""
+"""Guards: the conditions that capture assumed about input sizes. They are parsed and evaluated, never executed."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Ranges = Mapping[str, tuple[int, int]]
 
 _LONGEST = 2000
 _HUGE = 2**31 - 1
-_STEPS = (0, 1, 2, 3, 5, 10, 29, 62, 998, 10**6 + 1)  # above the least size, at which to try a condition
+_STEPS = (0, 1, 2, 3, 5, 10, 29, 62, 998, 10**6 + 1)  # a condition is tested at the smallest size plus each of these
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: math.pow, ast.USub: operator.neg,
@@ -43,7 +43,7 @@ def _parse(text: str) -> ast.expr | None:
 
 @functools.lru_cache(maxsize=1024)
 def from_sympy(text: str) -> str:
-    """A size as a saved file spells it, `Mul(Integer(2), Symbol('s0'))`, as Python: `(2 * s0)`."""
+    """Translate a saved sympy expression to Python: `Mul(Integer(2), Symbol('s0'))` becomes `(2 * s0)`."""
 
     def spell(tree: ast.expr) -> str:
         if not isinstance(tree, ast.Call) or not isinstance(tree.func, ast.Name):
@@ -68,12 +68,12 @@ class Condition:
 
     @classmethod
     def of(cls, text: str) -> Condition:
-        """From a text of our own."""
+        """Parse a condition that we wrote ourselves, and that is therefore valid."""
         return cls(ast.parse(text, mode="eval").body)
 
     @classmethod
     def read(cls, text: str, sizes: Mapping[str, int | str]) -> Condition | None:
-        """`sizes` tells what each symbol and each `axis_key` stands for. `None` where the text speaks of others."""
+        """Parse a guard, replacing each symbol and `axis_key` as `sizes` says. `None` if it uses other names."""
         tree = _parse(text)
         if tree is None or not cls(tree).names <= set(sizes):
             return None
@@ -90,14 +90,14 @@ class Condition:
         return re.sub(r"\(-(\d+) \+ (\w+)\)", r"(\2 - \1)", re.sub(r"\+ -1 \* (\w+)(?! [%/])\b", r"- \1", text))
 
     def holds(self, sizes: Mapping[str, int]) -> bool:
-        """Also true where it cannot be worked out."""
+        """Whether the condition is true at these sizes. One that cannot be evaluated counts as true."""
         try:
             return bool(_value(self._tree, sizes))
         except (ArithmeticError, KeyError, TypeError, ValueError):
             return True
 
     def pin(self) -> tuple[str, int] | None:
-        """The size that this fixes, and at what."""
+        """If the condition fixes one dimension, as `n == 4` does: its name and size."""
         match self._tree:
             case ast.Compare(ast.Name(name), [ast.Eq()], [ast.Constant(int(size))]):
                 return name, size
@@ -106,7 +106,7 @@ class Condition:
         return None
 
     def bounds(self) -> tuple[str, int, int] | None:
-        """Where this only bounds one size: its name, and the least and the most that it may be."""
+        """If the condition only bounds one dimension: its name, and its smallest and largest size."""
         match self._tree:
             case ast.Compare(ast.Name(name), [ast.GtE() | ast.Gt() as sign], [ast.Constant(int(limit))]):
                 return name, limit + isinstance(sign, ast.Gt), _HUGE
@@ -121,9 +121,11 @@ class Condition:
         return isinstance(self._tree, ast.Compare) and isinstance(self._tree.ops[0], ast.NotEq)
 
     def is_incidental(self, ranges: Ranges | None = None) -> bool:
-        """Whether it says nothing of the model beyond these ranges, in which a size is 2 or more.
+        """Whether the condition is a by-product of capture, and not a real constraint of the model.
 
-        Operators ask if a size is 1 or equals a stride only to lay out memory, and if it is huge to choose a kernel.
+        That is so if it holds throughout `ranges` (by default, for all sizes from 2 up). It is also so for what
+        operators test internally: whether a size is 1 or equals a stride, to choose a memory layout, and whether it is
+        huge, to choose a kernel.
         """
         tree, names = self._tree, sorted(self.names)
         if isinstance(tree, ast.BoolOp):
@@ -153,30 +155,33 @@ class Condition:
 
 
 def describe(conditions: Sequence[Condition]) -> list[str]:
-    """For the user: each size's range, then each that shorter ones do not seem to imply."""
+    """The constraints to show the user: each size's range, then the other conditions, shortest first.
+
+    A condition is left out if random trials suggest that the earlier ones imply it.
+    """
     ranges: dict[str, tuple[int, int]] = {}
     for name, low, high in filter(None, (condition.bounds() for condition in conditions)):
         known = ranges.get(name, (2, _HUGE))
         ranges[name] = max(known[0], low), min(known[1], high)
     texts = [f"{name} >= {low}" for name, (low, _) in ranges.items() if low > 2]
     texts += [f"{name} <= {high}" for name, (_, high) in ranges.items() if high < _HUGE]
-    telling = {str(condition): condition for condition in conditions if not condition.is_incidental(ranges)}
-    names = sorted({name for condition in telling.values() for name in condition.names})
+    significant = {str(condition): condition for condition in conditions if not condition.is_incidental(ranges)}
+    names = sorted({name for condition in significant.values() for name in condition.names})
     generator = random.Random(0)
-    numbers = sorted({number for condition in telling.values() for number in condition.numbers})
+    numbers = sorted({number for condition in significant.values() for number in condition.numbers})
     trials = [
-        {name: _some_size(generator, numbers, *ranges.get(name, (2, _HUGE))) for name in names} for _ in range(1000)
+        {name: _random_size(generator, numbers, *ranges.get(name, (2, _HUGE))) for name in names} for _ in range(1000)
     ]
-    for text in sorted(telling, key=len):
-        kept = list(filter(telling[text].holds, trials))
+    for text in sorted(significant, key=len):
+        kept = list(filter(significant[text].holds, trials))
         if len(kept) < len(trials) or len(trials) < 20:
             texts.append(text)
         trials = kept
     return texts
 
 
-def _some_size(generator: random.Random, numbers: Sequence[int], low: int, high: int) -> int:
-    """Conditions turn at multiples, and at the numbers that they name."""
+def _random_size(generator: random.Random, numbers: Sequence[int], low: int, high: int) -> int:
+    """A random size. Prefers multiples and the numbers in the conditions, since that is where conditions change."""
     if numbers and generator.random() < 0.25:
         return min(max(generator.choice(numbers), low), high)
     unit = generator.choice((1, 1, 6, 16, 64))

@@ -1,4 +1,4 @@
-"""Splices `no_grad` and `autocast` blocks, which capture wraps as subgraphs, into the graph around them."""
+"""Inlines `no_grad` and `autocast` blocks, which capture wraps as subgraphs, into the surrounding graph."""
 
 from __future__ import annotations
 
@@ -6,22 +6,19 @@ import dataclasses
 import functools
 from typing import Any
 
-from onnx_ir import DataType
-
+from converter.ir.dtypes import HALVES
 from frontends.pytorch.graph.nodes import Graph, Node, Ref, substitute
-
-_HALVES = (DataType.FLOAT16, DataType.BFLOAT16)
 
 
 def inline_blocks(graph: Graph) -> Graph:
-    """A block may write to its inputs, so its nodes must be seen beside the others. Inner blocks come inlined."""
+    """Inline each block, so that its writes to its inputs are visible. Nested blocks were inlined when read."""
     nodes: list[Node] = []
     for number, node in enumerate(graph.nodes):
         at = _body_position(node)
         if at is None:
             nodes.append(node)
             continue
-        body: Graph = node.args[at]
+        body = _body(node, at)
         prefix = f"block{number}."
         outer = functools.partial(_outer, dict(zip(body.inputs, node.args[at + 1 :], strict=True)), prefix)
         for inner in body.nodes:
@@ -45,11 +42,18 @@ def _outer(given: dict[str, Any], prefix: str, argument: Any) -> Any:
     return given.get(argument.name, Ref(prefix + argument.name)) if isinstance(argument, Ref) else argument
 
 
+def _body(node: Node, position: int) -> Graph:
+    body = node.args[position]
+    if not isinstance(body, Graph):
+        raise ValueError(f"{node.operator} has no subgraph")
+    return body
+
+
 def _body_position(node: Node) -> int | None:
     if node.operator == "higher_order.wrap_with_set_grad_enabled":
         return 1
     if node.operator != "higher_order.wrap_with_autocast":
         return None
-    # The casts of an autocast that takes effect are not in the graph. Its node stays, to be refused.
-    enabled, body = node.args[2], node.args[4]
-    return None if enabled and any(declared.dtype in _HALVES for declared in body.declared.values()) else 4
+    # The graph does not record an active autocast's casts, so keep its node: lowering will refuse it.
+    enabled, body = node.args[2], _body(node, 4)
+    return None if enabled and any(declared.dtype in HALVES for declared in body.declared.values()) else 4

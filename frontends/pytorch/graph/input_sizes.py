@@ -1,4 +1,4 @@
-"""The sizes of a captured model's inputs: what capture left dynamic, under the user's names, and what it assumed."""
+"""The input shapes of a captured model: its dynamic sizes, under the user's names, and the conditions on them."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from converter.errors import UnsupportedModelError, UsageError
 from converter.options import Dims
+from frontends.common.inputs import check_fixed_sizes, check_rank
 from frontends.pytorch.graph.guards import Condition, axis_key, describe, is_incidental
 from frontends.pytorch.graph.nodes import Export, Graph, flatten
 
@@ -16,9 +17,9 @@ class Interface:
     shapes: dict[str, Dims]  # by the user's name of each tensor
     conditions: list[Condition]
     sampled: dict[str, int]  # what each dynamic size was when the model was captured
-    squeezed: list[str]  # dynamic sizes of 1 that the source would drop, and the graph keeps
+    squeezed: list[str]  # dynamic sizes that must not be 1, since `squeeze` would then drop the axis
     branches: list[tuple[Condition, str]] = field(default_factory=list)  # as in `Export`
-    stated: list[Condition] = field(default_factory=list)  # known to matter, however incidental they look
+    stated: list[Condition] = field(default_factory=list)  # conditions that always apply, even if they look incidental
 
     @property
     def constraints(self) -> list[str]:
@@ -34,7 +35,7 @@ class Interface:
 
 
 def interface_of(export: Export, wanted: Mapping[str, Dims]) -> Interface:
-    """`wanted` is `--input-shape`. It names or fixes a dynamic size, and cannot free one that capture fixed."""
+    """`wanted` is `--input-shape`. It can name or fix a dynamic size, but cannot make a fixed size dynamic."""
     declared = {key: export.graph.declared[key] for key in export.inputs if key in export.graph.declared}
     symbols: dict[str, int | str] = {}
     for key, tensor in declared.items():
@@ -70,7 +71,7 @@ def interface_of(export: Export, wanted: Mapping[str, Dims]) -> Interface:
             conditions.append(condition)
         elif condition and not condition.holds({}) and not is_incidental(text):
             raise UsageError(
-                f"the sizes of --input-shape break what the graph assumes: {condition} is false",
+                f"--input-shape violates a condition that the graph was captured under: {condition} is false",
                 "give other sizes, or names; or convert the model's source",
             )
 
@@ -80,11 +81,14 @@ def interface_of(export: Export, wanted: Mapping[str, Dims]) -> Interface:
 
     branches = [(condition, place) for text, place in export.branches.items() if (condition := on_inputs(text))]
     unsqueezed = [condition for size in _squeezed_sizes(export.graph) if (condition := on_inputs(f"{size} != 1"))]
-    return _settled(Interface(shapes, conditions, sampled, [], branches, unsqueezed), export, wanted)
+    return _with_pinned_sizes(Interface(shapes, conditions, sampled, [], branches, unsqueezed), export, wanted)
 
 
 def _squeezed_sizes(graph: Graph) -> Iterator[str]:
-    """`squeeze` drops a dynamic axis where it is 1, which a graph cannot do. Capture leaves no guard of that."""
+    """The dynamic sizes that are squeezed.
+
+    PyTorch drops such an axis if its size is 1, but an ONNX graph has fixed ranks. Capture records no guard for this.
+    """
     for node in graph.nodes:
         if node.family in ("aten.squeeze", "aten.squeeze_") and (declared := graph.declared.get(node.reads()[0])):
             sizes = declared.sizes
@@ -93,34 +97,29 @@ def _squeezed_sizes(graph: Graph) -> Iterator[str]:
 
 
 def _check(name: str, wanted: Dims, captured: Dims) -> None:
-    if len(wanted) != len(captured):
-        raise UsageError(f"--input-shape gives '{name}' {len(wanted)} axes, and the model gives it {len(captured)}")
+    check_rank(name, wanted, captured)
     for axis, (given, size) in enumerate(zip(wanted, captured, strict=True)):
         if isinstance(size, int) and isinstance(given, str):
-            raise _fixed(given, size, f"axis {axis} of '{name}'")
-        if isinstance(size, int) and given != size:
-            raise UsageError(
-                f"--input-shape gives axis {axis} of '{name}' the size {given}, and the graph was captured for {size}",
-                "export the model again with that size, or convert its source",
-            )
+            raise _cannot_be_dynamic(given, size, f"axis {axis} of '{name}'")
+    check_fixed_sizes(name, wanted, captured, "export the model again with that size, or convert its source")
 
 
-def _settled(interface: Interface, export: Export, wanted: Mapping[str, Dims]) -> Interface:
-    """A size can look symbolic and yet be pinned by a guard."""
+def _with_pinned_sizes(interface: Interface, export: Export, wanted: Mapping[str, Dims]) -> Interface:
+    """Replace each dynamic size that a guard fixes, such as `n == 4`, with its number."""
     pins = dict(pin for condition in interface.conditions if (pin := condition.pin()))
     if not pins:
         return interface
     for shape in wanted.values():
         for size in shape:
             if isinstance(size, str) and size in pins:
-                raise _fixed(size, pins[size], "by a guard of its graph")
+                raise _cannot_be_dynamic(size, pins[size], "by a guard of its graph")
     shapes = {name: tuple(pins.get(str(size), size) for size in shape) for name, shape in interface.shapes.items()}
     return interface_of(export, shapes)
 
 
-def _fixed(name: str, size: int, where: str) -> UnsupportedModelError:
+def _cannot_be_dynamic(name: str, size: int, where: str) -> UnsupportedModelError:
     return UnsupportedModelError(
         f"the dimension '{name}' cannot be dynamic: the model fixes it at {size} ({where})",
         f"write {size} in place of {name} in --input-shape, or change the code that needs that size "
-        "(int(x.shape[0]) and a loop over x fix one, as len(x) may; x.shape[0] does not)",
+        "(int(x.shape[0]), a loop over x and sometimes len(x) fix a size; x.shape[0] keeps it dynamic)",
     )

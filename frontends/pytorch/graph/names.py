@@ -8,12 +8,12 @@ from typing import Any
 
 from converter.errors import UnsupportedModelError
 
-# Where a leaf lies in a nested result: keys and field names, and positions in lists.
+# The path to a leaf of a nested result: dict keys, field names and list positions.
 Path = tuple[int | str, ...]
 
 
 def output_names(paths: Sequence[Path]) -> list[str]:
-    """Keys and fields name the outputs. One that only has a position is `output_N`."""
+    """Name each output after its dict keys or field names. An output that has neither is named `output_N`."""
     names = [_from_first_key(path) or f"output_{number}" for number, path in enumerate(paths)]
     if len(set(names)) == len(names):
         return names
@@ -26,22 +26,26 @@ def _from_first_key(path: Path) -> str:
 
 
 def joined(context: Any, children: Sequence[Sequence[Path]]) -> list[Path]:
-    """The paths of a container, from those of its children and what PyTorch records of its keys."""
+    """The paths in a container, from its children's paths and its pytree context, which may hold their keys."""
     if isinstance(context, list) and context and isinstance(context[0], list):
-        context = context[0]  # a dataclass also lists its empty fields
+        context = context[0]  # a dataclass has two lists: its fields with values, then those that are None
     named = isinstance(context, list | tuple) and len(context) == len(children)
     keys: Iterable[int | str] = map(str, context) if named else range(len(children))
     return [(key, *path) for key, paths in zip(keys, children, strict=True) for path in paths]
 
 
 def argument_name(placeholder: str, arguments: Iterable[str]) -> str:
-    """Capture puts names in lower case, and numbers those that Python has a use for."""
+    """The argument's original name. Capture lowercases names, and appends `_1` to those of Python's builtins."""
     spellings = {name.lower() + "_1" * hasattr(builtins, name): name for name in arguments}
     return spellings.get(placeholder, placeholder)
 
 
-def stateful(name: str) -> UnsupportedModelError:
-    return UnsupportedModelError(
+class StatefulModelError(UnsupportedModelError):
+    """Running the model changes one of its own buffers or attributes."""
+
+
+def stateful(name: str) -> StatefulModelError:
+    return StatefulModelError(
         f"the model changes '{name}' each time it runs, and an ONNX model keeps no state",
         "take that state as an input and return its new value as an output; call eval() before exporting",
     )

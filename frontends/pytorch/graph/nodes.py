@@ -1,4 +1,4 @@
-"""A graph of ATen calls, as plain data. Every reader makes this form, and none of it needs torch."""
+"""A graph of ATen calls as plain data. Every reader produces this form, and it does not need torch."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Ref:
 
 @dataclass(frozen=True)
 class Placement:
-    """An argument that says where or how a tensor is held, by its name in torch: `cpu`, `strided`, `channels_last`."""
+    """A device, layout or memory format, by its name in torch: `cpu`, `strided`, `channels_last`."""
 
     name: str
 
@@ -41,14 +41,14 @@ class Layout(NamedTuple):
 
     @classmethod
     def known(cls, *parts: Sequence[Any]) -> Layout | None:
-        """From sizes, strides and a list of the offset; `None` where one of them depends on data."""
+        """Build from the sizes, the strides and `[offset]`. `None` if any of them depends on data."""
         sizes, strides, (offset,) = parts
         return None if None in (*sizes, *strides, offset) else cls(tuple(sizes), tuple(strides), offset)
 
 
 @dataclass(frozen=True)
 class Declared:
-    """What capture found a tensor to be. A size that is text is symbolic, and equal texts are equal sizes."""
+    """A tensor's type and shape as capture recorded them. A string is a symbolic size; equal strings are equal."""
 
     dtype: DataType
     sizes: tuple[int | str, ...]
@@ -83,9 +83,9 @@ class Node:
 class Graph:
     inputs: list[str]
     nodes: list[Node]
-    outputs: list[Any]  # as arguments are
+    outputs: list[Any]  # of the same kinds as a node's arguments
     declared: dict[str, Declared] = field(default_factory=dict)
-    hints: dict[str, int] = field(default_factory=dict)  # what symbolic integers were in the sample
+    hints: dict[str, int] = field(default_factory=dict)  # the value of each symbolic integer during capture
 
 
 class Stored(NamedTuple):
@@ -106,7 +106,7 @@ class Export:
     output_names: list[str]
     guards: list[str] = field(default_factory=list)  # Python text, on sizes such as `L['x'].size()[0]`
     ranges: dict[str, tuple[int | None, int | None]] = field(default_factory=dict)  # by symbol
-    # What the model's own Python found true of those symbols, and where it asked.
+    # Conditions on those symbols that the model's Python code branched on, each with its file and line.
     branches: dict[str, str] = field(default_factory=dict)
 
 
@@ -119,7 +119,7 @@ def names_in(argument: Any) -> Iterator[str]:
 
 
 def substitute(argument: Any, replace: Callable[[Any], Any]) -> Any:
-    """The argument, with `replace` applied to all that is no list."""
+    """Apply `replace` to the argument, or to each element if it is a (nested) list."""
     return [substitute(part, replace) for part in argument] if isinstance(argument, list) else replace(argument)
 
 
@@ -128,6 +128,6 @@ def flatten(results: Any) -> list[Any]:
 
 
 def user_location(trace: str) -> str | None:
-    """The innermost file and line of a printed stack that is not PyTorch's, nor ours."""
+    """The innermost `file:line` of a printed stack that is in the user's code, not in PyTorch's or ours."""
     frames = [f"{file}:{line}" for file, line in _FRAME.findall(trace) if not _LIBRARY_FILE.search(file)]
     return frames[-1] if frames else None

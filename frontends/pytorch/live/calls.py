@@ -55,20 +55,20 @@ class Method:
             raise UsageError(
                 f"{self.name}() cannot be called: {error}",
                 f"describe each input, as in --input-shape {example}=batch,3,224,224, or give --sample; "
-                "fix an argument that is no tensor with --arg NAME=JSON",
+                "fix an argument that is not a tensor with --arg NAME=JSON",
             ) from error
 
 
 class Call(torch.nn.Module):  # type: ignore[misc]
-    """What is captured: a list of tensors in, a list out. All else in the sample is fixed."""
+    """The module that is captured. It takes and returns a list of tensors; the sample's other values are constants."""
 
-    PREFIX = "model."  # of every path in the capture
+    PREFIX = "model."  # starts every module path in the captured graph
 
     def __init__(self, method: Method, bound: inspect.BoundArguments) -> None:
         super().__init__()
         self.model, self.method = method.module, method.name
         self.sample: Arrays = {}
-        self.paths: list[Path] = []  # of the results, once called
+        self.paths: list[Path] = []  # the path of each result, set by `forward`
         self.rebuild = self._take_tensors(method, bound)
 
     def _take_tensors(self, method: Method, bound: inspect.BoundArguments) -> Any:
@@ -89,7 +89,7 @@ class Call(torch.nn.Module):  # type: ignore[misc]
             given = [next(supply) if isinstance(x, torch.Tensor | np.ndarray) else x for _, x in leaves]
             arguments = pytree.tree_unflatten(given, spec)
             call = inspect.BoundArguments(method.signature, arguments)
-            # By name where possible: decorators that add keywords do not look among positional arguments.
+            # Pass arguments by name if possible: a decorator that adds keywords would not see positional ones.
             if method.kinds.isdisjoint((_Kind.VAR_POSITIONAL, _Kind.POSITIONAL_ONLY)) and len(call.args) > 1:
                 return call.args[:1], dict(zip(method.parameters[1:], call.args[1:], strict=False)) | call.kwargs
             return call.args, call.kwargs
@@ -120,7 +120,7 @@ def _leaves(result: Any, path: Path) -> Iterator[tuple[Path, Any]]:
     else:
         where = f" as '{'.'.join(map(str, path))}'" if path else ""
         raise UnsupportedModelError(
-            f"the model returns a {type(result).__name__}{where}, which is no tensor, list, dict or dataclass",
+            f"the model returns a {type(result).__name__}{where}, which is not a tensor, list, dict or dataclass",
             "wrap the model so that it returns tensors; for a cache of transformers, pass --arg use_cache=false",
         )
     for key, child in children:

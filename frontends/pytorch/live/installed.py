@@ -1,4 +1,4 @@
-"""Whether PyTorch can be used here. An install whose import fails counts as absent."""
+"""Checks whether PyTorch is usable. An installation that fails to import counts as missing."""
 
 from __future__ import annotations
 

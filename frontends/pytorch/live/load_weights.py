@@ -16,7 +16,7 @@ _WRAPPERS = ("state_dict.", "model_state_dict.", "model.")
 
 
 def load_weights(module: Any, path: Path, prefix: str | None) -> list[str]:
-    """Returns notes for the user."""
+    """Load the checkpoint into the module. Returns notes for the user."""
     saved = {key.replace("_orig_mod.", ""): weight for key, weight in read_weights(path).items()}
     own = module.state_dict(keep_vars=True)
     prefix = _inferred_prefix(saved, own, path) if prefix is None else _given_prefix(saved, prefix, path)
@@ -33,12 +33,12 @@ def load_weights(module: Any, path: Path, prefix: str | None) -> list[str]:
         raise UsageError(f"{path} does not fit the model: {reason}", "build the model as it was trained") from error
     if missing:
         raise UsageError(
-            f"{path} lacks {len(missing)} of the model's {len(own)} tensors: {some(missing)}",
-            f"its keys are {some(saved)}; check that it is this model's, or give --weights-prefix",
+            f"{path} lacks {len(missing)} of the model's {len(own)} tensors: {first_few(missing)}",
+            f"its keys are {first_few(saved)}; check that it is this model's, or give --weights-prefix",
         )
     wrapper = next((wrapper for wrapper in _WRAPPERS if prefix.startswith(wrapper)), prefix)
     extra += [key for key in _under(saved, wrapper) if not (wrapper + key).startswith(prefix)]
-    return [f"{path.name} has {len(extra)} tensors that the model does not use: {some(extra)}"] if extra else []
+    return [f"{path.name} has {len(extra)} tensors that the model does not use: {first_few(extra)}"] if extra else []
 
 
 def _under(saved: Mapping[str, Weight], prefix: str) -> dict[str, Weight]:
@@ -50,7 +50,7 @@ def _given_prefix(saved: Mapping[str, Weight], prefix: str, path: Path) -> str:
     for candidate in (wrapper + prefix + "." * bool(prefix) for wrapper in (*_WRAPPERS, "")):
         if _under(saved, candidate):
             return candidate
-    raise UsageError(f"no key of {path} starts with '{prefix}'", f"its keys are {some(saved)}")
+    raise UsageError(f"no key of {path} starts with '{prefix}'", f"its keys are {first_few(saved)}")
 
 
 def _inferred_prefix(saved: Mapping[str, Weight], own: Collection[str], path: Path) -> str:
@@ -61,10 +61,11 @@ def _inferred_prefix(saved: Mapping[str, Weight], own: Collection[str], path: Pa
     best = [""] if "" in best else [prefix for prefix in best if prefix.startswith("state_dict.")] or best
     if len(best) > 1:
         raise UsageError(
-            f"{path} holds weights for this model more than once, under {some(best)}", "choose with --weights-prefix"
+            f"{path} holds weights for this model more than once, under {first_few(best)}",
+            "choose with --weights-prefix",
         )
     return best[0] if best else ""
 
 
-def some(names: Collection[str]) -> str:
+def first_few(names: Collection[str]) -> str:
     return ", ".join(f"'{name}'" for name in list(names)[:4]) + ", ..." * (len(names) > 4) or "none"

@@ -20,7 +20,10 @@ from frontends.pytorch.live.tensors import element_type, to_array
 
 
 def read_export(program: Any, supplied: Mapping[str, Weight] | None = None, prefix: str = "") -> Export:
-    """`supplied` gives weights by name in place of the program's own. `prefix` is taken off names and module paths."""
+    """Read an `ExportedProgram`.
+
+    Weights named in `supplied` replace the program's own. `prefix` is removed from weight names and module paths.
+    """
     graph, _ = read_graph(program.graph_module, prefix)
     export = Export(graph, {}, {}, {}, [], list(getattr(program, "_guards_code", ())))
     tensors, tied = {**program.state_dict, **program.constants}, dict[Any, Weight]()
@@ -58,7 +61,7 @@ def _paths(spec: Any) -> list[Path]:
 
 
 def read_graph(module: Any, prefix: str = "") -> tuple[Graph, list[Any]]:
-    """The graph, and the tensors that it holds as attributes. Those become its last inputs."""
+    """Returns the graph and the tensors that it holds as attributes, which become its last inputs."""
     graph, constants = Graph([], [], []), []
     held: dict[str, Graph] = {}
 
@@ -89,12 +92,13 @@ def read_graph(module: Any, prefix: str = "") -> tuple[Graph, list[Any]]:
             elif isinstance(attribute, torch.fx.GraphModule):
                 held[node.name] = read_graph(attribute, prefix)[0]
         elif node.op != "call_function":
-            raise Refusal(f"the graph calls '{node.target}', which is no operator", "capture it with torch.export")
+            raise Refusal(f"the graph calls '{node.target}', which is not an operator", "capture it with torch.export")
         elif node.target is operator.getitem and node.args[0].name in calls:
             _name_result(graph, calls[node.args[0].name], node.args[1], node.name)
         else:
             path, _ = next(reversed((node.meta.get("nn_module_stack") or {}).values()), ("", ""))
-            path = "" if path.startswith("_empty_nn_module_stack") else path  # torch's mark for no module
+            # Torch's placeholder for a call outside any module.
+            path = "" if path.startswith("_empty_nn_module_stack") else path
             several = isinstance(example, list | tuple) or any(user.target is operator.getitem for user in node.users)
             writes = isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
             returns = bool(node.users) or (example is not None and not writes)

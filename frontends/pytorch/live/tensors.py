@@ -1,4 +1,4 @@
-"""Between PyTorch's own objects and ours: operators, arguments, tensors. Importing this imports torch."""
+"""Converts operators, arguments and tensors between PyTorch's form and ours. Importing this imports torch."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def element_type(dtype: torch.dtype) -> DataType:
 
 
 def operator_named(name: str) -> Any:
-    """The overload that a node names, or `None` where this PyTorch has none such."""
+    """The operator overload with this name, or `None` if the installed PyTorch does not have it."""
     namespace, family, overload = (*name.split("."), "", "")[:3]
     if namespace == "torchvision":
         with contextlib.suppress(ImportError):
@@ -51,7 +51,7 @@ def argument(constant: Any) -> Any:
 
 
 def to_array(tensor: torch.Tensor) -> Array:
-    """A view of the tensor's memory, where that is on the CPU."""
+    """The tensor as an array. It shares the tensor's memory if that is on the CPU."""
     if tensor.layout != torch.strided or tensor.is_meta or tensor.is_quantized:
         kind = "without data, on the meta device" if tensor.is_meta else "that is sparse or quantized"
         raise Refusal(f"the model holds a tensor {kind}", "give it plain weights, perhaps with --weights")
@@ -71,7 +71,7 @@ def to_tensor(array: Array) -> torch.Tensor:
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """Tracing warns, logs and prints partial graphs. The library prints nothing, and its errors say what matters."""
+    """Silence warnings, logs and prints. Tracing produces many, and our library must print nothing."""
     level = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:

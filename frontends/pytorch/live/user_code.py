@@ -1,4 +1,4 @@
-"""Imports the user's code as it would be from their project's root, and leaves this process as it was."""
+"""Imports the user's code as if run from their project's root, and restores `sys.path` and `sys.modules` afterwards."""
 
 from __future__ import annotations
 
@@ -35,13 +35,13 @@ class Project:
         file = source.named(Path(reference[0])).resolve()
         root = next(folder for folder in file.parents if not (folder / "__init__.py").exists())
         if file.is_relative_to(Path.cwd()) and _imports_relatively(file):
-            root = min(root, Path.cwd())  # a package needs no __init__.py
+            root = min(root, Path.cwd())  # it may be in a namespace package, which has no __init__.py
         name = ".".join(file.with_suffix("").relative_to(root).parts).removesuffix(".__init__")
         return cls(source, [root, Path.cwd(), file.parent], name, file)
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
-        """Inside, the project's modules can be imported. Outside they are gone, so another may reuse their names."""
+        """Make the project's modules importable. They are unloaded afterwards, so another project can reuse names."""
         top = self._module.partition(".")[0]
         clash = self._file and top in sys.modules and self._file_of(sys.modules.get(self._module)) != self._file
         hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if clash and name.partition(".")[0] == top}
@@ -66,14 +66,14 @@ class Project:
         return Path(file).resolve() if isinstance(file, str) and Path(file).is_file() else None
 
     def _is_own(self, name: str) -> bool:
-        """Whether it was found in one of the project's folders."""
+        """Whether the module with this name was imported from one of the project's folders."""
         top = sys.modules.get(name.partition(".")[0])
         spec = vars(top).get("__spec__") if isinstance(top, ModuleType) else None
         places = spec and (spec.submodule_search_locations or [spec.origin])
         return any(place and str(Path(place).parent) in self._folders for place in places or ())
 
     def build(self) -> Any:
-        """What the named callable returns. A name that is already a model is that model."""
+        """Call the named function and return its model. If the name refers to a model already, return that."""
         _, attribute = code_reference(self._source.name) or ("", "")
         with self._running(f"importing {self._module}"):
             module = self._import()

@@ -1,4 +1,4 @@
-"""For an operator with no rule: PyTorch's own decomposition of that one call, where torch is installed."""
+"""Lowers an operator that has no rule through PyTorch's own decomposition of it. This needs torch to be installed."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from frontends.pytorch.graph.nodes import Graph, Node, Ref, flatten, substitute
 from frontends.pytorch.graph.values import Complex, real_part, type_of
 from frontends.pytorch.live.installed import has_torch
 
-_SOME_SIZE = 6  # stands for a size that no sample tells; the guards show whether the choice mattered
+_SOME_SIZE = 6  # used for a size with no sample value; the guards show if the choice mattered
 
 
 def has_decomposition(node: Node) -> bool:
@@ -42,14 +42,14 @@ def _decomposition(name: str) -> Callable[..., Any] | None:
 def _composite(operator: Any, *args: Any, **kwargs: Any) -> Any:
     import torch
 
-    with torch._C.DisableTorchFunction():  # or the tracer would record the call itself, and not what it is made of
+    with torch._C.DisableTorchFunction():  # otherwise the tracer records the call itself, not its parts
         return operator.decompose(*args, **kwargs)
 
 
 def decompose(
     b: Builder, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any], around: Graph
 ) -> tuple[Graph, list[Any]] | None:
-    """A graph that computes the call, and the values for its inputs; `None` where PyTorch has no decomposition."""
+    """A graph that computes the call, and the values for its inputs. `None` if PyTorch has no decomposition."""
     function = _decomposition(node.operator)
     if function is None:
         return None
@@ -74,7 +74,7 @@ def decompose(
         with tensors.quietly():
             fakes = _Fakes(b, around)
             traced = make_fx(call, tracing_mode="symbolic", pre_dispatch=True)(*(fakes.like(*pair) for pair in live))
-    except Exception as error:  # each decomposition has its own
+    except Exception as error:  # a decomposition may raise anything
         raise Refusal(first_line(error)) from error
     if not all(map(is_incidental, fakes.guards())):
         raise Refusal("it holds only for some sizes", "fix the dynamic sizes with --input-shape")
@@ -83,7 +83,7 @@ def decompose(
 
 
 class _Fakes:
-    """Stand-ins for a call's arguments, with a symbol wherever our graph has a dynamic size."""
+    """Makes fake tensors for a call's arguments, with a symbol for each size that is dynamic in our graph."""
 
     def __init__(self, b: Builder, around: Graph) -> None:
         from torch._subclasses.fake_tensor import FakeTensorMode

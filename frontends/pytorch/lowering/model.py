@@ -1,4 +1,4 @@
-"""From a captured graph to a model of the IR."""
+"""Lowers a captured graph to a model in our IR."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def stored_tensor(b: Builder, stored: Stored) -> Tensor:
 
 
 def _refuse_state(export: Export) -> None:
-    """A model that writes to a buffer which its outputs depend on gives other answers the second time."""
+    """Refuse a model that writes to a buffer which its outputs depend on: a second run would give other outputs."""
     graph = export.graph
     changed = aliasing.written_inputs(graph) & set(export.weights)
     if changed:

@@ -1,7 +1,7 @@
-"""Tensors that share memory, as values that never change.
+"""Models tensors that share memory, using ONNX values, which cannot be changed in place.
 
-A write through a view must reach its base and the base's other views. It is carried there only when one of those
-is read, so `relu_` on a tensor that nothing else sees costs nothing.
+A write through a view must reach its base and the base's other views. The write is propagated only when one of those is
+read, so `relu_` on a tensor with no other views costs nothing.
 """
 
 from __future__ import annotations
@@ -18,22 +18,22 @@ from frontends.pytorch.graph.values import Tensor, real_part, zip_parts
 
 @dataclass(frozen=True)
 class View:
-    """How a view follows from its parent, and the parent from its old self and a changed view."""
+    """`derive` computes a view from its parent. `restore` computes the new parent from the old and a changed view."""
 
     derive: Callable[[Tensor], Tensor]
     restore: Callable[[Tensor, Tensor], Tensor]
-    certain: bool = True  # whether it is known to be a view and no copy
+    certain: bool = True  # false if it might be a copy
 
 
 class _Storage:
     def __init__(self) -> None:
         self.writes = 0
-        self.unsettled: Cell | None = None  # the view last written to, until that has reached the base
+        self.unsettled: Cell | None = None  # the view last written to, until that write has been propagated to the base
         self.cells: list[Cell] = []  # the base, then its views
 
 
 class Cell:
-    """What a name of the graph stands for: a number, or a tensor that may be a view of another cell."""
+    """The current value of a name in the graph: a number, or a tensor that may be a view of another cell."""
 
     def __init__(self, value: Any, parent: Cell | None = None, view: View | None = None) -> None:
         self._value = value
@@ -47,7 +47,7 @@ class Cell:
         return self._storage.cells[0]
 
     def saved(self) -> Callable[[], None]:
-        """A function that puts this memory back as it is now: what a branch did to it is not seen outside."""
+        """Returns a function that restores this memory to its current state, to undo the writes of a branch."""
         storage = self._storage
         counters, states = (storage.writes, storage.unsettled), [(c, c._value, c._seen) for c in storage.cells]
 
@@ -67,13 +67,13 @@ class Cell:
     def write(self, value: Tensor) -> None:
         if self._storage.unsettled is not self:
             self.settle()
-            self._refresh()  # the parents too: the write will be laid over what they hold now
+            self._refresh()  # refresh the parents too, since the write will be merged into their current values
         self._storage.writes += 1
         self._storage.unsettled = self
         self._value, self._seen = value, self._storage.writes
 
     def settle(self) -> None:
-        """Carry the last write to this memory up to its base."""
+        """Propagate the last write to this memory up to its base."""
         cell, self._storage.unsettled = self._storage.unsettled, None
         while cell and cell._link:
             parent, view = cell._link
@@ -99,7 +99,7 @@ def _checked(view: View) -> View:
 
 
 def scatter_through(b: Builder, derive: Callable[[Tensor], Tensor], parent: Tensor, view: Tensor) -> Tensor:
-    """The parent with a view's elements replaced. The view of the elements' positions tells where they go."""
+    """Write a view back into its parent. Applying the view to a tensor of indices shows where each element goes."""
     shape = b.shape(real_part(parent))
     numbered = b.Reshape(b.Range(0, b.const(math.prod(shape)), 1), shape, allowzero=1)
     positions = b.Reshape(derive(numbered), [-1])

@@ -1,4 +1,4 @@
-"""Lowers a graph of ATen calls, as captured: neither decomposed nor free of writes."""
+"""Lowers a graph of ATen calls as it was captured, with its composite operators and in-place writes."""
 
 from __future__ import annotations
 
@@ -37,18 +37,18 @@ def inner_names(graph: Graph, nodes: Sequence[Node]) -> Iterator[tuple[str, str,
 
 
 class Lowering:
-    """The state of one graph: what each name holds. `run` lowers a whole graph, and `step` a node at a time."""
+    """Tracks the value of each name while one graph is lowered. `run` lowers the whole graph, and `step` one node."""
 
     def __init__(self, b: Builder, graph: Graph, outer: Lowering | None = None) -> None:
         self.b = b
         self.graph = graph
         self.cells: dict[str, Cell] = {}
-        # The size that each symbolic text was first seen to be. A body's own sizes mean nothing outside it.
+        # Maps each of PyTorch's symbolic sizes to our dimension. A subgraph's entries are not visible outside it.
         self._sizes: ChainMap[str, Dim] = outer._sizes.new_child() if outer else ChainMap()
         self._decomposing: tuple[str, ...] = outer._decomposing if outer else ()
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
-        """Lower the model's own graph, collecting refusals and recording inner values. Returns its outputs."""
+        """Lower the main graph, collecting refusals and recording intermediate values. Returns its outputs."""
         for name, value in zip(self.graph.inputs, inputs, strict=True):
             self.bind(name, value)
         nodes = aliasing.needed_nodes(self.graph)
@@ -59,7 +59,7 @@ class Lowering:
                     if made in records and isinstance(result, Value):
                         self.b.record(result, *records[made])
         outputs: list[Any] = []
-        with self.b.lowering("output", "output"):  # reading one may carry a write to it
+        with self.b.lowering("output", "output"):  # reading an output may propagate a write, which adds nodes
             outputs += self.resolve(self.graph.outputs)
         self.b.check()
         return outputs
@@ -84,7 +84,7 @@ class Lowering:
                     self._sizes.setdefault(text, size)
 
     def resolve(self, argument: Any) -> Any:
-        """An argument as a rule takes it. A subgraph becomes a function from its inputs to its outputs."""
+        """Convert an argument to the form that rules take. A subgraph becomes a function from inputs to outputs."""
         if isinstance(argument, list):
             return [self.resolve(part) for part in argument]
         if isinstance(argument, Graph):
@@ -93,7 +93,7 @@ class Lowering:
 
     def _cell(self, name: str) -> Cell:
         if name not in self.cells:
-            raise Skipped if self.b.problems else Refusal(f"the value '{name}' is read, and was never made")
+            raise Skipped if self.b.problems else Refusal(f"the value '{name}' is read, but no node produces it")
         return self.cells[name]
 
     def step(self, node: Node) -> list[Any]:
@@ -140,14 +140,16 @@ class Lowering:
                     return inner.call(*inputs)
             except Refusal as second:
                 if _rule_name(node) is None and not self._decomposing:
-                    message = f"{refusal.message}, and PyTorch's decomposition of it is of no use: {second.message}"
+                    message = (
+                        f"{refusal.message}, and PyTorch's decomposition of it cannot be converted: {second.message}"
+                    )
                     raise Refusal(message, second.hint or refusal.hint) from second
             raise
 
     def _by_rule(self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         try:
             return rule.apply(_rule_name(node) or node.operator, self.b, args, kwargs)
-        except (AttributeError, TypeError) as error:  # how a rule for real tensors meets a pair of them
+        except (AttributeError, TypeError) as error:  # what a rule for real tensors raises when it gets a `Complex`
             if any(isinstance(x, Complex) for x in flatten([args, [*kwargs.values()]])):
                 raise Refusal("it does not take complex tensors", "compute on the real and imaginary parts") from error
             raise
@@ -177,18 +179,18 @@ class Lowering:
 
         restore = functools.partial(write_back, self.b, plain.operator, (args[1:], kwargs), derive)
         cell = Cell(result, self.cells[source], View(derive, restore, certain=shares is not None))
-        if aliasing.is_in_place(node):  # such as `unsqueeze_`, which changes the tensor and not its memory
+        if aliasing.is_in_place(node):  # such as `unsqueeze_`, which changes the tensor's shape but not its memory
             self.cells[source] = cell
         return cell
 
     def _over_memory(self, node: Node, args: list[Any], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        """`as_strided` addresses the memory behind its tensor, so give its rule that, in order."""
+        """`as_strided` indexes its input's underlying memory, so pass its rule the base tensor in memory order."""
         name = node.args[0].name
         base = self._bases.get(name, name)
         own, whole = (getattr(self.graph.declared.get(key), "layout", None) for key in (name, base))
         order = whole and aliasing.memory_order(whole)
         if own is None or order is None:
-            raise Refusal("where its input's elements lie in memory is not known", "call contiguous() on the input")
+            raise Refusal("the memory layout of its input is unknown", "call contiguous() on the input")
         memory = rule.apply("aten.permute", self.b, [self._cell(base).read(), order], {})
         offset = args[3] if len(args) > 3 else kwargs.get("storage_offset")
         if offset is None and own.offset and any(isinstance(size, str) for size in self.graph.declared[base].sizes):
@@ -218,8 +220,9 @@ class Lowering:
             raise Refusal(f"its rule gives the shape {found}, and the graph declares {wanted}")
         if not any(map(symbols.is_ours, dims)):
             return x
-        # How far a fixed bound reaches into a dynamic axis holds only near the sample. Sizes that the inputs
-        # already had were judged where they arose.
+        # Use the declared sizes for dimensions that we could not infer, with two exceptions. The length of a slice with
+        # constant bounds on a dynamic axis is right only for sizes near the sample's. A size inherited from an input
+        # was already handled at the node that introduced it.
         trusted = not (node.family == "aten.slice" and len(node.reads()) == 1)
         inherited = {size for name in node.reads() for size in self._dims(name)}
         assumed = [
@@ -250,10 +253,10 @@ def _rule_name(node: Node) -> str | None:
 
 
 def import_tensor(b: Builder, x: Value, dtype: DataType) -> Tensor:
-    """An input of the model, where a complex one has a last axis of two."""
+    """Wrap an input of the model. A complex input arrives with a last axis of (real, imag)."""
     return Complex(*unpack(b, x)) if dtype in COMPLEX_PARTS else x
 
 
 def export_tensor(b: Builder, x: Any) -> Value:
-    """An output of the model."""
+    """Turn a result into an output of the model. A complex result gets a last axis of (real, imag)."""
     return pack(b, x.real, x.imag) if isinstance(x, Complex) else b.const(x)

@@ -27,7 +27,7 @@ def write_back(
     parent: Tensor,
     view: Tensor,
 ) -> Any:
-    """`settings` are the arguments of the view's operator after its tensor, by position and by name."""
+    """The parent's value after a write to its view. `settings` are the view operator's other args and kwargs."""
     family, (args, kwargs) = operator.rpartition(".")[0] if operator.count(".") > 1 else operator, settings
     if operator == "aten.view.dtype" or family == "aten.as_strided":
         raise Refusal(f"a write through {operator} is not supported", "write out of place")

@@ -1,1 +1,1 @@
-"""TorchScript, traced or scripted. Its code is run on our values: what is known is computed, and the rest lowered."""
+"""Converts TorchScript by interpreting it: known values are computed now, and the rest becomes graph nodes."""

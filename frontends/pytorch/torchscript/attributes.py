@@ -1,4 +1,4 @@
-"""The modules of a script, and their attributes and constants as our values."""
+"""Reads a script's modules, attributes and constants as the interpreter's values."""
 
 from __future__ import annotations
 
@@ -24,17 +24,17 @@ _SCRIPTED_TYPES = ("EnumType", "ClassType")
 
 @dataclass(eq=False)
 class Module:
-    """A module, or an object that one holds."""
+    """A module, or an object that a module holds."""
 
     script: Any
     path: str
     steps: Sequence[Any] = ()  # for an object: the instructions that reach it from the module `script`
-    read: dict[str, Any] = field(default_factory=dict)  # the attributes that the call found, and depends on
+    read: dict[str, Any] = field(default_factory=dict)  # attributes that the call has read before setting them
 
 
 @dataclass(frozen=True)
 class Member:
-    """Of an enum."""
+    """A member of an enum."""
 
     name: str
     value: Any
@@ -50,13 +50,13 @@ def _from_torch(fetch: Callable[[], Any]) -> Any:
 class Attributes:
     def __init__(self, b: Builder, heap: Heap) -> None:
         self._b, self._heap = b, heap
-        self._assigned: dict[tuple[Module, str], Box] = {}  # each is empty on the paths that do not set it
+        self._assigned: dict[tuple[Module, str], Box] = {}  # a box is empty on paths that do not set the attribute
         self._tensors: dict[Any, Ref] = {}
-        self._alive: list[Any] = []  # so that no other tensor gets the address of one
+        self._alive: list[Any] = []  # keeps tensors alive, since `_tensors` is keyed by their address
         self.trainable: set[Ref] = set()
 
     def get(self, module: Module, name: str, node: Any = None) -> Any:
-        """`node` is the instruction that asks, where the attribute may be no module."""
+        """Read an attribute. `node` is the reading instruction; it is needed unless the attribute is a submodule."""
         if (module, name) in self._assigned and (assigned := self._heap.read(self._assigned[module, name])):
             return assigned[name]
         if name not in module.read:
@@ -65,18 +65,18 @@ class Attributes:
 
     def constant(self, node: Any) -> Any:
         if node.output().type().kind() in _SCRIPTED_TYPES:
-            return self._reached(None, [node], "constant")
+            return self._extracted(None, [node], "constant")
         return self.value(_from_torch(node.output().toIValue), "constant", lasting=False)
 
     def _fetch(self, module: Module, name: str, node: Any) -> Any:
         path = f"{module.path}.{name}".lstrip(".")
         is_scripted = node is not None and node.output().type().kind() in _SCRIPTED_TYPES
         if module.steps or (is_scripted and not torch._C.ModuleDict(module.script).contains(name)):
-            return self._reached(module.script, [*module.steps, node], path)
+            return self._extracted(module.script, [*module.steps, node], path)
         return self.value(_from_torch(lambda: module.script.getattr(name)), path)
 
-    def _reached(self, script: Any, steps: Sequence[Any], path: str) -> Any:
-        """Python cannot hold an object whose class only the script defines, so the script is asked for its parts."""
+    def _extracted(self, script: Any, steps: Sequence[Any], path: str) -> Any:
+        """Read an enum or object whose class exists only in TorchScript, by running a small graph that extracts it."""
         kind = steps[-1].output().type().kind()
         if kind == "ClassType":
             return Module(script, path, steps)
@@ -95,18 +95,17 @@ class Attributes:
         elif self._contents(module.read[name]) != self._contents(value):
             raise stateful(f"{module.path}.{name}".lstrip("."))
 
-    def check_no_state(self) -> None:
-        """An attribute may be set on one path, and found as it was on another."""
-        for module, name in self._assigned:
-            if name in module.read:
-                raise stateful(f"{module.path}.{name}".lstrip("."))
+    def changed_attribute(self) -> str | None:
+        """An attribute that one path sets and another reads as it was before the call, which makes it state."""
+        paths = (f"{module.path}.{name}".lstrip(".") for module, name in self._assigned if name in module.read)
+        return next(paths, None)
 
     def _contents(self, x: Any) -> Any:
         x = self._heap.read(x) if isinstance(x, Ref | Box) else x
         return [self._contents(part) for part in x] if isinstance(x, tuple) else x
 
     def value(self, x: Any, name: str, *, lasting: bool = True) -> Any:
-        """Ours for a Python value. One that is `lasting` is the same object in each call."""
+        """Convert a Python value to ours. A `lasting` value outlives the call, so writing to it would be state."""
         match x:
             case enum.Enum():
                 return Member(x.name, x.value)

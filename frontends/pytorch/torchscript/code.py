@@ -20,17 +20,17 @@ class Instruction:
     inputs: list[int]
     outputs: list[int]
     blocks: list[Block]
-    node: Any  # PyTorch's, for the attributes and types that few instructions have
+    node: Any  # PyTorch's node, for the few instructions that need its attributes or types
 
     @functools.cached_property
     def schema(self) -> Any:
-        """`None` where nothing tells what it takes and what it writes to, as for a call back into Python."""
+        """The operator's schema, or `None` if it has none, as for a call back into Python."""
         text = self.node.schema()
         return None if text == "(no schema)" or "(...)" in text else _parsed(text)
 
     @property
     def operator(self) -> str:
-        """With its overload."""
+        """The operator's name with its overload, such as `aten.add.Tensor`."""
         return f"{self.kind}.{(self.schema and self.schema.overload_name) or 'default'}"
 
     @property
@@ -55,10 +55,10 @@ def _parsed(text: str) -> Any:
 
 
 class Code:
-    """A graph with its functions inlined. Calls of modules stay, since they tell each instruction's module path."""
+    """A graph with its functions inlined. Module calls are kept, so that each instruction's module path is known."""
 
     def __init__(self, graph: Any, module_types: Collection[str]) -> None:
-        self._graph = graph = graph.copy()  # which owns the nodes
+        self._graph = graph = graph.copy()  # keep the graph alive, since it owns the nodes
         for call in graph.findAllNodes("prim::CallMethod"):
             if call.inputsAt(0).type().annotation_str in module_types:
                 hidden = graph.create(_MODULE_CALL, list(call.inputs()), 1).s_("name", call.s("name"))

@@ -82,7 +82,7 @@ def item(m: Machine, container: Any, index: Any) -> Any:
 
 
 def numbers_as_tensor(m: Machine, data: Any) -> Value:
-    """A number, or nested lists of numbers, in Python's own precision."""
+    """A tensor of a number, or of nested lists of numbers. Floats become float64, as in Python."""
     b, content = m.b, m.heap.counted(data)
     if isinstance(content, Ref | Module | str | dict | None):
         raise Refusal("a list that is indexed at run time must hold tensors or numbers")
@@ -155,7 +155,7 @@ def append(m: Machine, container: Box, x: Any) -> Box:
 
 
 def _changing(method: str) -> Callable[..., Any]:
-    """A method of Python's own lists and dicts, applied to a copy."""
+    """An operation that calls a mutating method of Python's list or dict on a copy, and stores the copy."""
 
     def apply(m: Machine, container: Any, *given: Any) -> Any:
         if not isinstance(container, Box):
@@ -226,10 +226,10 @@ def join(m: Machine, tensors: Box, dim: int = 0, *out: Any) -> Any:
 
 @operation("aten.unbind", "aten.split")
 def split(m: Machine, tensor: Any, *settings: Any) -> Any:
-    """Where the number of parts is dynamic."""
+    """Split into an ONNX sequence if the number of parts is dynamic. Otherwise the ATen rule handles it."""
     size, dim = settings[0] if len(settings) > 1 else None, settings[-1]
     if not isinstance(tensor, Ref) or isinstance(size, Box) or not isinstance(x := m.heap.read(tensor), Value):
         return DECLINED
     if isinstance(m.b.dims(x)[axis_of(dim, m.b.rank(x))], int) and not isinstance(size, Size):
         return DECLINED
-    return m.heap.box(sequences.parted(m.b, m.heap, tensor, dim, size))
+    return m.heap.box(sequences.split(m.b, m.heap, tensor, dim, size))

@@ -19,7 +19,7 @@ _COUNTERS: list[Signature] = [(ir.TensorType(ir.DataType.INT64), ()), (ir.Tensor
 
 
 class _Path(NamedTuple):
-    """One run of a block, into a subgraph that has no outputs yet. Its values are frozen."""
+    """One run of a block, lowered into a subgraph that has no outputs yet. Its values are frozen (see `merging`)."""
 
     graph: ir.Graph
     results: Results
@@ -31,11 +31,11 @@ class ControlFlow:
         self._b, self._heap, self._merging = b, heap, merging
 
     def branch(self, condition: Any, then: Callable[[], Results], otherwise: Callable[[], Results]) -> Results:
-        """Where one side raises, the other is all that is left."""
+        """Lower both sides into an If. If one side always raises, the other is run unconditionally."""
         b, merging, paths = self._b, self._merging, list[_Path]()
         for side, other in ((then, otherwise), (otherwise, then)):
             try:
-                paths.append(self._follow([], side))
+                paths.append(self._lower_path([], side))
             except Raised:
                 for path in paths:
                     _discard(path.graph)
@@ -45,7 +45,9 @@ class ControlFlow:
         form = merging.widen(*states)
         values: list[Value] = []
         if count := len(signatures(form)):
-            first, second = (self._ended(path, [], form, state) for path, state in zip(paths, states, strict=True))
+            first, second = (
+                self._with_outputs(path, [], form, state) for path, state in zip(paths, states, strict=True)
+            )
             branches = {"then_branch": first, "else_branch": second}
             values = b.node("If", [b.const(condition, ir.DataType.BOOL)], branches, count)
         else:
@@ -54,9 +56,10 @@ class ControlFlow:
         return self._enter(form, iter(values))
 
     def loop(self, count: Int | None, condition: Any, initial: Results, step: Callable[..., Results]) -> Results:
-        """`step(iteration, *carried)` gives whether to go on, then the carried values.
+        """Lower a Loop. `step(iteration, *carried)` returns whether to continue, then the carried values.
 
-        All is first taken to stay as it is, and the body is followed again until nothing more proves to change.
+        At first, nothing is assumed to change between iterations. The body is lowered again, carrying whatever did
+        change, until no more changes are found.
         """
         b, merging = self._b, self._merging
         start: tuple[dict[Place, Any], Results] = {}, merging.freeze(initial)
@@ -68,9 +71,9 @@ class ControlFlow:
         while True:
             spoiled = self._heap.count_spoiled()
             try:
-                path = self._follow([*_COUNTERS, *signatures(form)], body)
+                path = self._lower_path([*_COUNTERS, *signatures(form)], body)
             except Raised:
-                return initial  # the script can get past this loop only by not entering it
+                return initial  # the body always raises, so a successful run never enters it
             before = {place: merging.content(place) for place in path.written if place not in form[0]}
             start[0].update(before)
             state = {place: path.written[place] for place in start[0]}, path.results[1:]
@@ -83,13 +86,13 @@ class ControlFlow:
             raise goes_on
         if carried := merging.pack(form, start):
             limits = [None if count is None else b.const(count), b.const(condition, ir.DataType.BOOL)]
-            graph = self._ended(path, [goes_on], form, state)
+            graph = self._with_outputs(path, [goes_on], form, state)
             values = b.node("Loop", [*limits, *carried], {"body": graph}, len(carried))
         else:
             _discard(path.graph)
         return self._enter(form, iter(values))
 
-    def _follow(self, inputs: Sequence[Signature], block: Callable[..., Results]) -> _Path:
+    def _lower_path(self, inputs: Sequence[Signature], block: Callable[..., Results]) -> _Path:
         found: list[Any] = []
 
         def build(*parameters: Value) -> list[Value]:
@@ -100,8 +103,8 @@ class ControlFlow:
 
         return _Path(self._b.body(inputs, build), *found)
 
-    def _ended(self, path: _Path, leading: Sequence[Any], form: Any, state: Any) -> ir.Graph:
-        """The path's subgraph, with the outputs that are known only once all paths have been followed."""
+    def _with_outputs(self, path: _Path, leading: Sequence[Any], form: Any, state: Any) -> ir.Graph:
+        """Add the outputs to the path's subgraph. They are known only after all paths have been lowered."""
         ending = self._b.body([], lambda: [*leading, *self._merging.pack(form, state)])
         nodes, outputs = list(ending), list(ending.outputs)
         ending.outputs.clear()
@@ -113,10 +116,10 @@ class ControlFlow:
         return path.graph
 
     def _enter(self, form: tuple[Mapping[Place, Any], Results], values: Iterator[Value]) -> Results:
-        """Go on from where paths meet: the places get their contents, and the results are returned."""
+        """Continue after paths have merged: write the merged contents to their places, and return the results."""
         heap = self._heap
         parts = {place: [next(values) for _ in signatures(part)] for place, part in form[0].items()}
-        # Tensors first, since a write to one spoils each list that may hold it.
+        # Write tensors first, since writing to a tensor invalidates each list that may hold it.
         for place in sorted(parts, key=lambda place: isinstance(place, Box)):
             content = self._merging.unpack(form[0][place], iter(parts[place]))
             heap.write(place, heap.read(content) if isinstance(content, Ref) else content)
@@ -124,7 +127,7 @@ class ControlFlow:
 
 
 def _drop_copy(graph: ir.Graph, position: int, output: Value) -> None:
-    """The ending copied what the path itself made, and opset 13 cannot copy a sequence."""
+    """Remove the Identity that `_with_outputs` added to a value made in the path. Opset 13 has no Identity for sequences."""
     copy = output.producer()
     source = copy.inputs[0] if copy and copy.op_type == "Identity" and not output.uses() else None
     if copy and source and source.producer() and source.graph is graph and not source.is_graph_output():

@@ -1,7 +1,7 @@
-"""The values of a running script, and the memory that its tensors, lists and objects live in.
+"""The values of a running script, and the memory that holds its tensors, lists and objects.
 
-A tensor is a `Ref`, and a list, dict or object a `Box`. A number that is not known is a `Size` or a 0-d `Value`.
-All else is the Python value itself.
+A tensor is a `Ref`. A list, dict or object is a `Box`. A number that is known only at run time is a `Size` or a 0-d
+`Value`. Anything else is the Python value itself.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ UNDEFINED = object()  # what a variable holds on a path that never reads it
 
 
 class Failed(Exception):
-    """Stands for a value that cannot be converted, and is raised on use. It matters only if an output needs it."""
+    """A value that could not be converted. It is raised when used, and is an error only if an output needs it."""
 
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = tuple(dict.fromkeys(problems))
@@ -38,7 +38,10 @@ class Raised(Exception):
 
 @dataclass(eq=False)
 class Box:
-    """A list holds a tuple or `Items`; a dict or an object holds a dict. A content is replaced, never changed."""
+    """A mutable container. Its content is replaced on each write, and never changed in place.
+
+    A list holds a tuple or `Items`. A dict or an object holds a dict.
+    """
 
     content: Any
 
@@ -49,8 +52,8 @@ class Items:
 
     sequence: Value
     dtype: DataType
-    dims: tuple[Dim | None, ...]  # what holds of each
-    memory: Box  # stands for the memory of all of them
+    dims: tuple[Dim | None, ...]  # the sizes that all the tensors share; `None` if they may differ
+    memory: Box  # represents the memory of all the tensors, to track aliasing
 
 
 Place = Cell | Box
@@ -58,7 +61,7 @@ Place = Cell | Box
 
 @dataclass
 class Scope:
-    """What a branch or a loop's body does to the places that were there before it."""
+    """Records the writes of a branch or a loop body to places that were created outside it."""
 
     undo: dict[Place, Callable[[], None]] = field(default_factory=dict)
     written: dict[Place, None] = field(default_factory=dict)
@@ -70,8 +73,8 @@ class Heap:
         self._fail = fail
         self._numbers = itertools.count()
         self._scopes: list[Scope] = []
-        self._depths: dict[Place, int] = {}  # of the scope that made each
-        self._lasting: dict[Place, str] = {}  # what outlives a call, by its name in the model
+        self._depths: dict[Place, int] = {}  # the depth of the scope that created each place
+        self._lasting: dict[Place, str] = {}  # places that outlive a call, with their names in the model
         self._maybe_same: dict[Place, dict[Place, None]] = {}
         self._spoiled: dict[Place, Failed] = {}
 
@@ -96,7 +99,7 @@ class Heap:
         return self.cells[x.name].base if isinstance(x, Ref) else x
 
     def keep(self, x: Ref | Box, name: str) -> None:
-        """Say that this belongs to the module, so that a write to it would be state."""
+        """Mark a value as belonging to the module, so that a write to it is refused as state."""
         self._lasting[self.place(x)] = name
 
     def is_outer(self, x: Ref | Place) -> bool:
@@ -127,20 +130,20 @@ class Heap:
             if other in self._lasting:
                 raise stateful(self._lasting[other])
             if other is not place and other not in self._spoiled:
-                message = "it writes to something that is read later, and a branch or loop decides whether they are one"
+                message = "it writes to a value that, depending on a branch or loop, may also be one that is read later"
                 self._spoiled[other] = self._fail(Refusal(message, "write out of place, or to a clone()"))
 
     def spoil(self, x: Ref | Place, failed: Failed) -> None:
-        """What it holds is no longer known, on any path."""
+        """Mark the value, and all that may share its memory, as unknown. Reading them then raises `failed`."""
         for place in self._maybe_same.get(self.place(x), [self.place(x)]):
             self._spoiled.setdefault(place, failed)
 
     def count_spoiled(self) -> int:
-        """Among the places that the current scope can see."""
+        """The number of spoiled places that the current scope can see."""
         return sum(self._depths.get(place, 0) <= len(self._scopes) for place in self._spoiled)
 
     def entangle(self, *things: Ref | Place) -> None:
-        """These may be the same memory, so that a write to one leaves the others unknown."""
+        """Record that these may share memory, so that a write to one makes the others unknown."""
         group = {p: None for x in things for p in self._maybe_same.get(self.place(x), [self.place(x)])}
         self._maybe_same.update(dict.fromkeys(group, group))
 
@@ -149,7 +152,7 @@ class Heap:
         if isinstance(first, Ref) and isinstance(second, Ref):
             first, second = self.cells[first.name], self.cells[second.name]
         if first is not second and isinstance(first, Place) and second in list(self._maybe_same.get(first, ())):
-            raise Refusal("a branch or loop decides whether the two are one", "compare their values")
+            raise Refusal("whether the two are the same object depends on a branch or loop", "compare their values")
         return first is second
 
     def _visit(self, x: Ref | Place) -> Place:
@@ -173,7 +176,7 @@ class Heap:
         return self.read(x) if isinstance(x, Box | Failed) else x
 
     def counted(self, x: Any) -> Any:
-        """The content, where its length must be known."""
+        """Like `content`, but refuses a list whose length is known only at run time."""
         if isinstance(content := self.content(x), Items):
             raise Refusal("it takes a list whose length is known only when the model runs", "torch.stack it first")
         return content

@@ -1,4 +1,4 @@
-"""Runs TorchScript's instructions. A branch or loop whose course is known is followed, and the others are kept."""
+"""Runs TorchScript's instructions. A branch or loop is unrolled if its condition is known, and otherwise kept."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from converter.ir.origins import Origin
 from converter.ir.sizes import Int
 from converter.report import Problem
 from converter.system import limits
+from frontends.pytorch.graph.names import StatefulModelError
 from frontends.pytorch.graph.nodes import Ref
 from frontends.pytorch.torchscript import containers, numbers, primitives  # noqa: F401 (they fill the table)
 from frontends.pytorch.torchscript.attributes import Attributes, Module
@@ -45,8 +46,9 @@ class Interpreter:
         self._layer_calls: Counter[str] = Counter()
         self._open_blocks = 0
         self._current: Instruction | None = None
-        # Unlike a failed value, these count whatever the outputs need: what the code would have changed is not known.
+        # These are errors even if no output needs the result, since the code that failed may have had side effects.
         self.problems: dict[Problem, None] = {}
+        self.found_state = False  # whether the script writes to its own module
 
     def call(self, module: Module, method: str, arguments: Sequence[Any]) -> Any:
         is_function = isinstance(module.script, torch.jit.ScriptFunction)
@@ -65,7 +67,7 @@ class Interpreter:
         result = self.call(module, method, arguments)
         if not self._open_blocks:
             self._b.origins = [Origin(module.script.qualified_name.rpartition(".")[2], module.path)]
-            with contextlib.suppress(Failed, Refusal):  # they count only where the result is used
+            with contextlib.suppress(Failed, Refusal):  # a failure is reported later, if the result is used
                 if module.path and isinstance(result, Ref) and isinstance(x := self.heap.read(result), Value):
                     self._b.record(x, module.path, self._layer_calls[module.path])
             self._layer_calls[module.path] += 1
@@ -142,13 +144,14 @@ class Interpreter:
         return self._control.loop(left, _usable(goes_on), carried, lambda number, *x: body(number + done, *x))
 
     def _attempt(self, instruction: Instruction, given: list[Any]) -> Sequence[Any]:
-        """Refusals become a failed value, since much of a script computes what no output needs."""
+        """Run an instruction. A refusal becomes a `Failed` value, since scripts compute much that no output needs."""
         b = self._b
         with b.lowering(*b.origins[0]):
             try:
                 return self._operate(instruction, given)
             except UnsupportedModelError as error:
-                if not isinstance(error, Refusal):  # state, which no output shows
+                self.found_state |= isinstance(error, StatefulModelError)
+                if not isinstance(error, Refusal):  # a write to the module matters even if no output depends on it
                     self.problems[Problem(b.origins[0].name, instruction.kind, error.message, error.hint)] = None
                 raise
         problem, _ = b.problems.popitem()
@@ -166,7 +169,7 @@ class Interpreter:
                 return [result] if len(instruction.outputs) == 1 and not isinstance(result, list) else result or []
         if instruction.schema is None:
             raise Refusal("this instruction of TorchScript is not supported", "convert the model's source")
-        if numbers.is_plain(instruction.schema):
+        if numbers.has_no_tensors(instruction.schema):
             return numbers.compute(self.machine, given)
         return self._tensors.execute(instruction, given)
 

@@ -1,4 +1,4 @@
-"""What each module of a script returns, for comparing layer by layer. A script's modules take no hooks."""
+"""Collects each submodule's result for layer-by-layer comparison. Script modules do not support forward hooks."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from frontends.pytorch.live.tensors import to_array
 
 
 def layer_results(module: Any, method: str, arguments: Sequence[Any], keys: Collection[str]) -> Arrays:
-    """By `SourceTensor.key`. Calls inside a branch or a loop are left out, and not counted."""
+    """The results by `SourceTensor.key`. Calls inside a branch or loop are skipped, and not counted in the keys."""
     graph, calls, found = torch._C.Graph(), Counter[str](), list[str]()
 
     def inline(owner: Any, path: str, name: str, inputs: Sequence[Any]) -> Any:
@@ -37,7 +37,8 @@ def layer_results(module: Any, method: str, arguments: Sequence[Any], keys: Coll
         key = f"{path}#{calls[path]}" if calls[path] else path
         calls[path] += 1
         if key in keys and isinstance(result.type(), torch.TensorType):
-            graph.registerOutput(graph.insert("aten::clone", [result]))  # a later write must not reach it
+            # Clone it, since a later call may change it in place.
+            graph.registerOutput(graph.insert("aten::clone", [result]))
             found.append(key)
 
     inputs = [graph.addInput().setType(x.type()) for x in module._get_method(method).graph.inputs()]

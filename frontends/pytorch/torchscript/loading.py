@@ -16,12 +16,15 @@ from converter.errors import Refusal, UnreadableModelError, UnsupportedModelErro
 from converter.ir import dtypes
 from converter.ir.program import MAIN, Answers, Arrays, Program
 from converter.options import Dims, SourceOptions
-from frontends.pytorch import samples
+from converter.samples.generate import random_inputs, trial_sizes
+from converter.samples.npz import read_sample
+from converter.samples.sizes import at_sizes, sizes_in
 from frontends.pytorch.graph.input_sizes import Interface
-from frontends.pytorch.graph.names import output_names
+from frontends.pytorch.graph.names import StatefulModelError, output_names
 from frontends.pytorch.live import tensors
 from frontends.pytorch.live.calls import Call, Method
 from frontends.pytorch.replay import as_arrays
+from frontends.pytorch.samples import verification_samples
 from frontends.pytorch.torchscript.layers import layer_results
 from frontends.pytorch.torchscript.model import ScriptLowering, arguments_of
 
@@ -29,17 +32,17 @@ _UNKNOWN_OPERATOR = re.compile(r"Unknown builtin op: (\w+)::(\w+)")
 
 
 def read_script(path: Path) -> Any:
-    """This can run code that the file holds."""
+    """Load a TorchScript file. This can run code that the file holds."""
     try:
         with tensors.quietly():
             return _on_cpu(torch.jit.load(path, map_location="cpu"))
-    except Exception as error:  # the compiler, the unpickler and the file's own code each have theirs
+    except Exception as error:  # the compiler, the unpickler and the file's own code may raise anything
         unknown = _UNKNOWN_OPERATOR.search(str(error))
         if unknown is None:
             message = f"PyTorch cannot load {path}: {first_line(error)}"
             raise UnreadableModelError(message, "save it again, or use a torch as new as the one that did") from error
         name = ".".join(unknown.groups())
-        if tensors.operator_named(name) is not None:  # asking imports torchvision, which registers its operators
+        if tensors.operator_named(name) is not None:  # the lookup imports torchvision, which registers its operators
             return read_script(path)
         raise UnsupportedModelError(
             f"{path} calls the operator {name}, which this PyTorch does not have",
@@ -48,7 +51,7 @@ def read_script(path: Path) -> Any:
 
 
 def _on_cpu(script: Any) -> Any:
-    """A trace names the device that it was made on, which `map_location` changes only for the weights."""
+    """Move device constants to the CPU. A trace records its device, and `map_location` moves only the weights."""
     for part in script.modules():
         for name in part._c._method_names():
             for node in part._c._get_method(name).graph.findAllNodes("prim::Constant"):
@@ -88,14 +91,14 @@ class _Scripted(torch.nn.Module):  # type: ignore[misc]
 
 
 def _training(script: Any) -> list[Any]:
-    """A frozen module has no mode."""
+    """The submodules that are in training mode. A frozen module has no `training` attribute."""
     parts = script.modules() if isinstance(script, torch.jit.ScriptModule) else ()
     return [part._c for part in parts if part._c.hasattr("training") and part._c.getattr("training")]
 
 
 @contextlib.contextmanager
 def _running(script: Any) -> Iterator[None]:
-    """In eval mode, and as the code is written."""
+    """Run the script in eval mode, without the JIT's optimizations."""
     with contextlib.ExitStack() as stack, torch.enable_grad(), torch.jit.optimized_execution(False), tensors.quietly():
         for part in _training(script):
             part.setattr("training", False)
@@ -111,14 +114,14 @@ def convert_script(script: Any, options: SourceOptions) -> Program:
     lowering = ScriptLowering(script)
     try:
         results = lowering.call(name, method, call, types, shapes)
-    except UnsupportedModelError as error:
-        # Inputs that do not suit the model are the likelier cause. Running would change one that has state.
-        if not any("keeps no state" in problem.message for problem in error.problems):
-            _first_that_runs(call, attempts)
+    except StatefulModelError:
+        raise  # without running the model, which would change its state
+    except UnsupportedModelError:
+        _first_that_runs(call, attempts)  # if the inputs do not suit the model, report that: it is the likelier cause
         raise
     inputs = _first_that_runs(call, attempts)
     lowered = lowering.finish(output_names(call.paths), results)
-    interface = Interface(shapes, [], samples.sizes_in(inputs, shapes), lowering.squeezed)
+    interface = Interface(shapes, [], sizes_in(inputs, shapes), lowering.squeezed)
     names = [str(value.name) for value in lowered.graph.outputs]
 
     def answer(inputs: Arrays, inner: Sequence[str] = ()) -> Answers:
@@ -134,14 +137,14 @@ def convert_script(script: Any, options: SourceOptions) -> Program:
         program.notes.append("the module was in training mode, and was converted as in eval mode")
     given = None if options.sample is None else inputs
     program.reference = lambda _, runs, inner: [answer(inputs, inner) for inputs in runs]
-    program.samples = lambda _: samples.verification_samples(interface, types, given, answer, program.notes)
+    program.samples = lambda _: verification_samples(interface, types, given, answer, program.notes)
     return program
 
 
 def _examples(method: Method, options: SourceOptions) -> tuple[Call, dict[str, Dims], list[Arrays]]:
-    """The call, the shape of each input, and inputs to try in turn. A script itself tells no shape and no type."""
+    """The call, each input's shape, and inputs to try in turn. A script does not record shapes or element types."""
     if options.sample is not None:
-        sample = samples.read_sample(options.sample)
+        sample = read_sample(options.sample)
         call = Call(
             method, method.bind(_nested(method, sample) if isinstance(sample, Mapping) else sample, options.args)
         )
@@ -149,14 +152,14 @@ def _examples(method: Method, options: SourceOptions) -> tuple[Call, dict[str, D
             if call.sample[name].dtype == np.float64:  # numpy's default, which rarely suits a model
                 call.sample[name] = call.sample[name].astype(dtypes.named(kind).numpy())
         shapes = {name: array.shape for name, array in call.sample.items()} | options.shapes_for(list(call.sample))
-        sizes = samples.sizes_in(call.sample, shapes)
-        return call, shapes, [samples.at_sizes(call.sample, shapes, sizes)]
+        sizes = sizes_in(call.sample, shapes)
+        return call, shapes, [at_sizes(call.sample, shapes, sizes)]
     required = [name for name in method.required if name not in options.args]
     shapes = options.shapes_for(required if "" in options.input_shapes else list(options.input_shapes))
     named = options.types_for(list(shapes))
     call = Call(method, method.bind(_nested(method, {name: np.empty(0) for name in shapes}), options.args))
     types = {name: dtypes.named(named.get(name, "float32")) for name in call.sample}
-    return call, shapes, [samples.made_up(shapes, types, sizes) for sizes in samples.made_up_sizes(shapes)]
+    return call, shapes, [random_inputs(shapes, types, sizes) for sizes in trial_sizes(shapes)]
 
 
 def _nested(method: Method, flat: Mapping[str, Any]) -> dict[str, Any]:

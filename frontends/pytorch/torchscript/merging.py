@@ -1,7 +1,8 @@
-"""Where paths meet, after a branch or at the head of a loop: which parts of a value differ, and so must be carried.
+"""Merges values where paths meet: after a branch, or at the start of a loop body.
 
-A value is first frozen. Its *form* starts as the frozen value of one path, and is widened by those of the others:
-what differs becomes a `Slot`, which subgraphs take and give.
+Each path's value is first *frozen*: its tensors and containers are paired with their current contents. The *form*
+describes the merged value. It starts as one path's frozen value, and is *widened* by each other path's. A part that
+differs between paths becomes a `Slot`, which the If or Loop passes as an input or output.
 """
 
 from __future__ import annotations
@@ -37,12 +38,12 @@ class Slot:
     kind: Literal["tensor", "complex", "number", "sequence"]
     dtype: DataType
     dims: Dims
-    sources: tuple[Place, ...] = field(default=(), compare=False)  # whose memory it may be
+    sources: tuple[Place, ...] = field(default=(), compare=False)  # the places that it may share memory with
 
 
 @dataclass(frozen=True)
 class AnyBox:
-    """One box on one path, and another on the other."""
+    """A container that is a different object on different paths."""
 
     content: Any
     sources: tuple[Box, ...] = field(compare=False)
@@ -58,7 +59,7 @@ class Merging:
         return _mapped(self.freeze, x) if isinstance(x, tuple | dict) else x
 
     def content(self, x: Ref | Place) -> Any:
-        """What it holds now, frozen."""
+        """The current content of a tensor or box, frozen."""
         try:
             content = self._heap.read(x)
             if isinstance(content, Items):
@@ -94,7 +95,7 @@ class Merging:
         return _joined(*(self._slot(y) for y in (form, x) if y != ()))
 
     def _loose(self, form: Any) -> Any:
-        """For a value that another path leaves undefined. Its stand-in there does not have the dynamic sizes."""
+        """The form of a value that another path leaves undefined. That path's dummy lacks the dynamic sizes."""
         if isinstance(form, tuple | dict):
             return _mapped(lambda part: self.widen(part, UNDEFINED), form)
         if box := _as_box(form):
@@ -131,7 +132,7 @@ class Merging:
         raise Refusal(f"whether a variable is {what} depends on the path taken", "give it a tensor on every path")
 
     def pack(self, form: Any, x: Any) -> list[Value]:
-        """What a path whose frozen value is `x` gives for the slots."""
+        """The values that fill the form's slots on a path whose frozen value is `x`."""
         if isinstance(form, Slot):
             return self._stand_in(form) if x is UNDEFINED else self._filling(form, x)
         if isinstance(form, AnyBox):
@@ -199,7 +200,7 @@ def _same(first: Any, second: Any) -> bool:
         return first is second
     if isinstance(first, Frozen):
         return bool(first.handle == second.handle)
-    # Equal sizes may each be computed inside a branch of their own.
+    # Equal sizes are not enough: each may be computed inside its own branch, and be invisible outside it.
     return first.vector is second.vector if isinstance(first, Size) else bool(first == second)
 
 

@@ -1,4 +1,4 @@
-"""From a call of a script's method to a model of the IR."""
+"""Lowers a call of a script's method to a model in our IR."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import torch
 from converter.errors import Refusal, UnsupportedModelError
 from converter.ir.builder import Builder, Value
 from converter.options import Dims
+from frontends.pytorch.graph.names import StatefulModelError, stateful
 from frontends.pytorch.graph.nodes import Ref
 from frontends.pytorch.graph.values import COMPLEX_PARTS
 from frontends.pytorch.live.calls import Call, Method
@@ -40,18 +41,32 @@ class ScriptLowering:
             returned = interpreter.call(self._root, name, arguments)
         except Raised as raised:
             b.problems.update(interpreter.problems)
-            b.check()  # what was refused before may be the cause
+            self._check()  # an earlier refusal may be the cause
             message, where = raised.args
             raise UnsupportedModelError(
-                f"the script raises whatever the inputs hold: {message}" + (f" ({where})" if where else ""),
+                f"the script raises an error for all inputs of these shapes and types: {message}"
+                + (f" ({where})" if where else ""),
                 "check the inputs' shapes and types",
             ) from raised
         b.problems.update(interpreter.problems)
         results = list(self._outputs(returned))
-        with b.lowering("output", "output"):
-            interpreter.attributes.check_no_state()
-        b.check()
+        if changed := interpreter.attributes.changed_attribute():
+            interpreter.found_state = True
+            with b.lowering("output", "output"):
+                raise stateful(changed)
+        self._check()
         return results
+
+    def _check(self) -> None:
+        """Raise one error for all the problems so far: a `StatefulModelError` if state is among them."""
+        try:
+            self._b.check()
+        except UnsupportedModelError as error:
+            if not self._interpreter.found_state:
+                raise
+            refusal = StatefulModelError(error.message, error.hint, error.problems)
+            refusal.partial = error.partial
+            raise refusal from error
 
     def _input(self, name: str, dtype: ir.DataType, shape: Dims) -> Ref:
         b, pair = self._b, (2,) if dtype in COMPLEX_PARTS else ()
@@ -83,7 +98,7 @@ class ScriptLowering:
 
 
 def arguments_of(method: Method, call: Call, tensors: Sequence[Any]) -> dict[str, Any]:
-    """Each parameter's value, with these in place of the sample's tensors."""
+    """Each parameter's value, with `tensors` in place of the sample's tensors."""
     args, kwargs = call.rebuild(tensors)
     bound = method.signature.bind(*args, **kwargs)
     bound.apply_defaults()
@@ -91,7 +106,7 @@ def arguments_of(method: Method, call: Call, tensors: Sequence[Any]) -> dict[str
 
 
 def _as_declared(x: Any, kind: str) -> Any:
-    """PyTorch takes a whole number for a float, and a list for a tuple."""
+    """Convert an argument as PyTorch would: an int to a float, or a list to a tuple."""
     if type(x) is int and kind in ("float", "Optional[float]"):
         return float(x)
     return tuple(x) if isinstance(x, list) and kind.startswith(("Tuple", "Optional[Tuple")) else x

@@ -25,14 +25,14 @@ _RULES = {
 }  # fmt: skip
 
 
-def is_plain(schema: Any) -> bool:
-    """Whether it neither takes nor gives a tensor."""
+def has_no_tensors(schema: Any) -> bool:
+    """Whether the operator neither takes nor returns a tensor."""
     parts = [*schema.arguments, *schema.returns]
     return schema.name.startswith(("aten::", "prim::")) and not any("Tensor" in str(part.type) for part in parts)
 
 
 def compute(m: Machine, given: Sequence[Any]) -> list[Any]:
-    """PyTorch itself computes what is known."""
+    """Run an operator on numbers: in PyTorch if all its inputs are known, and otherwise as graph nodes."""
     namespace, name, overload = m.instruction.operator.split(".")
     values = [m.heap.plain(x) for x in given]
     if m.instruction.schema.is_mutable or not values:
@@ -61,7 +61,7 @@ def at_run_time(b: Builder, name: str, *numbers: Any) -> Any:
 
 
 def _proven(name: str, numbers: Sequence[Any]) -> Any:
-    """What holds whatever the dynamic values are, so that no branch is kept for it."""
+    """The result, if it is the same for all dynamic values, and otherwise `None`. This avoids needless branches."""
     match name, *numbers:
         case "eq" | "le" | "ge" | "ne" | "lt" | "gt", Size() as left, Size() as right if left == right:
             return name in ("eq", "le", "ge")
@@ -108,7 +108,7 @@ def number_of_tensor(m: Machine, x: Any) -> Any:
 
 @operation("aten.format", "aten.str", "aten.percentFormat")
 def text(m: Machine, *given: Any) -> Any:
-    """Mostly messages. Only whole numbers and strings are written the same in Python."""
+    """Format a string, usually an error message. Python matches TorchScript only for integers and strings."""
     if not all(type(x) in (int, str) for x in given):
         raise Refusal("only known integers and strings can be formatted")
     if m.instruction.kind == "aten.format":

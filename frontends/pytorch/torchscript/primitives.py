@@ -1,4 +1,4 @@
-"""Constants, attributes, `with` blocks, and what a script may ask about a tensor or about its surroundings."""
+"""Constants, attributes, `with` blocks, and queries about tensors and the environment."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
     "NoneType": (type(None),), "DeviceObjType": (Placement,),
 }  # fmt: skip
 
-# The answers for plain tensors on the CPU.
+# Instructions with a constant result, given that all tensors are dense and on the CPU.
 _ALWAYS = {
     **{f"prim.is_{name}": False for name in ("nested", "sparse", "sparse_csr", "quantized", "mkldnn")},
     **{f"prim.is_{name}": False for name in ("cuda", "meta", "mps", "xla", "xpu", "vulkan", "mtia")},
@@ -37,7 +37,7 @@ _ALWAYS = {
     "prim.type": "cpu",
     "prim.layout": 0,
     "prim.Uninitialized": UNDEFINED,
-    # It guards only the path of `nn.TransformerEncoder` through nested tensors, which is refused if it is taken.
+    # This only guards the nested-tensor path of `nn.TransformerEncoder`, which is refused if it is taken.
     "aten._nested_tensor_from_mask_left_aligned": True,
     **dict.fromkeys(("prim.Print", "aten.warn"), None),
 }
@@ -106,7 +106,7 @@ def leave(m: Machine, manager: Box) -> None:
 
 @operation("aten.is_grad_enabled")
 def is_grad_enabled(m: Machine) -> bool:
-    """As in a plain call of the module, which keeps transformer layers off their fused path."""
+    """True outside `no_grad`, as in an ordinary call. This keeps transformer layers off their fused path."""
     return m.gradients[-1]
 
 

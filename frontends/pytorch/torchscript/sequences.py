@@ -20,7 +20,7 @@ def common_dims(first: Dims, second: Dims) -> Dims:
     if len(first) != len(second):
         raise Refusal(
             f"a tensor has {len(first)} axes on one path and {len(second)} on another",
-            "give it one rank; where a size decides, fix that size with --input-shape",
+            "give it one rank; if the branch depends on a size, fix that size with --input-shape",
         )
     return tuple(size if size == other else None for size, other in zip(first, second, strict=True))
 
@@ -32,7 +32,7 @@ def new_items(heap: Heap, sequence: Value, dtype: Any, dims: Dims, sources: Iter
 
 
 def sequence_of(heap: Heap, items: Items) -> Value:
-    heap.read(items.memory)  # which fails after a write that may have reached one of them
+    heap.read(items.memory)  # raises if a write may have changed one of the tensors
     return items.sequence
 
 
@@ -60,7 +60,7 @@ def item_at(b: Builder, heap: Heap, items: Items, index: Int) -> Ref:
 
 def sliced(b: Builder, heap: Heap, items: Items, start: Int | None, stop: Int | None, step: int) -> Items:
     sequence, far = sequence_of(heap, items), 2**62 if step > 0 else -(2**62)
-    if step < 0 and start is not None:  # ONNX keeps the first item where such a start lies before it
+    if step < 0 and start is not None:  # ONNX's Slice would wrongly keep the first item if `start` is before the list
         raise Refusal("it slices a list of unknown length backwards from a position", "torch.stack it first")
     bounds = [-far if start is None else start], [far if stop is None else stop]
     positions = b.Slice(b.Range(b.const(0), b.SequenceLength(sequence), 1), *bounds, [0], [step])
@@ -78,8 +78,8 @@ def joined(b: Builder, heap: Heap, items: Items, dim: int, *, stack: bool) -> Re
     return heap.tensor(b.assume_shape(y, [*items.dims[:axis], None, *items.dims[axis + (not stack) :]]))
 
 
-def parted(b: Builder, heap: Heap, tensor: Ref, dim: int, size: Int | None) -> Items:
-    """Parts of that size along an axis, or without a size the slices across it."""
+def split(b: Builder, heap: Heap, tensor: Ref, dim: int, size: Int | None) -> Items:
+    """Split a tensor along an axis into parts of `size`, or unbind it if `size` is `None`."""
     x = heap.read(tensor)
     dims, axis = b.dims(x), axis_of(dim, b.rank(x))
     if size is None:

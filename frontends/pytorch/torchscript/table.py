@@ -1,6 +1,6 @@
-"""The table of TorchScript's own instructions: those that do not compute a tensor from tensors.
+"""The table of TorchScript's own instructions, meaning all but the ATen operators on tensors.
 
-An operation takes the machine and the instruction's inputs. It gives the output, or a Python list of the outputs.
+An operation takes the `Machine` and the instruction's inputs. It returns the output, or a Python list of the outputs.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from frontends.pytorch.torchscript.heap import Heap
 
 Operation = TypeVar("Operation", bound=Callable[..., Any])
 
-DECLINED = object()  # given by an operation for an overload that is not its own
-MOVES: set[str] = set()  # the instructions that only pass their inputs on, or drop them, and so take failed ones
+DECLINED = object()  # returned by an operation for an overload that it does not handle
+MOVES: set[str] = set()  # instructions that only pass on or drop their inputs, and so accept `Failed` ones
 operations: dict[str, list[Callable[..., Any]]] = {}
 
 
@@ -27,8 +27,8 @@ class Machine:
     heap: Heap
     attributes: Attributes
     instruction: Instruction = field(init=False)
-    gradients: list[bool] = field(default_factory=lambda: [True])  # whether they are on, for each open `with`
-    squeezed: list[str] = field(default_factory=list)  # the dynamic sizes that a `squeeze` would drop at 1
+    gradients: list[bool] = field(default_factory=lambda: [True])  # whether gradients are enabled, for each open `with`
+    squeezed: list[str] = field(default_factory=list)  # dynamic sizes whose axis a `squeeze` would drop if they were 1
 
 
 def operation(*kinds: str, moves: bool = False) -> Callable[[Operation], Operation]:

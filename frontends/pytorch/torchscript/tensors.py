@@ -19,7 +19,7 @@ from frontends.pytorch.lowering.walk import Lowering
 from frontends.pytorch.torchscript.code import Instruction
 from frontends.pytorch.torchscript.heap import Heap
 
-# TorchScript holds these as numbers.
+# TorchScript encodes element types, layouts and memory formats as numbers.
 _ELEMENT_TYPES = dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]))
 _ELEMENT_TYPES |= {9: "complex64", 10: "complex128", 11: "bool", 15: "bfloat16"}
 _TYPE_NUMBERS = {getattr(torch, name): number for number, name in _ELEMENT_TYPES.items()}
@@ -40,12 +40,13 @@ def numbered_type(number: int) -> DataType:
 
 
 class Tensors(Lowering):
-    """A lowering whose nodes come one at a time, with nothing declared of their results."""
+    """A `Lowering` that gets its nodes one at a time, with no declared types or shapes for their results."""
 
     def __init__(self, b: Builder, heap: Heap) -> None:
         super().__init__(b, Graph([], [], []))
         self.heap, self.cells = heap, heap.cells
-        self._names: list[str | None] = []  # of the current call's results; a list adds more, once its length is known
+        # Names for the current call's results; `_compute` adds more if it returns a list.
+        self._names: list[str | None] = []
 
     def execute(self, instruction: Instruction, given: Sequence[Any]) -> list[Any]:
         """The instruction's outputs."""
@@ -71,7 +72,8 @@ class Tensors(Lowering):
             for name, x in zip(self._names, results, strict=False)
         ]
         if not targets and aliasing.viewed(node, 0) is None and any(y.alias_info for y in schema.returns):
-            heap.entangle(*(x for x in [*made, *given[:1]] if isinstance(x, Ref)))  # a view of a kind not followed
+            # A kind of view that we do not track.
+            heap.entangle(*(x for x in [*made, *given[:1]] if isinstance(x, Ref)))
         return list(self._grouped(schema.returns, [*targets, *made[len(targets) :]]))
 
     def _grouped(self, returns: Sequence[Any], results: list[Any]) -> Iterator[Any]:
@@ -90,7 +92,7 @@ class Tensors(Lowering):
         return results
 
     def _cell_for(self, node: Node, position: int, result: Any, args: list[Any], kwargs: dict[str, Any]) -> Cell:
-        """No layouts are declared, but a cast still tells whether it copies."""
+        """Decide whether a cast copies from its types and arguments, since a script declares no layouts."""
         if node.family not in ("aten.to", "aten.type_as") or not any(names_in(node.args[:1])):
             return super()._cell_for(node, position, result, args, kwargs)
         if type_of(self.b, result) != type_of(self.b, args[0]):
@@ -103,7 +105,7 @@ class Tensors(Lowering):
 
 
 def _arguments(schema: Any, given: list[Any]) -> tuple[list[Any], dict[str, Any]]:
-    """As capture writes a call: keywords by name, and no default at the end."""
+    """Arrange arguments as torch.export does: keyword-only ones by name, and trailing defaults left out."""
     args: list[Any] = []
     kwargs, needed = {}, 0
     for parameter, x in zip(schema.arguments, given, strict=False):

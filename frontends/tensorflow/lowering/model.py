@@ -1,4 +1,4 @@
-"""From a graph and its interface to a lowered model."""
+"""Lowers a TensorFlow graph to a model in our IR, with the given inputs and outputs."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from converter.errors import UnsupportedModelError, UsageError
 from converter.ir.builder import Builder, Skipped, Value
 from converter.ops import fourier
 from converter.options import SourceOptions
-from frontends.common.inputs import Declared, add_inputs
+from frontends.common.inputs import Declared, add_inputs, check_fixed_sizes
 from frontends.tensorflow.graph import liveness
 from frontends.tensorflow.graph.nodes import Graph, Node, Tensor
 from frontends.tensorflow.graph.signature import Input, Interface
@@ -25,7 +25,7 @@ from frontends.tensorflow.rules.tensor_utils import Complex
 @dataclasses.dataclass
 class Translation:
     model: ir.Model
-    interface: Interface  # without the inputs that were left out
+    interface: Interface  # without the optional inputs that no output needs
     recorded: Mapping[str, tuple[Tensor, Value]]
     notes: list[str]
 
@@ -41,7 +41,7 @@ def translate(
     users = liveness.needed_tensors(outputs)
     inputs = {name: given for name, given in interface.inputs.items() if given.required or feeds[name] in users}
 
-    # TensorFlow's tools print `x:0` for the tensor `x`.
+    # Accept `x:0` for the input `x`, since that is how TensorFlow's tools print it.
     shapes = {name.removesuffix(":0"): shape for name, shape in options.input_shapes.items()}
     options = dataclasses.replace(options, input_shapes=shapes)
     assumed = _assumed_scalars(inputs, options)
@@ -68,7 +68,10 @@ def translate(
 
 
 def _assumed_scalars(inputs: Mapping[str, Input], options: SourceOptions) -> list[str]:
-    """ONNX needs each input's rank. Beside shaped data, an input without one is a setting such as a dropout rate."""
+    """The inputs of unknown rank that are taken to be scalars, since ONNX needs a rank for every input.
+
+    If other inputs have shapes, one that has none is usually a setting, such as a dropout rate.
+    """
     shapes = options.shapes_for(list(inputs))
     has_data = any(shapes.get(name, given.shape) for name, given in inputs.items())
     return [name for name, x in inputs.items() if name not in shapes and (x.vague or (x.shape is None and has_data))]
@@ -88,12 +91,7 @@ def _add_inputs(
         else:
             declared[name] = given.dtype, dims
     for name, shape in shapes.items():
-        for axis, (stated, wanted) in enumerate(zip(declared[name][1] or (), shape, strict=False)):
-            if stated is not None and stated != wanted:
-                raise UsageError(
-                    f"--input-shape gives axis {axis} of '{name}' the size {wanted}; the graph is built for {stated}",
-                    "keep that size, or export the model again with None there",
-                )
+        check_fixed_sizes(name, shape, declared[name][1], "keep that size, or export the model again with None there")
     return add_inputs(b, declared, options)
 
 

@@ -73,7 +73,7 @@ def test_a_broken_pass_is_named_and_nothing_is_published(source, tmp_path, monke
         return bool(sums)
 
     monkeypatch.setattr(passes, "PASSES", (*passes.PASSES, subtract_for_add))
-    with pytest.raises(VerificationError, match="the cause is the pass subtract_for_add") as caught:
+    with pytest.raises(VerificationError, match="The cause is the pass subtract_for_add") as caught:
         convert(source, tmp_path / "out.onnx")
     assert caught.value.report.verification.first_divergence.name == "join"
     assert not (tmp_path / "out.onnx").exists()
@@ -86,7 +86,7 @@ def test_recorded_answers_verify_without_the_source_and_blame_lowering(source, s
         convert(tmp_path / "net.cir", tmp_path / "a.onnx", verify=True)
     checked = convert(tmp_path / "net.cir", tmp_path / "a.onnx", expect=tmp_path / "answers.npz").verification
     assert (checked.status, checked.samples) == ("passed", 2)
-    with pytest.raises(VerificationError, match="the cause is lowering"):
+    with pytest.raises(VerificationError, match="before optimisation, so an operator was translated wrongly"):
         convert(spoilt, tmp_path / "b.onnx", expect=tmp_path / "answers.npz")
 
 

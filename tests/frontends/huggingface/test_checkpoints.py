@@ -127,7 +127,7 @@ def test_a_file_that_is_cut_short_or_absent(folder, name):
 
 def test_a_state_other_than_keys_and_values_is_refused(tmp_path):
     saved(tmp_path, "MambaForCausalLM", vocab_size=50, hidden_size=8, num_hidden_layers=1)
-    with pytest.raises(UnsupportedModelError, match="another state"):
+    with pytest.raises(UnsupportedModelError, match="state other than keys and values"):
         converted(tmp_path)
 
 

@@ -86,8 +86,8 @@ def test_a_revision_is_downloaded_with_only_the_files_it_needs(hub, tmp_path):
         ("hf:org/open@v2", "0", 3, "no such revision"),
         ("hf:org/gated@v1", "0", 6, "is gated"),
         ("hf:org/open@v1", "1", 6, "cannot be downloaded"),
-        ("hf:org/open/more", "0", 2, "is no model id"),
-        ("hf:", "0", 2, "is no model id"),
+        ("hf:org/open/more", "0", 2, "is not a valid model id"),
+        ("hf:", "0", 2, "is not a valid model id"),
     ],
 )
 def test_what_cannot_be_had(hub, tmp_path, model, offline, status, words):

@@ -94,7 +94,7 @@ def test_input_shape_names_or_fixes_what_capture_left_dynamic(saved, tmp_path):
     assert (shape(None), shape("n,4,8"), shape("1,4,8")) == (["x_dim0", 4, 8], ["n", 4, 8], [1, 4, 8])
     with pytest.raises(UnsupportedModelError, match="'length' cannot be dynamic"):
         shape("n,4,length")
-    with pytest.raises(UsageError, match="captured for 8"):
+    with pytest.raises(UsageError, match="built for 8"):
         shape("n,4,9")
     pinned = rewritten(saved, tmp_path / "pinned.pt2", pin)
     assert shape(None, pinned) == [2, 4, 8]
@@ -145,6 +145,21 @@ def test_flags_that_do_not_fit_the_file(saved, tmp_path):
         convert(saved, tmp_path / "m.onnx", from_="caffe")
     with pytest.raises(UsageError, match="--method does not apply"):
         convert(saved, tmp_path / "m.onnx", method="encode")
+
+
+def test_a_field_of_the_wrong_type_is_named(saved, tmp_path):
+    def change(name, content):
+        if name.endswith("model.json"):
+            content["graph_module"]["graph"]["nodes"][0]["inputs"] = None
+
+    with pytest.raises(UnreadableModelError, match=r"damaged.*graph_module\.graph\.nodes\.0\.inputs"):
+        convert(rewritten(saved, tmp_path / "m.pt2", change), tmp_path / "m.onnx")
+
+
+def test_a_bug_in_the_reader_is_not_reported_as_damage(saved, tmp_path, monkeypatch):
+    monkeypatch.setattr("frontends.pytorch.files.pt2.read_graph", None)
+    with pytest.raises(TypeError):
+        convert(saved, tmp_path / "m.onnx")
 
 
 def places(tree):

@@ -76,7 +76,7 @@ def no_tensor(x):
         (autocast, "`with autocast` block"),
         (calls_python, "prim.PythonOp"),
         (write_across_reshape, "whether the two share memory"),
-        (strided, "lie in memory is not known"),
+        (strided, "memory layout of its input is unknown"),
         (reshaped_in_a_branch, "reshapes a tensor in place"),
         (list_of_numbers, "a list that holds no tensors"),
         (removes_a_size, "searches a list"),
