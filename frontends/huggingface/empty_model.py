@@ -115,7 +115,7 @@ def _tie(model: Any, own: Mapping[str, Any], weights: dict[str, Weight]) -> None
 def _leave_meta_device(model: Any, blank: set[str]) -> None:
     """Initialize the tensors that no checkpoint holds, and make those in `blank` CPU tensors that use no memory.
 
-    If they stayed on the meta device, the constants that `forward` creates would be takes_positions there too, and would lose
+    If they stayed on the meta device, the constants that `forward` creates would be placed there too, and would lose
     their values.
     """
     named = dict([*model.named_parameters(remove_duplicate=False), *model.named_buffers(remove_duplicate=False)])

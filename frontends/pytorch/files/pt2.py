@@ -94,7 +94,7 @@ def _export(program: pt2_schema.Program, weights: Mapping[str, Weight]) -> Expor
         raise names.stateful(changed[0])
     graph.outputs = [y for y, (kind, _) in zip(graph.outputs, specs, strict=True) if kind == "user_output"]
     fields = {kind: entry["field_names"] for kind, entry in module.get("treespec_namedtuple_fields", {}).items()}
-    _, results = validated(pt2_schema.SavedTree, json.loads(call["out_spec"]))
+    _, results = validated(tuple[int, pt2_schema.Tree], json.loads(call["out_spec"]))
     export.output_names = names.output_names(_paths(results, fields))
     for symbol, bounds in program["range_constraints"].items():
         export.ranges[symbol] = bounds["min_val"], bounds["max_val"]

@@ -79,6 +79,8 @@ def read_graph(saved: pt2_schema.Graph) -> Graph:
     limits.check("the number of nodes", len(saved["nodes"]), limits.NODES)
     inputs = [_name(argument(x)) or f"constant {number}" for number, x in enumerate(saved["inputs"])]
     graph = Graph(inputs, [_node(node) for node in saved["nodes"]], [argument(y) for y in saved["outputs"]])
+    if any(isinstance(y, Graph) for y in graph.outputs):
+        raise ValueError("a graph has a subgraph as an output")
     graph.declared = {name: _declared(meta) for name, meta in saved["tensor_values"].items()}
     graph.hints = {name: hint for name, size in saved["sym_int_values"].items() if (hint := _hint(size)) is not None}
     return inline_blocks(graph)
@@ -93,7 +95,7 @@ def _node(saved: pt2_schema.Node) -> Node:
     is_operator = target.startswith("torch.ops.")
     operator = target.removeprefix("torch.ops.") if is_operator else f"python.{target.rpartition('.')[2].lstrip('_')}"
     module = _INNERMOST_MODULE.search(metadata.get("nn_module_stack", "")[-1000:])
-    return Node(
+    node = Node(
         operator,
         [argument(x["arg"]) for x in saved["inputs"] if x["kind"] != _KEYWORD],
         {x["name"]: argument(x["arg"]) for x in saved["inputs"] if x["kind"] == _KEYWORD},
@@ -101,6 +103,9 @@ def _node(saved: pt2_schema.Node) -> Node:
         module[1] if module else "",
         metadata.get("stack_trace", ""),
     )
+    if operator.startswith(("aten.", "python.")) and any(isinstance(x, Graph) for x in node.args):
+        raise ValueError(f"{operator} has a subgraph as an argument")
+    return node
 
 
 def _declared(meta: pt2_schema.TensorMeta) -> Declared:

@@ -6,6 +6,7 @@ A union is an object with exactly one key, which names its kind. Unknown kinds a
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any, NotRequired, TypeVar
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
@@ -25,7 +26,7 @@ def validated(schema: type[T], data: object) -> T:
     return result
 
 
-_adapter = functools.cache(TypeAdapter)
+_adapter: Callable[[Any], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 
 
 class Version(TypedDict):
@@ -155,7 +156,7 @@ class Signature(TypedDict):
 
 
 class CallSignature(TypedDict):
-    out_spec: str  # JSON for a `SavedTree`
+    out_spec: str  # JSON: a version number and a `Tree`
     forward_arg_names: NotRequired[list[str] | None]
 
 
@@ -191,9 +192,6 @@ class Tree(TypedDict):
     type: str | None
     context: Any
     children_spec: list[Tree]
-
-
-SavedTree = tuple[int, Tree]  # a version number, and the tree
 
 
 class Payload(TypedDict):

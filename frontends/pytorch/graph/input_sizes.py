@@ -92,7 +92,7 @@ def _squeezed_sizes(graph: Graph) -> Iterator[str]:
     for node in graph.nodes:
         if node.family in ("aten.squeeze", "aten.squeeze_") and (declared := graph.declared.get(node.reads()[0])):
             sizes = declared.sizes
-            axes = flatten(node.args[1:]) or range(len(sizes))
+            axes = [axis for axis in flatten(node.args[1:]) if isinstance(axis, int)] or range(len(sizes))
             yield from (size for axis in axes if sizes and isinstance(size := sizes[axis], str))
 
 

@@ -97,7 +97,7 @@ def read_graph(module: Any, prefix: str = "") -> tuple[Graph, list[Any]]:
             _name_result(graph, calls[node.args[0].name], node.args[1], node.name)
         else:
             path, _ = next(reversed((node.meta.get("nn_module_stack") or {}).values()), ("", ""))
-            # Torch's placeholder for a call outside any module.
+            # This is PyTorch's name for a call outside any module.
             path = "" if path.startswith("_empty_nn_module_stack") else path
             several = isinstance(example, list | tuple) or any(user.target is operator.getitem for user in node.users)
             writes = isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable

@@ -24,6 +24,7 @@ from frontends.pytorch.lowering.write_back import write_back
 from frontends.pytorch.rules import rule
 
 _PLACEMENT = ("layout", "device", "memory_format", "pin_memory", "non_blocking")
+_SAVE_AGAIN = "the model is invalid or damaged: save it again"
 
 
 def inner_names(graph: Graph, nodes: Sequence[Node]) -> Iterator[tuple[str, str, int]]:
@@ -157,6 +158,8 @@ class Lowering:
     def _write(self, target: str, result: Tensor, *, resizes: bool) -> Tensor:
         cell = self._cell(target)
         old = cell.read()
+        if not isinstance(old, Value | Complex):
+            raise Refusal("it writes to an argument that is not a tensor", _SAVE_AGAIN)
         dtype = self.b.dtype(real_part(old))
         result = map_parts(lambda part: self.b.cast(part, dtype), result)
         if not resizes:
@@ -185,6 +188,8 @@ class Lowering:
 
     def _over_memory(self, node: Node, args: list[Any], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """`as_strided` indexes its input's underlying memory, so pass its rule the base tensor in memory order."""
+        if not isinstance(node.args[0], Ref):
+            raise Refusal("its input is not a tensor", _SAVE_AGAIN)
         name = node.args[0].name
         base = self._bases.get(name, name)
         own, whole = (getattr(self.graph.declared.get(key), "layout", None) for key in (name, base))

@@ -127,7 +127,7 @@ class ControlFlow:
 
 
 def _drop_copy(graph: ir.Graph, position: int, output: Value) -> None:
-    """Remove the Identity that `_with_outputs` added to a value made in the path. Opset 13 has no Identity for sequences."""
+    """Remove a needless Identity that `_with_outputs` added. Opset 13 has no Identity for sequences."""
     copy = output.producer()
     source = copy.inputs[0] if copy and copy.op_type == "Identity" and not output.uses() else None
     if copy and source and source.producer() and source.graph is graph and not source.is_graph_output():

@@ -156,6 +156,23 @@ def test_a_field_of_the_wrong_type_is_named(saved, tmp_path):
         convert(rewritten(saved, tmp_path / "m.pt2", change), tmp_path / "m.onnx")
 
 
+@pytest.mark.parametrize("target", ["as_strided.default", "squeeze.dim", "add_.Tensor", "mul.Tensor"])
+def test_arguments_of_the_wrong_kind_are_refused(target, saved, tmp_path):
+    def change(name, content):
+        if name.endswith("model.json"):
+            graph = content["graph_module"]["graph"]
+            node, subgraph = graph["nodes"][0], {"as_graph": {"graph": graph | {"nodes": []}}}
+            first, second = (node["inputs"][position] for position in range(2))
+            node.update(target=f"torch.ops.aten.{target}", inputs=[first, second])
+            if target == "squeeze.dim":
+                second["arg"] = {"as_string": "last"}
+            else:
+                first["arg"] = subgraph if target == "mul.Tensor" else {"as_int": 3}
+
+    with pytest.raises((UnreadableModelError, UnsupportedModelError)):
+        convert(rewritten(saved, tmp_path / "m.pt2", change), tmp_path / "m.onnx", verify=False)
+
+
 def test_a_bug_in_the_reader_is_not_reported_as_damage(saved, tmp_path, monkeypatch):
     monkeypatch.setattr("frontends.pytorch.files.pt2.read_graph", None)
     with pytest.raises(TypeError):
