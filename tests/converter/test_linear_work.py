@@ -17,7 +17,7 @@ SHORT, LONG = 24, 96
 # For a graph 4 times as long, linear work grows 4 times and quadratic work 16 times.
 ALLOWED_GROWTH = 6
 # Amounts this small come from one-off work, such as a table that is resized.
-NOISE = {"calls": 4 * LONG, "scanned items": 4 * LONG, "bytes": 192 * LONG}
+NOISE = {"calls": 4 * LONG, "scanned items": 4 * LONG, "bytes": 128 * LONG}
 
 # Each link reads `a` and writes `b`. Values whose names start with `y` are outputs of the graph.
 LINKS = {

@@ -17,7 +17,7 @@ def _same(first, second):
 
 
 def measure(action):
-    """By function name: its calls, the items that its list methods scan, and the bytes that it allocates."""
+    """By function name: its calls, the items that its list methods scan, and the bytes allocated at each call site."""
     calls, scanned, allocated, largest = Counter(), Counter(), Counter(), Counter()
     held = 0
 
@@ -27,8 +27,11 @@ def measure(action):
             scanned[frame.f_code.co_qualname] += len(callee.__self__)
         if event != "call":
             return
-        # Memory is sampled only at calls, for speed. What was allocated since the last call counts for the caller.
-        grown, caller = tracemalloc.get_traced_memory()[1] - held, frame.f_back.f_code.co_qualname
+        # Memory is sampled only at calls, for speed. What was allocated since the last call counts for this call site.
+        grown, caller = (
+            tracemalloc.get_traced_memory()[1] - held,
+            (frame.f_back.f_code.co_qualname, frame.f_back.f_lasti),
+        )
         calls[frame.f_code.co_qualname] += 1
         allocated[caller] += grown
         if grown > largest[caller]:
@@ -47,5 +50,5 @@ def measure(action):
             sys.setprofile(None)
             tracemalloc.stop()
             gc.enable()
-    # Leave out each function's largest allocation: it may be a process-wide cache that happened to grow.
+    # Leave out each call site's largest allocation: it may be a process-wide cache that happened to grow.
     return {"calls": calls, "scanned items": scanned, "bytes": allocated - largest}
