@@ -214,8 +214,11 @@ def dynamic_list(x):
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        *((f, "whether they are one") for f in (write_to_either, write_after_append, write_through_carried)),
-        (append_to_either, "whether they are one"),
+        *(
+            (f, "may also be one that is read later")
+            for f in (write_to_either, write_after_append, write_through_carried)
+        ),
+        (append_to_either, "may also be one that is read later"),
         (two_types, r"type of a value depends on the path taken \(.*test_branches_and_loops.py:\d+\)"),
         (two_ranks, "2 axes on one path and 1 on another"),
         (sometimes_none, "whether a variable is None"),
