@@ -8,7 +8,7 @@ GENERATED := converter/_schemas
 export ORT_DISABLE_TELEMETRY = 1
 export HF_HUB_DISABLE_TELEMETRY = 1
 
-.PHONY: setup demo test lint schemas corpus conformance bench
+.PHONY: setup demo test coverage lint schemas corpus conformance-sample conformance bench
 
 setup: $(READY)
 
@@ -20,8 +20,13 @@ $(READY): pyproject.toml constraints.txt
 demo: $(READY)
 	$(BIN)/convert examples/classifier.py:build --input-shape x=batch,3,32,32 --verify -o build/classifier.onnx
 
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadgroup --durations 15
+
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile
+	$(PYTEST)
+
+coverage: $(READY)
+	$(PYTEST) --cov --cov-report term:skip-covered
 
 generate = $(BIN)/python -m grpc_tools.protoc -I$(GENERATED)=schemas --python_out=$(1) --pyi_out=$(1) schemas/*.proto \
 	&& cp schemas/*.fbs $(1)/$(GENERATED)/ && $(BIN)/python docs/operators.py > $(1)/docs/operators.md
@@ -43,6 +48,29 @@ CORPUS := OMP_NUM_THREADS=1 $(BIN)/python $(SHARED)/accept/corpus.py
 
 corpus: $(READY)
 	$(CORPUS) $(SHARED)/corpus
+
+# A fixed part of `conformance` that is short enough for CI. Its targets run side by side.
+conformance-sample: $(READY)
+	$(MAKE) --jobs 2 --output-sync sample-pytorch-operators sample-corpus sample-onnx-operators sample-tests
+
+.PHONY: sample-pytorch-operators sample-corpus sample-onnx-operators sample-tests
+
+sample-pytorch-operators:
+	$(BIN)/python $(SHARED)/accept/opinfo.py --samples 1 --at-least 0.97
+
+# Every twelfth case, so that the sample grows with the corpus.
+EVERY_TWELFTH = $$(ls -d $(SHARED)/corpus/$(1)/ | awk 'NR % 12 == $(2)')
+
+sample-corpus:
+	$(CORPUS) --jobs 1 $(call EVERY_TWELFTH,*/*,0) --via-ir
+	$(CORPUS) --jobs 1 $(call EVERY_TWELFTH,pytorch/*,1) --flags='--opset 23'
+	$(CORPUS) --jobs 1 $(call EVERY_TWELFTH,pytorch/*,2) --flags='--opset 17'
+
+sample-onnx-operators:
+	$(BIN)/python $(SHARED)/accept/onnx_nodes.py
+
+sample-tests:
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m conformance_sample
 
 conformance: $(READY)
 	$(CORPUS) $(SHARED)/corpus --via-ir
