@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from frontends.common.checks import expect, expect_each
-from frontends.keras.model import Layer
+from frontends.keras.model import Layer, leaves
+from frontends.keras.table import Tensor
 
 _WINDOWED = re.compile(r"(Depthwise|Separable)?Conv\dD(Transpose)?|(Max|Average)Pooling\dD")
 _RECURRENT = re.compile(r"(SimpleRNN|GRU|LSTM)(Cell)?")
@@ -16,6 +17,8 @@ def check_arguments(layer: Layer, args: Sequence[Any], kwargs: Mapping[str, Any]
     """Raise a `ValueError` if a call of a built-in layer has an argument or a setting of the wrong type."""
     if layer.is_operation and _holds_object([*args, *kwargs.values()]):
         raise ValueError("an operation has a layer or a dictionary as an argument")
+    if layer.parts():
+        expect_each(list(leaves(list(args[:1]))), Tensor | None, "a wrapper layer's input")
     for part in layer.walk():  # a wrapper's rule reads the settings of the wrapped layers itself
         if not part.custom:
             _check_settings(part.kind, part.settings)
@@ -29,6 +32,9 @@ def _check_settings(kind: str, settings: Mapping[str, Any]) -> None:
                 expect_each(settings[name], int, f"'{name}'")
         if "Pooling" in kind:
             expect(settings.get("pool_size"), int | list, "'pool_size'")
+        else:
+            for name in ("strides", "dilation_rate"):
+                expect(settings.get(name, 1), int | list, f"'{name}'")
     elif _RECURRENT.fullmatch(kind):
         expect(settings.get("activation"), Layer, "'activation'")
         expect(settings.get("use_bias"), int, "'use_bias'")

@@ -188,9 +188,8 @@ _ATTRIBUTE_TYPES: dict[str, type | UnionType] = {
         (int | float | list | None, "dilation padding stride"),
         (int | float, "scale_limit"),
         (int | float | Value, "eps"),
-        (int | Value | None, "bias"),  # a flag in recurrent layers
         (Value, "max_val min_val step_size weight_hh weight_ih"),
-        (Value | None, "bias_hh bias_ih running_mean running_var weight"),
+        (Value | None, "bias bias_hh bias_ih running_mean running_var weight"),
         (Layer, "bn"),
         (Layer | None, "act_fake_quant act_observer qparams weight_fake_quant weight_observer"),
         (DataType | Quantized | None, "output_dtype"),

@@ -72,7 +72,7 @@ def test_custom_code_is_not_taken_for_the_built_in_of_its_name(keras):
 def test_a_plugin_explains_a_custom_layer(keras):
     model = seeded(chain(keras, chain(keras, keras.layers.Dense(3), scaling_layer(keras, "Wobble"))))
     Path("plugin.py").write_text(
-        "from converter.frontend import rules_for\n"
+        "from converter import rules_for\n"
         "@rules_for('keras')('Wobble')\n"
         "def wobble(b, layer, x):\n"
         "    return b.Mul(x, *layer.variables(b, factor=True))\n"

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from converter.ir.builder import Builder, Value
+from frontends.common.checks import expect
 from frontends.megengine.rules import recurrent
 from frontends.megengine.traced.reader import Layer
 from frontends.megengine.traced.rules import arithmetic, networks, shapes
@@ -76,7 +77,8 @@ def _sequence(
     def swapped(y: Value) -> Value:
         return b.Transpose(y, perm=[1, 0, 2]) if layer.batch_first else y
 
-    settings = {"layers": layer.num_layers, "hidden": layer.hidden_size, "biased": layer.bias}
+    biased = expect(layer.get("bias"), int, "'bias'")  # a flag here, and a tensor in all other layers
+    settings = {"layers": layer.num_layers, "hidden": layer.hidden_size, "biased": biased}
     settings |= {"bidirectional": layer.bidirectional, "dropout": layer.dropout, "inference": not layer.training}
     y, *finals = run(b, swapped(x), *states, layer.get("_flatten_weights"), **settings)
     return [swapped(y), *finals]
