@@ -15,6 +15,8 @@ _WINDOW_SIZES = ("pool_size", "strides", "dilation_rate", "output_padding")
 
 def check_arguments(layer: Layer, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     """Raise a `ValueError` if a call of a built-in layer has an argument or a setting of the wrong type."""
+    if not any(isinstance(x, Tensor) for x in leaves([*args, *kwargs.values()])):
+        raise ValueError("none of its arguments is a tensor")  # Keras records only calls on tensors
     if layer.is_operation and _holds_object([*args, *kwargs.values()]):
         raise ValueError("an operation has a layer or a dictionary as an argument")
     if layer.parts():

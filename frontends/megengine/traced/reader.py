@@ -98,7 +98,7 @@ def _numpy_type(name: Any) -> np.dtype[Any]:
     # NumPy parses a name with commas or brackets as Python source.
     if re.fullmatch(r"[<=|]?\w+", expect(name, str, "an element type")):
         with contextlib.suppress(TypeError):  # how NumPy reports an unknown name
-            return np.dtype(name)
+            return np.dtype(str(name))
     raise ValueError(f"unknown element type {name!r}")
 
 
