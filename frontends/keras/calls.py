@@ -7,10 +7,12 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from onnx_ir import DataType
 
 from converter.errors import Refusal, UnreadableModelError
 from converter.ir.builder import Builder, Skipped, Value
+from frontends.common.checks import expect
 from frontends.common.order import needed_in_order
 from frontends.keras import versions
 from frontends.keras.arguments import check_arguments
@@ -156,7 +158,7 @@ def _call_model(b: Builder, graph: Graph, inputs: Any, masks: Any, scope: str | 
         inputs = [inputs[key] for key in keys]
     given = {}
     for port, x, mask in zip(ports, leaves(inputs), leaves(masks or [None] * len(ports)), strict=True):
-        x = x if isinstance(x, Tensor) else Tensor(b.const(x))
+        x = x if isinstance(x, Tensor) else Tensor(b.const(expect(x, np.ndarray | int | float, "a model's input")))
         value = _adapt_to_input_layer(b, x.value, graph.layers[port.layer].settings)
         given[port] = x if value is x.value and mask is None else Tensor(value, mask.value if mask else x.mask)
     return lower_graph(b, graph, given, graph.outputs, scope)
