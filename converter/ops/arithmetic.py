@@ -113,20 +113,10 @@ def sinh(b: Builder, x: Value) -> Value:
     return b.Mul(b.Tanh(x), cosh(b, x))
 
 
-def atan(b: Builder, x: Value) -> Value:
-    """onnxruntime has it only for float32. What that angle misses is so small that it equals its tangent."""
-    if b.dtype(x) != DataType.DOUBLE:
-        return b.Atan(x)
-    x = b.Clip(x, -1e30, 1e30)
-    rough = b.cast(b.Atan(b.cast(x, DataType.FLOAT)), DataType.DOUBLE)
-    sine, cosine = b.Sin(rough), b.Cos(rough)
-    return b.Add(rough, b.Div(b.Sub(b.Mul(x, cosine), sine), b.Add(cosine, b.Mul(x, sine))))
-
-
 def atan2(b: Builder, y: Value, x: Value) -> Value:
     rise, run = b.Abs(y), b.Abs(x)
     slope = b.Where(b.Equal(rise, run), b.Sign(rise), b.Div(rise, run))  # also for 0 / 0 and inf / inf
-    angle = atan(b, slope)
+    angle = b.Atan(slope)
     return copy_sign(b, b.Where(sign_bit(b, x), b.Sub(math.pi, angle), angle), y)
 
 

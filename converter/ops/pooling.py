@@ -1,7 +1,8 @@
-"""Pooling that may round its count of windows up, written as end padding and rounding down.
+"""Pooling in ceil mode, and adaptive pooling.
 
-ONNX's own `ceil_mode` miscounts below opset 22. This form is exact at every opset, and for dynamic sizes.
-Tensors are batch x channels x spatial axes.
+Ceil mode rounds the number of windows up, so the last window may overhang the input. ONNX's own `ceil_mode` miscounts
+below opset 22, so it is written as extra end padding in floor mode, which is exact at every opset and for dynamic
+sizes. Tensors are batch x channels x spatial axes, unless a function takes an axis.
 """
 
 from __future__ import annotations
@@ -14,7 +15,9 @@ import numpy as np
 
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
+from converter.ir.symbols import Dim
 from converter.ops.padding import pad_spatial, reach
+from converter.ops.tensors import along, arange
 
 
 @dataclass(frozen=True)
@@ -28,18 +31,36 @@ class Window:
     dilations: Sequence[int] | None = None
 
 
+def overhang(size: Dim | None, span: int, stride: int, before: int, after: int, *, drop_empty: bool = True) -> int:
+    """The extra end padding that makes floor mode count as many windows on one axis as ceil mode.
+
+    `before` and `after` are the axis's own padding. With `drop_empty`, a last window that would start in the end
+    padding is not counted. If the size is not fixed, the result is right for every size.
+    """
+    most = max(0, min(stride - 1, span - 1 - after)) if drop_empty else stride - 1
+    needed = (span - size - before - after) % stride if isinstance(size, int) else most
+    return needed if needed <= most else 0
+
+
 def overhangs(b: Builder, x: Value, window: Window) -> list[int]:
-    """The padding to add after each axis's own, so that rounding down counts the same windows."""
+    """The `overhang` of each spatial axis."""
     dilations = window.dilations or [1] * len(window.kernel)
     axes = zip(b.dims(x)[2:], window.kernel, window.strides, window.pads, dilations, strict=True)
-    found = []
-    for size, kernel, stride, pad, dilation in axes:
-        span = reach(kernel, dilation)
-        # stride - 1 more turns floor into ceil; the bound keeps out a window that starts in the end padding.
-        most = max(0, min(stride - 1, span - 1 - pad)) if window.ceil else 0
-        needed = (span - size - 2 * pad) % stride if isinstance(size, int) else most
-        found.append(needed if needed <= most else 0)
-    return found
+    return [
+        overhang(size, reach(kernel, dilation), stride, pad, pad) if window.ceil else 0
+        for size, kernel, stride, pad, dilation in axes
+    ]
+
+
+def pads_fit_kernel(pads: Sequence[int], kernel: Sequence[int]) -> bool:
+    """onnxruntime requires each pad to be smaller than the kernel, even if dilation makes the window wider."""
+    return all(pad < size for pad, size in zip(pads, [*kernel] * 2, strict=True))
+
+
+def pad_with_lowest(b: Builder, x: Value, pads: Sequence[int]) -> Value:
+    """Pad with a value that never wins a maximum."""
+    dtype = b.dtype(x)
+    return pad_spatial(b, x, pads, -np.inf if dtype.is_floating_point() else np.iinfo(dtype.numpy()).min)
 
 
 def max_pool(b: Builder, x: Value, window: Window) -> Value:
@@ -72,17 +93,39 @@ def average_pool(b: Builder, x: Value, window: Window, *, count_padding: bool) -
     return _pool(b, "AveragePool", x, window, _pads(window, extra), count_include_pad=counted or None)[0]
 
 
+def adaptive_windows(b: Builder, x: Value, axis: int, count: Int) -> Value:
+    """Split an axis into `count` windows that may overlap. The window's elements get a new axis after `axis`.
+
+    A window shorter than the longest repeats its last element, which leaves its maximum unchanged.
+    """
+    indices, ends = _adaptive_indices(b, b.dim(x, axis), count)
+    return b.Gather(x, b.Min(indices, b.Sub(ends, 1)), axis=axis)
+
+
+def adaptive_average_along(b: Builder, x: Value, axis: int, count: Int) -> Value:
+    """The mean of each of the `adaptive_windows`, without the repeated elements."""
+    inside = b.Less(*_adaptive_indices(b, b.dim(x, axis), count))
+    windows = adaptive_windows(b, x, axis, count)
+    total = b.ReduceSum(b.Where(along(b, inside, axis, b.rank(windows)), windows, 0), [axis + 1], keepdims=0)
+    return b.Div(total, along(b, b.ReduceSum(b.cast(inside, b.dtype(x)), [1], keepdims=0), axis, b.rank(x)))
+
+
+def _adaptive_indices(b: Builder, size: Int, count: Int) -> tuple[Value, Value]:
+    """A row of indices for each window, long enough for the longest, and a column with each window's end."""
+    steps = arange(b, count, trailing=1)
+    starts = b.Div(b.Mul(steps, size), count)
+    ends = b.Div(b.Add(b.Mul(steps, size), size + count - 1), count)
+    return b.Add(starts, arange(b, (size + 2 * count - 2) // count)), ends
+
+
 def _pads(window: Window, extra: Sequence[int]) -> list[int]:
     return [*window.pads, *(pad + more for pad, more in zip(window.pads, extra, strict=True))]
 
 
 def _padded_for_max(b: Builder, x: Value, window: Window) -> tuple[Value, list[int]]:
-    """onnxruntime wants pads below the kernel's size even where it is dilated, so larger ones become a Pad."""
+    """The input and the `pads` attribute for a MaxPool. Padding too large for the attribute becomes a Pad node."""
     pads = _pads(window, overhangs(b, x, window))
-    if all(pad < kernel for pad, kernel in zip(pads, [*window.kernel] * 2, strict=True)):
-        return x, pads
-    lowest = -np.inf if b.dtype(x).is_floating_point() else np.iinfo(b.dtype(x).numpy()).min
-    return pad_spatial(b, x, pads, lowest), [0] * len(pads)
+    return (x, pads) if pads_fit_kernel(pads, window.kernel) else (pad_with_lowest(b, x, pads), [0] * len(pads))
 
 
 def _pool(

@@ -7,11 +7,11 @@ import functools
 from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
+from converter.ir.dtypes import HALVES
 from converter.ir.sizes import Size
 
 Operand = Value | Size | float
 
-HALVES = (DataType.FLOAT16, DataType.BFLOAT16)
 _NUMBER = "convert.number"
 _NUMBER_TYPES = (DataType.BOOL, DataType.INT64, DataType.FLOAT)
 

@@ -6,10 +6,11 @@ import onnx_ir as ir
 
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import dims_of, setting
+from converter.ops.normalization import deviation, divide_by_rms, moments, scale_and_shift, standardize
 from converter.opsets.tables import Results, down, is_used, mend, rebuilt, up
 
 
-def _stashed(b: Builder, node: ir.Node, x: Value) -> Value:
+def _in_stash_type(b: Builder, node: ir.Node, x: Value) -> Value:
     """`x` in the type of the statistics. Like onnxruntime, this never narrows float64."""
     wanted = ir.DataType(setting(node, "stash_type", ir.DataType.FLOAT))
     return b.cast(x, wanted) if wanted.bitwidth > b.dtype(x).bitwidth else x
@@ -19,47 +20,37 @@ def _axes_from(b: Builder, x: Value, axis: int) -> list[int]:
     return list(range(axis if axis < 0 else axis - b.rank(x), 0))
 
 
-def _mean_square(b: Builder, x: Value, axes: list[int]) -> Value:
-    """By Pow, onnxruntime recognises a normalization. It fuses one wrongly over all axes, or over a single number."""
+def _safe_to_fuse(x: Value, axes: list[int]) -> bool:
+    """onnxruntime fuses a normalization that squares with Pow, but wrongly if it spans all axes or a single number."""
     dims = dims_of(x) or ()
-    fusable = len(dims) > len(axes) and dims[-1] != 1
-    return b.ReduceMean(b.Pow(x, 2) if fusable else b.Mul(x, x), axes)
-
-
-def _standardized(b: Builder, x: Value, axes: list[int], epsilon: float) -> tuple[Value, Value, Value]:
-    mean = b.ReduceMean(x, axes)
-    centred = b.Sub(x, mean)
-    deviation = b.Sqrt(b.Add(_mean_square(b, centred, axes), epsilon))
-    return b.Div(centred, deviation), mean, deviation
+    return len(dims) > len(axes) and dims[-1] != 1
 
 
 @down(29)("MeanVarianceNormalization")
 def from_centred_squares(b: Builder, node: ir.Node, x: Value) -> Results:
     """The earlier definition takes the variance as a difference, which cancels."""
-    wide, axes = _stashed(b, node, x), setting(node, "axes") or None
-    centred = b.Sub(wide, b.ReduceMean(wide, axes))
-    deviation = b.Sqrt(b.ReduceMean(b.Mul(centred, centred), axes))
-    return b.cast(b.Div(centred, b.Add(deviation, setting(node, "epsilon"))), b.dtype(x))
+    _, centred, variance = moments(b, _in_stash_type(b, node, x), setting(node, "axes") or None)
+    return b.cast(b.Div(centred, b.Add(b.Sqrt(variance), setting(node, "epsilon"))), b.dtype(x))
 
 
 @down(23)("RMSNormalization")
 def rms_normalization(b: Builder, node: ir.Node, x: Value, scale: Value) -> Results:
-    x = _stashed(b, node, x)
-    mean_square = _mean_square(b, x, _axes_from(b, x, setting(node, "axis")))
-    y = b.Div(x, b.Sqrt(b.Add(mean_square, setting(node, "epsilon"))))
+    axes = _axes_from(b, x, setting(node, "axis"))
+    y = divide_by_rms(b, _in_stash_type(b, node, x), axes, setting(node, "epsilon"), with_pow=_safe_to_fuse(x, axes))
     return b.Mul(b.cast(y, b.dtype(scale)), scale)
 
 
 @down(17)("LayerNormalization")
 def layer_normalization(b: Builder, node: ir.Node, x: Value, scale: Value, bias: Value | None = None) -> Results:
     axes = _axes_from(b, x, setting(node, "axis"))
-    y, mean, deviation = _standardized(b, _stashed(b, node, x), axes, setting(node, "epsilon"))
-    y = b.Mul(b.cast(y, b.dtype(x)), scale)
+    mean, centred, variance = moments(b, _in_stash_type(b, node, x), axes, with_pow=_safe_to_fuse(x, axes))
+    divisor = deviation(b, variance, setting(node, "epsilon"))
+    y = b.cast(b.Div(centred, divisor), b.dtype(x))
     stash = ir.DataType(setting(node, "stash_type"))
     return [
-        y if bias is None else b.Add(y, bias),
+        scale_and_shift(b, y, scale, bias),
         b.cast(mean, stash) if is_used(node, 1) else None,
-        b.cast(b.Reciprocal(deviation), stash) if is_used(node, 2) else None,
+        b.cast(b.Reciprocal(divisor), stash) if is_used(node, 2) else None,
     ]
 
 
@@ -84,9 +75,9 @@ def deprecated(b: Builder, node: ir.Node, *inputs: Value) -> Results:
 
 def _by_group(b: Builder, node: ir.Node, x: Value) -> Value:
     groups, epsilon = setting(node, "num_groups"), setting(node, "epsilon", 1e-5)
-    grouped = _stashed(b, node, b.Reshape(x, [0, groups, -1]))
+    grouped = _in_stash_type(b, node, b.Reshape(x, [0, groups, -1]))
     if b.dtype(grouped) == ir.DataType.DOUBLE:  # which InstanceNormalization has no kernel for
-        return b.cast(_standardized(b, grouped, [-1], epsilon)[0], b.dtype(x))
+        return b.cast(standardize(b, grouped, [-1], epsilon, with_pow=_safe_to_fuse(grouped, [-1])), b.dtype(x))
     return b.cast(b.InstanceNormalization(grouped, [1] * groups, [0] * groups, epsilon=epsilon), b.dtype(x))
 
 

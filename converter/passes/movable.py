@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from converter.ir.builder import Builder
 from converter.ir.nodes import dims_of, input_at, setting, static_dims
+from converter.ops.normalization import standardize
 from converter.passes.matching import (
     BROADCASTING,
     FUSED_TYPES,
@@ -148,8 +148,6 @@ def _reordered(b: Builder, node: ir.Node, name: str, position: int, order: Seque
 
 def _normalized_channels(b: Builder, node: ir.Node, x: ir.Value) -> ir.Value:
     spatial = list(range(1, b.rank(x) - 1))
-    centred = b.Sub(x, b.ReduceMean(x, axes=[1]))
-    variance = b.ReduceMean(b.Mul(centred, centred), axes=[1])
-    y = b.Div(centred, b.Sqrt(b.Add(variance, np.float32(setting(node, "epsilon")))))
+    y = standardize(b, x, [1], setting(node, "epsilon"))
     y = b.Mul(y, b.Unsqueeze(node.inputs[1], axes=spatial))
     return y if input_at(node, 2) is None else b.Add(y, b.Unsqueeze(node.inputs[2], axes=spatial))

@@ -14,14 +14,19 @@ from converter.ir.dtypes import HALVES
 from converter.ir.editing import replace_node
 from converter.ir.nodes import all_nodes, is_op, schema_for, setting
 from converter.ir.rule_table import RuleTable
+from converter.ops.normalization import scale_and_shift, standardize
+from converter.ops.padding import pad_spatial
+from converter.ops.tensors import arange
 from converter.opsets.function_bodies import expand, has_outdated_body
 from converter.opsets.products import as_matmul
 from converter.opsets.widening import Binding, binding_of, type_name, widen
+from converter.passes.matching import settings_of
 from converter.system import ort
+from converter.targets.onnxruntime import float64
 from converter.targets.onnxruntime.max_roi_pool import max_roi_pool
 
-_OPEN_ENDED = 2**31 - 1
-_POORLY_SERVED = frozenset({ir.DataType.DOUBLE, ir.DataType.BFLOAT16})
+_NO_LAST_VERSION = 2**31 - 1
+_TYPES_WITH_FEW_KERNELS = frozenset({ir.DataType.DOUBLE, ir.DataType.BFLOAT16})
 
 # For types that no wider one holds, and operators with no kernel at all.
 rule = RuleTable("kernels")
@@ -29,9 +34,9 @@ rule = RuleTable("kernels")
 
 def cast_around_missing_kernels(model: ir.Model) -> None:
     """What has no exact replacement stays as it is, for the check of the written file to report."""
-    hopeless: set[ir.Node] = set()
-    while missing := [node for node in all_nodes(model.graph) if node not in hopeless and _lacks_kernel(node)]:
-        hopeless.update(node for node in missing if node.graph is not None and not _replace(node))
+    irreplaceable: set[ir.Node] = set()
+    while missing := [node for node in all_nodes(model.graph) if node not in irreplaceable and _lacks_kernel(node)]:
+        irreplaceable.update(node for node in missing if node.graph is not None and not _replace(node))
 
 
 def _lacks_kernel(node: ir.Node) -> bool:
@@ -39,15 +44,18 @@ def _lacks_kernel(node: ir.Node) -> bool:
     if node.domain != "" or schema_for(node.op_type, opset) is None or (binding := binding_of(node, opset)) is None:
         return False
     if _kernels(node.op_type, opset):
-        return not _is_served(node, binding)
+        return not _has_kernel(node, binding)
     # onnxruntime then runs the operator's function body, unless that is outdated or lacks kernels in its turn.
-    is_poor = has_outdated_body(node.op_type, opset) or not _POORLY_SERVED.isdisjoint(binding.values())
-    return is_poor or node.op_type in rule
+    return (
+        has_outdated_body(node.op_type, opset)
+        or not _TYPES_WITH_FEW_KERNELS.isdisjoint(binding.values())
+        or node.op_type in rule
+    )
 
 
 def _replace(node: ir.Node) -> bool:
     try:
-        if widen(node, node.version or 0, functools.partial(_is_served, node)):
+        if widen(node, node.version or 0, functools.partial(_has_kernel, node)):
             return True
         if node.op_type not in rule:
             return expand(node)
@@ -57,7 +65,9 @@ def _replace(node: ir.Node) -> bool:
     return True
 
 
-def _is_served(node: ir.Node, binding: Binding) -> bool:
+def _has_kernel(node: ir.Node, binding: Binding) -> bool:
+    if is_op(node, "ConvTranspose") and any(_whole_strides_of_padding(node)):
+        return False
     reduction = setting(node, "reduction", "none") if is_op(node, "ScatterElements", "ScatterND") else "none"
     dtype = binding.get("T")
     if reduction != "none" and (dtype in HALVES or (dtype == ir.DataType.BOOL and reduction in ("max", "min"))):
@@ -83,7 +93,7 @@ def _kernels(op_type: str, opset: int) -> list[Mapping[str, list[str]]]:
     found = []
     for kernel in _registry().get(op_type, ()) if schema else ():
         first, last = kernel.version_range
-        if schema and (first == schema.since_version or first < schema.since_version <= last < _OPEN_ENDED):
+        if schema and (first == schema.since_version or first < schema.since_version <= last < _NO_LAST_VERSION):
             found.append(kernel.type_constraints)
     return found
 
@@ -122,18 +132,43 @@ def _global_pool(b: Builder, node: ir.Node, x: Value) -> Value:
 @rule("InstanceNormalization")
 def _instance_normalization(b: Builder, node: ir.Node, x: Value, scale: Value, bias: Value) -> Value:
     axes = list(range(2, b.rank(x)))
-    centred = b.Sub(x, b.ReduceMean(x, axes))
-    deviation = b.Sqrt(b.Add(b.ReduceMean(b.Mul(centred, centred), axes), setting(node, "epsilon")))
-    scale, bias = (b.Reshape(vector, [-1] + [1] * len(axes)) for vector in (scale, bias))
-    return b.Add(b.Mul(b.Div(centred, deviation), scale), bias)
+    y = standardize(b, x, axes, setting(node, "epsilon"))
+    return scale_and_shift(b, y, *(b.Reshape(vector, [-1] + [1] * len(axes)) for vector in (scale, bias)))
 
 
-@rule("Tan")
-def _tan(b: Builder, node: ir.Node, x: Value) -> Value:
-    return b.Div(b.Sin(x), b.Cos(x))
+@rule(*float64.FORMULAS)
+def _in_float64(b: Builder, node: ir.Node, x: Value) -> Value:
+    return float64.FORMULAS[node.op_type](b, x)
 
 
-@rule("Softplus")
-def _softplus(b: Builder, node: ir.Node, x: Value) -> Value:
-    """ONNX's own definition overflows."""
-    return b.Add(b.Relu(x), b.Log(b.Add(b.Exp(b.Neg(b.Abs(x))), 1)))
+@rule("Resize")
+def _nearest_by_gather(b: Builder, node: ir.Node, x: Value, *others: Value | None) -> Value:
+    """There is no kernel for 64-bit types. Resize the indices of each axis instead, and gather the elements."""
+    scales = setting(node, "scales")
+    crops = setting(node, "coordinate_transformation_mode", "") == "tf_crop_and_resize"
+    if setting(node, "mode") != "nearest" or crops or not scales or not isinstance(scales, list):
+        raise Refusal("only nearest-neighbour resizing by constant scales can be gathered")
+    for axis, scale in zip(setting(node, "axes", range(len(scales))), scales, strict=True):
+        if scale != 1:
+            indices = arange(b, b.dim(x, axis), ir.DataType.INT32)
+            (sources,) = b.node("Resize", [indices], settings_of(node, axes=None, roi=[], scales=[scale]))
+            x = b.Gather(x, sources, axis=axis)
+    return x
+
+
+@rule("ConvTranspose")
+def _conv_transpose(b: Builder, node: ir.Node, x: Value, *weights: Value | None) -> Value:
+    """onnxruntime requires `output_padding` below the stride. A whole stride of it equals one more zero input pixel."""
+    pixels = _whole_strides_of_padding(node)
+    if not any(pixels) or "output_shape" in node.attributes or setting(node, "auto_pad") != "NOTSET":
+        raise Refusal("only output padding beside explicit pads can be moved to the input")
+    strides = setting(node, "strides", [1] * len(pixels))
+    rest = [amount % stride for amount, stride in zip(setting(node, "output_padding"), strides, strict=True)]
+    padded = pad_spatial(b, x, [0] * len(pixels) + pixels)
+    return b.node("ConvTranspose", [padded, *weights], settings_of(node, output_padding=rest))[0]
+
+
+def _whole_strides_of_padding(node: ir.Node) -> list[int]:
+    amounts = setting(node, "output_padding", [])
+    strides = setting(node, "strides", [1] * len(amounts))
+    return [amount // stride for amount, stride in zip(amounts, strides, strict=False)]

@@ -8,6 +8,7 @@ import numpy as np
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
+from converter.ops.normalization import moments, standardize
 from converter.ops.pooling import Window, average_pool
 from frontends.caffe.layer import Layer
 from frontends.caffe.rules.activations import affine
@@ -24,8 +25,7 @@ class Region(enum.Enum):
 def batch_norm(b: Builder, layer: Layer, x: Value, *, use_global_stats: bool | None = None, eps: float = 1e-5) -> Value:
     channels = b.dim(x, axis_of(b, x, 1))
     if layer.training if use_global_stats is None else not use_global_stats:
-        centred, variance = _centred(b, x, [0, *range(2, b.rank(x))])
-        return b.Div(centred, b.Sqrt(b.Add(variance, eps)))
+        return standardize(b, x, [0, *range(2, b.rank(x))], eps)
     # The blobs are running sums, and the third is what they must be divided by.
     means, variances, count = (b.array(blob, "blobs") for blob in layer.weights([channels], [channels], [1]))
     with np.errstate(all="ignore"):
@@ -40,14 +40,8 @@ def mean_variance_norm(
 ) -> Value:
     x = b.Unsqueeze(x, list(range(b.rank(x), 4))) if b.rank(x) < 4 else x
     require_images(b, x)
-    centred, variance = _centred(b, x, [1, 2, 3] if across_channels else [2, 3])
+    _mean, centred, variance = moments(b, x, [1, 2, 3] if across_channels else [2, 3])
     return b.Div(centred, b.Add(b.Sqrt(variance), eps)) if normalize_variance else centred
-
-
-def _centred(b: Builder, x: Value, axes: list[int]) -> tuple[Value, Value]:
-    """`x` less its mean, and its biased variance."""
-    centred = b.Sub(x, b.ReduceMean(x, axes))
-    return centred, b.ReduceMean(b.Mul(centred, centred), axes)
 
 
 @rule("LRN")

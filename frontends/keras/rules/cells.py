@@ -15,10 +15,10 @@ from converter.ir.builder import Builder, Value
 from converter.ir.weights import weight_of
 from converter.ops.layout import move_axis
 from converter.ops.recurrent import Direction, recurrent_layer
+from converter.ops.tensors import filled
 from frontends.keras.calls import activate, is_built_in
 from frontends.keras.model import Layer
 from frontends.keras.rules.dense import biased
-from frontends.tensorflow.rules.tensor_utils import filled
 
 Step = Callable[[Value, Sequence[Value]], list[Value]]  # from an input and the states, to the new states
 

@@ -9,10 +9,11 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from converter.ops.layout import channels_first, channels_last
+from converter.ops.tensors import arange, filled
 from frontends.keras.model import Layer
 from frontends.keras.rules.images import batched
 from frontends.keras.table import rule
-from frontends.tensorflow.rules.tensor_utils import count_up, filled, int64, trailing
+from frontends.tensorflow.rules.tensor_utils import int64, trailing
 
 _LEVELS = 256
 
@@ -48,14 +49,14 @@ def equalize_by_tiles(
     def entries(pixels: Value, row: Value, column: Value) -> Value:
         """Where the tables hold these levels, given a tile for each row and for each column of pixels."""
         tiles = b.Add(
-            b.Mul(b.Add(trailing(b, b.Mul(count_up(b, batch), rows), 3), trailing(b, row, 2)), columns),
+            b.Mul(b.Add(trailing(b, b.Mul(arange(b, batch), rows), 3), trailing(b, row, 2)), columns),
             trailing(b, column, 1),
         )
-        return b.Add(b.Mul(b.Add(b.Mul(tiles, b.const(channels)), count_up(b, channels)), _LEVELS), pixels)
+        return b.Add(b.Mul(b.Add(b.Mul(tiles, b.const(channels)), arange(b, channels)), _LEVELS), pixels)
 
     padded, owners = levels, []
     for axis, (side, length, count) in enumerate(zip(sides, tile, tile_grid_size, strict=True), start=1):
-        positions = count_up(b, length * count)  # past the edge, the image is mirrored
+        positions = arange(b, length * count)  # past the edge, the image is mirrored
         padded = b.Gather(padded, b.Min(positions, b.Sub(b.const(2 * side - 1), positions)), axis=axis)
         owners.append(b.Div(positions, b.const(length)))
     hits = b.Reshape(entries(padded, *owners), [-1])
@@ -64,7 +65,7 @@ def equalize_by_tiles(
     tables = _tables(b, b.Reshape(counts, [-1, _LEVELS]), b.const(tile[0] * tile[1], DataType.FLOAT), clip_limit)
 
     down, across = (
-        _neighbours(b, count_up(b, side, DataType.FLOAT), b.const(length, DataType.FLOAT), count)
+        _neighbours(b, arange(b, side, DataType.FLOAT), b.const(length, DataType.FLOAT), count)
         for side, length, count in zip(sides, tile, tile_grid_size, strict=True)
     )
     terms = []

@@ -9,13 +9,13 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from converter.ops.layout import move_axis
+from converter.ops.tensors import filled
 from frontends.keras import versions
 from frontends.keras.model import Layer
 from frontends.keras.rules.normalization import l2_normalize
 from frontends.keras.rules.operands import alike, each
 from frontends.keras.rules.reductions import reduce_all, reduce_any
 from frontends.keras.table import Tensor, rule
-from frontends.tensorflow.rules.tensor_utils import filled
 
 Masks = Sequence[Value | None]
 

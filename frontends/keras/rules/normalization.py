@@ -11,6 +11,7 @@ import numpy as np
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ops.layout import move_axis
+from converter.ops.normalization import deviation, divide_by_rms
 from frontends.keras.calls import call_layer
 from frontends.keras.model import Layer
 from frontends.keras.rules.operands import EPSILON, Axes, axes_of, table_size
@@ -18,7 +19,7 @@ from frontends.keras.rules.reductions import variance_of
 from frontends.keras.table import Tensor, keeps_mask, rule
 
 
-def _or_all(b: Builder, given: Any, default: float, x: Value, axes: Sequence[int]) -> Value:
+def _parameter(b: Builder, given: Any, default: float, x: Value, axes: Sequence[int]) -> Value:
     """A scale or an offset with the sizes of `x` along these axes."""
     dims = [int(b.dim(x, axis)) for axis in axes]
     if given is None:
@@ -45,12 +46,12 @@ def batch_norm(
 ) -> Value:
     axes = axes_of(b, x, axis)
     given = [(scale, 1), (offset, 0), (mean, 0), (variance, 1)]
-    statistics = [_or_all(b, values, default, x, axes) for values, default in given]
+    statistics = [_parameter(b, values, default, x, axes) for values, default in given]
     if len(axes) == 1:
         y = b.BatchNormalization(move_axis(b, x, axes[0], 1), *statistics, epsilon=epsilon)
         return move_axis(b, y, 1, axes[0])
     scale, offset, mean, variance = (_spread(b, values, x, axes) for values in statistics)
-    return b.Add(b.Mul(b.Sub(x, mean), b.Div(scale, b.Sqrt(b.Add(variance, epsilon)))), offset)
+    return b.Add(b.Mul(b.Sub(x, mean), b.Div(scale, deviation(b, variance, epsilon))), offset)
 
 
 @rule("BatchNormalization", "BatchNormalizationV1", "SyncBatchNormalization")
@@ -86,9 +87,9 @@ def layer_norm(
     rms_scaling: bool = False,
 ) -> Value:
     axes, epsilon = axes_of(b, x, axis), EPSILON if epsilon is None else epsilon
-    gamma, beta = _or_all(b, gamma, 1, x, axes), None if beta is None else _or_all(b, beta, 0, x, axes)
+    gamma, beta = _parameter(b, gamma, 1, x, axes), None if beta is None else _parameter(b, beta, 0, x, axes)
     if rms_scaling:  # by the variance, despite its name
-        return b.Mul(b.Div(x, b.Sqrt(b.Add(variance_of(b, x, axes, True), epsilon))), _spread(b, gamma, x, axes))
+        return b.Mul(b.Div(x, deviation(b, variance_of(b, x, axes, True), epsilon)), _spread(b, gamma, x, axes))
     order = [*(other for other in range(b.rank(x)) if other not in axes), *axes]
     if order == sorted(order):
         return b.LayerNormalization(x, gamma, beta, axis=-len(axes), epsilon=epsilon)
@@ -119,7 +120,7 @@ def rms_norm(b: Builder, x: Value, scale: Any = None, *, axis: Axes = -1, epsilo
     scale = b.const(1.0 if scale is None else scale, b.dtype(x))
     if axes == [b.rank(x) - 1] and b.dims(scale) == b.dims(x)[-1:]:
         return b.RMSNormalization(x, scale, axis=-1, epsilon=epsilon)
-    return b.Mul(b.Div(x, b.Sqrt(b.Add(b.ReduceMean(b.Mul(x, x), axes), epsilon))), scale)
+    return b.Mul(divide_by_rms(b, x, axes, epsilon), scale)
 
 
 @rule("RMSNormalization")
@@ -144,7 +145,7 @@ def group_normalization(
     if mask is not None and layer.dialect == 2:
         raise Refusal("its input has a mask, by which Keras 2 weighs the statistics", "export a SavedModel instead")
     gamma, beta = layer.variables(b, gamma=scale, beta=center)
-    gamma, beta = _or_all(b, gamma, 1, x, [axis]), _or_all(b, beta, 0, x, [axis])
+    gamma, beta = _parameter(b, gamma, 1, x, [axis]), _parameter(b, beta, 0, x, [axis])
     groups = int(b.dim(x, axis)) if groups == -1 else groups
     y = b.GroupNormalization(move_axis(b, x, axis, 1), gamma, beta, num_groups=groups, epsilon=epsilon)
     return move_axis(b, y, 1, axis)
@@ -194,5 +195,5 @@ def standardization(
         values = np.squeeze(values) if np.ndim(values) > len(sizes) else values
         return b.const(np.broadcast_to(values, sizes).reshape(shape), layer.dtype)
 
-    x, deviation = b.cast(x, layer.dtype), spread(np.maximum(np.sqrt(variance), EPSILON))
-    return b.Add(b.Mul(x, deviation), spread(mean)) if invert else b.Div(b.Sub(x, spread(mean)), deviation)
+    x, divisor = b.cast(x, layer.dtype), spread(np.maximum(np.sqrt(variance), EPSILON))
+    return b.Add(b.Mul(x, divisor), spread(mean)) if invert else b.Div(b.Sub(x, spread(mean)), divisor)

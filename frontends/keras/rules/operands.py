@@ -13,6 +13,7 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.promotion import common_type
+from converter.ops.tensors import checked_axis
 
 EPSILON = 1e-7  # Keras's own
 _LARGEST_TABLE = 1 << 24
@@ -43,9 +44,7 @@ def axes_of(b: Builder, x: Value, axis: Axes) -> list[int]:
     """Sorted, and counted from the front. `None` means all."""
     rank = b.rank(x)
     axes = range(rank) if axis is None else [axis] if isinstance(axis, int) else axis
-    if not all(-rank <= each < rank for each in axes):
-        raise Refusal(f"a tensor of rank {rank} has no axis {axis}")
-    return sorted(each % rank for each in axes)
+    return sorted(checked_axis(each, rank) for each in axes)
 
 
 def each(value: int | Sequence[int], count: int) -> list[int]:

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from converter.ir.builder import Builder, Value
+from converter.ops.pooling import adaptive_average_along, adaptive_windows
 from frontends.keras.model import Layer
 from frontends.keras.rules.activations import zeroed
 from frontends.keras.rules.convolution import Sizes, for_all_axes, from_onnx_layout, to_onnx_layout
@@ -71,18 +70,11 @@ def global_pooling(
 def adaptive_pooling(b: Builder, layer: Layer, x: Value, *, output_size: Sizes, data_format: str | None) -> Value:
     axes = spatial_axes(b, x, data_format)
     for axis, count in zip(axes, each(output_size, len(axes)), strict=True):
-        size = int(b.dim(x, axis))
-        table_size(size + 2 * count)
-        bounds = np.arange(count + 1) * size
-        starts, ends = bounds[:-1, None] // count, -(-bounds[1:, None] // count)
-        # A window that is shorter than the longest repeats its last element, which an average leaves out.
-        positions = starts + np.arange((ends - starts).max())
-        windows = b.Gather(x, np.minimum(positions, ends - 1), axis=axis)
+        table_size(count)
         if "Max" in layer.kind:
-            x = b.ReduceMax(windows, [axis + 1], keepdims=0)
+            x = b.ReduceMax(adaptive_windows(b, x, axis, count), [axis + 1], keepdims=0)
         else:
-            shares = ((positions < ends) / (ends - starts)).reshape(*positions.shape, *[1] * (b.rank(x) - axis - 1))
-            x = b.ReduceSum(b.Mul(windows, b.const(shares, b.dtype(x))), [axis + 1], keepdims=0)
+            x = adaptive_average_along(b, x, axis, count)
     return x
 
 

@@ -12,6 +12,7 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ops.layout import move_axis
+from converter.ops.tensors import filled
 from frontends.keras import versions
 from frontends.keras.calls import call_layer, is_built_in
 from frontends.keras.model import Layer, leaves, map_leaves
@@ -20,7 +21,6 @@ from frontends.keras.rules.convolution import convolve
 from frontends.keras.rules.operands import reversed_along, truth
 from frontends.keras.rules.reductions import reduce_any
 from frontends.keras.table import Tensor, keeps_mask, rule
-from frontends.tensorflow.rules.tensor_utils import filled
 
 # Takes a sequence, initial states (or none) and a mask; returns the outputs and then the last states.
 Run = Callable[[Value, Sequence[Value], Value | None], list[Value]]

@@ -13,11 +13,12 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
+from converter.ops.tensors import TO_THE_END, filled
 from frontends.keras.model import element_type, leaves
 from frontends.keras.rules.operands import Axes, alike, axes_of, each, reversed_along, table_size
 from frontends.keras.table import rule
 from frontends.tensorflow.rules import creation, shapes, slicing
-from frontends.tensorflow.rules.tensor_utils import TO_THE_END, bounded, filled
+from frontends.tensorflow.rules.tensor_utils import bounded
 
 
 def _integers(b: Builder, values: Any) -> Value:

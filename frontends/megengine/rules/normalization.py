@@ -8,27 +8,20 @@ from onnx_ir import DataType
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
+from converter.ops.normalization import deviation, scale_and_shift, standardize
 from frontends.megengine.rules.shapes import reshape
 from frontends.megengine.rules.table import choose, rule
 
 
 def _normalized(b: Builder, x: Value, axes: Sequence[int], epsilon: float) -> Value:
-    wide = b.cast(x, DataType.FLOAT)
-    centred = b.Sub(wide, b.ReduceMean(wide, list(axes)))
-    variance = b.ReduceMean(b.Mul(centred, centred), list(axes))
-    return b.cast(b.Div(centred, b.Sqrt(b.Add(variance, epsilon))), b.dtype(x))
-
-
-def _affine(b: Builder, x: Value, scale: Value | None, bias: Value | None) -> Value:
-    x = x if scale is None else b.Mul(x, b.cast(scale, b.dtype(x)))
-    return x if bias is None else b.Add(x, b.cast(bias, b.dtype(x)))
+    return b.cast(standardize(b, b.cast(x, DataType.FLOAT), axes, epsilon), b.dtype(x))
 
 
 def _per_channel(b: Builder, x: Value, *parameters: Value | None) -> list[Value | None]:
     return [part and reshape(b, part, [-1, *[1] * (b.rank(x) - 2)]) for part in parameters]
 
 
-def _filled(b: Builder, given: Value | None, fill: float, x: Value, axes: slice) -> Value:
+def _parameter(b: Builder, given: Value | None, fill: float, x: Value, axes: slice) -> Value:
     """A parameter in the shape of these axes of `x`."""
     shape = b.shape(x)[axes]
     return b.Expand(b.const(fill, b.dtype(x)), shape) if given is None else reshape(b, b.cast(given, b.dtype(x)), shape)
@@ -51,13 +44,14 @@ def batch_norm(
     if mean is None or variance is None:
         scale, bias = _per_channel(b, x, scale, bias) if axis == 1 else (scale, bias)
         others = [other for other in range(b.rank(x)) if other != axis]
-        return _affine(b, _normalized(b, x, others, epsilon), scale, bias)
+        return scale_and_shift(b, _normalized(b, x, others, epsilon), scale, bias)
     if not inference:
         raise Refusal("it was traced in training mode", "call eval() on the module before tracing it")
     if axis != 1:
-        return _affine(b, _affine(b, x, None, b.Neg(mean)), b.Div(scale, b.Sqrt(b.Add(variance, epsilon))), bias)
+        centred = scale_and_shift(b, x, None, b.Neg(mean))
+        return scale_and_shift(b, centred, b.Div(scale, deviation(b, variance, epsilon)), bias)
     wide = b.cast(x, b.dtype(mean))
-    parameters = [_filled(b, *pair, wide, slice(1, 2)) for pair in ((scale, 1), (bias, 0), (mean, 0), (variance, 1))]
+    parameters = [_parameter(b, *pair, wide, slice(1, 2)) for pair in ((scale, 1), (bias, 0), (mean, 0), (variance, 1))]
     return b.cast(b.BatchNormalization(wide, *parameters, epsilon=epsilon), b.dtype(x))
 
 
@@ -66,7 +60,7 @@ def layer_norm(
     b: Builder, x: Value, scale: Value | None = None, bias: Value | None = None, *, axes: int, epsilon: float
 ) -> Value:
     last = slice(-axes, None)
-    parameters = _filled(b, scale, 1, x, last), bias and _filled(b, bias, 0, x, last)
+    parameters = _parameter(b, scale, 1, x, last), bias and _parameter(b, bias, 0, x, last)
     return b.LayerNormalization(x, *parameters, axis=-axes, epsilon=epsilon)
 
 
@@ -75,7 +69,9 @@ def normalize_axes(
 ) -> Value:
     """`scale` and `bias` span the same axes as the statistics."""
     shape = [size if axis in axes else 1 for axis, size in enumerate(b.shape(x))]
-    return _affine(b, _normalized(b, x, axes, epsilon), *(part and reshape(b, part, shape) for part in (scale, bias)))
+    return scale_and_shift(
+        b, _normalized(b, x, axes, epsilon), *(part and reshape(b, part, shape) for part in (scale, bias))
+    )
 
 
 @rule("GeneralNorm")
@@ -90,7 +86,7 @@ def instance_norm(
     """It is saved with GroupNorm's settings, and MegEngine does not read `groups`."""
     channels = slice(1, 2)
     return b.InstanceNormalization(
-        x, _filled(b, scale, 1, x, channels), _filled(b, bias, 0, x, channels), epsilon=epsilon
+        x, _parameter(b, scale, 1, x, channels), _parameter(b, bias, 0, x, channels), epsilon=epsilon
     )
 
 
@@ -99,7 +95,7 @@ def group_norm(
     b: Builder, x: Value, scale: Value | None = None, bias: Value | None = None, *, groups: int, epsilon: float
 ) -> Value:
     y = instance_norm(b, b.Reshape(x, [0, groups, -1]), epsilon=epsilon)
-    return _affine(b, b.Reshape(y, b.shape(x)), *_per_channel(b, x, scale, bias))
+    return scale_and_shift(b, b.Reshape(y, b.shape(x)), *_per_channel(b, x, scale, bias))
 
 
 @rule("LRN")

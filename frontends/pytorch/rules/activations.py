@@ -11,8 +11,9 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder
 from converter.ops import arithmetic
 from converter.ops.promotion import floating
+from converter.ops.tensors import along
 from frontends.pytorch.rules.comparison import clamp
-from frontends.pytorch.rules.numeric import along, flat, in_floats, part, reduce, scaled
+from frontends.pytorch.rules.numeric import flat, in_floats, part, reduce, scaled
 from frontends.pytorch.rules.table import rule
 
 

@@ -8,16 +8,12 @@ from onnx_ir import Value
 
 from converter.ir.builder import Builder
 from converter.ir.sizes import Int
-from frontends.pytorch.rules.numeric import along, arange, count, in_floats, per_axis, reduce
+from converter.ops.pooling import adaptive_average_along, adaptive_windows
+from converter.ops.tensors import arange
+from frontends.pytorch.rules.numeric import count, in_floats, per_axis, reduce
 from frontends.pytorch.rules.table import rule
 
-
-def _windows(b: Builder, size: Int, wanted: Int) -> tuple[Value, Value]:
-    """The indices of each window, in rows as long as the longest, and each window's end."""
-    steps = arange(b, wanted, trailing=1)
-    starts = b.Div(b.Mul(steps, size), wanted)
-    ends = b.Div(b.Add(b.Mul(steps, size), size + wanted - 1), wanted)
-    return b.Add(starts, arange(b, (size + 2 * wanted - 2) // wanted)), ends
+_average_along = in_floats()(adaptive_average_along)
 
 
 def _even_kernel(b: Builder, x: Value, output_size: Sequence[Int]) -> list[int] | None:
@@ -25,15 +21,6 @@ def _even_kernel(b: Builder, x: Value, output_size: Sequence[Int]) -> list[int] 
     pairs = zip(b.dims(x)[-len(output_size) :], output_size, strict=True)
     kernel = [size // n for size, n in pairs if isinstance(size, int) and isinstance(n, int) and size % n == 0]
     return kernel if len(kernel) == len(output_size) == b.rank(x) - 2 else None
-
-
-@in_floats()
-def _average_along(b: Builder, x: Value, axis: int, wanted: Int) -> Value:
-    indices, ends = _windows(b, b.dim(x, axis), wanted)
-    inside = b.Less(indices, ends)
-    windows = b.Gather(x, b.Min(indices, b.Sub(ends, 1)), axis=axis)
-    total = reduce(b, "ReduceSum", b.Where(along(b, inside, axis, b.rank(windows)), windows, 0), axis + 1)
-    return b.Div(total, along(b, reduce(b, "ReduceSum", b.cast(inside, b.dtype(x)), 1), axis, b.rank(x)))
 
 
 def adaptive_average(b: Builder, x: Value, output_size: Sequence[Int]) -> Value:
@@ -54,8 +41,7 @@ def adaptive_max(b: Builder, x: Value, output_size: Sequence[Int]) -> tuple[Valu
     maxima = x
     # From the last axis on, so that the first of equal maxima wins.
     for axis, wanted in zip(reversed(spatial), reversed(output_size), strict=True):
-        indices, ends = _windows(b, b.dim(x, axis), wanted)
-        windows, candidates = (b.Gather(y, b.Min(indices, b.Sub(ends, 1)), axis=axis) for y in (maxima, places))
+        windows, candidates = (adaptive_windows(b, y, axis, wanted) for y in (maxima, places))
         best = b.ArgMax(windows, axis=axis + 1)
         maxima = reduce(b, "ReduceMax", windows, axis + 1)
         places = b.Squeeze(b.GatherElements(candidates, best, axis=axis + 1), [axis + 1])

@@ -12,7 +12,8 @@ from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
 from converter.ops.arithmetic import cosh, polynomial, sinh
-from frontends.pytorch.rules.numeric import choose, filled, in_floats
+from converter.ops.tensors import filled
+from frontends.pytorch.rules.numeric import choose, in_floats
 from frontends.pytorch.rules.table import rule
 
 _POINTS = 96

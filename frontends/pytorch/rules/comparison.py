@@ -9,11 +9,13 @@ from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
 from converter.ops import arithmetic
+from converter.ops import complex as complex_ops
 from converter.ops.arithmetic import is_float
+from converter.ops.complex import Complex
 from converter.ops.promotion import Operand, float_type, promote
-from frontends.pytorch.graph.values import Complex
+from converter.ops.tensors import filled
 from frontends.pytorch.rules import complex_numbers
-from frontends.pytorch.rules.numeric import as_bool, by_parts, choose, countable, filled, flat, is_bool, or_complex
+from frontends.pytorch.rules.numeric import as_bool, by_parts, choose, countable, flat, is_bool, or_complex
 from frontends.pytorch.rules.reductions import all_, any_
 from frontends.pytorch.rules.table import rule
 
@@ -80,7 +82,7 @@ def isnan(b: Builder, x: Value) -> Value:
 
 
 @rule("aten.isinf")
-@or_complex(lambda b, x: b.Equal(complex_numbers.magnitude(b, x), math.inf))
+@or_complex(lambda b, x: b.Equal(complex_ops.magnitude(b, x), math.inf))
 def isinf(b: Builder, x: Value) -> Value:
     return b.Equal(b.Abs(x), math.inf) if is_float(b, x) else _never(b, x)
 

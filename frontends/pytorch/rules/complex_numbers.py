@@ -10,10 +10,12 @@ from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
 from converter.ir.sizes import Size
-from converter.ops import arithmetic, fourier
+from converter.ops import complex as complex_ops
+from converter.ops import fourier
+from converter.ops.complex import Complex, Tensor, exp, from_parts, magnitude, phase, polar, quotient, real_part
 from converter.ops.promotion import Operand, float_type, floating
-from frontends.pytorch.graph.values import Complex, Tensor
-from frontends.pytorch.rules.numeric import filled, scaled
+from converter.ops.tensors import filled
+from frontends.pytorch.rules.numeric import scaled
 from frontends.pytorch.rules.table import rule
 
 AnyOperand = Operand | Complex | complex
@@ -32,16 +34,8 @@ def promoted(b: Builder, *operands: AnyOperand) -> list[Complex]:
     return [Complex(real, imag[0] if imag else filled(b, b.shape(real), 0, dtype)) for real, *imag in parts]
 
 
-@rule("aten.complex")
-def complex_(b: Builder, real: Value, imag: Value) -> Complex:
-    if b.dims(real) == b.dims(imag):
-        return Complex(real, imag)
-    return Complex(b.Expand(real, b.shape(imag)), b.Expand(imag, b.shape(real)))
-
-
-@rule("aten.polar")
-def polar(b: Builder, magnitude: Value, angle: Value) -> Complex:
-    return Complex(b.Mul(magnitude, b.Cos(angle)), b.Mul(magnitude, b.Sin(angle)))
+rule("aten.complex")(from_parts)
+rule("aten.polar")(polar)
 
 
 @rule("aten.view_as_complex", "aten.view_as_complex_copy")
@@ -56,7 +50,7 @@ def view_as_real(b: Builder, x: Complex) -> Value:
 
 @rule("aten.real", "prims.real")
 def real(b: Builder, x: Tensor) -> Value:
-    return x.real if isinstance(x, Complex) else x
+    return real_part(x)
 
 
 @rule("aten.imag", "prims.imag")
@@ -66,7 +60,7 @@ def imag(b: Builder, x: Complex) -> Value:
 
 @rule("aten.conj", "aten._conj", "aten.conj_physical", "aten._conj_physical", "prims.conj", "prims.conj_physical")
 def conjugate(b: Builder, x: Tensor) -> Tensor:
-    return Complex(x.real, b.Neg(x.imag)) if isinstance(x, Complex) else x
+    return complex_ops.conjugate(b, x) if isinstance(x, Complex) else x
 
 
 @rule("aten.isreal")
@@ -77,13 +71,9 @@ def is_real(b: Builder, x: Tensor) -> Value:
 @rule("aten.angle")
 def angle(b: Builder, x: Tensor) -> Value:
     if isinstance(x, Complex):
-        return arithmetic.atan2(b, x.imag, x.real)
+        return phase(b, x)
     x = floating(b, x)
     return b.Where(b.IsNaN(x), x, b.Mul(b.cast(b.Less(x, 0), b.dtype(x)), math.pi))
-
-
-def magnitude(b: Builder, x: Complex) -> Value:
-    return arithmetic.hypot(b, x.real, x.imag)
 
 
 def add(b: Builder, x: AnyOperand, other: AnyOperand, alpha: Any = 1) -> Complex:
@@ -99,9 +89,12 @@ def subtract(b: Builder, x: AnyOperand, other: AnyOperand, alpha: Any = 1) -> Co
 def product(b: Builder, x: AnyOperand, other: AnyOperand, times: Callable[[Value, Value], Value]) -> Complex:
     """Any bilinear product, of operands of which one at least is complex."""
     dtype = float_type(b, _parts(x)[0], _parts(other)[0])
-    left, right = ([b.const(part, dtype) for part in _parts(operand)] for operand in (x, other))
-    terms = [times(first, second) for first in left for second in right]
-    return Complex(*terms) if len(terms) == 2 else Complex(b.Sub(terms[0], terms[3]), b.Add(terms[1], terms[2]))
+
+    def typed(operand: AnyOperand) -> Tensor:
+        parts = [b.const(part, dtype) for part in _parts(operand)]
+        return Complex(*parts) if len(parts) == 2 else parts[0]
+
+    return complex_ops.product(b, typed(x), typed(other), times)
 
 
 def multiply(b: Builder, x: AnyOperand, other: AnyOperand) -> Complex:
@@ -110,19 +103,12 @@ def multiply(b: Builder, x: AnyOperand, other: AnyOperand) -> Complex:
 
 def divide(b: Builder, x: AnyOperand, other: AnyOperand) -> Complex:
     top, bottom = promoted(b, x, other)
-    if not isinstance(other, Complex | complex):
-        return Complex(b.Div(top.real, bottom.real), b.Div(top.imag, bottom.real))
-    size = magnitude(b, bottom)  # dividing by it twice avoids its square, which may overflow
-    return divide(b, multiply(b, top, conjugate(b, divide(b, bottom, size))), size)
+    return quotient(b, top, bottom if isinstance(other, Complex | complex) else bottom.real)
 
 
 def sign(b: Builder, x: Complex) -> Complex:
     size = magnitude(b, x)
     return divide(b, x, b.Where(b.Equal(size, 0), 1, size))
-
-
-def exp(b: Builder, x: Complex) -> Complex:
-    return polar(b, b.Exp(x.real), x.imag)
 
 
 def log(b: Builder, x: Complex) -> Complex:

@@ -8,7 +8,7 @@ from typing import Any
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Size
-from frontends.pytorch.graph.values import Complex
+from converter.ops.complex import Complex
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.rules.views import reshape
 

@@ -42,10 +42,7 @@ def convolution(
     batched = b.rank(input) == b.rank(weight)
     x = input if batched else b.Unsqueeze(input, [0])
     if transposed and any(output_padding):
-        # onnxruntime wants it below the stride, and a whole stride of it is one more input pixel of zeros.
-        pixels, rest = zip(*map(divmod, each(output_padding), each(stride)), strict=True)
-        settings["output_padding"] = rest
-        x = b.Pad(x, [0] * (len(pixels) + 4) + list(pixels)) if any(pixels) else x
+        settings["output_padding"] = each(output_padding)
     (y,) = b.node("ConvTranspose" if transposed else "Conv", [x, weight, bias], settings)
     return y if batched else b.Squeeze(y, [0])
 

@@ -10,10 +10,10 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int, Size
+from converter.ops.complex import COMPLEX_PARTS, Complex, Tensor, as_complex, cast_complex, type_of
 from converter.ops.promotion import Operand, result_type, working_type
+from converter.ops.tensors import arange
 from frontends.pytorch.graph.nodes import Placement
-from frontends.pytorch.graph.values import COMPLEX_PARTS, Complex, Tensor, as_complex, map_parts, type_of
-from frontends.pytorch.rules.numeric import arange
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.rules.views import expand_to, reshape_to, shape_of
 
@@ -23,14 +23,10 @@ Fill = Tensor | Size | complex
 def convert(b: Builder, x: Fill, dtype: DataType | None) -> Tensor:
     if isinstance(x, complex):
         x = Complex(b.const(x.real, DataType.DOUBLE), b.const(x.imag, DataType.DOUBLE))
-    if isinstance(x, Complex) and dtype == DataType.BOOL:
-        return b.Or(b.cast(x.real, dtype), b.cast(x.imag, dtype))
-    if not isinstance(x, Complex):
-        value = b.const(x, COMPLEX_PARTS.get(dtype, dtype) if dtype else None)
-        return as_complex(b, value) if dtype in COMPLEX_PARTS else value
-    if dtype in COMPLEX_PARTS:
-        return map_parts(lambda part: b.cast(part, COMPLEX_PARTS[dtype]), x)
-    return x if dtype is None else b.cast(x.real, dtype)
+    if isinstance(x, Complex):
+        return x if dtype is None else cast_complex(b, x, dtype)
+    value = b.const(x, COMPLEX_PARTS.get(dtype, dtype) if dtype else None)
+    return as_complex(b, value) if dtype in COMPLEX_PARTS else value
 
 
 @rule("aten.to", "aten._to_copy", "aten.type_as")

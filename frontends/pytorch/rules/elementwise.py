@@ -10,6 +10,7 @@ from onnx_ir import DataType, Value
 from converter.errors import Refusal
 from converter.ir.builder import Builder
 from converter.ops import arithmetic
+from converter.ops import complex as complex_ops
 from converter.ops.arithmetic import is_float
 from converter.ops.promotion import Operand, float_type, floating, promote, result_type, working_type
 from frontends.pytorch.rules import complex_numbers
@@ -148,7 +149,7 @@ def neg(b: Builder, x: Value) -> Value:
 
 
 @rule("aten.abs", "aten.absolute", "prims.abs")
-@or_complex(complex_numbers.magnitude)
+@or_complex(complex_ops.magnitude)
 def absolute(b: Builder, x: Value) -> Value:
     return x if is_bool(b, x) else b.Abs(x)
 
@@ -179,7 +180,7 @@ def rsqrt(b: Builder, x: Value) -> Any:
 
 
 @rule("aten.exp", "prims.exp")
-@or_complex(complex_numbers.exp)
+@or_complex(complex_ops.exp)
 def exp(b: Builder, x: Value) -> Value:
     return b.Exp(floating(b, x))
 

@@ -7,7 +7,8 @@ from typing import Any
 from onnx_ir import Value
 
 from converter.ir.builder import Builder
-from frontends.pytorch.rules.numeric import arange, filled, flat, part
+from converter.ops.tensors import arange, filled
+from frontends.pytorch.rules.numeric import flat, part
 from frontends.pytorch.rules.scatter import index_copy, index_reduce
 from frontends.pytorch.rules.searching import searchsorted
 from frontends.pytorch.rules.statistics import vector_norm

@@ -12,12 +12,13 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder
 from converter.ir.sizes import Int
 from converter.ops import fourier
+from converter.ops.complex import Complex, Tensor, map_parts, real_part
 from converter.ops.layout import move_axis
 from converter.ops.promotion import floating
-from frontends.pytorch.graph.values import Complex, Tensor, map_parts, real_part
+from converter.ops.tensors import arange, filled
 from frontends.pytorch.rules import complex_numbers
 from frontends.pytorch.rules.elementwise import mul
-from frontends.pytorch.rules.numeric import Axes, arange, axes_of, by_parts, filled, flat, part, per_axis
+from frontends.pytorch.rules.numeric import Axes, axes_of, by_parts, flat, part, per_axis
 from frontends.pytorch.rules.scatter import index_add
 from frontends.pytorch.rules.table import rule
 

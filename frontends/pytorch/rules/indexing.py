@@ -9,10 +9,11 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from frontends.pytorch.graph.values import Tensor, map_parts, zip_parts
+from converter.ops.complex import Tensor, map_parts, zip_parts
+from converter.ops.tensors import transposed
 from frontends.pytorch.rules.scatter import scatter_add
 from frontends.pytorch.rules.table import rule
-from frontends.pytorch.rules.views import axis_of, broadcast_shape, expand, rank_of, reshape, transposed
+from frontends.pytorch.rules.views import axis_of, broadcast_shape, expand, rank_of, reshape
 
 _MASKS = (DataType.BOOL, DataType.UINT8)
 

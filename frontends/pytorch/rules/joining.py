@@ -9,10 +9,10 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
+from converter.ops.complex import Tensor, map_parts, real_part, zip_parts
 from converter.ops.promotion import promote
-from frontends.pytorch.graph.values import Tensor, map_parts, real_part, zip_parts
-from frontends.pytorch.rules.numeric import arange
-from frontends.pytorch.rules.slices import END, take_range
+from converter.ops.tensors import arange, flipped
+from frontends.pytorch.rules.slices import take_range
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.rules.views import axis_of, expand, flatten, rank_of, reshape, unsqueeze
 
@@ -82,13 +82,11 @@ def diff(
 
 @rule("aten.flip")
 def flip(b: Builder, self: Tensor, dims: Sequence[int]) -> Tensor:
-    rank, count = rank_of(b, self), len(dims)
+    rank = rank_of(b, self)
     if not rank or not dims:
         return self
     axes = [axis_of(dim, rank) for dim in dims]
-    return map_parts(
-        lambda x: b.assume_shape(b.Slice(x, [-1] * count, [-END] * count, axes, [-1] * count), b.dims(x)), self
-    )
+    return map_parts(lambda x: b.assume_shape(flipped(b, x, axes), b.dims(x)), self)
 
 
 @rule("aten.roll")

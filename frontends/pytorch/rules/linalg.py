@@ -11,7 +11,8 @@ from onnx_ir import DataType, Value
 from converter.errors import Refusal
 from converter.ir.builder import Builder
 from converter.ops.layout import move_axis
-from frontends.pytorch.rules.numeric import Axes, arange, axes_of, filled, part
+from converter.ops.tensors import arange, filled
+from frontends.pytorch.rules.numeric import Axes, axes_of, part
 from frontends.pytorch.rules.reductions import amax, amin
 from frontends.pytorch.rules.statistics import vector_norm
 from frontends.pytorch.rules.table import rule

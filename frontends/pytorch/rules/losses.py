@@ -7,8 +7,9 @@ from onnx_ir import DataType, Value
 from converter.ir.builder import Builder
 from converter.ops.arithmetic import is_float, log1p
 from converter.ops.promotion import promote
+from converter.ops.tensors import along
 from frontends.pytorch.rules.activations import log_sigmoid, log_softmax
-from frontends.pytorch.rules.numeric import along, in_floats, reduce
+from frontends.pytorch.rules.numeric import in_floats, reduce
 from frontends.pytorch.rules.special import xlogy
 from frontends.pytorch.rules.table import rule
 

@@ -9,6 +9,7 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
+from converter.ops.normalization import deviation, divide_by_rms, moments, scale_and_shift
 from converter.ops.promotion import working_type
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.rules.views import expand, reshape
@@ -16,21 +17,17 @@ from frontends.pytorch.rules.views import expand, reshape
 Optional = Value | None
 
 
-def _moments(b: Builder, x: Value, axes: Sequence[int], eps: float) -> tuple[Value, Value, Value]:
+def _normalized(b: Builder, x: Value, axes: Sequence[int], eps: float) -> tuple[Value, Value, Value]:
     """`x` normalized over these axes, its mean, and one over its deviation."""
-    wide = b.cast(x, working_type(b.dtype(x)))
-    mean = b.ReduceMean(wide, list(axes))
-    centred = b.Sub(wide, mean)
-    scale = b.Reciprocal(b.Sqrt(b.Add(b.ReduceMean(b.Mul(centred, centred), list(axes)), eps)))
+    mean, centred, variance = moments(b, b.cast(x, working_type(b.dtype(x))), axes)
+    scale = b.Reciprocal(deviation(b, variance, eps))
     return b.cast(b.Mul(centred, scale), x.dtype), mean, scale
 
 
 def _affine(b: Builder, x: Value, weight: Optional, bias: Optional, trailing: int = 0) -> Value:
-    for op_type, parameter in (("Mul", weight), ("Add", bias)):
-        if parameter is not None:
-            aligned = reshape(b, parameter, b.shape(parameter) + [1] * trailing)
-            (x,) = b.node(op_type, [x, b.cast(aligned, x.dtype)])
-    return x
+    """`trailing` is the number of axes of `x` after those that the parameters span."""
+    weight, bias = (given and reshape(b, given, b.shape(given) + [1] * trailing) for given in (weight, bias))
+    return scale_and_shift(b, x, weight, bias)
 
 
 def _parameter(b: Builder, given: Optional, default: float, x: Value, shape: Sequence[Int]) -> Value:
@@ -52,7 +49,7 @@ def batch_norm(
 ) -> Value:
     rank, channels = b.rank(input), [b.dim(input, 1)]
     if training:
-        return _affine(b, _moments(b, input, [0, *range(2, rank)], eps)[0], weight, bias, rank - 2)
+        return _affine(b, _normalized(b, input, [0, *range(2, rank)], eps)[0], weight, bias, rank - 2)
     given = zip((weight, bias, running_mean, running_var), (1, 0, 0, 1), strict=True)
     return b.BatchNormalization(input, *(_parameter(b, *pair, input, channels) for pair in given), epsilon=eps)
 
@@ -89,7 +86,7 @@ def instance_norm(
         return batch_norm(b, input, weight, bias, running_mean, running_var, False, momentum, eps)
     rank, channels = b.rank(input), [b.dim(input, 1)]
     if input.dtype == DataType.DOUBLE:
-        return _affine(b, _moments(b, input, range(2, rank), eps)[0], weight, bias, rank - 2)
+        return _affine(b, _normalized(b, input, range(2, rank), eps)[0], weight, bias, rank - 2)
     scale, shift = _parameter(b, weight, 1, input, channels), _parameter(b, bias, 0, input, channels)
     return b.InstanceNormalization(input, scale, shift, epsilon=eps)
 
@@ -113,7 +110,7 @@ def group_norm(
 def native_group_norm(
     b: Builder, input: Value, weight: Optional, bias: Optional, N: Int, C: Int, HxW: Int, group: int, eps: float
 ) -> list[Value]:
-    _, *statistics = _moments(b, b.Reshape(input, [0, group, -1]), [2], eps)
+    _, *statistics = _normalized(b, b.Reshape(input, [0, group, -1]), [2], eps)
     return [group_norm(b, input, group, weight, bias, eps), *(b.Squeeze(x, [2]) for x in statistics)]
 
 
@@ -129,7 +126,7 @@ def layer_norm(
 ) -> Value:
     first = -len(normalized_shape)
     if input.dtype == DataType.DOUBLE:  # ONNX's operator keeps its statistics in float32
-        return _affine(b, _moments(b, input, range(first, 0), eps)[0], weight, bias)
+        return _affine(b, _normalized(b, input, range(first, 0), eps)[0], weight, bias)
     scale = _parameter(b, weight, 1, input, normalized_shape)
     return b.LayerNormalization(input, scale, bias and b.cast(bias, input.dtype), axis=first, epsilon=eps)
 
@@ -138,7 +135,7 @@ def layer_norm(
 def native_layer_norm(
     b: Builder, input: Value, normalized_shape: Sequence[Int], weight: Optional, bias: Optional, eps: float
 ) -> list[Value]:
-    _, *statistics = _moments(b, input, range(-len(normalized_shape), 0), eps)
+    _, *statistics = _normalized(b, input, range(-len(normalized_shape), 0), eps)
     return [layer_norm(b, input, normalized_shape, weight, bias, eps), *statistics]
 
 
@@ -149,8 +146,7 @@ def rms_norm(
     first = -len(normalized_shape)
     eps = float(np.finfo(working_type(b.dtype(input)).numpy()).eps) if eps is None else eps
     if input.dtype == DataType.DOUBLE:
-        mean_square = b.ReduceMean(b.Mul(input, input), list(range(first, 0)))
-        return _affine(b, b.Div(input, b.Sqrt(b.Add(mean_square, eps))), weight, None)
+        return scale_and_shift(b, divide_by_rms(b, input, range(first, 0), eps), weight, None)
     return b.RMSNormalization(input, _parameter(b, weight, 1, input, normalized_shape), axis=first, epsilon=eps)
 
 

@@ -13,8 +13,9 @@ from converter.ir import symbols
 from converter.ir.builder import Builder
 from converter.ir.nodes import is_op
 from converter.ir.sizes import Int
+from converter.ops.complex import Complex
 from converter.ops.promotion import float_type, working_type
-from frontends.pytorch.graph.values import Complex
+from converter.ops.tensors import TO_THE_END, along, arange, checked_axis
 
 Axes = int | Sequence[int] | None
 Formula = Callable[..., Value]
@@ -85,23 +86,8 @@ def choose(b: Builder, *cases: tuple[Value, Value | float], otherwise: Value) ->
     return otherwise
 
 
-def filled(b: Builder, shape: Sequence[Int], value: Any, dtype: DataType) -> Value:
-    return b.Expand(b.const(value, dtype), list(shape))
-
-
 def flat(b: Builder, x: Value) -> Value:
     return x if b.rank(x) == 1 else b.Reshape(x, [-1])
-
-
-def arange(b: Builder, length: Int, dtype: DataType = DataType.INT64, *, trailing: int = 0) -> Value:
-    """0 up to `length`, followed by so many axes of size 1."""
-    return along(b, b.cast(b.Range(0, b.const(length), 1), dtype), 0, trailing + 1)
-
-
-def along(b: Builder, x: Value, axis: int, rank: int) -> Value:
-    """`x`, shaped so that it broadcasts with its first axis at `axis` of a tensor of this rank."""
-    added = list(range(b.rank(x), rank - axis % rank))
-    return b.Unsqueeze(x, added) if added else x
 
 
 def positions(b: Builder, x: Value, axis: int) -> Value:
@@ -109,7 +95,7 @@ def positions(b: Builder, x: Value, axis: int) -> Value:
     return along(b, arange(b, b.dim(x, axis)), axis, b.rank(x))
 
 
-def part(b: Builder, x: Value, axis: int, start: Int, end: Int = 2**63 - 1) -> Value:
+def part(b: Builder, x: Value, axis: int, start: Int, end: Int = TO_THE_END) -> Value:
     return b.Slice(x, [start], [end], [axis])
 
 
@@ -117,7 +103,7 @@ def axes_of(b: Builder, x: Value, dim: Axes) -> list[int]:
     """ATen reads no axes as all of them, and lets a 0-d tensor have an axis 0."""
     rank = b.rank(x)
     listed = [dim] if isinstance(dim, int) else dim or range(rank)
-    return [range(rank)[axis] for axis in listed] if rank else []
+    return [checked_axis(axis, rank) for axis in listed] if rank else []
 
 
 def reduce(b: Builder, op_type: str, x: Value, dim: Axes = None, keepdim: bool = False) -> Value:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
+from converter.ops.complex import Complex, Tensor, map_parts
 from converter.ops.promotion import Operand
-from frontends.pytorch.graph.values import Complex, Tensor, map_parts
 from frontends.pytorch.rules.slices import take_range
 from frontends.pytorch.rules.table import rule
 

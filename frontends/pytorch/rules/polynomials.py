@@ -9,7 +9,8 @@ from onnx_ir import Value
 
 from converter.ir.builder import Builder
 from converter.ops.arithmetic import is_finite, polynomial, truncate
-from frontends.pytorch.rules.numeric import filled, in_floats
+from converter.ops.tensors import filled
+from frontends.pytorch.rules.numeric import in_floats
 from frontends.pytorch.rules.table import rule
 
 # From the builder, x, k, and the polynomials of degrees k and k - 1, to that of degree k + 1.

@@ -11,8 +11,9 @@ from onnx_ir import Value
 from converter.ir.builder import Builder
 from converter.ir.sizes import Int
 from converter.ops import pooling
+from converter.ops.tensors import filled
 from frontends.pytorch.rules.adaptive_pooling import adaptive_average, adaptive_max
-from frontends.pytorch.rules.numeric import filled, per_axis
+from frontends.pytorch.rules.numeric import per_axis
 from frontends.pytorch.rules.table import rule
 
 Setting = Sequence[Int] | Int

@@ -13,8 +13,8 @@ from onnx_ir import DataType, Value
 from converter.errors import Refusal
 from converter.ir.builder import Builder
 from converter.ops.arithmetic import is_float
+from converter.ops.complex import Complex, Tensor, map_parts, real_part
 from converter.ops.promotion import promote, result_type
-from frontends.pytorch.graph.values import Complex, Tensor, map_parts, real_part
 from frontends.pytorch.rules import complex_numbers
 from frontends.pytorch.rules.elementwise import add, mul, sub
 from frontends.pytorch.rules.numeric import or_complex

@@ -7,7 +7,7 @@ from onnx_ir import Value
 from converter.errors import Refusal
 from converter.ir.builder import Builder
 from converter.ops.promotion import Operand, working_type
-from frontends.pytorch.rules.numeric import along
+from converter.ops.tensors import along
 from frontends.pytorch.rules.table import rule
 
 

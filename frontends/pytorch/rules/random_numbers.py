@@ -9,7 +9,7 @@ from onnx_ir import DataType, Value
 from converter.ir.builder import Builder
 from converter.ir.sizes import Int
 from converter.ops.promotion import Operand, float_type
-from frontends.pytorch.rules.numeric import filled
+from converter.ops.tensors import filled
 from frontends.pytorch.rules.searching import searchsorted
 from frontends.pytorch.rules.sorting import topk
 from frontends.pytorch.rules.table import rule

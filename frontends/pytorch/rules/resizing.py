@@ -7,7 +7,7 @@ own way, so elsewhere each axis is gathered at coordinates that are computed as 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,9 +16,10 @@ from onnx_ir import DataType, Value
 from converter.errors import Refusal
 from converter.ir.builder import Builder
 from converter.ir.sizes import Int
-from converter.ops.arithmetic import polynomial
 from converter.ops.promotion import working_type
-from frontends.pytorch.rules.numeric import along, arange, choose, per_axis, reduce
+from converter.ops.resize import Filter, clamp_to_edge, keys_cubic, lanczos, triangle, weighted_gather
+from converter.ops.tensors import arange
+from frontends.pytorch.rules.numeric import choose, per_axis, reduce
 from frontends.pytorch.rules.table import rule
 
 
@@ -36,9 +37,6 @@ class _Axis:
     def follows_sizes(self) -> bool:
         fixed = isinstance(self.size, int) and self.size * (self.scale or 0) == self.wanted
         return self.scale is None or fixed or self.whole_factor() is not None
-
-    def inside(self, b: Builder, pixels: Value) -> Value:
-        return b.Min(b.Max(pixels, 0), self.size - 1)
 
     def step(self, b: Builder, dtype: DataType, align_corners: bool = False) -> Value:
         """How far apart the new pixels lie, in old ones."""
@@ -85,7 +83,7 @@ def _step_in_small_image(b: Builder, axes: Sequence[_Axis], axis: _Axis, step: V
 
 def _nearest(b: Builder, x: Value, axes: Sequence[_Axis], offset: float) -> Value:
     # Past a factor of 32, PyTorch's rounding may slip a pixel.
-    if b.dtype(x) != DataType.DOUBLE and all((axis.whole_factor() or math.inf) <= 32 for axis in axes):
+    if all((axis.whole_factor() or math.inf) <= 32 for axis in axes):
         return _resize(b, x, axes, mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor")
     for axis in axes:
         centres = b.Add(arange(b, axis.wanted, DataType.FLOAT), offset)
@@ -97,32 +95,14 @@ def _nearest(b: Builder, x: Value, axes: Sequence[_Axis], offset: float) -> Valu
     return x
 
 
-def _triangle(b: Builder, distance: Value) -> Value:
-    return b.Relu(b.Sub(1, distance))
-
-
-def _cubic(a: float) -> Callable[[Builder, Value], Value]:
-    def weight(b: Builder, distance: Value) -> Value:
-        near, far = (polynomial(b, distance, terms) for terms in ([1, 0, -a - 3, a + 2], [-4 * a, 8 * a, -5 * a, a]))
-        return choose(b, (b.GreaterOrEqual(distance, 2), 0), (b.Less(distance, 1), near), otherwise=far)
-
-    return weight
-
-
-def _lanczos(b: Builder, distance: Value) -> Value:
-    angle = b.Mul(distance, math.pi)
-    wave = b.Div(b.Mul(b.Mul(b.Sin(angle), b.Sin(b.Div(angle, 3))), 3), b.Mul(angle, angle))
-    return choose(b, (b.GreaterOrEqual(distance, 3), 0), (b.Less(distance, 1e-6), 1), otherwise=wave)
-
-
 @dataclass(frozen=True)
-class _Filter:
+class _Kernel:
     radius: int
-    weight: Callable[[Builder, Value], Value]
+    weight: Filter
     mode: str | None  # Resize's name for it; `None` for the antialiased filters, which widen when shrinking
 
 
-def _taps(b: Builder, axis: _Axis, kernel: _Filter, dtype: DataType, align_corners: bool) -> tuple[Value, Value]:
+def _taps(b: Builder, axis: _Axis, kernel: _Kernel, dtype: DataType, align_corners: bool) -> tuple[Value, Value]:
     """For each new pixel, a row of the old pixels that it reads, and one of their weights.
 
     The pixels may lie outside the image, and then stand for the nearest one inside.
@@ -138,34 +118,29 @@ def _taps(b: Builder, axis: _Axis, kernel: _Filter, dtype: DataType, align_corne
     weights = kernel.weight(b, b.Div(b.Abs(b.Sub(sources, centres)), width))
     sources = b.cast(sources, DataType.INT64)
     if antialias:
-        weights = b.Where(b.Equal(axis.inside(b, sources), sources), weights, 0)
+        weights = b.Where(b.Equal(clamp_to_edge(b, sources, axis.size), sources), weights, 0)
         weights = b.Div(weights, reduce(b, "ReduceSum", weights, 1, True))
     return sources, weights
 
 
-def _weighted_sums(b: Builder, x: Value, axis: _Axis, sources: Value, weights: Value) -> Value:
-    read = b.Gather(x, axis.inside(b, sources), axis=axis.index)
-    return reduce(b, "ReduceSum", b.Mul(read, along(b, weights, axis.index, b.rank(read))), axis.index + 1)
-
-
-def _in_fixed_point(b: Builder, x: Value, axes: Sequence[_Axis], kernel: _Filter, align_corners: bool) -> Value:
+def _in_fixed_point(b: Builder, x: Value, axes: Sequence[_Axis], kernel: _Kernel, align_corners: bool) -> Value:
     """PyTorch gives bytes int16 weights, with as many bits of fraction as fit, and rounds after each axis."""
     x = b.cast(x, DataType.INT32)
     for axis in reversed(axes):
         sources, weights = _taps(b, axis, kernel, DataType.DOUBLE, align_corners)
         if kernel.mode:  # a pixel at the edge takes the weights beyond it, before they are rounded
-            same = b.Equal(b.Unsqueeze(sources, [2]), b.Unsqueeze(axis.inside(b, sources), [1]))
+            same = b.Equal(b.Unsqueeze(sources, [2]), b.Unsqueeze(clamp_to_edge(b, sources, axis.size), [1]))
             weights = reduce(b, "ReduceSum", b.Where(same, b.Unsqueeze(weights, [1]), 0), 2)
         units = b.const([2**bits for bits in range(23)], DataType.DOUBLE)
         fits = b.Less(b.Mul(units, reduce(b, "ReduceMax", weights)), 2**15 - 0.5)
         unit = reduce(b, "ReduceMax", b.Where(fits, units, 1))
         weights = b.cast(b.Add(b.Mul(weights, unit), b.Mul(b.Sign(weights), 0.5)), DataType.INT32)
         unit = b.cast(unit, DataType.INT32)
-        x = b.Clip(b.Div(b.Add(_weighted_sums(b, x, axis, sources, weights), b.Div(unit, 2)), unit), 0, 255)
+        x = b.Clip(b.Div(b.Add(weighted_gather(b, x, axis.index, sources, weights), b.Div(unit, 2)), unit), 0, 255)
     return b.cast(x, DataType.UINT8)
 
 
-def _interpolate(b: Builder, x: Value, axes: Sequence[_Axis], kernel: _Filter, align_corners: bool) -> Value:
+def _interpolate(b: Builder, x: Value, axes: Sequence[_Axis], kernel: _Kernel, align_corners: bool) -> Value:
     dtype = b.dtype(x)
     if dtype == DataType.UINT8:
         return _in_fixed_point(b, x, axes, kernel, align_corners)
@@ -174,7 +149,7 @@ def _interpolate(b: Builder, x: Value, axes: Sequence[_Axis], kernel: _Filter, a
         return _resize(b, x, axes, mode=kernel.mode, coordinate_transformation_mode=coordinates)
     x = b.cast(x, working_type(dtype))
     for axis in reversed(axes):
-        x = _weighted_sums(b, x, axis, *_taps(b, axis, kernel, b.dtype(x), align_corners))
+        x = weighted_gather(b, x, axis.index, *_taps(b, axis, kernel, b.dtype(x), align_corners))
     return b.cast(x, dtype)
 
 
@@ -194,7 +169,7 @@ def _register_nearest(name: str, offset: float) -> None:
         return by_size_or_scale(b, x, output_size, _listed_scales(b, x, scales, named))
 
 
-def _register_filter(name: str, kernel: _Filter) -> None:
+def _register_filter(name: str, kernel: _Kernel) -> None:
     @rule(f"aten.{name}.vec")
     def by_size_or_scale(b: Builder, x: Value, output_size: Any, align_corners: bool, scale_factors: Any) -> Value:
         return _interpolate(b, x, _axes(b, x, output_size, scale_factors), kernel, align_corners)
@@ -209,8 +184,8 @@ def _register_filter(name: str, kernel: _Filter) -> None:
 for _rank, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
     _register_nearest(f"upsample_nearest{_rank}d", 0)
     _register_nearest(f"_upsample_nearest_exact{_rank}d", 0.5)
-    _register_filter(f"upsample_{_linear}{_rank}d", _Filter(1, _triangle, "linear"))
-_register_filter("upsample_bicubic2d", _Filter(2, _cubic(-0.75), "cubic"))
-_register_filter("_upsample_bilinear2d_aa", _Filter(1, _triangle, None))
-_register_filter("_upsample_bicubic2d_aa", _Filter(2, _cubic(-0.5), None))
-_register_filter("_upsample_lanczos2d_aa", _Filter(3, _lanczos, None))
+    _register_filter(f"upsample_{_linear}{_rank}d", _Kernel(1, triangle, "linear"))
+_register_filter("upsample_bicubic2d", _Kernel(2, keys_cubic(-0.75), "cubic"))
+_register_filter("_upsample_bilinear2d_aa", _Kernel(1, triangle, None))
+_register_filter("_upsample_bicubic2d_aa", _Kernel(2, keys_cubic(-0.5), None))
+_register_filter("_upsample_lanczos2d_aa", _Kernel(3, lanczos(3, flat_within=1e-6), None))

@@ -8,7 +8,8 @@ from onnx_ir import Value
 
 from converter.ir.builder import Builder
 from converter.ir.sizes import Int
-from frontends.pytorch.rules.numeric import along, arange, filled, in_floats
+from converter.ops.tensors import along, arange, filled
+from frontends.pytorch.rules.numeric import in_floats
 from frontends.pytorch.rules.table import rule
 
 _MODES = ("linear", "nearest", "cubic")

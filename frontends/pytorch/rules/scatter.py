@@ -10,18 +10,8 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder
 from converter.ops import arithmetic
 from converter.ops.promotion import working_type
-from frontends.pytorch.rules.numeric import (
-    along,
-    arange,
-    as_bool,
-    by_parts,
-    count,
-    countable,
-    extreme,
-    filled,
-    flat,
-    scaled,
-)
+from converter.ops.tensors import along, arange, filled
+from frontends.pytorch.rules.numeric import as_bool, by_parts, count, countable, extreme, flat, scaled
 from frontends.pytorch.rules.table import rule
 
 _REDUCTIONS = {

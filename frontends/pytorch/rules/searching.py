@@ -10,7 +10,8 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder
 from converter.ir.sizes import Int
 from converter.ops.promotion import Operand, promote
-from frontends.pytorch.rules.numeric import arange, as_bool, by_parts, countable, filled, flat, part, reduce
+from converter.ops.tensors import arange, filled
+from frontends.pytorch.rules.numeric import as_bool, by_parts, countable, flat, part, reduce
 from frontends.pytorch.rules.table import rule
 
 

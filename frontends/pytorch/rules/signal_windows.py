@@ -11,7 +11,7 @@ from onnx_ir import DataType, Value
 from converter.ir.builder import Builder
 from converter.ir.sizes import Int
 from converter.ops.arithmetic import polynomial
-from frontends.pytorch.rules.numeric import arange
+from converter.ops.tensors import arange
 from frontends.pytorch.rules.table import rule
 
 

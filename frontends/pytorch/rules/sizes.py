@@ -14,8 +14,8 @@ from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int, Size
 from converter.ir.weights import array_of
 from converter.ops import arithmetic
+from converter.ops.complex import Tensor, real_part
 from converter.ops.promotion import Operand, as_number, result_type
-from frontends.pytorch.graph.values import Tensor, real_part
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.rules.views import reshape, shape_of
 

@@ -8,21 +8,25 @@ from collections.abc import Sequence
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from frontends.pytorch.graph.values import Tensor, map_parts, real_part, zip_parts
+from converter.ops.complex import Tensor, map_parts, real_part, zip_parts
+from converter.ops.tensors import TO_THE_END
 from frontends.pytorch.rules.numeric import positions
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.rules.views import axis_of, expand, rank_of, squeeze, unsqueeze
 
-END = 2**63 - 1
 _MOST_PARTS = 100_000
 
 
 def take_range(b: Builder, x: Value, axis: int, start: Int | None, end: Int | None, step: Int = 1) -> Value:
-    start, end, size = 0 if start is None else start, END if end is None else end, b.dims(x)[axis]
-    to_the_end = end == b.dim(x, axis) or (isinstance(end, int) and end >= (size if isinstance(size, int) else END))
+    start, end, size = 0 if start is None else start, TO_THE_END if end is None else end, b.dims(x)[axis]
+    to_the_end = end == b.dim(x, axis) or (
+        isinstance(end, int) and end >= (size if isinstance(size, int) else TO_THE_END)
+    )
     if start == 0 and to_the_end and step == 1:
         return x
-    return b.Slice(x, [start], [END if to_the_end else end], [axis_of(axis, b.rank(x))], None if step == 1 else [step])
+    return b.Slice(
+        x, [start], [TO_THE_END if to_the_end else end], [axis_of(axis, b.rank(x))], None if step == 1 else [step]
+    )
 
 
 @rule("aten.slice")
@@ -61,7 +65,7 @@ def slice_scatter(
             cells = take_range(b, positions(b, x, axis), 0, start, end, step)
             return b.ScatterElements(x, expand(b, cells, b.shape(part)), part, axis=axis)
         pieces = [part] if start is None or start == 0 else [take_range(b, x, axis, 0, start), part]
-        if end is not None and end != END:
+        if end is not None and end != TO_THE_END:
             in_order = isinstance(end, int) and (len(pieces) == 1 or (isinstance(start, int) and 0 <= start <= end))
             pieces.append(take_range(b, x, axis, end if in_order else sum(b.dim(p, axis) for p in pieces), None))
         pieces = [piece for piece in pieces if b.dims(piece)[axis] != 0] or [part]
@@ -122,7 +126,7 @@ def tensor_split(b: Builder, self: Tensor, cuts: Int | Sequence[Int] | Value, di
     if not isinstance(cuts, Sequence):
         size, parts = b.dim(real_part(self), dim), _count(cuts)
         cuts = [size // parts * number + b.min(size % parts, number) for number in range(1, parts)]
-    return [slice_(b, self, dim, start, end) for start, end in itertools.pairwise([0, *cuts, END])]
+    return [slice_(b, self, dim, start, end) for start, end in itertools.pairwise([0, *cuts, TO_THE_END])]
 
 
 @rule("aten.unbind")

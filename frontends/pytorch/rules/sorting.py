@@ -11,8 +11,9 @@ from converter.ir.builder import Builder
 from converter.ir.sizes import Int
 from converter.ops.arithmetic import is_float
 from converter.ops.layout import move_axis
+from converter.ops.tensors import arange
 from frontends.pytorch.rules.comparison import isnan
-from frontends.pytorch.rules.numeric import arange, countable, flat, part, positions, reduce
+from frontends.pytorch.rules.numeric import countable, flat, part, positions, reduce
 from frontends.pytorch.rules.reductions import any_
 from frontends.pytorch.rules.scans import cummax
 from frontends.pytorch.rules.table import rule

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from onnx_ir import DataType, Value
+from onnx_ir import Value
 
 from converter.ir.builder import Builder
 from converter.ops import arithmetic
@@ -21,11 +21,7 @@ rule("aten.erfc", "aten.special_erfc", "prims.erfc")(in_floats()(arithmetic.erfc
 
 @rule("aten.erf", "aten.special_erf", "prims.erf")
 def erf(b: Builder, x: Value) -> Value:
-    if b.dtype(x) != DataType.DOUBLE:
-        return b.Erf(floating(b, x))
-    # onnxruntime has no Erf of this precision.
-    near_zero = b.Div(arithmetic.polynomial(b, x, [0, 1, 0, -1 / 3, 0, 1 / 10]), _SLOPE)
-    return b.Where(b.Less(b.Abs(x), 0.01), near_zero, b.Sub(1, arithmetic.erfc(b, x)))
+    return b.Erf(floating(b, x))
 
 
 @rule("aten.special_erfcx", "prims.erfcx")

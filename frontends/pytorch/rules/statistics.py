@@ -9,10 +9,11 @@ from typing import Any
 from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
+from converter.ops.complex import Complex, Tensor
 from converter.ops.layout import move_axis
-from frontends.pytorch.graph.values import Complex, Tensor
+from converter.ops.tensors import arange
 from frontends.pytorch.rules.elementwise import absolute, sub
-from frontends.pytorch.rules.numeric import Axes, arange, count, flat, in_floats, reduce
+from frontends.pytorch.rules.numeric import Axes, count, flat, in_floats, reduce
 from frontends.pytorch.rules.reductions import amax, amin, mean
 from frontends.pytorch.rules.table import rule
 

@@ -8,7 +8,8 @@ from typing import Any
 from onnx_ir import Value
 
 from converter.ir.builder import Builder
-from frontends.pytorch.rules.numeric import arange, by_parts, per_axis
+from converter.ops.tensors import arange
+from frontends.pytorch.rules.numeric import by_parts, per_axis
 from frontends.pytorch.rules.table import rule
 
 

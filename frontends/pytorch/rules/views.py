@@ -12,16 +12,14 @@ from converter.errors import Refusal
 from converter.ir import symbols
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int, Size
-from frontends.pytorch.graph.values import Tensor, map_parts, real_part
-from frontends.pytorch.rules.numeric import arange
+from converter.ops.complex import Tensor, map_parts, real_part
+from converter.ops.tensors import arange, checked_axis, transposed
 from frontends.pytorch.rules.table import rule
 
 
 def axis_of(dim: int, rank: int) -> int:
     """PyTorch lets a 0-d tensor be addressed as if it had one axis."""
-    if not -max(rank, 1) <= dim < max(rank, 1):
-        raise Refusal(f"a tensor of rank {rank} has no axis {dim}")
-    return dim % max(rank, 1)
+    return 0 if rank == 0 and dim in (0, -1) else checked_axis(dim, rank)
 
 
 def rank_of(b: Builder, x: Tensor) -> int:
@@ -128,10 +126,6 @@ def unsqueeze(b: Builder, self: Tensor, dim: int) -> Tensor:
 @rule("aten.permute")
 def permute(b: Builder, self: Tensor, dims: Sequence[int]) -> Tensor:
     return map_parts(lambda x: transposed(b, x, [axis_of(dim, len(dims)) for dim in dims]), self)
-
-
-def transposed(b: Builder, x: Value, order: Sequence[int]) -> Value:
-    return x if list(order) == list(range(b.rank(x))) else b.Transpose(x, perm=order)
 
 
 @rule("aten.transpose", "aten.swapdims", "aten.swapaxes", "aten.mT")

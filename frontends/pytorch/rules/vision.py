@@ -6,7 +6,8 @@ from onnx_ir import DataType, Value
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder
-from frontends.pytorch.rules.numeric import along, arange, flat, in_floats, part
+from converter.ops.tensors import along, arange
+from frontends.pytorch.rules.numeric import flat, in_floats, part
 from frontends.pytorch.rules.table import rule
 
 

@@ -10,10 +10,11 @@ from converter.errors import Refusal
 from converter.ir import dtypes
 from converter.ir.builder import Builder, Value
 from converter.ops.arithmetic import sign_bit
-from frontends.tensorflow.rules.complex_numbers import PART_TYPES
+from converter.ops.complex import COMPLEX_PARTS, Complex
+from converter.ops.tensors import filled
 from frontends.tensorflow.rules.elementwise import same_as
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import Complex, filled, int64
+from frontends.tensorflow.rules.tensor_utils import int64
 
 # The bits of a float's fraction, and the exponent of its smallest normal number.
 _FLOAT_FORMATS = {DataType.FLOAT: (23, -126), DataType.FLOAT16: (10, -14)}
@@ -29,8 +30,8 @@ def cast(b: Builder, x: Value, *, DstT: DataType, Truncate: bool = False) -> Val
         raise Refusal("ONNX lacks the type that it casts to")
     if Truncate and DstT.is_floating_point() and DstT.bitwidth < b.dtype(x).bitwidth:
         raise Refusal("it truncates the fraction, and ONNX's Cast rounds it")
-    if DstT in PART_TYPES:
-        return Complex(b.cast(x, PART_TYPES[DstT]), filled(b, b.Shape(x), 0, PART_TYPES[DstT]))
+    if DstT in COMPLEX_PARTS:
+        return Complex(b.cast(x, COMPLEX_PARTS[DstT]), filled(b, b.Shape(x), 0, COMPLEX_PARTS[DstT]))
     return b.cast(x, DstT)
 
 

@@ -5,18 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from onnx_ir import DataType
-
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
+from converter.ops import complex as complex_ops
 from converter.ops import fourier
-from converter.ops.arithmetic import atan2, hypot
+from converter.ops.complex import Complex
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import Complex, product, sizes
+from frontends.tensorflow.rules.tensor_utils import product, sizes
 
-PART_TYPES = {DataType.COMPLEX64: DataType.FLOAT, DataType.COMPLEX128: DataType.DOUBLE}
-
+PART_TYPES = complex_ops.COMPLEX_PARTS
 # These act on each part alone, and these on the shape.
 _PARTWISE = {
     "Add", "AddV2", "AddN", "Sub", "Neg", "Sum", "Mean", "Cumsum", "Identity", "ReadVariableOp", "StopGradient",
@@ -27,74 +25,47 @@ _PARTWISE = {
 _OF_SHAPE = {"Shape", "Size", "Rank"}
 # These have another rule for real tensors.
 _OVERLOADS: dict[str, Callable[..., Any]] = {
-    "Mul": lambda b, x, y: _product(b, b.Mul, x, y),
-    "Square": lambda b, x: _product(b, b.Mul, x, x),
-    "RealDiv": lambda b, x, y: _quotient(b, x, y),
-    "Div": lambda b, x, y: _quotient(b, x, y),
-    "Exp": lambda b, x: Complex(b.Mul(b.Exp(x.real), b.Cos(x.imag)), b.Mul(b.Exp(x.real), b.Sin(x.imag))),
-    "Cast": lambda b, x, *, DstT, Truncate=False: _cast(b, x, DstT),
+    "Mul": lambda b, x, y: complex_ops.product(b, x, y, b.Mul),
+    "Square": lambda b, x: complex_ops.product(b, x, x, b.Mul),
+    "RealDiv": complex_ops.quotient,
+    "Div": complex_ops.quotient,
+    "Exp": complex_ops.exp,
+    "Cast": lambda b, x, *, DstT, Truncate=False: complex_ops.cast_complex(b, x, DstT),
 }
-_OWN: set[str] = set()
+_TAKES_COMPLEX: set[str] = set()
 
 
 def apply_to_complex(operator: str, b: Builder, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
     """Apply an operator, some of whose inputs are complex."""
 
-    def on_part(part: int) -> Any:
-        return rule.apply(operator, b, [x[part] if isinstance(x, Complex) else x for x in inputs], attributes)
+    def on_part(part: str) -> Any:
+        return rule.apply(operator, b, [getattr(x, part) if isinstance(x, Complex) else x for x in inputs], attributes)
 
-    if operator in _OWN:
+    if operator in _TAKES_COMPLEX:
         return rule.apply(operator, b, inputs, attributes)
     if operator in _OVERLOADS:
         return _OVERLOADS[operator](b, *inputs, **attributes)
     if operator in _OF_SHAPE:
-        return on_part(0)
+        return on_part("real")
     if operator in _PARTWISE:
-        real, imag = on_part(0), on_part(1)
+        real, imag = on_part("real"), on_part("imag")
         return list(map(Complex, real, imag)) if isinstance(real, list) else Complex(real, imag)
     if operator == "MatMul":
-        return _product(b, lambda x, y: rule.apply(operator, b, [x, y], attributes), *inputs)
+        return complex_ops.product(b, inputs[0], inputs[1], lambda x, y: rule.apply(operator, b, [x, y], attributes))
     raise Refusal("it is supported for real tensors only")
 
 
 def _complex_rule(operator: str, function: Callable[..., Any]) -> None:
-    _OWN.add(operator)
+    _TAKES_COMPLEX.add(operator)
     rule(operator)(function)
 
 
-def _product(b: Builder, times: Callable[[Value, Value], Value], x: Complex, y: Complex) -> Complex:
-    return Complex(
-        b.Sub(times(x.real, y.real), times(x.imag, y.imag)), b.Add(times(x.real, y.imag), times(x.imag, y.real))
-    )
-
-
-def _conjugate(b: Builder, x: Complex) -> Complex:
-    return Complex(x.real, b.Neg(x.imag))
-
-
-def _quotient(b: Builder, x: Complex, y: Complex) -> Complex:
-    norm = b.Add(b.Mul(y.real, y.real), b.Mul(y.imag, y.imag))
-    return Complex(*(b.Div(part, norm) for part in _product(b, b.Mul, x, _conjugate(b, y))))
-
-
-def _cast(b: Builder, x: Complex, dtype: DataType) -> Value | Complex:
-    if dtype == DataType.BOOL:
-        return b.Or(*(b.cast(part, dtype) for part in x))
-    return Complex(*(b.cast(part, PART_TYPES[dtype]) for part in x)) if dtype in PART_TYPES else b.cast(x.real, dtype)
-
-
-@rule("Complex")
-def from_parts(b: Builder, real: Value, imag: Value) -> Complex:
-    if b.dims(real) == b.dims(imag):
-        return Complex(real, imag)
-    return Complex(b.Expand(real, b.Shape(imag)), b.Expand(imag, b.Shape(real)))
-
-
+rule("Complex")(complex_ops.from_parts)
 _complex_rule("Real", lambda b, x: x.real)
 _complex_rule("Imag", lambda b, x: x.imag)
-_complex_rule("Conj", _conjugate)
-_complex_rule("ComplexAbs", lambda b, x: hypot(b, *x))
-_complex_rule("Angle", lambda b, x: atan2(b, x.imag, x.real))
+_complex_rule("Conj", complex_ops.conjugate)
+_complex_rule("ComplexAbs", complex_ops.magnitude)
+_complex_rule("Angle", complex_ops.phase)
 
 
 def _transformed(b: Builder, pairs: Value, axes: Sequence[int], lengths: Sequence[Int], inverse: bool) -> Value:

@@ -8,17 +8,18 @@ from onnx_ir import DataType
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ir.weights import Weight, computed
-from frontends.tensorflow.rules.complex_numbers import PART_TYPES
+from converter.ops.complex import COMPLEX_PARTS, Complex
+from converter.ops.tensors import arange, filled
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import Complex, constant, count_up, filled, int64, trailing
+from frontends.tensorflow.rules.tensor_utils import constant, int64, trailing
 
 # Smaller constants are mostly axes and sizes, which need no name and can be shared.
 _NAMED_ELEMENTS = 9
 
 
 def stored_tensor(b: Builder, weight: Weight, name: str) -> Value | Complex:
-    if weight.dtype in PART_TYPES:
-        parts = (computed(PART_TYPES[weight.dtype], weight.dims, part, weight) for part in (np.real, np.imag))
+    if weight.dtype in COMPLEX_PARTS:
+        parts = (computed(COMPLEX_PARTS[weight.dtype], weight.dims, part, weight) for part in (np.real, np.imag))
         return Complex(*map(b.const, parts))
     return b.const(weight, name=name) if weight.size >= _NAMED_ELEMENTS else b.const(weight.numpy())
 
@@ -57,20 +58,20 @@ def range_(b: Builder, start: Value, limit: Value, delta: Value) -> Value:
     # onnxruntime adds the step again and again, and so its rounding errors too.
     start, limit, delta = (b.cast(x, wide) for x in (start, limit, delta))
     count = b.size(int64(b, b.Ceil(b.Div(b.Sub(limit, start), delta))))
-    return b.cast(b.Add(start, b.Mul(count_up(b, count, wide), delta)), dtype)
+    return b.cast(b.Add(start, b.Mul(arange(b, count, wide), delta)), dtype)
 
 
 @rule("LinSpace")
 def lin_space(b: Builder, start: Value, stop: Value, count: Value) -> Value:
     step = b.Div(b.Sub(stop, start), b.Max(b.Sub(b.cast(count, b.dtype(start)), 1), 1))
-    return b.Add(start, b.Mul(count_up(b, b.size(count), b.dtype(start)), step))
+    return b.Add(start, b.Mul(arange(b, b.size(count), b.dtype(start)), step))
 
 
 @rule("OneHot")
 def one_hot(b: Builder, indices: Value, depth: Value, on: Value, off: Value, *, axis: int = -1) -> Value:
     # ONNX's own operator counts a negative index from the end; here that is all off.
     axis %= b.rank(indices) + 1
-    classes = trailing(b, count_up(b, b.size(depth)), b.rank(indices) - axis)
+    classes = trailing(b, arange(b, b.size(depth)), b.rank(indices) - axis)
     return b.Where(b.Equal(b.Unsqueeze(int64(b, indices), [axis]), classes), on, off)
 
 

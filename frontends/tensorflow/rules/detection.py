@@ -8,8 +8,9 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
+from converter.ops.tensors import TO_THE_END, filled, transposed
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import TO_THE_END, filled, int64, reshape, trailing, transpose
+from frontends.tensorflow.rules.tensor_utils import int64, reshape, trailing
 
 FLOAT, INT32 = DataType.FLOAT, DataType.INT32
 
@@ -131,8 +132,8 @@ def suppress_by_class(
     batch, count, classes = b.shape(scores)
     kinds = b.dim(boxes, 2)  # 1 where the classes share their boxes
     total = b.min(b.size(most), b.size(most_per_class) * classes) if pad_per_class else b.size(most)
-    boxes = transpose(b, boxes, [0, 2, 1, 3])
-    scores = reshape(b, transpose(b, scores, [0, 2, 1]), [batch * kinds, classes // kinds, count])
+    boxes = transposed(b, boxes, [0, 2, 1, 3])
+    scores = reshape(b, transposed(b, scores, [0, 2, 1]), [batch * kinds, classes // kinds, count])
     rows = _survivors(b, reshape(b, boxes, [batch * kinds, count, 4]), scores, b.size(most_per_class), overlap, lowest)
 
     # The best of each image's survivors, over all classes.

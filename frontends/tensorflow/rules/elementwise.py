@@ -20,16 +20,15 @@ def same_as(op_type: str) -> Callable[..., Value]:
 
 
 for _name in (
-    "Abs", "Acos", "Acosh", "Asin", "Asinh", "Atanh", "Ceil", "Cos", "Cosh", "Div", "Elu", "Erf", "Exp", "Floor", "Log",
-    "Mul", "Neg", "Pow", "Reciprocal", "Selu", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "Sub",
-    "Tan", "Tanh",
+    "Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Div", "Elu", "Erf", "Exp",
+    "Floor", "Log", "Mul", "Neg", "Pow", "Reciprocal", "Selu", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus",
+    "Softsign", "Sqrt", "Sub", "Tan", "Tanh",
 ):  # fmt: skip
     rule(_name)(same_as(_name))
 rule("Inv")(same_as("Reciprocal"))
 rule("RealDiv")(same_as("Div"))
 rule("Maximum")(same_as("Max"))
 rule("Minimum")(same_as("Min"))
-rule("Atan")(arithmetic.atan)
 rule("Atan2")(arithmetic.atan2)
 rule("Erfc")(arithmetic.erfc)
 rule("Expm1")(arithmetic.expm1)

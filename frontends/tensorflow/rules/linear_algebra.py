@@ -10,18 +10,9 @@ from onnx_ir import DataType
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.layout import move_axis
+from converter.ops.tensors import arange, filled, transposed
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import (
-    constants,
-    count_up,
-    filled,
-    int64,
-    product,
-    reshape,
-    trailing,
-    transpose,
-    within,
-)
+from frontends.tensorflow.rules.tensor_utils import constants, int64, product, reshape, trailing, within
 
 
 @rule("MatMul", "SparseMatMul")
@@ -64,7 +55,7 @@ def _contraction(b: Builder, x: Value, y: Value, left: str, right: str, result: 
     rows, columns = ([label for label in own if label not in other] for own, other in ((left, right), (right, left)))
 
     def matrices(value: Value, labels: str, first: list[str], second: list[str]) -> tuple[Value, list[Int]]:
-        value = transpose(b, value, [labels.index(label) for label in (*batch, *first, *second)])
+        value = transposed(b, value, [labels.index(label) for label in (*batch, *first, *second)])
         dims, start, middle = b.shape(value), len(batch), len(batch) + len(first)
         if len(first) != 1 or len(second) != 1:
             value = reshape(b, value, [*dims[:start], product(dims[start:middle]), product(dims[middle:])])
@@ -74,7 +65,7 @@ def _contraction(b: Builder, x: Value, y: Value, left: str, right: str, result: 
     z = b.MatMul(x, y)
     if len(rows) != 1 or len(columns) != 1:
         z = reshape(b, z, [*b.shape(z)[:-2], *x_dims[: len(rows)], *y_dims[len(summed) :]])
-    return transpose(b, z, [[*batch, *rows, *columns].index(label) for label in result])
+    return transposed(b, z, [[*batch, *rows, *columns].index(label) for label in result])
 
 
 @rule("MatrixDeterminant")
@@ -92,7 +83,7 @@ def cross(b: Builder, x: Value, y: Value) -> Value:
 
 def _diagonal_of_each(b: Builder, rows: Int, columns: Int) -> Value:
     """0 on the main diagonal, and positive above it."""
-    return b.Sub(count_up(b, columns), trailing(b, count_up(b, rows), 1))
+    return b.Sub(arange(b, columns), trailing(b, arange(b, rows), 1))
 
 
 @rule("MatrixBandPart")
@@ -140,7 +131,7 @@ def diagonal_part(
     diagonal = b.const(band.high)
     if band.low != band.high:
         diagonal = trailing(b, b.Range(diagonal, band.low - 1, -1), 1)
-    step = b.Sub(count_up(b, band.longest), band.start(diagonal))
+    step = b.Sub(arange(b, band.longest), band.start(diagonal))
     row, column = b.Sub(step, b.Min(diagonal, 0)), b.Add(step, b.Max(diagonal, 0))
     valid = within(b, step, 0, b.Sub(band.length(diagonal), 1))
     return _picked(b, x, 2, b.Add(b.Mul(row, b.const(band.columns)), column), valid, fill)
@@ -149,7 +140,7 @@ def diagonal_part(
 def set_diagonal(b: Builder, x: Value, values: Value, k: Value | None = None, *, align: str = "RIGHT_LEFT") -> Value:
     band = _Band(b, k, b.dim(x, -2), b.dim(x, -1), align)
     diagonal = _diagonal_of_each(b, band.rows, band.columns)
-    step = b.Add(b.Sub(count_up(b, band.columns), b.Max(diagonal, 0)), band.start(diagonal))
+    step = b.Add(b.Sub(arange(b, band.columns), b.Max(diagonal, 0)), band.start(diagonal))
     positions = b.Add(b.Mul(b.Sub(band.high, diagonal), b.const(band.longest)), step)
     return _picked(b, values, 1 + (band.low != band.high), positions, within(b, diagonal, band.low, band.high), x)
 

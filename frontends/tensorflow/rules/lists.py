@@ -12,10 +12,11 @@ from converter.ir.builder import Builder, Value
 from converter.ir.nodes import is_op
 from converter.ir.sizes import Int
 from converter.ir.weights import array_of
+from converter.ops.tensors import arange, filled
 from frontends.tensorflow.files.protobuf import Shape
 from frontends.tensorflow.rules.table import rule
 from frontends.tensorflow.rules.tensor_list import TensorList, enlarged
-from frontends.tensorflow.rules.tensor_utils import count_up, filled, int64, merge_leading, sizes, trailing
+from frontends.tensorflow.rules.tensor_utils import int64, merge_leading, sizes, trailing
 
 
 def _given(b: Builder, element_shape: Value) -> Sequence[Int] | None:
@@ -135,7 +136,7 @@ def _joined(b: Builder, items: TensorList) -> tuple[Value, Value]:
     if items.sizes is None:
         return merge_leading(b, stacked, 2), filled(b, [count], longest, DataType.INT64)
     lengths = b.Min(b.Gather(items.sizes, 0, axis=1), b.const(longest))
-    inside = b.Less(count_up(b, longest), trailing(b, lengths, 1))
+    inside = b.Less(arange(b, longest), trailing(b, lengths, 1))
     return b.Compress(merge_leading(b, stacked, 2), b.Reshape(inside, [-1]), axis=0), lengths
 
 
@@ -152,7 +153,7 @@ def concat_v2(b: Builder, items: TensorList, element_shape: Value, leading_dims:
 @rule("TensorListSplit")
 def split(b: Builder, x: Value, element_shape: Value, lengths: Value) -> TensorList:
     (total, *rest), lengths = b.shape(x), trailing(b, int64(b, lengths), 1)
-    steps = count_up(b, b.size(b.ReduceMax(lengths)))
+    steps = arange(b, b.size(b.ReduceMax(lengths)))
     rows = b.Where(b.Less(steps, lengths), b.Add(b.CumSum(lengths, b.const(0), exclusive=1), steps), b.const(total))
     shapes = b.Concat(lengths, b.Expand(b.const(rest, DataType.INT64), [b.dim(lengths, 0), len(rest)]), axis=1)
     items = b.Gather(enlarged(b, x, [total + 1, *rest]), rows, axis=0)

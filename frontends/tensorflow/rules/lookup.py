@@ -10,8 +10,9 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.weights import Array
+from converter.ops.tensors import filled
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import filled, int64
+from frontends.tensorflow.rules.tensor_utils import int64
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from converter.ir.builder import Builder, Value
 from converter.ops.layout import channels_first, channels_last
+from converter.ops.normalization import deviation, moments, scale_and_shift
+from converter.ops.tensors import arange
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import count_up, int64, product, trailing
+from frontends.tensorflow.rules.tensor_utils import int64, product, trailing
 from frontends.tensorflow.rules.windows import Layout
 
 
@@ -29,11 +31,9 @@ def batch_norm(
         y = layout.leave(b, b.BatchNormalization(layout.enter(b, x), scale, offset, mean, variance, epsilon=epsilon))
         return b.cast(y, dtype), mean, variance
     axes = [axis for axis in range(b.rank(x)) if axis != layout.channel_axis % b.rank(x)]
-    batch_mean = b.ReduceMean(x, axes)
-    centred = b.Sub(x, batch_mean)
-    batch_variance = b.ReduceMean(b.Mul(centred, centred), axes)
-    y = b.Div(centred, b.Sqrt(b.Add(batch_variance, epsilon)))
-    y = b.Add(b.Mul(y, layout.per_channel(b, scale, x)), layout.per_channel(b, offset, x))
+    batch_mean, centred, batch_variance = moments(b, x, axes)
+    y = b.Div(centred, deviation(b, batch_variance, epsilon))
+    y = scale_and_shift(b, y, layout.per_channel(b, scale, x), layout.per_channel(b, offset, x))
 
     def running(old: Value, new: Value) -> Value:
         new = b.Squeeze(new, axes)
@@ -89,4 +89,4 @@ def cross_entropy(b: Builder, logits: Value, labels: Value) -> tuple[Value, Valu
 def sparse_cross_entropy(b: Builder, logits: Value, labels: Value) -> tuple[Value, Value]:
     labels = trailing(b, int64(b, labels), 1)
     loss = b.Neg(b.Squeeze(b.GatherElements(log_softmax(b, logits), labels, axis=1), [1]))
-    return loss, b.Sub(softmax(b, logits), b.cast(b.Equal(labels, count_up(b, b.dim(logits, 1))), b.dtype(logits)))
+    return loss, b.Sub(softmax(b, logits), b.cast(b.Equal(labels, arange(b, b.dim(logits, 1))), b.dtype(logits)))

@@ -11,8 +11,9 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ops.layout import channels_first, channels_last
 from converter.ops.padding import pad_spatial, reach
+from converter.ops.tensors import arange, filled
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import constants, count_up, filled, product, reshape, trailing
+from frontends.tensorflow.rules.tensor_utils import constants, product, reshape, trailing
 from frontends.tensorflow.rules.windows import Layout, Window
 
 _CHANNELS_LAST = Layout("NHWC")
@@ -66,8 +67,8 @@ def max_pool_with_argmax(
     # ONNX counts positions channels first, and TensorFlow channels last.
     pixel = b.Mod(positions, b.const(height * width))
     if include_batch_in_index:
-        pixel = b.Add(pixel, trailing(b, b.Mul(count_up(b, batch), b.const(height * width)), 3))
-    return y, b.cast(b.Add(b.Mul(pixel, b.const(channels)), count_up(b, channels)), Targmax)
+        pixel = b.Add(pixel, trailing(b, b.Mul(arange(b, batch), b.const(height * width)), 3))
+    return y, b.cast(b.Add(b.Mul(pixel, b.const(channels)), arange(b, channels)), Targmax)
 
 
 @rule("AvgPool", "AvgPool3D")
@@ -92,8 +93,8 @@ def _patches(b: Builder, x: Value, window: Window, fill: float | None = None) ->
     for axis in reversed(range(rank)):
         kernel, stride, dilation = window.kernel[axis], window.strides[axis], window.dilations[axis]
         count = (b.dim(x, axis + 1) + (stride - reach(kernel, dilation))) // stride
-        starts = trailing(b, b.Mul(count_up(b, count), stride), 1)
-        x = b.Gather(x, b.Add(starts, b.Mul(count_up(b, kernel), dilation)), axis=axis + 1)
+        starts = trailing(b, b.Mul(arange(b, count), stride), 1)
+        x = b.Gather(x, b.Add(starts, b.Mul(arange(b, kernel), dilation)), axis=axis + 1)
     return b.Transpose(x, perm=[0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), 2 * rank + 1])
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from converter.ir.builder import Builder, Value
+from converter.ops.tensors import arange
 from frontends.tensorflow.rules.slicing import split
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import count_up, trailing
+from frontends.tensorflow.rules.tensor_utils import trailing
 
 
 def _gates(b: Builder, x: Value, state: Value, weights: Value, bias: Value, count: int) -> list[Value]:
@@ -63,7 +64,7 @@ def block_lstm(
         )  # fmt: skip
         return [results[1], results[-1], *results]
 
-    running = trailing(b, b.Less(count_up(b, b.dim(x, 0)), length), 2)
+    running = trailing(b, b.Less(arange(b, b.dim(x, 0)), length), 2)
     return tuple(b.Where(running, steps, 0) for steps in b.scan([memory, state], [x], step)[2:])
 
 

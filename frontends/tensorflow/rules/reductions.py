@@ -11,18 +11,9 @@ from converter.ir.builder import Builder, Value
 from converter.ops.arithmetic import is_finite, is_float, log_add_exp
 from converter.ops.layout import move_axis
 from converter.ops.promotion import working_type
-from frontends.tensorflow.rules.slicing import reverse_axes
+from converter.ops.tensors import TO_THE_END, arange, filled, flipped
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import (
-    TO_THE_END,
-    axis_of,
-    constants,
-    count_up,
-    filled,
-    int64,
-    product,
-    trailing,
-)
+from frontends.tensorflow.rules.tensor_utils import axis_of, constants, int64, product, trailing
 
 Reducer = Callable[[Builder, Value, list[int], bool], Value]
 
@@ -96,14 +87,14 @@ def cumulative_sum(b: Builder, x: Value, axis: Value, *, exclusive: bool = False
 
 def _running(combine: Callable[[Builder, Value, Value], Value], start: float) -> Callable[..., Value]:
     def running(b: Builder, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
-        along, flipped = axis_of(b, x, axis), [0] if reverse else []
-        rows = reverse_axes(b, move_axis(b, x, along, 0), flipped)
+        along, backwards = axis_of(b, x, axis), [0] if reverse else []
+        rows = flipped(b, move_axis(b, x, along, 0), backwards)
         neutral = filled(b, b.shape(rows)[1:], start, b.dtype(x))
         # With the neutral row first, the exclusive totals are there too, and Scan always has the step that it needs.
         rows = b.Concat(b.Unsqueeze(neutral, [0]), rows, axis=0)
         _, totals = b.scan([neutral], [rows], lambda total, row: [combine(b, total, row)] * 2)
         totals = b.Slice(totals, [0], [-1]) if exclusive else b.Slice(totals, [1], [TO_THE_END])
-        return b.assume_shape(move_axis(b, reverse_axes(b, totals, flipped), 0, along), b.dims(x))
+        return b.assume_shape(move_axis(b, flipped(b, totals, backwards), 0, along), b.dims(x))
 
     return running
 
@@ -135,7 +126,7 @@ def nth_element(b: Builder, x: Value, n: Value, *, reverse: bool = False) -> Val
 @rule("InTopKV2")
 def in_top_k(b: Builder, scores: Value, targets: Value, k: Value) -> Value:
     targets = trailing(b, int64(b, targets), 1)
-    is_target = b.Equal(targets, count_up(b, b.dim(scores, 1)))
+    is_target = b.Equal(targets, arange(b, b.dim(scores, 1)))
     own = b.ReduceSum(b.Where(is_target, scores, 0), [1])
     ranked = b.And(b.Equal(_count(b, is_target, [1]), 1), b.Equal(_count(b, b.Not(is_finite(b, scores)), [1]), 0))
     return b.And(ranked, b.Less(_count(b, b.Greater(scores, own), [1]), b.cast(k, DataType.INT32)))
@@ -174,4 +165,4 @@ def unique(
 @rule("ListDiff")
 def list_difference(b: Builder, x: Value, y: Value, *, out_idx: DataType = DataType.INT32) -> tuple[Value, Value]:
     kept = b.Equal(_count(b, b.Equal(trailing(b, x, 1), y), [1]), 0)
-    return b.Compress(x, kept, axis=0), b.Compress(count_up(b, b.dim(x, 0), out_idx), kept, axis=0)
+    return b.Compress(x, kept, axis=0), b.Compress(arange(b, b.dim(x, 0), out_idx), kept, axis=0)

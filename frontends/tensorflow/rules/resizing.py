@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 from onnx_ir import DataType
@@ -10,10 +9,11 @@ from onnx_ir import DataType
 from converter.ir import symbols
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int, Size
-from converter.ops.arithmetic import polynomial
 from converter.ops.layout import channels_first, channels_last
+from converter.ops.resize import Filter, keys_cubic, lanczos, piecewise_cubic, triangle, weighted_gather
+from converter.ops.tensors import arange
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import count_up, int64, merge_leading, sizes, trailing, unstack, within
+from frontends.tensorflow.rules.tensor_utils import int64, merge_leading, sizes, trailing, unstack, within
 
 FLOAT = DataType.FLOAT
 _CUBIC_TABLE_STEPS = 1024
@@ -60,36 +60,20 @@ def resize_nearest(
     factors = [_whole_factor(old, new) for old, new in zip(b.shape(x)[1:3], wanted, strict=True)]
     # Elsewhere a position may fall on a pixel's very edge, and ONNX's Resize may round it the other way.
     exact = not align_corners and all(factor and (half_pixel_centers or factor.bit_count() == 1) for factor in factors)
-    if exact and b.dtype(x).bitwidth < 64:  # onnxruntime resizes no wider type
+    if exact:
         return _resize(b, x, wanted, mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor")
     for axis, new in enumerate(wanted, start=1):
         old = b.dim(x, axis)
-        positions = b.Mul(b.Add(count_up(b, new, FLOAT), 0.5 * half_pixel_centers), _step(b, old, new, align_corners))
+        positions = b.Mul(b.Add(arange(b, new, FLOAT), 0.5 * half_pixel_centers), _step(b, old, new, align_corners))
         nearest = int64(b, b.Floor(b.Add(positions, 0.5 * align_corners)))
         x = b.Gather(x, b.Min(nearest, b.const(old - 1)), axis=axis)
     return x
-
-
-def _blend(b: Builder, x: Value, axis: int, taps: Value, weights: Value) -> Value:
-    """Weighted sums along an axis; `taps` and `weights` are [new size, taps]. Taps outside repeat the edge."""
-    inside = b.Min(b.Max(int64(b, taps), 0), b.const(b.dim(x, axis) - 1))
-    weighted = b.Mul(b.Gather(x, inside, axis=axis), trailing(b, weights, 3 - axis))
-    return b.ReduceSum(weighted, [axis + 1], keepdims=0)
 
 
 def _without_outside(b: Builder, taps: Value, weights: Value, size: Int) -> Value:
     weights = b.Where(within(b, taps, 0, b.const(size - 1, FLOAT)), weights, 0)
     total = b.ReduceSum(weights, [1])
     return b.Div(weights, b.Where(b.Equal(total, 0), 1, total))
-
-
-def _two_pieces(b: Builder, distance: Value, near: Sequence[float], far: Sequence[float]) -> Value:
-    curve = b.Where(b.Less(distance, 1), polynomial(b, distance, near), polynomial(b, distance, far))
-    return b.Where(b.Less(distance, 2), curve, 0)
-
-
-def _keys_cubic(b: Builder, distance: Value, a: float = -0.5) -> Value:
-    return _two_pieces(b, distance, [1, 0, -a - 3, a + 2], [-4 * a, 8 * a, -5 * a, a])
 
 
 @rule("ResizeBicubic")
@@ -101,51 +85,42 @@ def resize_bicubic(
     offsets = b.const([-1, 0, 1, 2], FLOAT)
     for axis, new in enumerate(sizes(b, size), start=1):
         old = b.dim(x, axis)
-        positions = b.Sub(b.Mul(b.Add(count_up(b, new, FLOAT), shift), _step(b, old, new, align_corners)), shift)
+        positions = b.Sub(b.Mul(b.Add(arange(b, new, FLOAT), shift), _step(b, old, new, align_corners)), shift)
         left = b.Floor(positions := trailing(b, positions, 1))
         fraction = b.Div(b.Round(b.Mul(b.Sub(positions, left), _CUBIC_TABLE_STEPS)), _CUBIC_TABLE_STEPS)
         taps = b.Add(left, offsets)
-        weights = _keys_cubic(b, b.Abs(b.Sub(offsets, fraction)), -0.5 if half_pixel_centers else -0.75)
-        x = _blend(b, x, axis, taps, _without_outside(b, taps, weights, old) if half_pixel_centers else weights)
+        weights = keys_cubic(-0.5 if half_pixel_centers else -0.75)(b, b.Abs(b.Sub(offsets, fraction)))
+        weights = _without_outside(b, taps, weights, old) if half_pixel_centers else weights
+        x = weighted_gather(b, x, axis, int64(b, taps), weights)
     return x
 
 
 def _taps(b: Builder, first: Value, span: Value) -> Value:
     """From each of `first` on, enough positions to cover the span."""
-    return b.Add(first, count_up(b, b.size(int64(b, b.Ceil(span))) + 1, FLOAT))
+    return b.Add(first, arange(b, b.size(int64(b, b.Ceil(span))) + 1, FLOAT))
 
 
 @rule("ResizeArea")
 def resize_area(b: Builder, x: Value, size: Value, *, align_corners: bool = False) -> Value:
     x = b.cast(x, FLOAT)
     for axis, new in enumerate(sizes(b, size), start=1):
-        step, index = _step(b, b.dim(x, axis), new, align_corners), trailing(b, count_up(b, new, FLOAT), 1)
+        step, index = _step(b, b.dim(x, axis), new, align_corners), trailing(b, arange(b, new, FLOAT), 1)
         start, end = b.Mul(index, step), b.Mul(b.Add(index, 1), step)
         taps = _taps(b, b.Floor(start), step)
         overlap = b.Relu(b.Sub(b.Min(b.Add(taps, 1), end), b.Max(taps, start)))
-        x = _blend(b, x, axis, taps, b.Div(overlap, step))
+        weights = b.Div(overlap, step)
+        x = weighted_gather(b, x, axis, int64(b, taps), weights)
     return x
 
 
-def _lanczos(radius: int) -> tuple[float, Callable[[Builder, Value], Value]]:
-    def kernel(b: Builder, distance: Value) -> Value:
-        angle = b.Mul(distance, math.pi)
-        curve = b.Div(b.Mul(b.Mul(b.Sin(angle), b.Sin(b.Div(angle, radius))), radius), b.Mul(angle, angle))
-        return b.Where(b.Greater(distance, radius), 0, b.Where(b.Greater(distance, 1e-3), curve, 1))
-
-    return radius, kernel
-
-
 # Each kernel's radius, and its weight at a distance.
-_KERNELS: dict[str, tuple[float, Callable[[Builder, Value], Value]]] = {
-    "lanczos1": _lanczos(1),
-    "lanczos3": _lanczos(3),
-    "lanczos5": _lanczos(5),
+_KERNELS: dict[str, tuple[float, Filter]] = {
+    **{f"lanczos{radius}": (radius, lanczos(radius, flat_within=1e-3)) for radius in (1, 3, 5)},
     "gaussian": (1.5, lambda b, d: b.Where(b.Less(d, 1.5), b.Exp(b.Mul(b.Mul(d, d), -2)), 0)),
     "box": (1, lambda b, d: b.Mul(b.Sub(1, b.Sign(b.Sub(d, 0.5))), 0.5)),
-    "triangle": (1, lambda b, d: b.Relu(b.Sub(1, d))),
-    "keyscubic": (2, _keys_cubic),
-    "mitchellcubic": (2, lambda b, d: _two_pieces(b, d, [8 / 9, 0, -2, 7 / 6], [16 / 9, -10 / 3, 2, -7 / 18])),
+    "triangle": (1, triangle),
+    "keyscubic": (2, keys_cubic(-0.5)),
+    "mitchellcubic": (2, piecewise_cubic([8 / 9, 0, -2, 7 / 6], [16 / 9, -10 / 3, 2, -7 / 18])),
 }
 
 
@@ -164,11 +139,11 @@ def scale_and_translate(
     per_axis = zip(sizes(b, size), unstack(b, b.Reciprocal(scale)), unstack(b, translation), strict=True)
     for axis, (new, step, shift) in enumerate(per_axis, start=1):
         old, width = b.dim(x, axis), b.Max(step, 1) if antialias else b.const(1.0)
-        centres = trailing(b, b.Sub(b.Mul(b.Add(count_up(b, new, FLOAT), 0.5), step), b.Mul(step, shift)), 1)
+        centres = trailing(b, b.Sub(b.Mul(b.Add(arange(b, new, FLOAT), 0.5), step), b.Mul(step, shift)), 1)
         taps = _taps(b, b.Ceil(b.Sub(b.Sub(centres, b.Mul(width, radius)), 0.5)), b.Mul(width, 2 * radius))
         weights = kernel(b, b.Abs(b.Mul(b.Sub(b.Add(taps, 0.5), centres), b.Reciprocal(width))))
         weights = b.Where(within(b, centres, 0, b.const(old, FLOAT)), _without_outside(b, taps, weights, old), 0)
-        x = _blend(b, x, axis, taps, weights)
+        x = weighted_gather(b, x, axis, int64(b, taps), weights)
     return x
 
 
@@ -177,7 +152,7 @@ def _crop_positions(b: Builder, start: Value, end: Value, old: Int, new: Int) ->
     last, gaps = b.const(old - 1, FLOAT), b.const(new - 1, FLOAT)
     start, end = trailing(b, start, 1), trailing(b, end, 1)
     step = b.Div(b.Mul(b.Sub(end, start), last), b.Max(gaps, 1))
-    spread = b.Add(b.Mul(start, last), b.Mul(count_up(b, new, FLOAT), step))
+    spread = b.Add(b.Mul(start, last), b.Mul(arange(b, new, FLOAT), step))
     return b.Where(b.Greater(gaps, 0), spread, b.Mul(b.Mul(b.Add(start, end), 0.5), last))
 
 

@@ -11,12 +11,11 @@ from onnx_ir import DataType
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.arithmetic import is_float
+from converter.ops.tensors import arange, filled, transposed
 from frontends.tensorflow.rules.slicing import require_checked_indices, strided_slice
 from frontends.tensorflow.rules.table import rule
 from frontends.tensorflow.rules.tensor_utils import (
     bounded,
-    count_up,
-    filled,
     int64,
     merge_leading,
     product,
@@ -24,7 +23,6 @@ from frontends.tensorflow.rules.tensor_utils import (
     sizes,
     stack,
     trailing,
-    transpose,
     within,
 )
 
@@ -95,7 +93,7 @@ def update_slice(
 ) -> Value:
     dims = b.shape(x)
     places = strided_slice(
-        b, reshape(b, count_up(b, product(dims)), dims), begin, end, strides, begin_mask=begin_mask, end_mask=end_mask,
+        b, reshape(b, arange(b, product(dims)), dims), begin, end, strides, begin_mask=begin_mask, end_mask=end_mask,
         ellipsis_mask=ellipsis_mask, new_axis_mask=new_axis_mask, shrink_axis_mask=shrink_axis_mask,
     )  # fmt: skip
     flat = (b.Reshape(part, [-1]) for part in (x, places, b.Expand(updates, b.Shape(places))))
@@ -178,9 +176,7 @@ def dense_bincount(b: Builder, ids: Value, size: Value, weights: Value, *, binar
     weights = filled(b, [0], 0, b.dtype(weights)) if binary_output else weights
     if b.rank(ids) == 2:
         rows = b.dim(ids, 0)
-        ids = b.Where(
-            b.Less(ids, b.const(bins)), b.Add(ids, trailing(b, b.Mul(count_up(b, rows), b.const(bins)), 1)), -1
-        )
+        ids = b.Where(b.Less(ids, b.const(bins)), b.Add(ids, trailing(b, b.Mul(arange(b, rows), b.const(bins)), 1)), -1)
         counts = reshape(b, bincount(b, ids, b.const(rows * bins), weights), [rows, bins])
     else:
         counts = bincount(b, ids, size, weights)
@@ -189,7 +185,7 @@ def dense_bincount(b: Builder, ids: Value, size: Value, weights: Value, *, binar
 
 @rule("Where")
 def where(b: Builder, x: Value) -> Value:
-    return transpose(b, b.NonZero(b.cast(x, DataType.BOOL)), [1, 0])
+    return transposed(b, b.NonZero(b.cast(x, DataType.BOOL)), [1, 0])
 
 
 @rule("DynamicPartition")
@@ -210,7 +206,7 @@ def stitch(b: Builder, *inputs: Value) -> Value:
 
 @rule("InvertPermutation")
 def invert_permutation(b: Builder, order: Value) -> Value:
-    return scatter_rows(b, order, order, count_up(b, b.dim(order, 0), b.dtype(order)))
+    return scatter_rows(b, order, order, arange(b, b.dim(order, 0), b.dtype(order)))
 
 
 @rule("UnravelIndex")

@@ -10,10 +10,11 @@ from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ir.weights import weight_of
 from converter.ops.padding import fixed
+from converter.ops.tensors import arange, transposed
 from frontends.tensorflow.files.protobuf import Shape
 from frontends.tensorflow.rules import tensor_utils
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import constant, constants, count_up, int64, product, sizes, stack
+from frontends.tensorflow.rules.tensor_utils import constant, constants, int64, product, sizes, stack
 from frontends.tensorflow.rules.windows import Layout
 
 
@@ -94,7 +95,7 @@ def squeeze(b: Builder, x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
 
 @rule("Transpose", "ConjugateTranspose")
 def transpose(b: Builder, x: Value, order: Value) -> Value:
-    return tensor_utils.transpose(b, x, [tensor_utils.axis_of(b, x, axis) for axis in constants(b, order, "perm")])
+    return transposed(b, x, [tensor_utils.axis_of(b, x, axis) for axis in constants(b, order, "perm")])
 
 
 @rule("ConcatV2")
@@ -155,7 +156,7 @@ def mirror_pad(b: Builder, x: Value, paddings: Value, *, mode: str) -> Value:
     for axis, (first, last) in enumerate(zip(before, after, strict=True)):
         if first != 0 or last != 0:  # SYMMETRIC repeats the edge
             size = b.dim(x, axis)
-            index = b.Sub(count_up(b, size + first + last), b.const(first))
+            index = b.Sub(arange(b, size + first + last), b.const(first))
             index = b.Min(b.Max(index, b.Sub(-1, index)), b.Sub(b.const(2 * size - 1), index))
             x = b.Gather(x, index, axis=axis)
     return x

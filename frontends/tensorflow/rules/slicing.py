@@ -8,17 +8,9 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int, Size
 from converter.ops.layout import move_axis
+from converter.ops.tensors import TO_THE_END, flipped, transposed
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import (
-    TO_THE_END,
-    axis_of,
-    bounded,
-    constants,
-    int64,
-    sizes,
-    trailing,
-    transpose,
-)
+from frontends.tensorflow.rules.tensor_utils import axis_of, bounded, constants, int64, sizes, trailing
 
 
 def _bounds(b: Builder, x: Value, axis: int, start: Int | None, end: Int | None, step: int) -> tuple[Int, Int]:
@@ -128,7 +120,7 @@ def gather(b: Builder, x: Value, indices: Value, axis: Value | None = None, *, b
     # The indices' own axes come right after the batch, and belong where the gathered axis was.
     own, between = b.rank(indices), along - batch
     order = [*range(batch), *range(own, own + between), *range(batch, own), *range(own + between, b.rank(y))]
-    return transpose(b, y, order)
+    return transposed(b, y, order)
 
 
 @rule("GatherNd", "ResourceGatherNd")
@@ -144,18 +136,14 @@ def require_checked_indices(policy: str) -> None:
         raise Refusal(f"ONNX has no bad_indices_policy {policy}")
 
 
-def reverse_axes(b: Builder, x: Value, axes: Sequence[int]) -> Value:
-    return b.Slice(x, [-1] * len(axes), [-TO_THE_END] * len(axes), list(axes), [-1] * len(axes)) if axes else x
-
-
 @rule("ReverseV2")
 def reverse(b: Builder, x: Value, axes: Value) -> Value:
-    return reverse_axes(b, x, constants(b, axes, "axis"))
+    return flipped(b, x, constants(b, axes, "axis"))
 
 
 @rule("Reverse")
 def reverse_by_mask(b: Builder, x: Value, mask: Value) -> Value:
-    return reverse_axes(b, x, [axis for axis, chosen in enumerate(constants(b, mask, "dims")) if chosen])
+    return flipped(b, x, [axis for axis, chosen in enumerate(constants(b, mask, "dims")) if chosen])
 
 
 @rule("ReverseSequence")
@@ -163,8 +151,8 @@ def reverse_sequence(b: Builder, x: Value, lengths: Value, *, seq_dim: int, batc
     leading = [axis_of(b, x, seq_dim), axis_of(b, x, batch_dim)]
     order = leading + [axis for axis in range(b.rank(x)) if axis not in leading]
     # For a length of 0, onnxruntime's result is not the input.
-    y = b.ReverseSequence(transpose(b, x, order), b.Max(int64(b, lengths), 1), time_axis=0, batch_axis=1)
-    return transpose(b, y, [order.index(axis) for axis in range(len(order))])
+    y = b.ReverseSequence(transposed(b, x, order), b.Max(int64(b, lengths), 1), time_axis=0, batch_axis=1)
+    return transposed(b, y, [order.index(axis) for axis in range(len(order))])
 
 
 @rule("Roll")

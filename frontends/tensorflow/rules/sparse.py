@@ -9,6 +9,7 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
+from converter.ops.tensors import TO_THE_END, arange, transposed
 from frontends.tensorflow.rules.scatter import (
     coordinates,
     flat_positions,
@@ -19,16 +20,7 @@ from frontends.tensorflow.rules.scatter import (
     segments,
 )
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import (
-    TO_THE_END,
-    count_up,
-    int64,
-    reshape,
-    sizes,
-    stack,
-    trailing,
-    transpose,
-)
+from frontends.tensorflow.rules.tensor_utils import int64, reshape, sizes, stack, trailing
 
 
 @rule("SparseToDense")
@@ -51,13 +43,13 @@ def fill_empty_rows(
     count, rank = b.shape(indices)
     height = sizes(b, shape)[0]
     empty = b.Equal(members(b, b.Gather(indices, 0, axis=1), height), 0)
-    added = b.Compress(count_up(b, height), empty, axis=0)
+    added = b.Compress(arange(b, height), empty, axis=0)
     indices = b.Concat(indices, b.Pad(trailing(b, added, 1), [0, 0, 0, rank - 1]), axis=0)
     values = b.Concat(values, b.Expand(default, b.Shape(added)), axis=0)
     # TopK keeps equal rows in their order.
     total = b.dim(indices, 0)
     order = b.node("TopK", [b.Gather(indices, 0, axis=1), [total]], {"largest": 0}, 2)[1]
-    moved_to = b.Slice(scatter_rows(b, order, order, count_up(b, total)), [0], [count])
+    moved_to = b.Slice(scatter_rows(b, order, order, arange(b, total)), [0], [count])
     return b.Gather(indices, order, axis=0), b.Gather(values, order, axis=0), empty, moved_to
 
 
@@ -73,7 +65,7 @@ def sparse_product(
     adjoint_b: bool = False,
 ) -> Value:
     rows, columns = (b.Gather(indices, int(axis), axis=1) for axis in (adjoint_a, not adjoint_a))
-    terms = b.Mul(b.Gather(transpose(b, x, [1, 0] if adjoint_b else [0, 1]), columns, axis=0), trailing(b, values, 1))
+    terms = b.Mul(b.Gather(transposed(b, x, [1, 0] if adjoint_b else [0, 1]), columns, axis=0), trailing(b, values, 1))
     return segments(b, terms, rows, sizes(b, shape)[adjoint_a])
 
 
@@ -94,7 +86,7 @@ def _places(b: Builder, splits: Value) -> tuple[Value, Value]:
     """The row of each value of a ragged tensor, and its position in that row."""
     total = b.size(b.Gather(splits, -1, axis=0))
     rows = b.CumSum(members(b, b.Slice(splits, [1], [TO_THE_END]), total), b.const(0))
-    return rows, b.Sub(count_up(b, total), b.Gather(splits, rows, axis=0))
+    return rows, b.Sub(arange(b, total), b.Gather(splits, rows, axis=0))
 
 
 @rule("RaggedRange")
@@ -126,7 +118,7 @@ def ragged_gather(b: Builder, *inputs: Value) -> tuple[Value, ...]:
 def _coordinates(b: Builder, nested: Sequence[Value]) -> tuple[Value, list[Int]]:
     """The coordinates of each value of a ragged tensor, and the shape that holds them all."""
     dims = [b.dim(nested[0], 0) - 1]
-    path = [count_up(b, dims[0])]
+    path = [arange(b, dims[0])]
     for splits in nested:
         rows, positions = _places(b, splits)
         path = [*(b.Gather(axis, rows, axis=0) for axis in path), positions]
@@ -140,7 +132,7 @@ def ragged_to_sparse(b: Builder, *inputs: Value) -> tuple[Value, Value, Value]:
     nested = [int64(b, splits) for splits in nested]
     count, *inner = b.shape(values)
     for size in inner:
-        nested.append(b.Mul(count_up(b, count + 1), b.const(size)))
+        nested.append(b.Mul(arange(b, count + 1), b.const(size)))
         count *= size
     indices, dims = _coordinates(b, nested)
     return indices, reshape(b, values, [count]), b.const([*dims[: len(inputs)], *inner], DataType.INT64)
@@ -175,9 +167,9 @@ def greedy_decode(
     b: Builder, logits: Value, lengths: Value, *, merge_repeated: bool = False, blank_index: int = -1
 ) -> tuple[Value, Value, Value, Value]:
     steps, _, classes = b.shape(logits)
-    logits = transpose(b, logits, [1, 0, 2])
+    logits = transposed(b, logits, [1, 0, 2])
     best = b.ArgMax(logits, axis=2, keepdims=0)
-    running = b.Less(count_up(b, steps), trailing(b, int64(b, lengths), 1))
+    running = b.Less(arange(b, steps), trailing(b, int64(b, lengths), 1))
     kept = b.And(running, b.Not(b.Equal(best, b.const(blank_index + classes if blank_index < 0 else blank_index))))
     if merge_repeated:
         kept = b.And(kept, b.Not(b.Equal(best, b.Pad(b.Slice(best, [0], [-1], [1]), [0, 1, 0, 0], -1))))
@@ -187,7 +179,7 @@ def greedy_decode(
 
 def _compacted(b: Builder, x: Value, kept: Value) -> tuple[Value, Value, Value]:
     """A sparse tensor of the kept elements, moved to the start of the last axis."""
-    places, last = transpose(b, b.NonZero(kept), [1, 0]), b.rank(x) - 1
+    places, last = transposed(b, b.NonZero(kept), [1, 0]), b.rank(x) - 1
     positions = b.GatherND(b.CumSum(int64(b, kept), b.const(last), exclusive=1), places)
     indices = b.Concat(b.Slice(places, [0], [last], [1]), trailing(b, positions, 1), axis=1)
     return indices, b.GatherND(x, places), b.const([*b.shape(x)[:last], one_past_largest(b, positions)])
@@ -203,7 +195,7 @@ def set_operation(b: Builder, first: Value, second: Value, *, set_operation: str
         matches = b.And(b.Equal(trailing(b, ordered, 1), b.Unsqueeze(others, [-2])), mask)
         return b.Greater(b.ReduceSum(int64(b, matches), [b.rank(ordered)], keepdims=0), 0)
 
-    in_first, in_second, order = among(first), among(second), count_up(b, b.dim(both, -1))
+    in_first, in_second, order = among(first), among(second), arange(b, b.dim(both, -1))
     wanted = {
         "union": b.Or(in_first, in_second),
         "intersection": b.And(in_first, in_second),

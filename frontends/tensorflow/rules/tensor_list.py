@@ -10,7 +10,7 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from frontends.tensorflow.rules.tensor_utils import filled
+from converter.ops.tensors import filled
 
 # As an item's size, this takes all that the tensor holds.
 _UNWRITTEN = 2**31 - 1

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from onnx_ir import DataType
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
+from converter.ops import complex as complex_ops
+from converter.ops.tensors import checked_axis
 from frontends.tensorflow.rules.matrix_tracking import fixed_elements
 
-TO_THE_END = 2**63 - 1
+Complex = complex_ops.Complex
 _LONGEST_VECTOR = 1 << 16
-
-
-class Complex(NamedTuple):
-    real: Value
-    imag: Value
 
 
 def int64(b: Builder, x: Value) -> Value:
@@ -55,7 +52,7 @@ def constant(b: Builder, x: Value, what: str) -> int:
 
 def axis_of(b: Builder, x: Value, axis: Value | int) -> int:
     """Counted from the front."""
-    return range(b.rank(x))[axis if isinstance(axis, int) else constant(b, axis, "axis")]
+    return checked_axis(axis if isinstance(axis, int) else constant(b, axis, "axis"), b.rank(x))
 
 
 def product(dims: Iterable[Int]) -> Int:
@@ -74,23 +71,9 @@ def merge_leading(b: Builder, x: Value, count: int) -> Value:
     return x if count == 1 else reshape(b, x, [product(dims[:count]), *dims[count:]])
 
 
-def transpose(b: Builder, x: Value, order: Sequence[int]) -> Value:
-    return x if list(order) == list(range(b.rank(x))) else b.Transpose(x, perm=order)
-
-
 def trailing(b: Builder, x: Value, count: int) -> Value:
     """With this many more axes of size 1, so that it broadcasts along another tensor's leading axes."""
     return b.Unsqueeze(x, list(range(-count, 0))) if count else x
-
-
-def filled(b: Builder, dims: Sequence[Int] | Value, fill: Any, dtype: DataType) -> Value:
-    fill = b.const(b"" if dtype == DataType.STRING and fill == 0 else fill, dtype)
-    return b.Expand(fill, b.const(dims, DataType.INT64))
-
-
-def count_up(b: Builder, stop: Int, dtype: DataType = DataType.INT64) -> Value:
-    """0, 1, ... below `stop`."""
-    return b.cast(b.assume_shape(b.Range(b.const(0), b.const(stop), 1), [stop]), dtype)
 
 
 def within(b: Builder, x: Value, low: Any, high: Any) -> Value:
