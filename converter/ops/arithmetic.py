@@ -26,7 +26,7 @@ def truncate_divide(b: Builder, x: Value, y: Value) -> Value:
 
 def fmod(b: Builder, x: Value, y: Value) -> Value:
     """The remainder with the sign of `x`."""
-    # For integers, onnxruntime's own `fmod` goes through float64.
+    # onnxruntime computes an integer `fmod` in float64, which loses the last digits of an int64.
     return b.Mod(x, y, fmod=1) if is_float(b, x) else b.Sub(x, b.Mul(b.Div(x, y), y))
 
 
@@ -43,7 +43,7 @@ def remainder(b: Builder, x: Value, y: Value) -> Value:
 
 
 def floor_divide(b: Builder, x: Value, y: Value) -> Value:
-    """Python's `//`. For floats that is not `floor(x / y)`, whose quotient may round up to a whole number."""
+    """Python's `//`. For floats it differs from `floor(x / y)`, whose quotient may round up to an integer."""
     if not is_float(b, x):
         rounded_up = b.Not(b.Equal(b.Mod(x, y), fmod(b, x, y)))
         return b.Sub(b.Div(x, y), b.cast(rounded_up, b.dtype(x))) if b.dtype(x).is_signed() else b.Div(x, y)
@@ -67,20 +67,20 @@ def copy_sign(b: Builder, magnitude: Value, sign: Value) -> Value:
 
 
 def log1p(b: Builder, x: Value) -> Value:
-    # The quotient undoes the rounding of 1 + x.
+    # Multiplying by x / ((1 + x) - 1) corrects the rounding error of 1 + x.
     rounded = b.Add(x, 1)
     corrected = b.Mul(b.Log(rounded), b.Div(x, b.Sub(rounded, 1)))
     return b.Where(b.Or(b.Equal(rounded, 1), b.Equal(x, math.inf)), x, corrected)
 
 
 def round_away_from_zero(b: Builder, x: Value) -> Value:
-    """ONNX's Round sends halves to the even neighbour."""
+    """Rounds halves away from zero. ONNX's Round sends them to the even neighbour."""
     nearest = b.Round(x)
     return b.Where(b.Equal(b.Abs(b.Sub(x, nearest)), 0.5), b.Add(x, b.Mul(b.Sign(x), 0.5)), nearest)
 
 
 def logarithm(b: Builder, x: Value, base: int) -> Value:
-    """A whole power gives a whole number, for those who take its floor, as feature pyramids do."""
+    """Exact for integer powers of the base, because models such as feature pyramids take the floor of it."""
     quotient = b.Div(b.Log(b.cast(x, DataType.DOUBLE)), math.log(base))
     if b.dtype(x) != DataType.DOUBLE:
         return b.cast(quotient, b.dtype(x))
@@ -93,7 +93,7 @@ def expm1(b: Builder, x: Value) -> Value:
 
 
 def log_add_exp(b: Builder, x: Value, y: Value) -> Value:
-    gap = b.Where(b.Equal(x, y), 0, b.Abs(b.Sub(x, y)))  # equal infinities have no difference
+    gap = b.Where(b.Equal(x, y), 0, b.Abs(b.Sub(x, y)))  # inf - inf would be NaN
     return b.Add(b.Max(x, y), log1p(b, b.Exp(b.Neg(gap))))
 
 
@@ -102,7 +102,7 @@ def hypot(b: Builder, x: Value, y: Value) -> Value:
     larger = b.Max(x, y)
     ratio = b.Where(b.Equal(x, y), 1, b.Div(b.Min(x, y), larger))
     length = b.Mul(larger, b.Sqrt(b.Add(b.Mul(ratio, ratio), 1)))
-    return b.Where(b.Or(b.Equal(x, math.inf), b.Equal(y, math.inf)), math.inf, length)  # even beside a NaN
+    return b.Where(b.Or(b.Equal(x, math.inf), b.Equal(y, math.inf)), math.inf, length)  # even if the other is NaN
 
 
 def cosh(b: Builder, x: Value) -> Value:
@@ -121,7 +121,7 @@ def atan2(b: Builder, y: Value, x: Value) -> Value:
 
 
 def polynomial(b: Builder, x: Value, coefficients: Sequence[float]) -> Value:
-    """The constant term comes first."""
+    """Evaluate a polynomial whose coefficients are listed from the constant term up."""
     total = b.const(float(coefficients[-1]), b.dtype(x))
     for coefficient in reversed(coefficients[:-1]):
         total = b.Add(b.Mul(total, x), float(coefficient))
@@ -135,7 +135,7 @@ def _interpolant(function: Callable[[float], float], degree: int) -> list[float]
 
 
 def interpolated(b: Builder, x: Value, function: Callable[[float], float], degree: int) -> Value:
-    """A function that is smooth on [-1, 1], as a polynomial: of this degree for float32, and twice it for float64."""
+    """Approximate a function that is smooth on [-1, 1] by a polynomial. float64 gets twice the degree."""
     return polynomial(b, x, _interpolant(function, degree * (1 + (b.dtype(x) == DataType.DOUBLE))))
 
 
@@ -157,6 +157,6 @@ def erfcx_of_magnitude(b: Builder, x: Value) -> Value:
 
 
 def erfc(b: Builder, x: Value) -> Value:
-    """Keeps its digits in the tail, where `1 - erf(x)` is zero."""
+    """Stays precise for large `x`, for which `1 - erf(x)` rounds to zero."""
     tail = b.Mul(erfcx_of_magnitude(b, x), b.Exp(b.Neg(b.Mul(x, x))))
     return b.Where(b.Less(x, 0), b.Sub(2, tail), tail)

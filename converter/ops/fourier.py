@@ -34,16 +34,16 @@ def with_length(b: Builder, x: Value, axis: int, length: Int) -> Value:
     dims = b.shape(x)
     dims[axis] = length
     pads = list[Int]([0] * 2 * len(dims))
-    pads[len(dims) + axis] = length - size  # a negative one crops
+    pads[len(dims) + axis] = length - size  # a negative pad crops
     return b.assume_shape(b.Pad(x, pads), dims)
 
 
 def transform(b: Builder, pairs: Value, axis: int, length: Int, *, inverse: bool = False) -> Value:
-    """The last axis may also have one element, for a real signal."""
+    """A transform along `axis`. The last axis has size 2 for a complex signal, and size 1 for a real one."""
     signal = with_length(b, pairs, axis, length)
     if isinstance(length, int) and length <= _LONGEST_PRODUCT:
         return _by_product(b, signal, axis, length, inverse)
-    # Conjugating on both sides inverts without the division that ONNX's own inverse makes.
+    # Conjugating before and after gives the inverse, without the division by the length that ONNX's makes.
     if inverse and b.dim(signal, -1) == 2:
         signal = conjugate(b, signal)
     # Except at powers of two, onnxruntime's float32 transform keeps only three or four digits.

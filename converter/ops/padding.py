@@ -16,9 +16,9 @@ def reach(kernel: int, dilation: int) -> int:
 def same_pads(
     b: Builder, x: Value, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
 ) -> list[Int]:
-    """For a channels-first `x`: the amounts before each spatial axis, then those after. The odd one goes after.
+    """For a channels-first `x`: the pads before each spatial axis, then those after. Odd totals pad more after.
 
-    An amount is an `int` unless it depends on a dynamic size, which takes a stride and a window above 1.
+    An amount is an `int` unless the size is dynamic and both the stride and the window are above 1.
     """
     totals: list[Int] = []
     for axis, (size, stride, dilation) in enumerate(zip(kernel, strides, dilations, strict=True), start=2):
@@ -33,7 +33,7 @@ def same_pads(
 
 
 def fixed(amounts: Sequence[Int]) -> list[int] | None:
-    """The amounts, where all are known and so can be an attribute."""
+    """The amounts as plain ints if all are fixed, so that they can be an attribute. Otherwise `None`."""
     known = [amount for amount in amounts if isinstance(amount, int)]
     return known if len(known) == len(amounts) else None
 

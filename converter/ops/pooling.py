@@ -22,7 +22,7 @@ from converter.ops.tensors import along, arange
 
 @dataclass(frozen=True)
 class Window:
-    """One entry a spatial axis. With `ceil`, a last window may overhang, if it starts before the end padding."""
+    """One entry for each spatial axis. With `ceil`, a last window may overhang if it starts inside the input."""
 
     kernel: Sequence[int]
     strides: Sequence[int]
@@ -69,12 +69,12 @@ def max_pool(b: Builder, x: Value, window: Window) -> Value:
 
 
 def max_pool_with_positions(b: Builder, x: Value, window: Window) -> tuple[Value, Value]:
-    """The maxima, and where each lies in its own flattened channel, as int64."""
+    """The maxima, and the int64 index of each within its own flattened channel."""
     padded, pads = _padded_for_max(b, x, window)
     maxima, positions = _pool(b, "MaxPool", padded, window, pads, outputs=2)
     sizes, padded_sizes = b.shape(x)[2:], b.shape(padded)[2:]
     if padded is x:
-        return maxima, b.Mod(positions, math.prod(sizes))  # ONNX counts through the batch and the channels too
+        return maxima, b.Mod(positions, math.prod(sizes))  # ONNX's index also spans the batch and the channels
     total = b.const(0)
     step: Int = 1
     for size, padded_size, pad in reversed(list(zip(sizes, padded_sizes, window.pads, strict=True))):
@@ -84,7 +84,7 @@ def max_pool_with_positions(b: Builder, x: Value, window: Window) -> tuple[Value
 
 
 def average_pool(b: Builder, x: Value, window: Window, *, count_padding: bool) -> Value:
-    """The divisor never counts an overhang."""
+    """`count_padding` counts the window's own padding in the divisor. The overhang is never counted."""
     extra = overhangs(b, x, window)
     if count_padding and any(window.pads) and any(extra):
         padded = pad_spatial(b, x, [*window.pads] * 2)

@@ -17,8 +17,8 @@ _NUMBER_TYPES = (DataType.BOOL, DataType.INT64, DataType.FLOAT)
 
 
 def as_number(b: Builder, x: Value) -> Value:
-    """A 0-d value that promotes as a Python number does: by its kind, whatever its width."""
-    number = b.Identity(x)  # a value of its own, since `x` may also stand for a tensor
+    """Mark a 0-d value to be promoted like a Python number: only its kind counts, not its width."""
+    number = b.Identity(x)  # mark a copy, since `x` may also be used as a tensor
     number.meta[_NUMBER] = number.const_value is None
     return number
 
@@ -43,7 +43,7 @@ def common_type(first: DataType, second: DataType) -> DataType:
     return DataType[f"INT{min(max(signed.bitwidth, 2 * unsigned.bitwidth), 64)}"]
 
 
-def _standing(b: Builder, operand: Operand) -> tuple[int, DataType]:
+def _priority_and_type(b: Builder, operand: Operand) -> tuple[int, DataType]:
     if not isinstance(operand, Value):
         return 0, _NUMBER_TYPES[2 if isinstance(operand, float) else not isinstance(operand, bool)]
     if is_number(operand):
@@ -52,9 +52,9 @@ def _standing(b: Builder, operand: Operand) -> tuple[int, DataType]:
 
 
 def result_type(b: Builder, *operands: Operand) -> DataType:
-    """Tensors with axes decide. A 0-d tensor, and after it a number, counts only where it is of a higher kind."""
-    standings = [_standing(b, operand) for operand in operands]
-    groups = ([dtype for rank, dtype in standings if rank == wanted] for wanted in (2, 1, 0))
+    """Tensors with axes decide the type. A 0-d tensor, and then a number, counts only if its kind is higher."""
+    ranked = [_priority_and_type(b, operand) for operand in operands]
+    groups = ([dtype for rank, dtype in ranked if rank == wanted] for wanted in (2, 1, 0))
     return max((functools.reduce(common_type, group) for group in groups if group), key=_kind)
 
 

@@ -56,7 +56,7 @@ def recurrent_layer(
 
 
 def _stacked(b: Builder, parts: Sequence[Value], order: Sequence[int], rows: int | None = None) -> Value:
-    """The parts, each with its gates in this order, one after the other in `rows` rows (by default one each)."""
+    """Reorder the gates of each part, and stack the parts in `rows` rows (by default, one row for each part)."""
     first, *others = (int(size) for size in b.shape(parts[0]))
     dims = [rows or len(parts), first * len(parts) // (rows or len(parts)), *others]
     by_gate = [len(parts), len(order), -1]
@@ -65,7 +65,7 @@ def _stacked(b: Builder, parts: Sequence[Value], order: Sequence[int], rows: int
         return b.Reshape(b.Gather(b.Reshape(b.Concat(*parts, axis=0), by_gate), list(order), axis=1), dims)
     if first % len(order) or any(weight.dims != weights[0].dims for weight in weights):
         raise ValueError(
-            f"weights of the shapes {[list(weight.dims) for weight in weights]} hold no {len(order)} gates"
+            f"weights of the shapes {[list(weight.dims) for weight in weights]} cannot be split into {len(order)} gates"
         )
     stacked = computed(weights[0].dtype, dims, lambda *arrays: np.stack(arrays).reshape(by_gate)[:, order], *weights)
     return b.const(stacked, name=parts[0].name)

@@ -11,7 +11,7 @@ from converter.opsets.tables import Results, down, is_used, mend, rebuilt, up
 
 
 def _in_stash_type(b: Builder, node: ir.Node, x: Value) -> Value:
-    """`x` in the type of the statistics. Like onnxruntime, this never narrows float64."""
+    """Cast `x` to `stash_type`, the type of the statistics. Like onnxruntime, never narrow float64."""
     wanted = ir.DataType(setting(node, "stash_type", ir.DataType.FLOAT))
     return b.cast(x, wanted) if wanted.bitwidth > b.dtype(x).bitwidth else x
 
@@ -28,7 +28,7 @@ def _safe_to_fuse(x: Value, axes: list[int]) -> bool:
 
 @down(29)("MeanVarianceNormalization")
 def from_centred_squares(b: Builder, node: ir.Node, x: Value) -> Results:
-    """The earlier definition takes the variance as a difference, which cancels."""
+    """Below opset 29 the variance is defined as `mean(x * x) - mean(x) ** 2`, which loses digits."""
     _, centred, variance = moments(b, _in_stash_type(b, node, x), setting(node, "axes") or None)
     return b.cast(b.Div(centred, b.Add(b.Sqrt(variance), setting(node, "epsilon"))), b.dtype(x))
 
@@ -63,7 +63,7 @@ def group_normalization(b: Builder, node: ir.Node, x: Value, scale: Value, bias:
 
 @up(21)("GroupNormalization")
 def scaled_by_group(b: Builder, node: ir.Node, x: Value, scale: Value, bias: Value) -> Value:
-    """In opset 18, the scale and the bias have one number a group."""
+    """In opset 18, the scale and the bias have one number for each group, not for each channel."""
     y = b.Add(b.Mul(_by_group(b, node, x), b.Reshape(scale, [-1, 1])), b.Reshape(bias, [-1, 1]))
     return b.Reshape(y, b.Shape(x))
 
@@ -76,14 +76,14 @@ def deprecated(b: Builder, node: ir.Node, *inputs: Value) -> Results:
 def _by_group(b: Builder, node: ir.Node, x: Value) -> Value:
     groups, epsilon = setting(node, "num_groups"), setting(node, "epsilon", 1e-5)
     grouped = _in_stash_type(b, node, b.Reshape(x, [0, groups, -1]))
-    if b.dtype(grouped) == ir.DataType.DOUBLE:  # which InstanceNormalization has no kernel for
+    if b.dtype(grouped) == ir.DataType.DOUBLE:  # onnxruntime has no float64 InstanceNormalization
         return b.cast(standardize(b, grouped, [-1], epsilon, with_pow=_safe_to_fuse(grouped, [-1])), b.dtype(x))
     return b.cast(b.InstanceNormalization(grouped, [1] * groups, [0] * groups, epsilon=epsilon), b.dtype(x))
 
 
 @up(14)("BatchNormalization")
 def without_statistics(b: Builder, node: ir.Node, *inputs: Value) -> Results:
-    """Below opset 14, asking for the statistics is what turns training on."""
+    """Below opset 14 there is no `training_mode`: a node is in training mode if it outputs the statistics."""
     if not any(value.name != "" for value in node.outputs[1:]):
         return b.node(node.op_type, inputs, dict(node.attributes)) if len(node.outputs) > 1 else None
     return b.node(node.op_type, inputs, {**node.attributes, "training_mode": 1}, 3)
@@ -100,7 +100,7 @@ def in_one_type(b: Builder, node: ir.Node, x: Value, *parameters: Value) -> Resu
 
 @up(13)("Softmax", "LogSoftmax", "Hardmax")
 def along_one_axis(b: Builder, node: ir.Node, x: Value) -> Results:
-    """Below opset 13 these span all axes from theirs on."""
+    """Below opset 13, these operators work on `axis` and all later axes together."""
     axis, dims = setting(node, "axis"), dims_of(x)
     if axis == -1 or (dims is not None and all(size == 1 for size in dims[axis:][1:])):
         return rebuilt(b, node, axis=axis)

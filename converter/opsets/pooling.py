@@ -14,7 +14,7 @@ from converter.opsets.tables import Results, down, is_used, mend, rebuilt
 
 @mend("MaxPool", "AveragePool", "LpPool")
 def miscounted_windows(b: Builder, node: ir.Node, x: Value) -> Results:
-    """Below opset 22, shape inference counts a last window that starts in the end padding, and runtimes do not."""
+    """Below opset 22, shape inference counts a last window that starts in the end padding, but runtimes do not."""
     if b.opset >= 22 or not setting(node, "ceil_mode") or _overhangs(node, x) == _overhangs(node, x, drop_empty=False):
         return None
     return _in_floor_mode(b, node, x)
@@ -24,13 +24,13 @@ def miscounted_windows(b: Builder, node: ir.Node, x: Value) -> Results:
 @down(18)("LpPool")
 def without_dilations(b: Builder, node: ir.Node, x: Value) -> Results:
     if set(setting(node, "dilations", [1])) != {1}:
-        raise Refusal(f"opset {b.opset} has no dilations for it")
+        raise Refusal(f"opset {b.opset} does not support dilations for this operator")
     node.attributes.pop("dilations", None)
     return _in_floor_mode(b, node, x) if node.op_type == "LpPool" and setting(node, "ceil_mode") else None
 
 
 def _overhangs(node: ir.Node, x: Value, *, drop_empty: bool = True) -> list[int]:
-    """The end padding to add so that rounding down counts the same windows, for any size that an axis may have."""
+    """The `overhang` of each spatial axis of a node in ceil mode."""
     kernel = setting(node, "kernel_shape")
     rank = len(kernel)
     if setting(node, "auto_pad").startswith("SAME"):
@@ -57,7 +57,7 @@ def _in_floor_mode(b: Builder, node: ir.Node, x: Value) -> list[Value]:
     pads = [*own[:rank], *(pad + more for pad, more in zip(own[rank:], extra, strict=True))]
     if not pads_fit_kernel(pads, kernel):
         if node.op_type == "AveragePool" or is_used(node, 1):
-            raise Refusal(f"opset {b.opset} miscounts the windows of this dilated ceil mode")
+            raise Refusal(f"opset {b.opset} cannot express this combination of ceil mode and dilations")
         x = pad_with_lowest(b, x, pads) if node.op_type == "MaxPool" else pad_spatial(b, x, pads)
         pads = [0] * 2 * rank
     return rebuilt(b, node, [x], pads=pads, **changed)

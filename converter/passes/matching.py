@@ -10,7 +10,7 @@ import onnx_ir as ir
 from converter.ir.nodes import dims_of, is_op, schema_for, setting, use_count
 from converter.ir.weights import LARGE_BYTES, Array, weight_of
 
-# onnxruntime has kernels for fused operators in these types, and often not in float64.
+# Fuse operators only in these types. onnxruntime often has no float64 kernel for a fused operator.
 FUSED_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 FLOAT_TYPES = (*FUSED_TYPES, ir.DataType.DOUBLE)
 REDUCTIONS = ("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin",
@@ -18,9 +18,9 @@ REDUCTIONS = ("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "Reduce
 BROADCASTING = ("Add", "Sub", "Mul", "Div", "Pow", "Mod", "And", "Or", "Xor", "Equal", "Less", "Greater", "LessOrEqual",
                 "GreaterOrEqual", "Where", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor")  # fmt: skip
 FEW_READERS = 16
-# Enough for a number per channel. Larger weights are not read to match a pattern.
+# Larger weights are not read to match a pattern. This is enough for one number for each channel.
 _READABLE_ELEMENTS = 1 << 16
-# A vector up to this length may be stored twice.
+# A per-channel vector up to this length is small enough to be stored twice.
 _MOST_CHANNELS = 4096
 _FILL = "convert.fill"
 
@@ -38,13 +38,13 @@ def either_order(node: ir.Node) -> tuple[tuple[ir.Value, ir.Value], ...]:
 
 
 def maker(value: ir.Value | None, *op_types: str) -> ir.Node | None:
-    """The value's producer, where it is one of these operators."""
+    """The value's producer if it is one of these operators, or else `None`."""
     node = None if value is None else value.producer()
     return node if is_op(node, *op_types) else None
 
 
 def producer_with_one_reader(node: ir.Node, value: ir.Value | None, *op_types: str) -> ir.Node | None:
-    """`maker`, where only `node` reads the value. It lies in the same graph, so that no work moves into a loop."""
+    """Like `maker`, but only if `node` is the only reader and is in the same graph, so no work moves into a loop."""
     found = maker(value, *op_types)
     if found is None or found.graph is not node.graph or found.outputs[0] is not value:
         return None
@@ -52,7 +52,7 @@ def producer_with_one_reader(node: ir.Node, value: ir.Value | None, *op_types: s
 
 
 def is_only_read_by(value: ir.Value, op_type: str) -> bool:
-    """Many readers count as mixed, since listing them for each one would be quadratic."""
+    """Whether all readers are this operator. False if there are many, since checking them all would be quadratic."""
     few = use_count(value) <= FEW_READERS and not value.is_graph_output()
     return few and all(is_op(user, op_type) for user, _ in value.uses())
 
@@ -73,7 +73,7 @@ def same_shape(first: ir.Value, second: ir.Value) -> bool:
 
 
 def axes_of(node: ir.Node) -> list[int] | None:
-    """A reduction's axes, sorted and from 0, where it names them."""
+    """A reduction's axes, sorted and counted from the front. `None` if it lists none or they are not constant."""
     axes, rank = setting(node, "axes"), rank_of(node.inputs[0])
     return sorted({axis % rank for axis in axes}) if isinstance(axes, list) and axes and rank else None
 
@@ -84,7 +84,7 @@ def settings_of(node: ir.Node, **changes: Any) -> dict[str, Any]:
 
 
 def numbers_of(value: ir.Value | None) -> Array | None:
-    """A constant's numbers, where it is of a modest size."""
+    """A constant's numbers, or `None` if the value is not a constant or is too large to read."""
     weight = weight_of(value)
     if weight is None or not 0 < weight.size <= _READABLE_ELEMENTS or weight.dtype == ir.DataType.STRING:
         return None
@@ -101,14 +101,14 @@ def scalar_of(value: ir.Value | None) -> float | None:
 def is_all(value: ir.Value | None, number: float) -> bool:
     if (weight := weight_of(value)) is None:
         return False
-    if _FILL not in weight.meta:  # each sweep asks, and the answer may take a file or a recipe to read
+    if _FILL not in weight.meta:  # cached: every sweep asks, and the weight may have to be read or computed
         numbers = numbers_of(value)
         weight.meta[_FILL] = numbers.item(0) if numbers is not None and np.all(numbers == numbers.flat[0]) else None
     return bool(weight.meta[_FILL] == number)
 
 
 def is_rewritable(value: ir.Value | None) -> bool:
-    """Whether this is a constant that its reader can replace without a large weight being stored twice."""
+    """Whether this is a constant that one reader can replace by a changed copy without doubling a large weight."""
     weight = weight_of(value)
     if value is None or weight is None:
         return False

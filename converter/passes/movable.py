@@ -29,31 +29,31 @@ _UNARY = frozenset({
     "Mish", "Neg", "Not", "Reciprocal", "Relu", "Round", "Selu", "Shrink", "Sigmoid", "Sign", "Sin", "Sinh",
     "Softplus", "Softsign", "Sqrt", "Swish", "Tan", "Tanh", "ThresholdedRelu",
 })  # fmt: skip
-_OF_ALL_INPUTS = frozenset({*BROADCASTING, "Min", "Max", "Sum", "Mean", "PRelu", "Concat"})
+_ALL_INPUTS_ARE_DATA = frozenset({*BROADCASTING, "Min", "Max", "Sum", "Mean", "PRelu", "Concat"})
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
 _ARG_REDUCTIONS = ("ArgMax", "ArgMin")
 _WITH_AXIS = ("Concat", "Split", "Gather", *_SOFTMAXES, *_ARG_REDUCTIONS)
 _ONE_AXIS_SOFTMAX_OPSET = 13
-# These run slower off the last axis, so they move only to save a Transpose.
+# These run slower on any axis but the last, so they are moved only if that saves a Transpose.
 SLOW_OFF_LAST_AXIS = frozenset(_SOFTMAXES)
-# These become other operators with their channels first.
+# With the channels first, these must be written with other operators: MatMul becomes Conv, for example.
 RESPELLED = frozenset({"LayerNormalization", "MatMul"})
 
 
 def data_inputs(node: ir.Node) -> Sequence[ir.Value | None]:
-    """The inputs that are transposed with the node. They come first."""
-    return node.inputs if node.op_type in _OF_ALL_INPUTS else node.inputs[:1]
+    """The inputs that must be transposed if the node is moved. They are always its first inputs."""
+    return node.inputs if node.op_type in _ALL_INPUTS_ARE_DATA else node.inputs[:1]
 
 
 def working_rank(node: ir.Node) -> int | None:
-    return rank_of(node.outputs[0] if node.op_type in _OF_ALL_INPUTS else node.inputs[0])
+    return rank_of(node.outputs[0] if node.op_type in _ALL_INPUTS_ARE_DATA else node.inputs[0])
 
 
 def is_movable(node: ir.Node) -> bool:
     op_type = node.op_type
     if not is_standard(node) or not node.inputs or None in map(rank_of, (*data_inputs(node), *node.outputs)):
         return False
-    if op_type in _UNARY or op_type in _OF_ALL_INPUTS or op_type in ("Split", "Tile", *_ARG_REDUCTIONS):
+    if op_type in _UNARY or op_type in _ALL_INPUTS_ARE_DATA or op_type in ("Split", "Tile", *_ARG_REDUCTIONS):
         return True
     if op_type in REDUCTIONS:
         return axes_of(node) is not None
@@ -110,7 +110,7 @@ def result_order(node: ir.Node, order: Order) -> Order:
 
 
 def moved(b: Builder, node: ir.Node, data: Sequence[ir.Value], order: Order) -> list[ir.Value]:
-    """The node again, on `data`: its inputs transposed by `order`."""
+    """Rebuild the node to work on `data`, which are its inputs transposed by `order`."""
     if node.op_type == "MatMul":
         filters = b.Unsqueeze(b.Transpose(node.inputs[1], perm=[1, 0]), axes=list(range(2, len(order))))
         return [b.Conv(data[0], filters)]

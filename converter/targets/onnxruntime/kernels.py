@@ -1,4 +1,4 @@
-"""Works around the kernels that onnxruntime lacks on CPU, where that is exact. float64 is never narrowed."""
+"""Replaces nodes that onnxruntime cannot run on a CPU by equivalent ones. float64 is never narrowed."""
 
 from __future__ import annotations
 
@@ -28,12 +28,12 @@ from converter.targets.onnxruntime.max_roi_pool import max_roi_pool
 _NO_LAST_VERSION = 2**31 - 1
 _TYPES_WITH_FEW_KERNELS = frozenset({ir.DataType.DOUBLE, ir.DataType.BFLOAT16})
 
-# For types that no wider one holds, and operators with no kernel at all.
+# Replacements for nodes that a cast to a wider type cannot help.
 rule = RuleTable("kernels")
 
 
 def cast_around_missing_kernels(model: ir.Model) -> None:
-    """What has no exact replacement stays as it is, for the check of the written file to report."""
+    """A node with no exact replacement is left as it is. The check of the written file then reports it."""
     irreplaceable: set[ir.Node] = set()
     while missing := [node for node in all_nodes(model.graph) if node not in irreplaceable and _lacks_kernel(node)]:
         irreplaceable.update(node for node in missing if node.graph is not None and not _replace(node))
@@ -45,7 +45,7 @@ def _lacks_kernel(node: ir.Node) -> bool:
         return False
     if _kernels(node.op_type, opset):
         return not _has_kernel(node, binding)
-    # onnxruntime then runs the operator's function body, unless that is outdated or lacks kernels in its turn.
+    # With no kernel, onnxruntime runs the operator's function body, which may be outdated or lack kernels itself.
     return (
         has_outdated_body(node.op_type, opset)
         or not _TYPES_WITH_FEW_KERNELS.isdisjoint(binding.values())
@@ -71,13 +71,13 @@ def _has_kernel(node: ir.Node, binding: Binding) -> bool:
     reduction = setting(node, "reduction", "none") if is_op(node, "ScatterElements", "ScatterND") else "none"
     dtype = binding.get("T")
     if reduction != "none" and (dtype in HALVES or (dtype == ir.DataType.BOOL and reduction in ("max", "min"))):
-        return False  # the kernel loads, and then fails as it runs
+        return False  # onnxruntime loads this kernel, but it fails at run time
     return _runs(node.op_type, node.version or 0, tuple(binding.items()))
 
 
 @functools.cache
 def _runs(op_type: str, opset: int, binding: tuple[tuple[str, ir.DataType], ...]) -> bool:
-    # onnxruntime itself casts float16 to float32 where it must.
+    # If there is no float16 kernel, onnxruntime casts to float32 by itself.
     widened = [(name, ir.DataType.FLOAT if dtype == ir.DataType.FLOAT16 else dtype) for name, dtype in binding]
     return any(
         all(type_name(ir.TensorType(dtype)) in kernel[name] for name, dtype in types if name in kernel)
@@ -138,6 +138,8 @@ def _instance_normalization(b: Builder, node: ir.Node, x: Value, scale: Value, b
 
 @rule(*float64.FORMULAS)
 def _in_float64(b: Builder, node: ir.Node, x: Value) -> Value:
+    if x.dtype != ir.DataType.DOUBLE:
+        raise Refusal("the formula is for float64 only")
     return float64.FORMULAS[node.op_type](b, x)
 
 

@@ -10,7 +10,7 @@ from converter.ir.sizes import Int
 
 
 def max_roi_pool(b: Builder, node: ir.Node, x: Value, rois: Value) -> Value:
-    """A loop over the places in the largest bin, for all bins at once. A smaller bin reads its last place again."""
+    """Loops over the positions of the largest bin, for all bins at once. Smaller bins reread their last one."""
     _, channels, height, width = b.shape(x)
     rows, columns = setting(node, "pooled_shape")
     rois = b.cast(rois, ir.DataType.FLOAT)
@@ -38,7 +38,7 @@ def max_roi_pool(b: Builder, node: ir.Node, x: Value, rois: Value) -> Value:
 
 
 def _bin_edges(b: Builder, corners: Value, column: int, bins: int, size: Int) -> list[Value]:
-    """Where each region's bins start and end on one axis, cut to the image."""
+    """The starts and the ends of each region's bins on one axis, clipped to the image."""
     start, end = (b.Gather(corners, [index], axis=1) for index in (column, column + 2))
     pitch, index = b.Div(b.Max(b.Add(b.Sub(end, start), 1), 1), bins), b.cast(b.Range(0, bins, 1), ir.DataType.FLOAT)
     edges = b.Floor(b.Mul(index, pitch)), b.Ceil(b.Mul(b.Add(index, 1), pitch))

@@ -12,7 +12,7 @@ from converter.ir.nodes import use_count
 from converter.passes.matching import rank_of
 from converter.passes.sweep import Replacement, rewrites, sweep
 
-# The operator itself, and the start of its spelling below opset 17.
+# The readers of a normalized value: LayerNormalization, or below opset 17 the first nodes of its expansion.
 _NORMALIZING = (["LayerNormalization"], ["ReduceMean", "Sub"])
 
 
@@ -25,6 +25,7 @@ def _residual_as_sum(node: ir.Node) -> Replacement:
     y = node.outputs[0]
     if y.dtype != ir.DataType.FLOAT or use_count(y) > 2 or any(rank_of(x) != 3 for x in node.inputs):
         return None
-    if sorted(user.op_type for user, _ in y.uses()) not in _NORMALIZING or node.version == 7:  # Sum broadcasts from 8
+    # Sum broadcasts only from opset 8.
+    if sorted(user.op_type for user, _ in y.uses()) not in _NORMALIZING or node.version == 7:
         return None
     return Builder.before(node).Sum(*node.inputs)

@@ -26,7 +26,7 @@ def batch_norm(b: Builder, layer: Layer, x: Value, *, use_global_stats: bool | N
     channels = b.dim(x, axis_of(b, x, 1))
     if layer.training if use_global_stats is None else not use_global_stats:
         return standardize(b, x, [0, *range(2, b.rank(x))], eps)
-    # The blobs are running sums, and the third is what they must be divided by.
+    # The first two blobs are running sums. The third is the factor to divide them by.
     means, variances, count = (b.array(blob, "blobs") for blob in layer.weights([channels], [channels], [1]))
     with np.errstate(all="ignore"):
         factor = 1 / count if count else np.zeros_like(count)

@@ -140,7 +140,7 @@ def log_softmax(b: Builder, x: Value, axis: Axes = -1) -> Value:
     return b.LogSoftmax(x, axis=axes[0]) if len(axes) == 1 else b.Sub(x, b.ReduceLogSumExp(x, axes))
 
 
-# To TensorFlow no axis means the last, and to Keras all of them.
+# `axis=None` means the last axis in TensorFlow, but all axes in Keras.
 rule("tf.nn.softmax", "tf.v1.nn.softmax")(lambda b, x, axis=None: softmax(b, x, -1 if axis is None else axis))
 rule("tf.nn.log_softmax")(lambda b, x, axis=None: log_softmax(b, x, -1 if axis is None else axis))
 
@@ -150,7 +150,7 @@ def sparsemax(b: Builder, x: Value, axis: int = -1) -> Value:
     last = move_axis(b, x, axis, -1)
     descending = b.node("TopK", [last, [b.dim(last, -1)]], outputs=2)[0]
     counts = b.cast(b.Range(1, b.const(b.dim(last, -1) + 1), 1), b.dtype(x))
-    # The threshold is the largest of those that each number of leading values would need to sum to 1.
+    # For each k, find the threshold at which the k largest values sum to 1. The largest of these is the right one.
     thresholds = b.Div(b.Sub(b.CumSum(descending, b.const(-1)), 1), counts)
     return move_axis(b, b.Relu(b.Sub(last, b.ReduceMax(thresholds, [-1]))), -1, axis)
 
@@ -207,7 +207,7 @@ def softmax_layer(
 
 
 def suppressed(b: Builder, scores: Value, mask: Value | None, *, by_adding: bool = False) -> Value:
-    """Scores so low, where the mask is off, that a softmax ignores them."""
+    """Lower the scores of masked positions so far that a softmax ignores them."""
     if mask is None:
         return scores
     lowest = -3e4 if b.dtype(scores) == DataType.FLOAT16 else -1e9

@@ -18,7 +18,7 @@ from frontends.keras.rules.operands import axes_of, truth
 from frontends.keras.rules.shapes import repeat
 from frontends.keras.table import Tensor, keeps_mask, rule
 
-# What the weights' shapes tell again, or what serves training and building.
+# Settings to ignore: the weights' shapes already give them, or they matter only for training and building.
 _REDUNDANT = {"num_heads", "key_dim", "value_dim", "output_shape", "head_dim", "num_query_heads", "num_key_value_heads",
               "query_shape", "key_shape", "value_shape", "flash_attention"}  # fmt: skip
 
@@ -59,7 +59,7 @@ def _all(b: Builder, *masks: Value | None) -> Value | None:
 
 
 def _scores(b: Builder, query: Value, key: Value, axes: Sequence[int]) -> Value:
-    """From batch x ... x heads x features, to the axes not attended over, then the query's, then the key's."""
+    """Inputs are batch x ... x heads x features. The result has the unattended axes, the query's, then the key's."""
     if b.rank(query) == 4 and axes == [1]:
         return b.MatMul(b.Transpose(query, perm=[0, 2, 1, 3]), b.Transpose(key, perm=[0, 2, 3, 1]))
     return b.Einsum(query, key, equation="{},{}->{}".format(*_subscripts(b.rank(query), axes)))
@@ -123,7 +123,7 @@ def multi_head_attention(
         mask = b.Unsqueeze(mask, [-2 * len(axes) - 1])
     scores = suppressed(b, scores, mask, by_adding=layer.dialect == 2 and not softmax_robust_masking)
     weights = softmax(b, scores, range(-len(axes), 0))
-    # A query with no key to attend to averages them all, except on the slower of Keras 3's two paths.
+    # A fully masked query averages all values, except in Keras 3's unfused attention, which gives zeros.
     if layer.version >= versions.SOFTMAX_ZEROES_MASKED and (dropout or return_attention_scores or b.rank(q) != 4):
         weights = zeroed(b, weights, mask)
 

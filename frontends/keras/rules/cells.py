@@ -23,7 +23,7 @@ from frontends.keras.rules.dense import biased
 Step = Callable[[Value, Sequence[Value]], list[Value]]  # from an input and the states, to the new states
 
 _GATES = {"RNN": "h", "GRU": "zrh", "LSTM": "ifco"}
-# ONNX's name, then its alpha and beta.
+# For each activation, ONNX's name for it, then its alpha and beta if it has them.
 _ACTIVATIONS: dict[str, tuple[Any, ...]] = {
     "activations.sigmoid": ("Sigmoid",),
     "activations.tanh": ("Tanh",),
@@ -71,7 +71,7 @@ def run_cell(b: Builder, cell: Cell, x: Value, states: Sequence[Value], mask: Va
 
 
 def scan(b: Builder, step: Step, x: Value, states: Sequence[Value], mask: Value | None) -> list[Value]:
-    """As `run_cell`, for any step whose output is its first state."""
+    """Like `run_cell`, for any step function whose output is its first state."""
     count = len(states)
 
     def body(*values: Value) -> list[Value]:
@@ -88,7 +88,7 @@ def scan(b: Builder, step: Step, x: Value, states: Sequence[Value], mask: Value 
 
 
 def lstm_step(b: Builder, cell: Cell, total: Value, carry: Value, axis: int) -> list[Value]:
-    """The new states, given what drives the four gates, which lie side by side along `axis`."""
+    """The new states. `total` holds the inputs of the four gates, side by side along `axis`."""
     i, f, c, o = b.node("Split", [total], {"axis": axis, "num_outputs": 4}, outputs=4)
     i, f, o = (activate(b, cell.recurrent_activation, gate) for gate in (i, f, o))
     carry = b.Add(b.Mul(f, carry), b.Mul(i, activate(b, cell.activation, c)))
@@ -108,7 +108,7 @@ def _gru_step(b: Builder, cell: Cell, driven: Value, state: Value, recurrent_bia
 
 
 def _biases(b: Builder, cell: Cell) -> list[Value | None]:
-    """Of the input and of the state."""
+    """The input bias and the recurrent bias."""
     both = weight_of(cell.bias)
     if both is None or not cell.reset_after:
         return [cell.bias, None]
@@ -127,7 +127,7 @@ def _run_natively(
     kernel, recurrent_kernel = (b.const(kernel.transposed([1, 0])) for kernel in kernels if kernel)
     counts = lengths = None
     if mask is not None:
-        # ONNX knows only lengths, and a mask may have holes: so move the steps that count to the front.
+        # ONNX takes only sequence lengths, but a mask may have gaps. Move the unmasked steps to the front.
         counts = b.CumSum(b.cast(mask, DataType.INT64), b.const(1))
         x = _steps_at(b, x, _unmasked_first(b, mask, counts))
         lengths = b.ReduceSum(b.cast(mask, DataType.INT32), [1], keepdims=0)

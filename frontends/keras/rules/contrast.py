@@ -38,7 +38,7 @@ def equalize_by_tiles(
     data_format: str,
     **for_boxes: object,
 ) -> Value:
-    """Each tile and channel gets a table of levels, and a pixel blends those of the four tiles nearest to it."""
+    """Each tile and channel gets a lookup table of levels. A pixel blends the tables of its four nearest tiles."""
     x = channels_last(b, images) if data_format == "channels_first" else batched(b, images)
     (batch, *sides, channels), (rows, columns), (low, high) = b.shape(x), tile_grid_size, value_range
     x = b.cast(x, DataType.FLOAT)
@@ -47,7 +47,7 @@ def equalize_by_tiles(
     tile = [(side + count - 1) // count for side, count in zip(sides, tile_grid_size, strict=True)]
 
     def entries(pixels: Value, row: Value, column: Value) -> Value:
-        """Where the tables hold these levels, given a tile for each row and for each column of pixels."""
+        """The index of each pixel's level in the flat tables, given a tile for each row and each column."""
         tiles = b.Add(
             b.Mul(b.Add(trailing(b, b.Mul(arange(b, batch), rows), 3), trailing(b, row, 2)), columns),
             trailing(b, column, 1),
@@ -78,7 +78,7 @@ def equalize_by_tiles(
 
 
 def _tables(b: Builder, histograms: Value, area: Value, clip_limit: float) -> Value:
-    """From a histogram a row, to what each level becomes, between 0 and 1; flattened."""
+    """Turn each row's histogram into a table from level to output in [0, 1], and flatten the tables."""
     if clip_limit > 0:
         clipped = b.Min(histograms, b.Mul(area, clip_limit / _LEVELS))
         histograms = b.Add(clipped, b.ReduceMean(b.Sub(histograms, clipped), [1]))
@@ -89,7 +89,7 @@ def _tables(b: Builder, histograms: Value, area: Value, clip_limit: float) -> Va
 
 
 def _neighbours(b: Builder, positions: Value, length: Value, count: int) -> list[tuple[Value, Value]]:
-    """For each position, the tile whose centre lies before it and the one after, each with its share."""
+    """For each position, the tiles whose centres lie before and after it, each with its interpolation weight."""
     place = b.Sub(b.Div(positions, length), 0.5)
     before = b.Floor(place)
     share = b.Sub(place, before)

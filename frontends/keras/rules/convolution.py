@@ -1,4 +1,4 @@
-"""Convolutions, as operations and as layers. A kernel's spatial axes come first, then its two kinds of channels."""
+"""Convolutions, as operations and as layers. A kernel has its spatial axes first, then its two channel axes."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def from_onnx_layout(b: Builder, x: Value, data_format: str | None) -> Value:
 
 
 def for_all_axes(b: Builder, x: Value, sizes: Sizes) -> list[int]:
-    """As TensorFlow's operators take a setting, with the channels first."""
+    """A per-axis setting in the form that TensorFlow's NCHW operators take, with 1 for the batch and channels."""
     return [1, 1, *each(sizes, b.rank(x) - 2)]
 
 

@@ -38,7 +38,7 @@ def _squared_difference(b: Builder, x: Value, y: Value) -> Value:
     return b.Mul(b.Sub(x, y), b.Sub(x, y))
 
 
-# By the names of the rule: ONNX's operator, or a formula.
+# Each key lists the rule's names, separated by spaces. Each value is an ONNX operator or a formula.
 _OF_ONE_FLOAT: dict[str, str | Formula] = {
     "ops.Exp tf.math.exp activations.exponential": "Exp",
     "ops.Fabs": "Abs",
@@ -134,7 +134,7 @@ def _unary(coerce: Coercion, formula: str | Formula) -> Formula:
 
 
 def _binary(coerce: Coercion, formula: str | Formula) -> Formula:
-    def binary(b: Builder, x: Any, y: Any = None, other: Any = None) -> Value:  # `other` is the `y` of `==`
+    def binary(b: Builder, x: Any, y: Any = None, other: Any = None) -> Value:  # `==` calls its second operand `other`
         return _apply(b, formula, coerce(b, x, other if y is None else y))
 
     return binary

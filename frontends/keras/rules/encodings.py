@@ -18,7 +18,7 @@ from frontends.tensorflow.rules.tensor_utils import bounded
 def _encoded(
     b: Builder, ids: Value, mode: str, depth: int, dtype: DataType, sparse: bool, weights: Value | None = None
 ) -> Value:
-    """An id outside `range(depth)` counts for nothing."""
+    """Encode ids in one of Keras's output modes. An id outside `range(depth)` is ignored."""
     if mode == "int":
         return b.cast(ids, dtype)
     if mode == "one_hot":

@@ -64,7 +64,7 @@ def resize(
     x = channels_last(b, batched(b, x)) if data_format == "channels_first" else batched(b, x)
     if crop_to_aspect_ratio or pad_to_aspect_ratio:
         height, width = b.shape(x)[1:3]
-        # Each side as it is, and as it would have to be to fit the other.
+        # For each side: its length, and the length that would give the wanted aspect ratio with the other side.
         sides = [(height, width * size[0] // size[1]), (width, height * size[1] // size[0])]
         if crop_to_aspect_ratio:
             x = _centre(b, x, [b.max(b.min(*side), 1) for side in sides], [1, 2])
@@ -110,7 +110,7 @@ def upsampling(
             b.dim(x, axis) * factor for axis, factor in zip(spatial_axes(b, x, data_format), factors, strict=True)
         ]
         return b.cast(resize(b, x, size=lengths, interpolation=interpolation, data_format=data_format), b.dtype(x))
-    # With a whole factor a position never lies halfway, so rounding cannot go astray.
+    # With an integer factor no position lies halfway between pixels, so Resize's rounding cannot differ.
     y = b.Resize(to_onnx_layout(b, x, data_format), scales=np.array([1, 1, *factors], np.float32), mode="nearest")
     return from_onnx_layout(b, y, data_format)
 

@@ -38,7 +38,7 @@ def merge(b: Builder, layer: Layer, inputs: Sequence[Value], mask: Masks) -> Ten
 
 
 def _merged_mask(b: Builder, layer: Layer, masks: Masks) -> Value | None:
-    """Keras 2 keeps a step that all inputs have, and Keras 3 one that any has."""
+    """In Keras 2 a step is unmasked if it is so in all inputs. In Keras 3, one input is enough."""
     present = [mask for mask in masks if mask is not None]
     if not present or (layer.dialect == 3 and len(present) < len(masks)):
         return None

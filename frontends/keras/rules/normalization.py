@@ -20,7 +20,7 @@ from frontends.keras.table import Tensor, keeps_mask, rule
 
 
 def _parameter(b: Builder, given: Any, default: float, x: Value, axes: Sequence[int]) -> Value:
-    """A scale or an offset with the sizes of `x` along these axes."""
+    """A scale or an offset with the sizes of `x` along these axes. If none is given, it is filled with `default`."""
     dims = [int(b.dim(x, axis)) for axis in axes]
     if given is None:
         return b.const(np.full(table_size(math.prod(dims)), default).reshape(dims), b.dtype(x))
@@ -88,7 +88,7 @@ def layer_norm(
 ) -> Value:
     axes, epsilon = axes_of(b, x, axis), EPSILON if epsilon is None else epsilon
     gamma, beta = _parameter(b, gamma, 1, x, axes), None if beta is None else _parameter(b, beta, 0, x, axes)
-    if rms_scaling:  # by the variance, despite its name
+    if rms_scaling:  # despite its name, Keras divides by the standard deviation here
         return b.Mul(b.Div(x, deviation(b, variance_of(b, x, axes, True), epsilon)), _spread(b, gamma, x, axes))
     order = [*(other for other in range(b.rank(x)) if other not in axes), *axes]
     if order == sorted(order):
@@ -143,7 +143,9 @@ def group_normalization(
     scale: bool,
 ) -> Value:
     if mask is not None and layer.dialect == 2:
-        raise Refusal("its input has a mask, by which Keras 2 weighs the statistics", "export a SavedModel instead")
+        raise Refusal(
+            "its input has a mask, and Keras 2's masked statistics are not supported", "export a SavedModel instead"
+        )
     gamma, beta = layer.variables(b, gamma=scale, beta=center)
     gamma, beta = _parameter(b, gamma, 1, x, [axis]), _parameter(b, beta, 0, x, [axis])
     groups = int(b.dim(x, axis)) if groups == -1 else groups

@@ -21,7 +21,7 @@ Axes = int | Sequence[int] | None
 
 
 def alike(b: Builder, *operands: Any) -> list[Value]:
-    """The operands in one type. A Python number counts only where it is of a higher kind than the tensors."""
+    """Cast the operands to one type. A Python number counts only if its kind (bool, int, float) is the highest."""
     tensors = [b.dtype(b.const(x)) for x in operands if isinstance(x, Value | np.ndarray)]
     kinds = {np.asarray(x).dtype.kind for x in operands if not isinstance(x, Value | np.ndarray)}
     dtype = functools.reduce(common_type, tensors) if tensors else DataType.BOOL
@@ -41,7 +41,7 @@ def truth(b: Builder, x: Any) -> Value:
 
 
 def axes_of(b: Builder, x: Value, axis: Axes) -> list[int]:
-    """Sorted, and counted from the front. `None` means all."""
+    """The axes, sorted and counted from the front. `None` means all."""
     rank = b.rank(x)
     axes = range(rank) if axis is None else [axis] if isinstance(axis, int) else axis
     return sorted(checked_axis(each, rank) for each in axes)
@@ -55,7 +55,7 @@ def each(value: int | Sequence[int], count: int) -> list[int]:
 def table_size(count: Int) -> int:
     """Checks the number of elements of an array that a rule makes from a layer's settings."""
     if not 0 <= int(count) <= _LARGEST_TABLE:
-        raise Refusal(f"its settings call for a table of {count} elements")
+        raise Refusal(f"its settings need a table of {count} elements, and the limit is {_LARGEST_TABLE}")
     return int(count)
 
 

@@ -31,7 +31,7 @@ _WITHOUT_EFFECT = {"units", "filters", "kernel_size", "unit_forget_bias", "dropo
 
 
 @dataclass
-class _Course:
+class _SequenceSettings:
     """The settings that every recurrent layer has, whatever its cell."""
 
     return_sequences: bool = False
@@ -42,7 +42,7 @@ class _Course:
     zero_output_for_mask: bool = False
 
     @classmethod
-    def take(cls, settings: dict[str, Any]) -> _Course:
+    def take(cls, settings: dict[str, Any]) -> _SequenceSettings:
         return cls(**{field.name: settings.pop(field.name) for field in fields(cls) if field.name in settings})
 
     def run(self, b: Builder, run: Run, inputs: Any, initial_state: Any, masks: Any) -> list[Value]:
@@ -51,7 +51,8 @@ class _Course:
                 "it is stateful, and an ONNX model keeps nothing from one run to the next",
                 "rebuild it with stateful=False, taking initial_state and giving return_state",
             )
-        x, *states = (value for value in leaves([inputs, initial_state]) if value is not None)  # Keras 2 joins them
+        # Keras 2 passes states as inputs.
+        x, *states = (value for value in leaves([inputs, initial_state]) if value is not None)
         mask = next((truth(b, mask) for mask in leaves(masks) if mask is not None), None)
         if self.time_major:
             x, mask = move_axis(b, x, 0, 1), mask and move_axis(b, mask, 0, 1)
@@ -95,9 +96,9 @@ def _check_without_effect(settings: dict[str, object]) -> None:
 @rule(*_OPERATORS)
 @keeps_mask
 def recurrent(b: Builder, layer: Layer, x: Any, initial_state: Any = None, mask: Any = None, **settings: Any) -> Any:
-    course = _Course.take(settings)
+    sequence = _SequenceSettings.take(settings)
     cell = _cell(b, layer, _OPERATORS[layer.kind], **settings)
-    return course.run(b, functools.partial(run_cell, b, cell), x, initial_state, mask)
+    return sequence.run(b, functools.partial(run_cell, b, cell), x, initial_state, mask)
 
 
 @rule("RNN")
@@ -105,7 +106,7 @@ def recurrent(b: Builder, layer: Layer, x: Any, initial_state: Any = None, mask:
 def of_cells(
     b: Builder, layer: Layer, x: Any, initial_state: Any = None, mask: Any = None, *, cell: Layer, **settings: Any
 ) -> Any:
-    course = _Course.take(settings)
+    sequence = _SequenceSettings.take(settings)
     _check_without_effect(settings)
     parts = cell.parts() if cell.kind == "StackedRNNCells" else [cell]
     for part in parts:
@@ -121,7 +122,7 @@ def of_cells(
             last += own
         return [y, *last]
 
-    return course.run(b, run, x, initial_state, mask)
+    return sequence.run(b, run, x, initial_state, mask)
 
 
 @rule("SimpleRNNCell", "GRUCell", "LSTMCell")
@@ -143,7 +144,7 @@ def stacked_step(b: Builder, layer: Layer, x: Value, states: Any, *, cells: Sequ
 @rule("ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D")
 @keeps_mask
 def conv_lstm(b: Builder, layer: Layer, x: Any, initial_state: Any = None, mask: Any = None, **settings: Any) -> Any:
-    course = _Course.take(settings)
+    sequence = _SequenceSettings.take(settings)
     geometry = {name: settings.pop(name) for name in ("strides", "padding", "data_format", "dilation_rate")}
     cell = _cell(b, layer, "LSTM", **settings)
     axis = 1 if geometry["data_format"] == "channels_first" else -1
@@ -159,7 +160,7 @@ def conv_lstm(b: Builder, layer: Layer, x: Any, initial_state: Any = None, mask:
         zeros = filled(b, shape, 0, b.dtype(frames))
         return scan(b, step, _time_from_batch(b, driven, frames), states or [zeros, zeros], on)
 
-    return course.run(b, run, x, initial_state, mask)
+    return sequence.run(b, run, x, initial_state, mask)
 
 
 @rule("Bidirectional")
@@ -205,7 +206,7 @@ def bidirectional(
 def time_distributed(b: Builder, wrapper: Layer, inputs: Any, mask: Any = None, *, layer: Layer) -> Any:
     first, outer_mask = next(leaves(inputs)), next(leaves(mask))
     tensors = [
-        # A mask of batch x time says nothing of one step's contents.
+        # A batch x time mask does not apply within one step, so the inner layer does not get it.
         Tensor(_time_into_batch(b, x), _time_into_batch(b, on) if on and b.rank(on) > 2 else None)
         for x, on in zip(leaves(inputs), leaves(mask), strict=True)
     ]

@@ -76,7 +76,7 @@ def swap_axes(b: Builder, x: Value, axis1: int, axis2: int) -> Value:
 
 @rule("ops.Moveaxis")
 def move_axes(b: Builder, x: Value, source: int | Sequence[int], destination: int | Sequence[int]) -> Value:
-    moved = np.moveaxis(np.empty([0, *range(1, b.rank(x))]), source, destination)  # each size names its axis
+    moved = np.moveaxis(np.empty([0, *range(1, b.rank(x))]), source, destination)  # each axis's size is its number
     return transpose(b, x, moved.shape)
 
 

@@ -103,7 +103,7 @@ def mel_spectrogram(
 
 
 def _mel_filters(frequencies: Array, lowest: float, highest: float, count: int) -> Array:
-    """Triangles that are evenly spaced on the mel scale, as frequencies x filters."""
+    """Triangular filters, evenly spaced on the mel scale, as a matrix of frequencies x filters."""
     edges, spacing = np.linspace(np.log1p(lowest / 700), np.log1p(highest / 700), count + 2, retstep=True)
     filters: Array = np.maximum(0, 1 - np.abs(np.log1p(frequencies / 700)[:, None] - edges[1:-1]) / spacing)
     return filters

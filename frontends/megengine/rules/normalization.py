@@ -22,7 +22,7 @@ def _per_channel(b: Builder, x: Value, *parameters: Value | None) -> list[Value 
 
 
 def _parameter(b: Builder, given: Value | None, fill: float, x: Value, axes: slice) -> Value:
-    """A parameter in the shape of these axes of `x`."""
+    """A scale or a bias in the shape of these axes of `x`. If none is given, it is filled with `fill`."""
     shape = b.shape(x)[axes]
     return b.Expand(b.const(fill, b.dtype(x)), shape) if given is None else reshape(b, b.cast(given, b.dtype(x)), shape)
 
@@ -83,7 +83,7 @@ def general_norm(b: Builder, x: Value, *affine: Value, start: int, stop: int, ep
 def instance_norm(
     b: Builder, x: Value, scale: Value | None = None, bias: Value | None = None, *, epsilon: float, groups: int = 1
 ) -> Value:
-    """It is saved with GroupNorm's settings, and MegEngine does not read `groups`."""
+    """InstanceNorm is saved with GroupNorm's settings, but MegEngine ignores `groups`."""
     channels = slice(1, 2)
     return b.InstanceNormalization(
         x, _parameter(b, scale, 1, x, channels), _parameter(b, bias, 0, x, channels), epsilon=epsilon

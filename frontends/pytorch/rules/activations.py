@@ -34,7 +34,7 @@ def relu6(b: Builder, x: Value) -> Value:
 
 @rule("aten.leaky_relu")
 def leaky_relu(b: Builder, x: Value, negative_slope: float = 0.01) -> Value:
-    if b.dtype(x) == DataType.DOUBLE:  # an attribute holds only a float32
+    if b.dtype(x) == DataType.DOUBLE:  # the `alpha` attribute is only a float32
         return b.Where(b.Less(x, 0), b.Mul(x, negative_slope), x)
     return b.LeakyRelu(x, alpha=negative_slope)
 
@@ -76,7 +76,7 @@ def celu(b: Builder, x: Value, alpha: float = 1.0) -> Value:
 def gelu(b: Builder, x: Value, approximate: str = "none") -> Value:
     if b.dtype(x) != DataType.DOUBLE:
         return b.Gelu(x, approximate=None if approximate == "none" else approximate)
-    if approximate == "none":  # onnxruntime has no Erf of this precision
+    if approximate == "none":  # onnxruntime has no float64 Erf
         return b.Mul(b.Mul(x, 0.5), arithmetic.erfc(b, b.Mul(x, -math.sqrt(0.5))))
     inner = b.Mul(arithmetic.polynomial(b, x, [0, 1, 0, 0.044715]), math.sqrt(2 / math.pi))
     return b.Mul(b.Mul(x, 0.5), b.Add(b.Tanh(inner), 1))
@@ -114,7 +114,7 @@ def _softplus(b: Builder, x: Value) -> Value:
 def softplus(b: Builder, x: Value, beta: float = 1, threshold: float = 20) -> Value:
     inner = scaled(b, x, beta)
     smooth = scaled(b, _softplus(b, inner), 1 / beta)
-    if threshold >= 20 and b.dtype(x) != DataType.DOUBLE:  # from there on, float32 cannot tell the two apart
+    if threshold >= 20 and b.dtype(x) != DataType.DOUBLE:  # above 20, softplus(x) equals x in float32
         return smooth
     return b.Where(b.Greater(inner, threshold), x, smooth)
 
@@ -178,7 +178,7 @@ def log_softmax_kernel(b: Builder, x: Value, dim: int, half_to_float: bool) -> V
 
 @rule("aten._safe_softmax")
 def safe_softmax(b: Builder, x: Value, dim: int, dtype: DataType | None = None) -> Value:
-    """A row that is masked throughout gives zeros."""
+    """A fully masked row gives zeros, not NaN."""
     x = b.cast(x, dtype)
     return b.Where(b.Equal(reduce(b, "ReduceMax", x, dim, True), -math.inf), 0, softmax(b, x, dim))
 

@@ -17,7 +17,7 @@ _average_along = in_floats()(adaptive_average_along)
 
 
 def _even_kernel(b: Builder, x: Value, output_size: Sequence[Int]) -> list[int] | None:
-    """The window, where `x` has a batch and channels, and all windows are alike."""
+    """The kernel of an ordinary pooling that does the same, if `x` is batched and all windows have one size."""
     pairs = zip(b.dims(x)[-len(output_size) :], output_size, strict=True)
     kernel = [size // n for size, n in pairs if isinstance(size, int) and isinstance(n, int) and size % n == 0]
     return kernel if len(kernel) == len(output_size) == b.rank(x) - 2 else None
@@ -39,7 +39,7 @@ def adaptive_max(b: Builder, x: Value, output_size: Sequence[Int]) -> tuple[Valu
     spatial = range(b.rank(x) - len(output_size), b.rank(x))
     places = b.Expand(b.Reshape(arange(b, count(b, x, spatial)), b.shape(x)[spatial[0] :]), b.shape(x))
     maxima = x
-    # From the last axis on, so that the first of equal maxima wins.
+    # Start with the last axis, so that the first of equal maxima wins, as in PyTorch.
     for axis, wanted in zip(reversed(spatial), reversed(output_size), strict=True):
         windows, candidates = (adaptive_windows(b, y, axis, wanted) for y in (maxima, places))
         best = b.ArgMax(windows, axis=axis + 1)

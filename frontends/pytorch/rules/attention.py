@@ -31,7 +31,7 @@ def attention(
     if dropout_p:
         raise Refusal("it drops elements at random, as in training", "pass dropout_p=0 in eval mode")
     if scale is not None and not (isinstance(scale, int | float) and scale > 0):
-        query, scale = b.Mul(query, b.const(scale, query.dtype)), 1.0  # ONNX takes the root of a constant scale
+        query, scale = b.Mul(query, b.const(scale, query.dtype)), 1.0  # ONNX needs a constant, positive scale
     tensors = [query, key, value]
     rank = max(map(b.rank, tensors))
     shapes = [[1] * (max(rank, 4) - b.rank(x)) + b.shape(x) for x in tensors]
@@ -55,13 +55,13 @@ def attention(
 
 
 def _bias(b: Builder, mask: Value) -> Value:
-    """To onnxruntime the lowest finite number hides a key as minus infinity does, which shows in a row of them."""
+    """Raise the lowest finite number by one step. onnxruntime treats it as -inf, which changes a row full of it."""
     dtype = b.dtype(mask).numpy()
     lowest = np.nextafter(np.array(-np.inf, dtype), np.zeros((), dtype))
     return b.Where(b.Equal(mask, np.array(lowest)), np.array(np.nextafter(lowest, np.zeros((), dtype))), mask)
 
 
 def _as_batch(b: Builder, x: Value, shape: list[Int], batch: list[Int], heads: Int) -> Value:
-    """`x`, whose shape with leading ones is `shape`, as batch x heads x length x features."""
+    """Reshape `x` to batch x heads x length x features. `shape` is its shape, padded with leading ones."""
     wanted = [size if own == 1 else own for own, size in zip(shape[:-2], [*batch, heads], strict=True)]
     return reshape(b, expand(b, x, [*wanted, -1, -1]), [math.prod(wanted[:-1]), wanted[-1], *shape[-2:]])

@@ -18,11 +18,11 @@ from frontends.pytorch.rules.table import rule
 
 _POINTS = 96
 _NEGLIGIBLE = 45  # an integrand is cut off where it has fallen to exp(-this)
-_FAR = 25  # from here on, Hankel's expansion is exact and the integrands swing too fast
+_FAR = 25  # above this, Hankel's expansion is precise and the integrands oscillate too fast
 
 
 def _integral(b: Builder, x: Value, end: Value | float, integrand: Callable[[Value], Value]) -> Value:
-    """From zero to `end`, for each element of `x`."""
+    """The integral from zero to `end`, for each element of `x`."""
     points, weights = np.polynomial.legendre.leggauss(_POINTS)
 
     def add_point(index: Value, total: Value) -> list[Any]:
@@ -70,7 +70,7 @@ def _hankel(b: Builder, x: Value, order: float, phase: float) -> Value:
 def _cylinder(b: Builder, x: Value, order: float, phase: float) -> Value:
     """`J(x) * cos(phase) + Y(x) * sin(phase)`, for positive x."""
 
-    def swinging(t: Value) -> Value:
+    def oscillating(t: Value) -> Value:
         return b.Cos(b.Sub(b.Mul(x, b.Sin(t)), b.Add(b.Mul(t, order), phase)))
 
     def decaying(t: Value) -> Value:
@@ -78,7 +78,7 @@ def _cylinder(b: Builder, x: Value, order: float, phase: float) -> Value:
         growing, shrinking = b.Exp(b.Sub(rise, fall)), b.Exp(b.Neg(b.Add(rise, fall)))
         return b.Add(b.Mul(growing, math.sin(phase)), b.Mul(shrinking, math.sin(order * math.pi + phase)))
 
-    near = _integral(b, x, math.pi, swinging)
+    near = _integral(b, x, math.pi, oscillating)
     if phase:
         near = b.Sub(near, _integral(b, x, _asinh(b, b.Div(_NEGLIGIBLE, x)), decaying))
     return b.Where(b.Greater(x, _FAR), _hankel(b, x, order, phase), b.Div(near, math.pi))

@@ -41,7 +41,7 @@ def bitwise_not(b: Builder, x: Value) -> Value:
     return b.Not(x) if is_bool(b, x) else b.Sub(-1, x)
 
 
-# ONNX shifts only unsigned integers, so shifts are products and quotients. A count out of range shifts all bits out.
+# ONNX shifts only unsigned integers, so multiply or divide instead. A count out of range shifts all bits out.
 
 
 def _shift_count(b: Builder, count: Value) -> Value:
@@ -50,7 +50,7 @@ def _shift_count(b: Builder, count: Value) -> Value:
 
 
 def _power_of_two(b: Builder, exponent: Value) -> Value:
-    """As int64 wraps it, for exponents up to 64."""
+    """`2 ** exponent` for exponents up to 64, wrapping around as int64 does."""
     return b.Gather(np.array([*(1 << bit for bit in range(63)), -(1 << 63), 0], np.int64), exponent)
 
 

@@ -175,7 +175,7 @@ def fmin(b: Builder, x: Value, other: Value) -> Value:
 def clamp(b: Builder, x: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
     x, *bounds = promote(b, x, *(bound for bound in (min, max) if bound is not None))
     low, high = None if min is None else bounds[0], None if max is None else bounds[-1]
-    # Clip's missing bound is the largest finite number, which would cut an infinity short.
+    # Use Clip only with both bounds: a missing one defaults to the largest finite number, and would clip infinity.
     if isinstance(min, int | float) and isinstance(max, int | float) and min <= max and not is_bool(b, x):
         return b.Clip(x, low, high)
     x = x if low is None else maximum(b, x, low)

@@ -1,4 +1,4 @@
-"""Making complex tensors, taking them apart, and the arithmetic that the other families hand over."""
+"""Operators on complex tensors, and the complex versions of arithmetic rules with PyTorch's type promotion."""
 
 from __future__ import annotations
 
@@ -87,7 +87,7 @@ def subtract(b: Builder, x: AnyOperand, other: AnyOperand, alpha: Any = 1) -> Co
 
 
 def product(b: Builder, x: AnyOperand, other: AnyOperand, times: Callable[[Value, Value], Value]) -> Complex:
-    """Any bilinear product, of operands of which one at least is complex."""
+    """Promote the operands, of which at least one is complex, and multiply them with `times`."""
     dtype = float_type(b, _parts(x)[0], _parts(other)[0])
 
     def typed(operand: AnyOperand) -> Tensor:

@@ -16,7 +16,7 @@ Body = Callable[..., list[Any]]
 
 
 def _packed(b: Builder, things: Sequence[Any]) -> list[Value]:
-    """A subgraph takes and gives only real tensors."""
+    """Flatten to real tensors, the only things that an ONNX subgraph can take and return."""
     return [b.const(part) for x in things for part in ((x.real, x.imag) if isinstance(x, Complex) else (x,))]
 
 
@@ -46,14 +46,14 @@ def cond(b: Builder, pred: Value | bool, true_fn: Body, false_fn: Body, operands
 def while_loop(
     b: Builder, cond_fn: Body, body_fn: Body, carried_inputs: Sequence[Any], additional_inputs: Sequence[Any]
 ) -> list[Any]:
-    def goes_on(carried: Sequence[Any]) -> Value:
+    def keep_going(carried: Sequence[Any]) -> Value:
         return reshape(b, b.const(cond_fn(*carried, *additional_inputs)[0]), [])
 
     def step(_: Value, *values: Value) -> list[Value]:
         carried = body_fn(*_unpacked(b, values, carried_inputs), *additional_inputs)
-        return [goes_on(carried), *_packed(b, carried)]
+        return [keep_going(carried), *_packed(b, carried)]
 
-    return _unpacked(b, b.loop(None, goes_on(carried_inputs), _packed(b, carried_inputs), step), carried_inputs)
+    return _unpacked(b, b.loop(None, keep_going(carried_inputs), _packed(b, carried_inputs), step), carried_inputs)
 
 
 @rule("higher_order.scan")
@@ -76,5 +76,5 @@ def map_over(b: Builder, f: Body, xs: Sequence[Any], pos_args: Sequence[Any]) ->
 
 @rule("higher_order.wrap_with_autocast")
 def autocast(b: Builder, *arguments: Any) -> None:
-    """Only a block in which autocast takes effect gets here."""
+    """Blocks in which autocast changes nothing are inlined earlier, and never reach this rule."""
     raise Refusal("autocast chooses types that the graph does not record", "remove it, and use --precision")

@@ -78,7 +78,7 @@ def conv_transpose(
 
 @rule("aten.linear")
 def linear(b: Builder, input: Value, weight: Value, bias: Value | None = None) -> Value:
-    # A transposed copy of a weight that is tied to an embedding would be stored beside it.
+    # Gemm reads a weight that is tied to an embedding as it is. MatMul would need a second, transposed copy.
     tied = weight_of(weight) is not None and any(use.node.op_type == "Gather" for use in weight.uses())
     fits_gemm = b.rank(weight) == 2 and b.dtype(input).is_floating_point() and (bias is None or b.rank(bias) <= 1)
     if fits_gemm and (b.rank(input) == 2 or tied):

@@ -31,7 +31,7 @@ def convert(b: Builder, x: Fill, dtype: DataType | None) -> Tensor:
 
 @rule("aten.to", "aten._to_copy", "aten.type_as")
 def to(b: Builder, self: Tensor, *settings: Any, dtype: DataType | None = None, copy: bool = False) -> Tensor:
-    """Among the overloads, the type is given as itself or as another tensor's, before or after a device."""
+    """Depending on the overload, the type is a dtype or that of another tensor, and may follow a device."""
     for setting in settings:
         if isinstance(setting, DataType | Value | Complex):
             dtype = setting if isinstance(setting, DataType) else type_of(b, setting)
@@ -98,7 +98,7 @@ def range_(b: Builder, *bounds: Operand, step: Operand = 1, dtype: DataType | No
     natural = result_type(b, start, end, step)
     if not natural.is_floating_point():
         return b.cast(b.Range(*(b.const(x, DataType.INT64) for x in (start, end, step))), dtype)
-    # Range adds up its steps, and so drifts; PyTorch multiplies, in double precision.
+    # Range adds the step repeatedly, so errors build up. PyTorch multiplies the step, in float64.
     first, last, stride = (b.const(x, DataType.DOUBLE) for x in (start, end, step))
     count = b.size(b.Ceil(b.Div(b.Sub(last, first), stride)))
     exact = DataType.INT64 if dtype and dtype.is_integer() else DataType.DOUBLE

@@ -19,7 +19,7 @@ from frontends.pytorch.rules.table import rule
 
 
 def _arithmetic(b: Builder, op_type: str, dtype: DataType, *operands: Operand) -> Value:
-    """PyTorch applies a number to a half tensor in float32, which matters where float16 cannot hold the number."""
+    """PyTorch combines a half tensor and a Python number in float32. That matters if float16 cannot hold it."""
     extreme = any(isinstance(x, int | float) and 0 < abs(x) < math.inf and not 1e-4 < abs(x) < 6e4 for x in operands)
     inner = DataType.FLOAT if dtype == DataType.FLOAT16 and extreme else dtype
     return b.cast(b.node(op_type, [b.const(x, inner) for x in operands])[0], dtype)
@@ -103,7 +103,7 @@ def addcdiv(b: Builder, x: Value, tensor1: Value, tensor2: Value, value: Any = 1
 @rule("aten.lerp")
 @in_floats(3)
 def lerp(b: Builder, x: Value, end: Value, weight: Value) -> Value:
-    # Starting from the nearer end gives both ends exactly.
+    # Interpolate from the nearer end, so that the weights 0 and 1 give exact results.
     near = b.Less(b.Abs(weight), 0.5)
     return b.Add(b.Where(near, x, end), b.Mul(b.Where(near, weight, b.Sub(weight, 1)), b.Sub(end, x)))
 
@@ -245,7 +245,7 @@ def nextafter(b: Builder, x: Value, other: Value) -> Value:
     if b.dtype(x) != DataType.FLOAT:
         raise Refusal("only float32 is supported")
     wide = b.cast(b.Clip(x, DataType.FLOAT.min, DataType.FLOAT.max), DataType.DOUBLE)
-    # Just over half a spacing rounds to the neighbour, also below a power of two, where the spacing halves.
+    # Adding just over half the gap between floats rounds to the next one, even below a power of two.
     step = b.Max(b.Mul(b.Abs(wide), 2.0**-24 * (1 + 2.0**-24)), 2.0**-149)
     stepped = b.cast(b.Add(wide, b.Mul(step, b.cast(b.Sign(b.Sub(other, x)), DataType.DOUBLE))), DataType.FLOAT)
     cases = (b.Or(b.Equal(x, other), b.IsNaN(other)), other), (b.IsInf(x), b.cast(wide, DataType.FLOAT))

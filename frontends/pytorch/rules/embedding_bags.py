@@ -30,10 +30,10 @@ def embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int | None = None,
 ) -> tuple[Value, None, None, None]:
-    """The other three results serve only the gradient."""
+    """The other three results are needed only for gradients."""
     bags = b.dim(offsets, 0) - int(include_last_offset)
     bag = b.Sub(searchsorted(b, offsets, arange(b, b.dim(indices, 0)), right=True), 1)
-    if padding_idx is not None:  # into one more bag, which is dropped
+    if padding_idx is not None:  # padding goes into an extra bag, which is dropped
         bag = b.Where(b.Equal(indices, padding_idx % b.dim(weight, 0)), bags, bag)
     rows = b.Gather(weight, indices)
     if per_sample_weights is not None:
@@ -45,7 +45,7 @@ def embedding_bag(
 
 @rule("aten._embedding_bag", "aten._embedding_bag_forward_only")
 def embedding_bag_kernel(b: Builder, *arguments: Any, **settings: Any) -> tuple[Value, None, None, None]:
-    """Here a `padding_idx` of -1 is none, and not the last row."""
+    """In these overloads, a `padding_idx` of -1 means no padding, not the last row."""
     padding_idx = arguments[8] if len(arguments) > 8 else settings.pop("padding_idx", -1)
     settings["padding_idx"] = None if padding_idx == -1 else padding_idx
     return embedding_bag(b, *arguments[:8], **settings)

@@ -43,7 +43,7 @@ def _full(b: Builder, pairs: Value, lengths: Lengths, inverse: bool) -> Value:
 
 
 def _transform(b: Builder, kind: str, x: Tensor, lengths: Lengths, norm: str | None) -> Tensor:
-    """`kind` is the function's name in `torch.fft`. A real side lies along the last of the axes."""
+    """`kind` is the function's name in `torch.fft`. A transform from or to real numbers halves the last axis."""
     inverse = kind.startswith("i")
     if kind in ("irfft", "hfft"):
         signal = fourier.to_real(b, _full(b, _pairs(b, x), lengths[:-1], inverse), *lengths[-1], inverse=inverse)
@@ -152,7 +152,7 @@ def istft(
     length: Int | None = None,
     return_complex: bool = False,
 ) -> Tensor:
-    """The number of frequencies tells whether the spectrum is `onesided`, and a real signal needs only half of them."""
+    """`onesided` is not needed: a real signal is rebuilt from the first half of the frequencies either way."""
     taper = _centred_window(b, window, x.real, n_fft, win_length)
     if isinstance(taper, Complex):
         raise Refusal("a complex window is not supported")

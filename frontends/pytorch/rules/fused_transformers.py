@@ -1,4 +1,4 @@
-"""The fused forms of `nn.MultiheadAttention` and `nn.TransformerEncoderLayer`, which a trace under `no_grad` holds."""
+"""The fused `nn.MultiheadAttention` and `nn.TransformerEncoderLayer`, which appear in traces under `no_grad`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from frontends.pytorch.rules.convolution import linear
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.rules.views import reshape
 
-_PADDING_MASK = 1  # of shape batch x length; the other kinds broadcast as they are
+_PADDING_MASK = 1  # this kind of mask is batch x length; the other kinds broadcast as they are
 
 
 @rule("aten._native_multi_head_attention")
@@ -31,7 +31,7 @@ def multi_head_attention(
     mask_type: int | None = None,
 ) -> tuple[Value, Value | None]:
     if mask is not None and mask_type is None:
-        raise Refusal("its mask has no stated kind")
+        raise Refusal("it has a mask but no mask_type")
     width = embed_dim // num_head
 
     def heads(x: Value, part: int, order: list[int]) -> Value:
@@ -40,7 +40,7 @@ def multi_head_attention(
 
     scores = b.MatMul(b.Mul(heads(query, 0, [0, 2, 1, 3]), width**-0.5), heads(key, 1, [0, 2, 3, 1]))
     if mask is not None:
-        hidden = b.cast(mask, DataType.BOOL)  # PyTorch does so with a float mask too
+        hidden = b.cast(mask, DataType.BOOL)  # PyTorch also reads a float mask as booleans here
         scores = b.Where(b.Unsqueeze(hidden, [1, 2]) if mask_type == _PADDING_MASK else hidden, -float("inf"), scores)
     weights = b.Softmax(scores, axis=-1)
     mixed = b.Transpose(b.MatMul(weights, heads(value, 2, [0, 2, 1, 3])), perm=[0, 2, 1, 3])

@@ -1,4 +1,4 @@
-"""The gamma function's family. Each moves its argument up to where a short asymptotic series is exact."""
+"""The gamma function and its relatives. Each shifts its argument up until a short asymptotic series is precise."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def _is_pole(b: Builder, x: Value) -> Value:
 
 
 def _reflected(b: Builder, x: Value) -> tuple[Value, Value, Value]:
-    """Where `x` is negative, the positive number that stands for it, and the angle of the reflection formula."""
+    """For the reflection formula: whether `x` is negative, `1 - x` if so and otherwise `x`, and the angle."""
     negative = b.Less(x, 0)
     return negative, b.Where(negative, b.Sub(1, x), x), b.Mul(b.Sub(x, b.Round(x)), math.pi)
 
@@ -67,7 +67,7 @@ def _largest_finite(b: Builder, x: Value) -> Value:
 @rule("aten.special_zeta", "prims.zeta")
 @in_floats(2, precise=True)
 def zeta(b: Builder, s: Value, q: Value) -> Value:
-    """Hurwitz's, by the Euler-Maclaurin formula."""
+    """The Hurwitz zeta function, by the Euler-Maclaurin formula."""
 
     def add_term(k: Value, total: Value) -> list[Any]:
         return [True, b.Add(total, b.Pow(b.Add(q, b.cast(k, DataType.DOUBLE)), b.Neg(s)))]
@@ -91,7 +91,7 @@ def polygamma(b: Builder, n: int, x: Value) -> Value:
     x = b.cast(x, working_type(dtype))
     if n > 1:
         return b.cast(b.Mul(zeta(b, n + 1, x), (-1.0) ** (n + 1) * math.factorial(n)), dtype)
-    # Near a pole the answer hangs on how the angle is rounded, so it is rounded as in PyTorch.
+    # Near a pole the result depends on how the angle is rounded, so round it as PyTorch does.
     low = b.Less(x, 0.5)
     positive = zeta(b, 2, b.Where(low, b.Sub(1, x), x))
     mirrored = b.Sub(b.Pow(b.Div(math.pi, b.Sin(b.Mul(x, math.pi))), 2), positive)
@@ -99,7 +99,7 @@ def polygamma(b: Builder, n: int, x: Value) -> Value:
 
 
 def _incomplete(b: Builder, a: Value, x: Value, *, upper: bool) -> Value:
-    """A series gives the lower part below the peak, and a continued fraction the upper part above it."""
+    """The incomplete gamma function: by a series for `x < a + 1`, and by a continued fraction above that."""
     terms = b.Ceil(b.Add(b.Mul(b.Sqrt(_largest_finite(b, a)), 10), 100))
     gap = b.Add(b.Sub(x, a), 1)
 

@@ -32,10 +32,10 @@ class _Selection:
                 each.append(index and b.cast(index, DataType.INT64))
         self.indices = {axis: index for axis, index in enumerate(each) if index is not None}
         axes = list(self.indices)
-        # The indexed axes first, which is how ONNX addresses them.
+        # GatherND and ScatterND need the indexed axes first.
         self.order = axes + [axis for axis in range(rank) if axis not in axes]
         self.shape = broadcast_shape(b, *map(b.shape, self.indices.values()))
-        # The indices' axes replace adjacent indexed ones, and otherwise lead the result.
+        # As in numpy: if the indexed axes are adjacent, the indices' axes replace them. Otherwise they come first.
         at, count = axes[0] if axes[-1] - axes[0] < len(axes) else 0, len(self.shape)
         self.result_order = [*range(count, count + at), *range(count), *range(count + at, count + rank - len(axes))]
 
@@ -87,7 +87,7 @@ def _put(b: Builder, x: Value, indices: Sequence[Value | None], new: Value, accu
     new = transposed(b, expand(b, new, [shape[axis] for axis in chosen.result_order]), _inverse(chosen.result_order))
     if not accumulate:
         return transposed(b, b.ScatterND(data, chosen.coordinates(), new), _inverse(chosen.order))
-    # onnxruntime's ScatterND shares its rows among threads, and so loses terms where an index repeats.
+    # onnxruntime's ScatterND splits its rows among threads, so it loses terms if an index repeats.
     rows = [math.prod(chosen.shape), *rest]
     cells = expand(b, reshape(b, chosen.flat(indexed), [rows[0]] + [1] * len(rest)), rows)
     summed = scatter_add(b, reshape(b, data, [math.prod(indexed), *rest]), 0, cells, reshape(b, new, rows))
@@ -110,5 +110,5 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Value:
-    """The settings act only on gradients."""
+    """The settings affect only gradients."""
     return b.Gather(weight, indices)

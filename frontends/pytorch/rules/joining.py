@@ -46,7 +46,7 @@ def repeat(b: Builder, self: Tensor, repeats: Sequence[Int]) -> Tensor:
 
 @rule("aten.repeat_interleave.Tensor")
 def repeated_positions(b: Builder, repeats: Value, *, output_size: Int | None = None) -> Value:
-    # Each position comes from as many runs as have ended before it.
+    # Each output position's source index is the number of runs that end at or before it.
     counts = b.cast(repeats, DataType.INT64)
     ends, total = b.CumSum(counts, b.const(0)), b.size(b.ReduceSum(counts))
     marks = b.ScatterElements(

@@ -45,7 +45,8 @@ def _eliminate(b: Builder, matrix: Value, right: Value) -> _Eliminated:
     work = b.Concat(b.cast(matrix, DataType.DOUBLE), b.Expand(b.cast(right, DataType.DOUBLE), [*batch, 1, 1]), axis=-1)
     start = [filled(b, [*batch, 1, 1], value, DataType.DOUBLE) for value in (1, 0)]
     work, sign, logarithm = b.loop(size, None, [work, *start], clear_column)
-    solution = b.Where(b.Equal(sign, 0), math.nan, part(b, work, last, size))  # where PyTorch raises an error
+    # PyTorch raises an error for a singular matrix.
+    solution = b.Where(b.Equal(sign, 0), math.nan, part(b, work, last, size))
     solution = b.assume_shape(solution, [*batch, size, b.dim(right, -1)])
     return _Eliminated(solution, b.Squeeze(sign, [-2, -1]), b.Squeeze(logarithm, [-2, -1]))
 
@@ -106,7 +107,7 @@ def logdet(b: Builder, x: Value) -> Value:
 def det(b: Builder, x: Value) -> Value:
     if b.dtype(x) != DataType.DOUBLE:
         return b.Det(x)
-    sign, logarithm = _signed_logarithm(b, x)  # onnxruntime has no Det of this precision
+    sign, logarithm = _signed_logarithm(b, x)  # onnxruntime has no float64 Det
     return b.Mul(sign, b.Exp(logarithm))
 
 

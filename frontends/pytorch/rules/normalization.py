@@ -18,7 +18,7 @@ Optional = Value | None
 
 
 def _normalized(b: Builder, x: Value, axes: Sequence[int], eps: float) -> tuple[Value, Value, Value]:
-    """`x` normalized over these axes, its mean, and one over its deviation."""
+    """`x` normalized over these axes, its mean, and the reciprocal of its standard deviation."""
     mean, centred, variance = moments(b, b.cast(x, working_type(b.dtype(x))), axes)
     scale = b.Reciprocal(deviation(b, variance, eps))
     return b.cast(b.Mul(centred, scale), x.dtype), mean, scale
@@ -101,7 +101,7 @@ def group_norm(
     eps: float = 1e-5,
     cudnn_enabled: bool = True,
 ) -> Value:
-    # Runtimes have a kernel for InstanceNormalization at every opset, and know this pattern.
+    # Use InstanceNormalization: runtimes have it at every opset, and recognize this pattern as a group norm.
     groups = instance_norm(b, b.Reshape(input, [0, num_groups, -1]), None, None, None, None, True, 0, eps)
     return _affine(b, reshape(b, groups, b.shape(input)), weight, bias, b.rank(input) - 2)
 

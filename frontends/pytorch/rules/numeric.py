@@ -1,4 +1,4 @@
-"""What the families of rules share."""
+"""Helpers and decorators that the rule files share."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ Formula = Callable[..., Value]
 
 
 def in_floats(operands: int = 1, *, precise: bool = False) -> Callable[[Formula], Formula]:
-    """The rule's first operands reach it as floats of one type: float32 at least, and float64 where `precise`.
+    """Decorator: cast the rule's first `operands` to one float type, at least float32, or float64 if `precise`.
 
-    Its result gets the type that PyTorch gives it.
+    The result is cast to the type that PyTorch would return.
     """
 
     def decorate(formula: Formula) -> Formula:
@@ -40,7 +40,7 @@ def in_floats(operands: int = 1, *, precise: bool = False) -> Callable[[Formula]
 
 
 def or_complex(alternative: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """`alternative` takes the rule's place where an operand is complex."""
+    """Decorator: call `alternative` in place of the rule if an operand is complex."""
 
     def decorate(real: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(real)
@@ -54,7 +54,7 @@ def or_complex(alternative: Callable[..., Any]) -> Callable[[Callable[..., Any]]
 
 
 def by_parts(linear: Callable[..., Any]) -> Callable[..., Any]:
-    """A rule that is linear in its first operand serves a complex one too."""
+    """Decorator for a rule that is linear in its first operand: apply it to each part of a complex tensor."""
 
     def both(b: Builder, x: Complex, *arguments: Any, **settings: Any) -> Complex:
         return Complex(linear(b, x.real, *arguments, **settings), linear(b, x.imag, *arguments, **settings))
@@ -71,7 +71,7 @@ def as_bool(b: Builder, x: Value) -> Value:
 
 
 def countable(b: Builder, x: Value) -> Value:
-    """Booleans and int16 as int32, for the operators that take neither."""
+    """Cast booleans and int16 to int32, for the operators that accept neither."""
     return b.cast(x, DataType.INT32) if b.dtype(x) in (DataType.BOOL, DataType.INT16) else x
 
 
@@ -100,7 +100,7 @@ def part(b: Builder, x: Value, axis: int, start: Int, end: Int = TO_THE_END) -> 
 
 
 def axes_of(b: Builder, x: Value, dim: Axes) -> list[int]:
-    """ATen reads no axes as all of them, and lets a 0-d tensor have an axis 0."""
+    """The axes counted from the front. In ATen an empty list means all axes, and a 0-d tensor accepts axis 0."""
     rank = b.rank(x)
     listed = [dim] if isinstance(dim, int) else dim or range(rank)
     return [checked_axis(axis, rank) for axis in listed] if rank else []
@@ -111,7 +111,7 @@ def reduce(b: Builder, op_type: str, x: Value, dim: Axes = None, keepdim: bool =
     if not axes:
         return x
     (y,) = b.node(op_type, [x], {"axes": axes, "keepdims": keepdim})
-    # To onnxruntime the mean of nothing is 0. Sizes that follow from the inputs' shapes are taken not to be 0.
+    # onnxruntime's mean of no elements is 0, not NaN. Only sizes that depend on the data are checked for this.
     sizes = [b.dims(x)[axis] for axis in axes]
     if op_type == "ReduceMean" and any(size == 0 or symbols.UNKNOWN.search(str(size)) for size in sizes):
         return b.Where(b.Equal(b.const(count(b, x, axes)), 0), math.nan, y)
@@ -119,7 +119,7 @@ def reduce(b: Builder, op_type: str, x: Value, dim: Axes = None, keepdim: bool =
 
 
 def count(b: Builder, x: Value, dim: Axes = None) -> Int:
-    """How many elements a reduction joins into one."""
+    """How many input elements a reduction combines into each result."""
     return math.prod(b.dim(x, axis) for axis in axes_of(b, x, dim))
 
 
@@ -130,13 +130,13 @@ def extreme(dtype: DataType, *, highest: bool) -> float:
 
 
 def per_axis(setting: Any, rank: int) -> list[Any]:
-    """A window's setting for each spatial axis, where ATen lets one number stand for all."""
+    """A window's setting for each spatial axis. ATen allows one number for all axes."""
     listed = list(setting) if isinstance(setting, Sequence) else [setting]
     return listed * rank if len(listed) == 1 else listed
 
 
 def type_before_cast(b: Builder, x: Value) -> DataType:
-    """This bounds the values of a mask that was made a number."""
+    """The type of `x` before a Cast, if it comes from one. It shows, for example, that `x` holds only 0 and 1."""
     producer = x.producer()
     source = producer.inputs[0] if is_op(producer, "Cast") else None
     return b.dtype(x if source is None else source)

@@ -13,7 +13,7 @@ from converter.ops.tensors import filled
 from frontends.pytorch.rules.numeric import in_floats
 from frontends.pytorch.rules.table import rule
 
-# From the builder, x, k, and the polynomials of degrees k and k - 1, to that of degree k + 1.
+# Takes the builder, x, k and the polynomials of degrees k and k - 1. Returns that of degree k + 1.
 Recurrence = Callable[[Builder, Value, Value, Value, Value], Value]
 
 
@@ -34,7 +34,7 @@ def _legendre(b: Builder, x: Value, k: Value, current: Value, previous: Value) -
 
 
 def _register(name: str, first: list[float], recurrence: Recurrence, *, shifted: bool = False) -> None:
-    """`first` holds the coefficients of degree 1."""
+    """`first` holds the coefficients of the polynomial of degree 1."""
 
     @rule(f"aten.special_{name}")
     @in_floats(2)

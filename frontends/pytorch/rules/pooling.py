@@ -26,7 +26,7 @@ def _window(rank: int, kernel: Setting, stride: Any, padding: Setting, dilation:
 
 
 def _covers_all(b: Builder, x: Value, rank: int, kernel: Setting, padding: Setting) -> bool:
-    """Whether one window takes in everything, as in `F.avg_pool2d(x, x.shape[2:])`, whose kernel may be dynamic."""
+    """Whether one window covers the whole input, as in `F.avg_pool2d(x, x.shape[2:])`. Its size may be dynamic."""
     return per_axis(kernel, rank) == b.shape(x)[-rank:] and per_axis(padding, rank) == [0] * rank
 
 
@@ -92,7 +92,7 @@ for _rank in (1, 2, 3):
 def max_unpool(
     b: Builder, x: Value, indices: Value, output_size: Sequence[Int], stride: Setting = (), padding: Setting = ()
 ) -> Value:
-    """The indices and the output's size say it all: `stride` and `padding` are only checked by PyTorch."""
+    """`stride` and `padding` do not affect the result. PyTorch uses them only to check the sizes."""
     leading = b.shape(x)[: -len(output_size)]
     blank = filled(b, [*leading, math.prod(output_size)], 0, b.dtype(x))
     values, places = (b.Reshape(y, [*leading, -1]) for y in (x, indices))

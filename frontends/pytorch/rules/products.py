@@ -54,7 +54,7 @@ def multi_dot(b: Builder, tensors: Sequence[Tensor]) -> Tensor:
 
 
 def _blend(b: Builder, x: Tensor, product: Tensor, beta: Any, alpha: Any) -> Any:
-    """With a `beta` of zero, not even a NaN in `x` counts."""
+    """`beta * x + alpha * product`. If `beta` is zero, `x` is ignored, even if it holds NaN."""
     if isinstance(product, Value) and not is_float(b, product):
         alpha = b.const(alpha, b.dtype(product))
     product = product if alpha == 1 else mul(b, product, alpha)
@@ -101,7 +101,7 @@ def bilinear(b: Builder, input1: Value, input2: Value, weight: Value, bias: Valu
 
 @rule("aten.einsum")
 def einsum(b: Builder, equation: str, tensors: Sequence[Tensor], path: Sequence[int] | None = None) -> Tensor:
-    """`path` only orders the work."""
+    """`path` only sets the order of the contractions, so it is ignored."""
     left, arrow, right = "".join(equation.split()).partition("->")
     terms = [_labels(term, b.rank(real_part(x))) for term, x in zip(left.split(","), tensors, strict=True)]
     counts = Counter(label for term in terms for label in term)
@@ -114,7 +114,7 @@ def einsum(b: Builder, equation: str, tensors: Sequence[Tensor], path: Sequence[
 
 
 def _labels(term: str, rank: int) -> list[int]:
-    """Letters by their code; the axes under an ellipsis count back from -1, so that they broadcast."""
+    """A number for each axis: its letter's code, or under an ellipsis its position from the end (-1, -2, ...)."""
     before, ellipsis, after = term.partition("...")
     hidden = range(len(before) + len(after) - rank, 0) if ellipsis else ()
     return [*map(ord, before), *hidden, *map(ord, after)]
@@ -139,7 +139,7 @@ def _contract(b: Builder, tensors: Sequence[Value], terms: Sequence[Sequence[int
     for x, term in zip(tensors, terms, strict=True):
         sizes |= {label: size for label, size in zip(term, b.dims(x), strict=True) if sizes.get(label, 1) == 1}
     if len(sizes) > len(string.ascii_lowercase):
-        raise Refusal("it has more axes than ONNX has letters for")
+        raise Refusal("it has more than 26 distinct axes, which ONNX's Einsum cannot name")
     letters = dict(zip(sizes, string.ascii_lowercase, strict=False))
     operands, spelled, factors = [], [], []
     for x, term in zip(promote(b, *tensors), terms, strict=True):

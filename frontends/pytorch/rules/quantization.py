@@ -28,6 +28,6 @@ def per_channel(
 
 
 def _rounded(b: Builder, x: Value, scale: Value, zero_point: Value, lowest: int, highest: int) -> Value:
-    # QuantizeLinear divides by the scale, which may round to the next level.
+    # PyTorch multiplies by the reciprocal of the scale. QuantizeLinear divides, and may round to another level.
     levels = b.Add(b.Round(b.Mul(b.cast(x, scale.dtype), b.Reciprocal(scale))), zero_point)
     return b.cast(b.Mul(b.Sub(b.Clip(levels, lowest, highest), zero_point), scale), x.dtype)

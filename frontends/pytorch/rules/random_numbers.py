@@ -1,4 +1,4 @@
-"""Random numbers: of PyTorch's distributions, but from the runtime's own generator."""
+"""Random numbers. They have PyTorch's distributions, but come from the runtime's own generator."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def normal(
 
 @rule("aten.randint.low")
 def randint_between(b: Builder, low: Int, high: Int, size: Sequence[Int], *, dtype: DataType | None = None) -> Value:
-    # One float32 has too few digits for a wide range, so a second gives the lower ones.
+    # One random float32 has too few bits for a wide range, so a second one supplies the low bits.
     coarse, fine = (rand(b, size, dtype=DataType.DOUBLE) for _ in range(2))
     fraction = b.Div(b.Add(b.Floor(b.Mul(coarse, 2**24)), fine), 2**24)
     offset = b.cast(b.Mul(fraction, b.const(high - low, DataType.DOUBLE)), DataType.INT64)
@@ -78,7 +78,7 @@ def multinomial(
     b: Builder, weights: Value, num_samples: Int, replacement: bool = False, *, generator: None = None
 ) -> Value:
     weights = b.cast(weights, DataType.DOUBLE)
-    if not replacement:  # a race, in which each waits an exponential time at the rate of its weight
+    if not replacement:  # draw exponential waiting times with the weights as rates; the shortest win
         waits = b.Neg(b.Log(b.Clip(rand(b, weights), 1e-30, 1 - 1e-15)))
         return topk(b, b.Div(weights, waits), num_samples)[1]
     totals = b.CumSum(weights, -1)

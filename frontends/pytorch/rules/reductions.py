@@ -28,8 +28,8 @@ from frontends.pytorch.rules.scans import accumulated, cumprod, cumsum
 from frontends.pytorch.rules.table import rule
 
 
-def _exactly(b: Builder, scan: Callable[..., Value], neutral: int, x: Value, dim: Axes, keepdim: bool) -> Value:
-    """The last of the running results, since onnxruntime reduces integers in float64 and so loses digits."""
+def _reduce_by_scan(b: Builder, scan: Callable[..., Value], neutral: int, x: Value, dim: Axes, keepdim: bool) -> Value:
+    """Reduce by taking the last result of a scan. onnxruntime reduces integers in float64, which loses digits."""
     for axis in sorted(axes_of(b, x, dim), reverse=True):
         if not isinstance(size := b.dims(x)[axis], int) or size == 0:
             x = b.Pad(x, [int(index == axis) for index in range(2 * b.rank(x))], neutral)
@@ -43,7 +43,7 @@ def sum_(b: Builder, x: Value, dim: Axes = None, keepdim: bool = False, dtype: D
     large = type_before_cast(b, x).bitwidth == 64
     x, dtype = accumulated(b, x, dtype)
     if large and dtype.is_integer():
-        return b.cast(_exactly(b, cumsum, 0, x, dim, keepdim), dtype)
+        return b.cast(_reduce_by_scan(b, cumsum, 0, x, dim, keepdim), dtype)
     return b.cast(reduce(b, "ReduceSum", x, dim, keepdim), dtype)
 
 
@@ -63,8 +63,8 @@ def sum_to_size(b: Builder, x: Value, size: Sequence[Int]) -> Value:
 @rule("aten.prod")
 def prod(b: Builder, x: Value, dim: Axes = None, keepdim: bool = False, dtype: DataType | None = None) -> Value:
     x, dtype = accumulated(b, x, dtype)
-    if dtype.is_integer() and contents(x) is None:  # a product of sizes is small, and shapes follow its ReduceProd
-        return b.cast(_exactly(b, cumprod, 1, x, dim, keepdim), dtype)
+    if dtype.is_integer() and contents(x) is None:  # keep ReduceProd for sizes: shape inference follows it
+        return b.cast(_reduce_by_scan(b, cumprod, 1, x, dim, keepdim), dtype)
     return b.cast(reduce(b, "ReduceProd", x, dim, keepdim), dtype)
 
 
@@ -108,7 +108,7 @@ def all_(b: Builder, x: Value, dim: Axes = None, keepdim: bool = False) -> Value
 
 
 def _some(b: Builder, mask: Value, dim: Axes, keepdim: bool) -> Value:
-    if isinstance(dim, Sequence) and not dim:  # unlike the other reductions, these read no axes as none
+    if isinstance(dim, Sequence) and not dim:  # for `any` and `all`, an empty list means no axes
         return mask
     return b.Greater(reduce(b, "ReduceMax", countable(b, mask), dim, keepdim), 0)
 
@@ -121,7 +121,7 @@ def _extreme(b: Builder, op_type: str, x: Value, dim: Axes, keepdim: bool) -> Va
     found = b.cast(reduce(b, op_type, countable(b, x), dim, keepdim), b.dtype(x))
     if not is_float(b, x):
         return found
-    # onnxruntime may skip a NaN. A sum of magnitudes finds one in a single pass, and infinities cannot cancel in it.
+    # onnxruntime may skip a NaN. The sum of absolute values is NaN exactly if there is one, even among infinities.
     return b.Where(b.IsNaN(reduce(b, "ReduceL1", x, dim, keepdim)), math.nan, found)
 
 

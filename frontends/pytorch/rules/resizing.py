@@ -1,7 +1,7 @@
 """Interpolating to another size.
 
-ONNX's Resize serves where it provably reads the same pixels as PyTorch. It rounds coordinates and output sizes in its
-own way, so elsewhere each axis is gathered at coordinates that are computed as PyTorch computes them.
+ONNX's Resize rounds coordinates and output sizes differently from PyTorch, so it is used only if it provably reads the
+same pixels. Otherwise each axis is gathered at coordinates that are computed as PyTorch computes them.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ class _Axis:
     index: int
     size: Int
     wanted: Int
-    scale: float | None  # where given, it places the pixels, though the size was rounded down
+    scale: float | None  # if given, pixel positions follow it, not the rounded output size
 
     def whole_factor(self) -> int | None:
         factors = [1, 2, 4, 8] if self.scale is None else [int(self.scale)] * (self.scale % 1 == 0)
@@ -39,7 +39,7 @@ class _Axis:
         return self.scale is None or fixed or self.whole_factor() is not None
 
     def step(self, b: Builder, dtype: DataType, align_corners: bool = False) -> Value:
-        """How far apart the new pixels lie, in old ones."""
+        """The distance between neighbouring output pixels, measured in input pixels."""
         if align_corners:
             gaps = b.const(self.wanted - 1, dtype)
             return b.Where(b.Greater(gaps, 0), b.Div(b.const(self.size - 1, dtype), b.Max(gaps, 1)), 0)
@@ -82,7 +82,7 @@ def _step_in_small_image(b: Builder, axes: Sequence[_Axis], axis: _Axis, step: V
 
 
 def _nearest(b: Builder, x: Value, axes: Sequence[_Axis], offset: float) -> Value:
-    # Past a factor of 32, PyTorch's rounding may slip a pixel.
+    # Above a factor of 32, PyTorch's float32 rounding may pick the neighbouring pixel.
     if all((axis.whole_factor() or math.inf) <= 32 for axis in axes):
         return _resize(b, x, axes, mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor")
     for axis in axes:
@@ -103,7 +103,7 @@ class _Kernel:
 
 
 def _taps(b: Builder, axis: _Axis, kernel: _Kernel, dtype: DataType, align_corners: bool) -> tuple[Value, Value]:
-    """For each new pixel, a row of the old pixels that it reads, and one of their weights.
+    """For each output pixel, a row with the input pixels that it reads, and a row with their weights.
 
     The pixels may lie outside the image, and then stand for the nearest one inside.
     """
@@ -124,11 +124,11 @@ def _taps(b: Builder, axis: _Axis, kernel: _Kernel, dtype: DataType, align_corne
 
 
 def _in_fixed_point(b: Builder, x: Value, axes: Sequence[_Axis], kernel: _Kernel, align_corners: bool) -> Value:
-    """PyTorch gives bytes int16 weights, with as many bits of fraction as fit, and rounds after each axis."""
+    """For uint8, PyTorch uses int16 weights with as many fraction bits as fit, and rounds after each axis."""
     x = b.cast(x, DataType.INT32)
     for axis in reversed(axes):
         sources, weights = _taps(b, axis, kernel, DataType.DOUBLE, align_corners)
-        if kernel.mode:  # a pixel at the edge takes the weights beyond it, before they are rounded
+        if kernel.mode:  # add the weights of pixels outside the image to the edge pixel before rounding
             same = b.Equal(b.Unsqueeze(sources, [2]), b.Unsqueeze(clamp_to_edge(b, sources, axis.size), [1]))
             weights = reduce(b, "ReduceSum", b.Where(same, b.Unsqueeze(weights, [1]), 0), 2)
         units = b.const([2**bits for bits in range(23)], DataType.DOUBLE)

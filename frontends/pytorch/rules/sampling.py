@@ -31,7 +31,7 @@ def grid_sample(
 @rule("aten.affine_grid_generator")
 @in_floats()
 def affine_grid(b: Builder, theta: Value, size: Sequence[Int], align_corners: bool) -> Value:
-    """A product, since AffineGrid divides by zero on an axis of one pixel."""
+    """Written as a matrix product, because AffineGrid divides by zero on an axis of one pixel."""
     spatial, dtype = list(size[2:]), b.dtype(theta)
     columns = [filled(b, [*spatial, 1], 1, dtype)]
     for axis, length in enumerate(spatial):

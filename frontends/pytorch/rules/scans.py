@@ -16,17 +16,17 @@ from frontends.pytorch.rules.table import rule
 
 Join = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
 
-_SHORT = 1024  # so many float32 terms add up to about six digits
+_SHORT = 1024  # a float32 sum of up to this many terms keeps about six digits
 
 
 def accumulated(b: Builder, x: Value, dtype: DataType | None) -> tuple[Value, DataType]:
-    """`x` in the type to add or multiply it in, and the type of the result."""
+    """`x` cast to the type in which it is accumulated, and the type of the result."""
     dtype = dtype or (b.dtype(x) if arithmetic.is_float(b, x) else DataType.INT64)
     return b.cast(b.cast(x, dtype), dtype if dtype.is_floating_point() else DataType.INT64), dtype
 
 
 def running(b: Builder, tensors: Sequence[Value], dim: int, join: Join) -> list[Value]:
-    """Join each element with all before it, by `join(earlier, later)`, in steps that double their reach."""
+    """A prefix scan: `join(earlier, later)` combines elements at a distance that doubles in each step."""
     rank = b.rank(tensors[0])
     if rank == 0:
         return list(tensors)
@@ -57,7 +57,7 @@ def cumsum(b: Builder, x: Value, dim: int, dtype: DataType | None = None) -> Val
     x, dtype = accumulated(b, x, dtype)
     if b.rank(x) == 0:
         return b.cast(x, dtype)
-    # PyTorch adds in float64. In float32 a long sum drifts, which a vocoder's phase does not survive.
+    # PyTorch adds in float64. A long float32 sum drifts, enough to ruin the phase that a vocoder accumulates.
     long = not isinstance(length := b.dims(x)[dim], int) or length > _SHORT
     inner = DataType.DOUBLE if long and fractional and dtype.is_floating_point() else working_type(b.dtype(x))
     return b.cast(b.CumSum(b.cast(x, inner), dim), dtype)

@@ -49,7 +49,7 @@ def take_along_dim(b: Builder, x: Value, indices: Value, dim: int | None = None)
 
 
 def _updates(b: Builder, src: Any, index: Value, dtype: DataType) -> Value:
-    """One for each index. PyTorch ignores what a source has beyond that."""
+    """One update for each index. If the source is larger than the index, PyTorch ignores the rest."""
     src = b.const(src, dtype)
     if b.rank(src) == 0:
         return b.Expand(src, b.shape(index))
@@ -95,7 +95,7 @@ def scatter_add(b: Builder, x: Value, dim: int, index: Value, src: Value) -> Val
 
 
 def _for_slices(b: Builder, x: Value, dim: int, index: Value) -> Value:
-    """An index of whole slices, as one of elements."""
+    """Expand an index that selects whole slices into one that selects each of their elements."""
     index, shape = flat(b, index), b.shape(_with_axis(b, x))
     shape[dim] = b.dim(index, 0)
     return b.Expand(along(b, index, dim, len(shape)), shape)
@@ -128,7 +128,8 @@ def put(b: Builder, x: Value, index: Value, source: Value, accumulate: bool = Fa
 def masked_scatter(b: Builder, x: Value, mask: Value, source: Value) -> Value:
     mask = b.Expand(as_bool(b, mask), b.shape(x))
     taken = b.CumSum(b.cast(flat(b, mask), DataType.INT64), 0)
-    supply = b.Concat(filled(b, [1], 0, b.dtype(x)), flat(b, source), axis=0)  # for the places before the first
+    # The zero is read before the first true position.
+    supply = b.Concat(filled(b, [1], 0, b.dtype(x)), flat(b, source), axis=0)
     return b.Where(mask, b.Reshape(b.Gather(supply, taken), b.shape(mask)), x)
 
 

@@ -43,7 +43,7 @@ def masked_select(b: Builder, x: Value, mask: Value) -> Value:
 
 
 def _bisect(b: Builder, edges: Value, x: Value, right: bool) -> Value:
-    """Along the last axis of both."""
+    """Binary search for each element of `x` in `edges`, along the last axis of both."""
     length = b.dim(edges, -1)
 
     def halve(_: Value | None, start: Value, end: Value) -> list[Any]:
@@ -84,7 +84,7 @@ def bucketize(b: Builder, x: Operand, boundaries: Value, out_int32: bool = False
 
 
 def _at_least(b: Builder, indices: Value, length: Int) -> Int:
-    """The length that has room for all the indices."""
+    """`length`, or more if that is needed for the largest index to fit."""
     return b.size(reduce(b, "ReduceMax", b.Concat(b.Add(flat(b, indices), 1), [length], axis=0)))
 
 
@@ -111,7 +111,7 @@ def bincount(b: Builder, x: Value, weights: Value | None = None, minlength: Int 
 @rule("aten.histc")
 def histc(b: Builder, x: Value, bins: int = 100, min: float = 0, max: float = 0) -> Value:
     if not b.dtype(x).is_floating_point() or not all(isinstance(bound, int | float) for bound in (min, max)):
-        raise Refusal("it needs floats, and bounds that are constants")
+        raise Refusal("only float inputs with a constant min and max are supported")
     x = flat(b, x)
     low, high = b.const(min, b.dtype(x)), b.const(max, b.dtype(x))
     if min == max:

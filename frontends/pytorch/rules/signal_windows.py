@@ -15,8 +15,8 @@ from converter.ops.tensors import arange
 from frontends.pytorch.rules.table import rule
 
 
-def _taper(name: str) -> Callable[[Callable[..., Value]], None]:
-    """The formula takes places from -1 to 1, in float64, and then the window's own settings."""
+def _window_rule(name: str) -> Callable[[Callable[..., Value]], None]:
+    """Register a window. Its formula takes float64 positions from -1 to 1, then the window's own settings."""
 
     def register(formula: Callable[..., Value]) -> None:
         @rule(f"aten.{name}_window")
@@ -35,13 +35,13 @@ def _of_cosine(b: Builder, x: Value, *coefficients: float) -> Value:
     return polynomial(b, b.Cos(b.Mul(x, math.pi)), coefficients)
 
 
-_taper("hann")(lambda b, x: _of_cosine(b, x, 0.5, 0.5))
-_taper("hamming")(lambda b, x, alpha=0.54, beta=0.46: _of_cosine(b, x, alpha, beta))
-_taper("blackman")(lambda b, x: _of_cosine(b, x, 0.34, 0.5, 0.16))
-_taper("bartlett")(lambda b, x: b.Sub(1, b.Abs(x)))
+_window_rule("hann")(lambda b, x: _of_cosine(b, x, 0.5, 0.5))
+_window_rule("hamming")(lambda b, x, alpha=0.54, beta=0.46: _of_cosine(b, x, alpha, beta))
+_window_rule("blackman")(lambda b, x: _of_cosine(b, x, 0.34, 0.5, 0.16))
+_window_rule("bartlett")(lambda b, x: b.Sub(1, b.Abs(x)))
 
 
-@_taper("kaiser")
+@_window_rule("kaiser")
 def _kaiser(b: Builder, x: Value, beta: float = 12.0) -> Value:
     arguments = b.Mul(b.Sqrt(b.Sub(1, b.Mul(x, x))), beta), b.const(beta, DataType.DOUBLE)
     return b.Div(*(rule.apply("aten.i0", b, [argument], {}) for argument in arguments))

@@ -32,7 +32,7 @@ def numel(b: Builder, self: Tensor) -> Int:
 
 @rule("aten.item", "aten._local_scalar_dense")
 def item(b: Builder, self: Value) -> Operand:
-    """An integer becomes a `Size`, and a float or a boolean a 0-d value, unless it is known."""
+    """A constant becomes a Python number. Otherwise an integer becomes a `Size`, and anything else a 0-d value."""
     if (known := array_of(self)) is not None:
         return known.item()  # type: ignore[no-any-return]
     return b.size(self) if b.dtype(self).is_integer() else as_number(b, reshape(b, self, []))
@@ -44,7 +44,7 @@ def is_nonzero(b: Builder, self: Value) -> Operand:
 
 
 def _values(b: Builder, numbers: Sequence[Operand], dtype: DataType | None = None) -> list[Value]:
-    """Python's numbers are 64 bits wide."""
+    """The numbers as tensors of one type, by default int64 or float64 as in Python."""
     dtype = dtype or (DataType.DOUBLE if result_type(b, *numbers).is_floating_point() else DataType.INT64)
     return [b.const(number, dtype) for number in numbers]
 
@@ -52,7 +52,7 @@ def _values(b: Builder, numbers: Sequence[Operand], dtype: DataType | None = Non
 def _on_numbers(
     formula: str | Callable[..., Value], on_sizes: Callable[..., Any] | None = None, dtype: DataType | None = None
 ) -> Callable[..., Operand]:
-    """A rule from an ONNX operator or a formula. `on_sizes` does the same for integers, keeping what is proven."""
+    """Make a rule from an ONNX operator or a formula. Integers use `on_sizes`, which keeps symbolic sizes."""
 
     def apply(b: Builder, *numbers: Operand) -> Operand:
         if on_sizes and all(isinstance(number, int | Size) for number in numbers):
@@ -141,4 +141,6 @@ def choose(b: Builder, condition: Operand, then: Operand, otherwise: Operand) ->
 
 @rule("aten.sym_stride", "aten.sym_storage_offset")
 def stride(b: Builder, self: Tensor, dim: int | None = None) -> Int:
-    raise Refusal("it asks where a tensor of dynamic size lies in memory", "fix the sizes with --input-shape")
+    raise Refusal(
+        "it reads the strides or the storage offset of a tensor of dynamic size", "fix the sizes with --input-shape"
+    )

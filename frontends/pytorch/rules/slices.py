@@ -19,14 +19,12 @@ _MOST_PARTS = 100_000
 
 def take_range(b: Builder, x: Value, axis: int, start: Int | None, end: Int | None, step: Int = 1) -> Value:
     start, end, size = 0 if start is None else start, TO_THE_END if end is None else end, b.dims(x)[axis]
-    to_the_end = end == b.dim(x, axis) or (
-        isinstance(end, int) and end >= (size if isinstance(size, int) else TO_THE_END)
-    )
-    if start == 0 and to_the_end and step == 1:
+    limit = size if isinstance(size, int) else TO_THE_END
+    if end == b.dim(x, axis) or (isinstance(end, int) and end >= limit):
+        end = TO_THE_END
+    if start == 0 and end == TO_THE_END and step == 1:
         return x
-    return b.Slice(
-        x, [start], [TO_THE_END if to_the_end else end], [axis_of(axis, b.rank(x))], None if step == 1 else [step]
-    )
+    return b.Slice(x, [start], [end], [axis_of(axis, b.rank(x))], None if step == 1 else [step])
 
 
 @rule("aten.slice")
@@ -96,7 +94,7 @@ def _count(parts: Int) -> int:
     if not isinstance(parts, int):
         raise Refusal("the number of its parts depends on a dynamic size", "fix that size with --input-shape")
     if parts > _MOST_PARTS:
-        raise Refusal(f"it makes {parts:,} parts")
+        raise Refusal(f"it splits a tensor into {parts:,} parts, and the limit is {_MOST_PARTS:,}")
     return parts
 
 
@@ -120,7 +118,7 @@ def chunk(b: Builder, self: Tensor, chunks: int, dim: int = 0) -> Sequence[Tenso
 
 @rule("aten.tensor_split")
 def tensor_split(b: Builder, self: Tensor, cuts: Int | Sequence[Int] | Value, dim: int = 0) -> list[Tensor]:
-    """`cuts` says where to cut, or into how many parts, of which the first ones take what is left over."""
+    """`cuts` lists the positions to cut at, or is the number of parts. The first parts then take the remainder."""
     if isinstance(cuts, Value):
         cuts = [b.size(b.Gather(cuts, at)) for at in range(_count(b.dim(cuts, 0)))] if b.rank(cuts) else b.size(cuts)
     if not isinstance(cuts, Sequence):

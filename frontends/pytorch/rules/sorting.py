@@ -34,7 +34,7 @@ def topk(b: Builder, x: Value, k: Int, dim: int = -1, largest: bool = True, sort
 
 @rule("aten.sort")
 def sort(b: Builder, x: Value, dim: int = -1, descending: bool = False, stable: bool | None = None) -> Pair:
-    """TopK is stable, and has no place for NaN, which PyTorch sorts above infinity."""
+    """Uses TopK, which is stable but does not order NaN. PyTorch sorts NaN above infinity."""
     if b.rank(x) == 0 or not is_float(b, x):
         return topk(b, x, b.dim(x, dim) if b.rank(x) else 1, dim, descending)
     keys = b.Where(b.IsNaN(x), math.inf, b.Min(b.cast(x, DataType.DOUBLE), DataType.DOUBLE.max))
@@ -53,7 +53,7 @@ def msort(b: Builder, x: Value) -> Value:
 
 
 def _ranked(b: Builder, x: Value, dim: int, keepdim: bool, rank_of: Callable[[Value], Value]) -> Pair:
-    """The element and its index at a rank, which is found from the sorted tensor and broadcasts with it."""
+    """The element at one position in sorted order, and its index. `rank_of(sorted_values)` gives the position."""
     if b.rank(x) == 0:
         return x, b.const(0)
     values, order = sort(b, x, dim)
@@ -70,7 +70,7 @@ def kthvalue(b: Builder, x: Value, k: Int, dim: int = -1, keepdim: bool = False)
 
 
 def _numbers(b: Builder, x: Value, dim: int) -> Value:
-    """How many are not NaN."""
+    """How many elements along the axis are not NaN."""
     return reduce(b, "ReduceSum", b.cast(b.Not(isnan(b, x)), DataType.INT64), dim, True)
 
 
@@ -99,7 +99,7 @@ def nanmedian(b: Builder, x: Value) -> Value:
 
 
 def _changes(b: Builder, x: Value, axis: int) -> Value:
-    """Where an element differs from the one before it. The first does not."""
+    """Whether each element differs from the one before it. False for the first."""
     before = b.Max(b.Sub(arange(b, b.dim(x, axis)), 1), 0)
     return b.And(b.Not(b.Equal(x, b.Gather(x, before, axis=axis))), b.Greater(positions(b, x, axis), 0))
 
@@ -121,7 +121,7 @@ def _distinct(b: Builder, x: Value, axis: int | None) -> tuple[Value, Value, Val
 
 
 def _as_asked(b: Builder, found: tuple[Value, Value, Value], inverse: bool, counts: bool) -> list[Value]:
-    """What was not asked for is empty."""
+    """Replace the results that were not asked for by empty tensors, as PyTorch does."""
     return [y if asked else b.const([]) for y, asked in zip(found, (True, inverse, counts), strict=True)]
 
 
@@ -129,7 +129,7 @@ def _as_asked(b: Builder, found: tuple[Value, Value, Value], inverse: bool, coun
 def unique(
     b: Builder, x: Value, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
 ) -> list[Value]:
-    if is_float(b, x):  # Unique merges NaN with a number
+    if is_float(b, x):  # onnxruntime's Unique treats NaN as equal to other numbers
         ordered, order = sort(b, flat(b, x))
         values, run, counts = runs_along(b, ordered, 0)
         inverse = b.ScatterElements(run, order, run)

@@ -47,7 +47,7 @@ def log_ndtr(b: Builder, x: Value) -> Value:
 
 
 def _inverse_erfc(b: Builder, tail: Value) -> Value:
-    """For a tail in [0, 1], by Newton's method on the logarithm, which is concave."""
+    """The inverse of erfc on [0, 1], by Newton's method on `log(erfc)`, which is concave."""
     target = b.Log(tail)
 
     def improve(_: Value, z: Value) -> list[Any]:

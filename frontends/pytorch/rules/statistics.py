@@ -127,7 +127,7 @@ def cdist(b: Builder, x1: Value, x2: Value, p: float = 2.0, compute_mode: int | 
     few = all(isinstance(rows := b.dims(x)[-2], int) and rows <= _FEW_POINTS for x in (x1, x2))
     if p != 2 or compute_mode == _NEVER_BY_PRODUCT or (few and compute_mode != _ALWAYS_BY_PRODUCT):
         return _distances(b, x1, x2, p)
-    # A matrix product needs no tensor of all differences. In float64 it does not cancel for points that are near.
+    # A matrix product avoids a tensor of all differences. float64 keeps it precise for points that are close.
     left, right = b.cast(x1, DataType.DOUBLE), move_axis(b, b.cast(x2, DataType.DOUBLE), -1, -2)
     squares = b.Add(reduce(b, "ReduceSumSquare", left, -1, True), reduce(b, "ReduceSumSquare", right, -2, True))
     return b.Sqrt(b.Max(b.Sub(squares, b.Mul(b.MatMul(left, right), 2)), 0))

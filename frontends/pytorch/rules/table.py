@@ -1,7 +1,7 @@
 """The table of ATen rules.
 
-`@rule("aten.add")` serves every overload; `@rule("aten.max.dim")` serves one, and wins. A rule takes the builder, then
-the operator's arguments in the order, under the names and with the defaults of its ATen schema.
+`@rule("aten.add")` handles every overload. `@rule("aten.max.dim")` handles one, and takes precedence. A rule takes the
+builder, then the operator's arguments, with the order, names and defaults of its ATen schema.
 
 Tensors arrive as `Value` or `Complex`, symbolic integers as `Size`, symbolic floats and booleans as 0-d values, and
 element types as `DataType`. Keywords that only say where a tensor lives (`device`, `layout`, ...) are dropped.

@@ -18,7 +18,7 @@ from frontends.pytorch.rules.table import rule
 
 
 def axis_of(dim: int, rank: int) -> int:
-    """PyTorch lets a 0-d tensor be addressed as if it had one axis."""
+    """The axis counted from the front. PyTorch lets a 0-d tensor be addressed as if it had one axis."""
     return 0 if rank == 0 and dim in (0, -1) else checked_axis(dim, rank)
 
 
@@ -58,7 +58,7 @@ def reshape_to(b: Builder, self: Tensor, size: Sequence[Int]) -> Tensor:
 
 
 def reshape(b: Builder, x: Value, shape: Sequence[Int]) -> Value:
-    """A Reshape whose target is a constant wherever that is as general, so that no size is computed for it."""
+    """A Reshape. If 0 and -1 can express the dynamic sizes, the target is a constant and needs no shape nodes."""
     dims, wanted = b.dims(x), _symbols(shape)
     if wanted.count(-1) == 1 and None not in wanted and 0 not in wanted:
         rest = symbols.floor_divide(symbols.product(dims), symbols.product(size for size in wanted if size != -1))
@@ -111,7 +111,7 @@ def unflatten(b: Builder, self: Tensor, dim: int, sizes: Sequence[Int]) -> Tenso
 
 @rule("aten.squeeze")
 def squeeze(b: Builder, self: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
-    """A dynamic axis stays, as capture assumed: the rank cannot depend on a size."""
+    """A dynamic axis is never squeezed, as capture also assumed, because the rank cannot depend on a size."""
     dims = b.dims(real_part(self))
     named = range(len(dims)) if dim is None else [dim] if isinstance(dim, int) else dim
     axes = sorted(axis_of(axis, len(dims)) for axis in named if dims and dims[axis] == 1)
@@ -200,7 +200,7 @@ def meshgrid(b: Builder, tensors: Sequence[Value], *, indexing: str = "ij") -> l
 def as_strided(
     b: Builder, self: Tensor, size: Sequence[Int], stride: Sequence[Int], storage_offset: Int | None = None
 ) -> Tensor:
-    """`self` is the whole memory, in order."""
+    """`self` must be the whole underlying storage, with its elements in memory order."""
     cells = b.const(0 if storage_offset is None else storage_offset)
     for axis, (count, step) in enumerate(zip(size, stride, strict=True)):
         cells = b.Add(cells, b.Mul(arange(b, count, trailing=len(size) - 1 - axis), b.const(step)))

@@ -1,4 +1,4 @@
-"""torchvision's operators. The second result of the RoI operators serves only the gradient."""
+"""torchvision's operators. The second result of the RoI operators is needed only for gradients."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def nms(b: Builder, dets: Value, scores: Value, iou_threshold: float) -> Value:
     if not isinstance(iou_threshold, int | float) or iou_threshold < 0:
         raise Refusal("its threshold must be a constant, and not negative")
     dets, scores = b.cast(dets, DataType.FLOAT), b.cast(scores, DataType.FLOAT)
-    # A box whose corners are swapped overlaps nothing in torchvision, where ONNX would swap them back.
+    # In torchvision a box with swapped corners overlaps nothing. ONNX would swap them back, so make it empty.
     starts = part(b, dets, 1, 0, 2)
     boxes = b.Concat(starts, b.Max(starts, part(b, dets, 1, 2)), axis=1)
     limits = [2**31 - 1], b.const([min(iou_threshold, 1)], DataType.FLOAT)
@@ -53,7 +53,7 @@ def roi_pool(b: Builder, x: Value, rois: Value, spatial_scale: float, height: in
 def ps_roi_align(
     b: Builder, x: Value, rois: Value, spatial_scale: float, height: int, width: int, sampling_ratio: int
 ) -> tuple[Value, None]:
-    """Each bin reads a channel of its own."""
+    """Position-sensitive RoiAlign: each output bin reads a different input channel."""
     bins, regions = height * width, b.dim(rois, 0)
     channels = b.dim(x, 1) // bins
     pooled = roi_align(b, x, rois, spatial_scale, height, width, sampling_ratio, True)
@@ -70,7 +70,7 @@ def _bin_edges(b: Builder, corners: Value, column: int, bins: int, size: Value) 
 
 @rule("torchvision.ps_roi_pool")
 def ps_roi_pool(b: Builder, x: Value, rois: Value, spatial_scale: float, height: int, width: int) -> tuple[Value, None]:
-    """Each bin's sum comes from the four corners of a table of running sums."""
+    """Each bin's sum is computed from its four corners in a summed-area table."""
     _, channels, rows, columns = b.shape(x)
     corners = b.Mul(part(b, rois, 1, 1), spatial_scale)
     corners = b.Mul(b.Sign(corners), b.Floor(b.Add(b.Abs(corners), 0.5)))

@@ -1,4 +1,4 @@
-"""TensorFlow's rules, a file a family. Importing a family registers it."""
+"""TensorFlow's rules, one file for each family of operators. Importing a file registers its rules."""
 
 from frontends.tensorflow.rules import (  # noqa: F401
     bits,

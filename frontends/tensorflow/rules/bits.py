@@ -65,7 +65,7 @@ def bitcast(b: Builder, x: Value, *, type: DataType) -> Value:
 
 
 def _bits_of_float(b: Builder, x: Value) -> Value:
-    """Exact in float64, except that every NaN gives the usual pattern."""
+    """The bit pattern of a float, computed exactly in float64. Every NaN gives the standard NaN pattern."""
     fraction_bits, lowest = _FLOAT_FORMATS[b.dtype(x)]
     wide, infinity = b.cast(x, DataType.DOUBLE), 2.0 ** (2 - lowest)
     magnitude = b.Where(b.IsNaN(x), 1.5 * infinity, b.Min(b.Abs(wide), infinity))

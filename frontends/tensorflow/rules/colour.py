@@ -16,7 +16,7 @@ def _fraction(b: Builder, x: Value) -> Value:
 
 
 def _describe(b: Builder, x: Value) -> tuple[Value, Value, Value]:
-    """The hue, the largest channel, and how far the smallest lies below it."""
+    """The hue, the largest channel, and the difference between the largest and the smallest channel."""
     red, green, blue = _channels(b, x)
     top = b.Max(red, green, blue)
     spread = b.Sub(top, b.Min(red, green, blue))

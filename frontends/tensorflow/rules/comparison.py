@@ -31,13 +31,13 @@ def approximately_equal(b: Builder, x: Value, y: Value, *, tolerance: float = 1e
 
 @rule("Select")
 def select(b: Builder, condition: Value, x: Value, y: Value) -> Value:
-    """A vector of conditions chooses rows."""
+    """If the condition is a vector, each of its elements selects a whole row."""
     return b.Where(trailing(b, condition, b.rank(x) - 1) if b.rank(condition) == 1 else condition, x, y)
 
 
 @rule("ToBool")
 def to_bool(b: Builder, x: Value) -> Value:
-    """As If and While read a condition: a scalar by its value, and any other tensor by whether it has elements."""
+    """The truth of a condition of If or While: a scalar's value, or for other tensors whether they are nonempty."""
     if b.rank(x):
         return b.Greater(b.Size(x), 0)
     return not_equal(b, x, b.const(b"")) if b.dtype(x) == DataType.STRING else b.cast(x, DataType.BOOL)

@@ -15,15 +15,15 @@ from frontends.tensorflow.rules.table import rule
 from frontends.tensorflow.rules.tensor_utils import product, sizes
 
 PART_TYPES = complex_ops.COMPLEX_PARTS
-# These act on each part alone, and these on the shape.
+# These operators are applied to the real and the imaginary part separately.
 _PARTWISE = {
     "Add", "AddV2", "AddN", "Sub", "Neg", "Sum", "Mean", "Cumsum", "Identity", "ReadVariableOp", "StopGradient",
     "EnsureShape", "Reshape", "ExpandDims", "Squeeze", "Transpose", "ConcatV2", "Pack", "Unpack", "Split", "SplitV",
     "Slice", "StridedSlice", "GatherV2", "GatherNd", "ReverseV2", "Roll", "Tile", "BroadcastTo", "Pad", "PadV2",
     "MirrorPad", "Select", "SelectV2", "Fill", "ZerosLike",
 }  # fmt: skip
-_OF_SHAPE = {"Shape", "Size", "Rank"}
-# These have another rule for real tensors.
+_READ_ONLY_THE_SHAPE = {"Shape", "Size", "Rank"}
+# The complex versions of operators whose rule in the table takes only real tensors.
 _OVERLOADS: dict[str, Callable[..., Any]] = {
     "Mul": lambda b, x, y: complex_ops.product(b, x, y, b.Mul),
     "Square": lambda b, x: complex_ops.product(b, x, x, b.Mul),
@@ -45,7 +45,7 @@ def apply_to_complex(operator: str, b: Builder, inputs: Sequence[Any], attribute
         return rule.apply(operator, b, inputs, attributes)
     if operator in _OVERLOADS:
         return _OVERLOADS[operator](b, *inputs, **attributes)
-    if operator in _OF_SHAPE:
+    if operator in _READ_ONLY_THE_SHAPE:
         return on_part("real")
     if operator in _PARTWISE:
         real, imag = on_part("real"), on_part("imag")

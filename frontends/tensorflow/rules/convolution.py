@@ -21,7 +21,7 @@ def _onnx_filter(b: Builder, filters: Value) -> Value:
 
 
 def _as_grouped(b: Builder, filters: Value) -> Value:
-    """A depthwise filter as that of a convolution with one group a channel."""
+    """Reshape a depthwise filter to that of a grouped convolution with one group for each channel."""
     *window, channels, multiplier = b.shape(filters)
     return reshape(b, filters, [*window, 1, channels * multiplier])
 
@@ -59,7 +59,7 @@ def padded_convolution(
     b: Builder, x: Value, paddings: Value, filters: Value, *, mode: str, strides: Sequence[int], padding: str
 ) -> Value:
     if b.dim(x, 0) != 1:
-        reason = "past the first image, TensorFlow's fused kernel gives other numbers than the operators that it fuses"
+        reason = "for a batch of several images, TensorFlow's fused kernel differs from the operators that it fuses"
         raise Refusal(reason, "fix the batch at 1 with --input-shape")
     return convolution(b, mirror_pad(b, x, paddings, mode=mode), filters, strides=strides, padding=padding)
 
@@ -117,7 +117,7 @@ def transposed_convolution(
     x, wanted, group = layout.enter(b, x), sizes(b, shape), 1
     if len(wanted) == b.rank(x):
         group, wanted = _groups(wanted[layout.channel_axis], b.dim(filters, -2)), layout.spatial(wanted)
-    # What the full result has to spare on each side; a negative amount is rows that no window reaches.
+    # How much longer the full result is than the wanted size. If negative, rows that no window reaches are added.
     spare = [
         size * stride - target + (reach(kernel, dilation) - stride)
         for size, target, kernel, stride, dilation in zip(

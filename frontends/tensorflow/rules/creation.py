@@ -55,7 +55,7 @@ def range_(b: Builder, start: Value, limit: Value, delta: Value) -> Value:
     if not dtype.is_floating_point():
         return b.Range(start, limit, delta)
     wide = dtype if dtype.bitwidth >= 32 else DataType.FLOAT
-    # onnxruntime adds the step again and again, and so its rounding errors too.
+    # onnxruntime's Range adds the step repeatedly, so rounding errors build up. Multiply instead.
     start, limit, delta = (b.cast(x, wide) for x in (start, limit, delta))
     count = b.size(int64(b, b.Ceil(b.Div(b.Sub(limit, start), delta))))
     return b.cast(b.Add(start, b.Mul(arange(b, count, wide), delta)), dtype)
@@ -69,7 +69,7 @@ def lin_space(b: Builder, start: Value, stop: Value, count: Value) -> Value:
 
 @rule("OneHot")
 def one_hot(b: Builder, indices: Value, depth: Value, on: Value, off: Value, *, axis: int = -1) -> Value:
-    # ONNX's own operator counts a negative index from the end; here that is all off.
+    # ONNX's OneHot counts a negative index from the end. In TensorFlow it gives a row of `off`.
     axis %= b.rank(indices) + 1
     classes = trailing(b, arange(b, b.size(depth)), b.rank(indices) - axis)
     return b.Where(b.Equal(b.Unsqueeze(int64(b, indices), [axis]), classes), on, off)

@@ -16,7 +16,7 @@ FLOAT, INT32 = DataType.FLOAT, DataType.INT32
 
 
 def _survivors(b: Builder, boxes: Value, scores: Value, most: Int, overlap: Value, lowest: Value | None) -> Value:
-    """Rows of batch, class and box."""
+    """The boxes that are kept, as rows of three indices: batch, class and box."""
     thresholds = [x and b.Reshape(b.cast(x, FLOAT), [1]) for x in (overlap, lowest)]
     return b.NonMaxSuppression(b.cast(boxes, FLOAT), b.cast(scores, FLOAT), [most], *thresholds)
 
@@ -91,9 +91,9 @@ def _overlaps(b: Builder, first: Value, second: Value) -> Value:
 
 
 def _suppress_softly(b: Builder, boxes: Value, scores: Value, most: Value, lowest: Value, sigma: Value) -> list[Value]:
-    """The best box is weighed against those kept since its last turn, and is kept if that leaves its score as it is."""
+    """Soft NMS. The best box's score decays by its overlap with newly kept boxes. If it stays equal, it is kept."""
 
-    def goes_on(left: Value, kept: Value) -> Value:
+    def keep_going(left: Value, kept: Value) -> Value:
         best = b.ReduceMax(b.Concat(left, [-math.inf], axis=0), keepdims=0)
         return b.And(b.Greater(best, lowest), b.Less(b.Size(kept), int64(b, most)))
 
@@ -108,11 +108,11 @@ def _suppress_softly(b: Builder, boxes: Value, scores: Value, most: Value, lowes
         kept, kept_scores = (
             b.Concat(xs, b.Compress(x, keep), axis=0) for xs, x in ((kept, best), (kept_scores, after))
         )
-        return [goes_on(left, kept), left, compared, kept, kept_scores]
+        return [keep_going(left, kept), left, compared, kept, kept_scores]
 
     none = filled(b, [0], 0, DataType.INT64)
     start = [scores, filled(b, b.Shape(scores), 0, DataType.INT64), none, b.cast(none, b.dtype(scores))]
-    *_, kept, kept_scores = b.loop(None, goes_on(scores, none), start, turn)
+    *_, kept, kept_scores = b.loop(None, keep_going(scores, none), start, turn)
     return [b.cast(kept, INT32), kept_scores]
 
 
@@ -130,7 +130,7 @@ def suppress_by_class(
     clip_boxes: bool = True,
 ) -> tuple[Value, Value, Value, Value]:
     batch, count, classes = b.shape(scores)
-    kinds = b.dim(boxes, 2)  # 1 where the classes share their boxes
+    kinds = b.dim(boxes, 2)  # 1 if all classes share their boxes
     total = b.min(b.size(most), b.size(most_per_class) * classes) if pad_per_class else b.size(most)
     boxes = transposed(b, boxes, [0, 2, 1, 3])
     scores = reshape(b, transposed(b, scores, [0, 2, 1]), [batch * kinds, classes // kinds, count])

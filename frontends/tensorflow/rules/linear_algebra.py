@@ -49,7 +49,7 @@ def einsum(b: Builder, *inputs: Value, equation: str) -> Value:
 
 
 def _contraction(b: Builder, x: Value, y: Value, left: str, right: str, result: str) -> Value:
-    """As a MatMul, which runtimes and quantizers know far better than Einsum."""
+    """An Einsum of two operands as a MatMul, which runtimes and quantizers support far better."""
     batch = [label for label in result if label in left and label in right]
     summed = [label for label in left if label not in result]
     rows, columns = ([label for label in own if label not in other] for own, other in ((left, right), (right, left)))
@@ -82,7 +82,7 @@ def cross(b: Builder, x: Value, y: Value) -> Value:
 
 
 def _diagonal_of_each(b: Builder, rows: Int, columns: Int) -> Value:
-    """0 on the main diagonal, and positive above it."""
+    """For each element of a matrix, the number of its diagonal: 0 for the main one, and positive above it."""
     return b.Sub(arange(b, columns), trailing(b, arange(b, rows), 1))
 
 
@@ -118,7 +118,7 @@ def _band_limits(b: Builder, k: Value | None) -> tuple[int, int]:
 
 
 def _picked(b: Builder, x: Value, axes: int, positions: Value, valid: Value, otherwise: Value | int) -> Value:
-    """Elements by their positions in the last `axes` axes, flattened."""
+    """Gather by position in the flattened last `axes` axes. Positions that are not `valid` give `otherwise`."""
     dims = b.shape(x)
     flat = reshape(b, x, [*dims[:-axes], product(dims[-axes:])])
     return b.Where(valid, b.Gather(flat, b.Where(valid, positions, 0), axis=-1), otherwise)

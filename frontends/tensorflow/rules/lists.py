@@ -1,4 +1,4 @@
-"""TensorList, and TF1's TensorArray, whose `flow` stands for its contents here."""
+"""Operators on TensorList and on TF1's TensorArray. An array's contents travel in its `flow` value."""
 
 from __future__ import annotations
 
@@ -19,28 +19,28 @@ from frontends.tensorflow.rules.tensor_list import TensorList, enlarged
 from frontends.tensorflow.rules.tensor_utils import int64, merge_leading, sizes, trailing
 
 
-def _given(b: Builder, element_shape: Value) -> Sequence[Int] | None:
+def _shape_from_input(b: Builder, element_shape: Value) -> Sequence[Int] | None:
     """A scalar -1 means that even the rank is unknown."""
     return sizes(b, element_shape) if b.rank(element_shape) else None
 
 
-def _stated(element_shape: Shape) -> Sequence[Int] | None:
+def _shape_from_attribute(element_shape: Shape) -> Sequence[Int] | None:
     return None if element_shape is None else [-1 if size is None else size for size in element_shape]
 
 
 @rule("TensorListReserve")
 def reserve(b: Builder, element_shape: Value, length: Value, *, element_dtype: DataType) -> TensorList:
-    return TensorList(element_dtype, _given(b, element_shape), b.size(length))
+    return TensorList(element_dtype, _shape_from_input(b, element_shape), b.size(length))
 
 
 @rule("EmptyTensorList")
 def empty_list(b: Builder, element_shape: Value, most: Value, *, element_dtype: DataType) -> TensorList:
-    return TensorList(element_dtype, _given(b, element_shape))
+    return TensorList(element_dtype, _shape_from_input(b, element_shape))
 
 
 @rule("TensorListFromTensor")
 def from_tensor(b: Builder, x: Value, element_shape: Value) -> TensorList:
-    return TensorList(b.dtype(x), _given(b, element_shape), items=x)
+    return TensorList(b.dtype(x), _shape_from_input(b, element_shape), items=x)
 
 
 @rule("TensorListLength")
@@ -60,7 +60,7 @@ def resize(b: Builder, items: TensorList, length: Value) -> TensorList:
 
 @rule("TensorListGetItem")
 def get_item(b: Builder, items: TensorList, index: Value, element_shape: Value) -> Value:
-    return items.declaring(_given(b, element_shape)).read(b, index)
+    return items.declaring(_shape_from_input(b, element_shape)).read(b, index)
 
 
 @rule("TensorListSetItem")
@@ -83,13 +83,13 @@ def pop_back(b: Builder, items: TensorList, element_shape: Value) -> tuple[Tenso
 
 @rule("TensorListStack")
 def stack(b: Builder, items: TensorList, element_shape: Value, *, num_elements: int = -1) -> Value:
-    items = items.declaring(_given(b, element_shape))
+    items = items.declaring(_shape_from_input(b, element_shape))
     return _trimmed(b, items, items.stacked(b), items.sizes)
 
 
 @rule("TensorListGather")
 def gather(b: Builder, items: TensorList, indices: Value, element_shape: Value) -> Value:
-    return _gathered(b, items.declaring(_given(b, element_shape)), indices)
+    return _gathered(b, items.declaring(_shape_from_input(b, element_shape)), indices)
 
 
 def _gathered(b: Builder, items: TensorList, indices: Value) -> Value:
@@ -98,7 +98,7 @@ def _gathered(b: Builder, items: TensorList, indices: Value) -> Value:
 
 
 def _trimmed(b: Builder, items: TensorList, chosen: Value, shapes: Value | None) -> Value:
-    """The chosen items have one shape, though the list may hold larger ones, or have held them."""
+    """Cut the padding off the chosen items. They have one shape, but larger items may have widened the storage."""
     if shapes is None or b.rank(chosen) == 1:
         return chosen
     axes, largest = list(range(1, b.rank(chosen))), b.const(b.shape(chosen)[1:])
@@ -126,7 +126,7 @@ def scatter_into_new(
     b: Builder, x: Value, indices: Value, element_shape: Value, length: Value | None = None
 ) -> TensorList:
     reserved = 0 if length is None else b.max(b.size(length), 0)
-    return scatter(b, TensorList(b.dtype(x), _given(b, element_shape), reserved), x, indices)
+    return scatter(b, TensorList(b.dtype(x), _shape_from_input(b, element_shape), reserved), x, indices)
 
 
 def _joined(b: Builder, items: TensorList) -> tuple[Value, Value]:
@@ -142,12 +142,12 @@ def _joined(b: Builder, items: TensorList) -> tuple[Value, Value]:
 
 @rule("TensorListConcat")
 def concat(b: Builder, items: TensorList, *, element_shape: Shape = None) -> tuple[Value, Value]:
-    return _joined(b, items.declaring(_stated(element_shape)))
+    return _joined(b, items.declaring(_shape_from_attribute(element_shape)))
 
 
 @rule("TensorListConcatV2")
 def concat_v2(b: Builder, items: TensorList, element_shape: Value, leading_dims: Value) -> tuple[Value, Value]:
-    return _joined(b, items.declaring(_given(b, element_shape)))
+    return _joined(b, items.declaring(_shape_from_input(b, element_shape)))
 
 
 @rule("TensorListSplit")
@@ -172,7 +172,7 @@ def tensor_array(
     identical_element_shapes: bool = False,
     tensor_array_name: str = "",
 ) -> tuple[TensorList, TensorList]:
-    blank = TensorList(dtype, _stated(element_shape), b.size(length), dynamic_size)
+    blank = TensorList(dtype, _shape_from_attribute(element_shape), b.size(length), dynamic_size)
     return blank, blank
 
 
@@ -187,7 +187,7 @@ rule("TensorArraySplitV3")(lambda b, handle, x, lengths, flow: split(b, x, lengt
 def array_gather(
     b: Builder, handle: TensorList, indices: Value, flow: TensorList, *, element_shape: Shape = None
 ) -> Value:
-    return _gathered(b, flow.declaring(_stated(element_shape)), indices)
+    return _gathered(b, flow.declaring(_shape_from_attribute(element_shape)), indices)
 
 
 @rule("TensorArrayConcatV3")

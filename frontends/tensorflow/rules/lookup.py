@@ -55,7 +55,7 @@ def as_string(
     if b.dtype(x) == DataType.BOOL:
         return b.Gather(b.const([b"false", b"true"]), int64(b, x), axis=0)
     if b.dtype(x).is_floating_point() or width != -1:
-        raise Refusal("ONNX has no way to say how a number is formatted")
+        raise Refusal("ONNX cannot format floats or pad numbers to a width")
     return b.cast(x, DataType.STRING)
 
 

@@ -1,6 +1,6 @@
 """Finds the fixed elements of a small integer matrix that the graph computes, such as paddings.
 
-The builder follows vectors only, and forgets a sum that has an unknown term, even one that later cancels.
+The builder tracks the elements of vectors only, and gives up on a sum with an unknown term, even if it cancels later.
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ def _combined(x: Value, operands: Sequence[Array]) -> Array | None:
         return None
     if node.op_type in _ARITHMETIC:
         return np.asarray(np.frompyfunc(_ARITHMETIC[node.op_type], 2, 1)(*operands), object)
-    # The node is run on the elements' serial numbers, to see where each goes.
+    # Run the node on the elements' serial numbers, to see where it moves each element.
     starts = itertools.accumulate((operand.size for operand in operands), initial=0)
     numbers = [start + np.arange(part.size).reshape(part.shape) for start, part in zip(starts, operands, strict=False)]
     moved = evaluate(node, [*map(np.asarray, numbers), *map(array_of, node.inputs[len(operands) :])])
@@ -61,7 +61,7 @@ def _combined(x: Value, operands: Sequence[Array]) -> Array | None:
 
 
 def _as_terms(x: Value, serial: int) -> Array:
-    """Each element is a number, or a symbol of its own."""
+    """The elements of `x`: a number if it is known, and otherwise a new symbol."""
     if (array := array_of(x)) is not None:
         return array.astype(object)
     dims = static_dims(x) or ()

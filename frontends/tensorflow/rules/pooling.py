@@ -79,7 +79,7 @@ def average_pool(
     window, x = Window.of(layout, layout.only_spatial(ksize), strides, (), padding), layout.enter(b, x)
     padded, settings = window.settings(b, x)
     y = b.AveragePool(padded, **settings)
-    if padded is not x:  # padding does not count
+    if padded is not x:  # TensorFlow leaves padding out of the divisor
         inside = pad_spatial(b, filled(b, [1, 1, *b.shape(x)[2:]], 1, b.dtype(x)), window.amounts(b, x))
         y = b.Div(y, b.AveragePool(inside, **settings))
     return layout.leave(b, y)

@@ -1,4 +1,4 @@
-"""Quantization, spelled out: ONNX's QuantizeLinear rounds halves another way, and has few bit widths."""
+"""Quantization in plain arithmetic. ONNX's QuantizeLinear rounds halves differently, and has few bit widths."""
 
 from __future__ import annotations
 

@@ -21,20 +21,20 @@ Reducer = Callable[[Builder, Value, list[int], bool], Value]
 def _reduction(reducer: Reducer) -> Callable[..., Value]:
     def reduce(b: Builder, x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
         chosen = sorted({axis_of(b, x, axis) for axis in constants(b, axes, "axis")})
-        # ONNX reads no axes as all of them, so reduce a new one.
+        # In ONNX an empty list means all axes. To reduce over none, add an axis of size 1 and reduce over that.
         return reducer(b, x, chosen, keep_dims) if chosen else reducer(b, b.Unsqueeze(x, [0]), [0], False)
 
     return reduce
 
 
 def _widened(b: Builder, x: Value) -> Value:
-    """ONNX adds up no integers below 32 bits. Casting the total back wraps it as TensorFlow's does."""
+    """ONNX cannot sum integers below 32 bits. Casting the total back wraps it around, as in TensorFlow."""
     return b.cast(x, DataType.INT32) if b.dtype(x).is_integer() and b.dtype(x).bitwidth < 32 else x
 
 
 def _onnx(op_type: str) -> Reducer:
     def reduce(b: Builder, x: Value, axes: list[int], keep: bool) -> Value:
-        # A product outgrows int32 too, where onnxruntime does not wrap it.
+        # Do not widen a product: it can overflow int32 too, and onnxruntime does not wrap it around.
         wide = x if op_type == "ReduceProd" else _widened(b, x)
         return b.cast(b.node(op_type, [wide, axes], {"keepdims": keep})[0], b.dtype(x))
 
@@ -42,7 +42,7 @@ def _onnx(op_type: str) -> Reducer:
 
 
 def _mean(b: Builder, x: Value, axes: list[int], keep: bool) -> Value:
-    # onnxruntime's mean of nothing is 0, not NaN. A selection by the data, such as a mask's, may well be empty.
+    # onnxruntime's mean of no elements is 0, not NaN. A size that depends on the data, as after a mask, may be 0.
     reduced = [b.dims(x)[axis] for axis in axes]
     if is_float(b, x) and not any(size == 0 or symbols.UNKNOWN.fullmatch(str(size)) for size in reduced):
         return b.ReduceMean(x, axes, keepdims=keep)
@@ -90,7 +90,7 @@ def _running(combine: Callable[[Builder, Value, Value], Value], start: float) ->
         along, backwards = axis_of(b, x, axis), [0] if reverse else []
         rows = flipped(b, move_axis(b, x, along, 0), backwards)
         neutral = filled(b, b.shape(rows)[1:], start, b.dtype(x))
-        # With the neutral row first, the exclusive totals are there too, and Scan always has the step that it needs.
+        # A leading neutral row also yields the exclusive totals, and gives Scan the one step that it needs at least.
         rows = b.Concat(b.Unsqueeze(neutral, [0]), rows, axis=0)
         _, totals = b.scan([neutral], [rows], lambda total, row: [combine(b, total, row)] * 2)
         totals = b.Slice(totals, [0], [-1]) if exclusive else b.Slice(totals, [1], [TO_THE_END])

@@ -58,7 +58,7 @@ def resize_nearest(
 ) -> Value:
     wanted = sizes(b, size)
     factors = [_whole_factor(old, new) for old, new in zip(b.shape(x)[1:3], wanted, strict=True)]
-    # Elsewhere a position may fall on a pixel's very edge, and ONNX's Resize may round it the other way.
+    # In other cases a position may fall exactly between two pixels, and ONNX's Resize may pick the other one.
     exact = not align_corners and all(factor and (half_pixel_centers or factor.bit_count() == 1) for factor in factors)
     if exact:
         return _resize(b, x, wanted, mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor")
@@ -96,7 +96,7 @@ def resize_bicubic(
 
 
 def _taps(b: Builder, first: Value, span: Value) -> Value:
-    """From each of `first` on, enough positions to cover the span."""
+    """For each start in `first`, enough consecutive pixel positions to cover the span."""
     return b.Add(first, arange(b, b.size(int64(b, b.Ceil(span))) + 1, FLOAT))
 
 
@@ -148,7 +148,7 @@ def scale_and_translate(
 
 
 def _crop_positions(b: Builder, start: Value, end: Value, old: Int, new: Int) -> Value:
-    """[boxes, new], from the boxes' edges as fractions of the image."""
+    """The sampling positions on one axis, as [boxes, new]. The boxes' edges are fractions of the image."""
     last, gaps = b.const(old - 1, FLOAT), b.const(new - 1, FLOAT)
     start, end = trailing(b, start, 1), trailing(b, end, 1)
     step = b.Div(b.Mul(b.Sub(end, start), last), b.Max(gaps, 1))

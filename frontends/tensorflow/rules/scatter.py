@@ -28,7 +28,7 @@ from frontends.tensorflow.rules.tensor_utils import (
 
 
 def scatter_rows(b: Builder, x: Value, rows: Value, updates: Value, reduction: str | None = None) -> Value:
-    """Combine `updates[i]` into `x[rows[i]]`. ScatterElements takes repeated rows in turn, and ScatterND may not."""
+    """Combine `updates[i]` into `x[rows[i]]`. Uses ScatterElements, since ScatterND may mishandle repeated rows."""
     indices = b.Expand(trailing(b, int64(b, rows), b.rank(x) - 1), b.Shape(updates))
     return b.ScatterElements(x, indices, updates, axis=0, reduction=reduction)
 
@@ -164,7 +164,7 @@ for _name in ("Sum", "Mean", "SqrtN"):
 
 @rule("Bincount")
 def bincount(b: Builder, ids: Value, size: Value, weights: Value) -> Value:
-    # Without weights, which is to say with an empty tensor of them, each id counts 1.
+    # If `weights` is empty, each id counts as 1.
     ids, weights = merge_leading(b, ids, b.rank(ids)), merge_leading(b, weights, b.rank(weights))
     ones = filled(b, [b.dim(ids, 0) - b.dim(weights, 0)], 1, b.dtype(weights))
     return segments(b, b.Concat(weights, ones, axis=0), ids, b.size(size))

@@ -71,13 +71,13 @@ def reshape(b: Builder, x: Value, shape: Value) -> Value:
     if shape.const_value is None and (b.rank(shape) != 1 or not isinstance(b.dims(shape)[0], int)):
         return b.Reshape(x, b.Reshape(int64(b, shape), [-1]), allowzero=1)
     wanted = sizes(b, shape)
-    # Keras reshapes four vectors for each batch normalization. This way they need no node, and keep their names.
+    # Keras reshapes four vectors for each batch normalization. Reshape the weight itself, so it keeps its name.
     vector, target = weight_of(x), fixed(wanted)
     if x.name and vector and target and vector.dims == (max(target),):
         return b.const(vector.reshaped(target), name=x.name)
     unknown = [axis for axis, size in enumerate(wanted) if not isinstance(size, int) or size <= 0]
     dims = b.dims(x) if x.shape is not None else ()
-    # Where each dynamic size stays on its axis, ONNX's 0 says so, and the shape is a constant.
+    # If every dynamic size stays on its axis, write it as 0 (copy from the input), so the shape is a constant.
     if unknown and all(axis < len(dims) and wanted[axis] == b.dim(x, axis) != 0 for axis in unknown):
         return b.Reshape(x, [0 if axis in unknown else size for axis, size in enumerate(wanted)])
     return b.Reshape(x, int64(b, shape), allowzero=1) if target is None else tensor_utils.reshape(b, x, target)

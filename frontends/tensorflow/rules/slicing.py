@@ -14,10 +14,10 @@ from frontends.tensorflow.rules.tensor_utils import axis_of, bounded, constants,
 
 
 def _bounds(b: Builder, x: Value, axis: int, start: Int | None, end: Int | None, step: int) -> tuple[Int, Int]:
-    """Python's slice, as ONNX's Slice must be told it."""
+    """The start and end that make ONNX's Slice behave like a Python slice."""
     if step > 0:
         return 0 if start is None else start, TO_THE_END if end is None else end
-    # Going backwards, onnxruntime takes a huge end as "all the way", and ONNX takes a start before the axis as 0.
+    # With a negative step, onnxruntime reads a huge end as "all the way", and ONNX clamps too low a start to 0.
     end = -TO_THE_END if end is None else b.min(end, 2**31 - 2)
     if start is None or (isinstance(start, int) and start >= -1):
         return -1 if start is None else start, end
@@ -117,7 +117,7 @@ def gather(b: Builder, x: Value, indices: Value, axis: Value | None = None, *, b
     if not batch:
         return b.Gather(x, indices, axis=along)
     y = b.GatherND(move_axis(b, x, along, batch), trailing(b, int64(b, indices), 1), batch_dims=batch)
-    # The indices' own axes come right after the batch, and belong where the gathered axis was.
+    # GatherND puts the indices' own axes right after the batch. Move them to where the gathered axis was.
     own, between = b.rank(indices), along - batch
     order = [*range(batch), *range(own, own + between), *range(batch, own), *range(own + between, b.rank(y))]
     return transposed(b, y, order)
@@ -150,7 +150,7 @@ def reverse_by_mask(b: Builder, x: Value, mask: Value) -> Value:
 def reverse_sequence(b: Builder, x: Value, lengths: Value, *, seq_dim: int, batch_dim: int = 0) -> Value:
     leading = [axis_of(b, x, seq_dim), axis_of(b, x, batch_dim)]
     order = leading + [axis for axis in range(b.rank(x)) if axis not in leading]
-    # For a length of 0, onnxruntime's result is not the input.
+    # For a length of 0, onnxruntime does not return the input unchanged. For a length of 1 it does.
     y = b.ReverseSequence(transposed(b, x, order), b.Max(int64(b, lengths), 1), time_axis=0, batch_axis=1)
     return transposed(b, y, [order.index(axis) for axis in range(len(order))])
 

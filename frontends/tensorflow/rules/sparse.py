@@ -157,7 +157,7 @@ def ragged_to_dense(
         size not in (-1, own)
         for size, own in zip(sizes(b, wanted)[len(nested) + 1 :], b.shape(values)[1:], strict=True)
     ):
-        raise Refusal("it also changes the size of the values' own axes")
+        raise Refusal("padding or cropping the dense inner axes of a ragged tensor is not supported")
     dense = scatter_nd(b, b.Expand(default, b.Max(wanted, b.const(dims))), indices, values)
     return b.Slice(dense, [0] * len(dims), wanted)
 

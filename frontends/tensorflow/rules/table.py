@@ -1,7 +1,7 @@
 """The table of TensorFlow's rules.
 
-A rule takes the operator's inputs, then its attributes as keywords, with TensorFlow's defaults: files leave out what
-equals them. It returns a value, a list for an operator whose one output is a list, or a tuple for several outputs.
+A rule takes the operator's inputs, then its attributes as keywords, with TensorFlow's defaults: files omit attributes
+that have their default. It returns a value, a list if the operator's one output is a list, or a tuple of outputs.
 """
 
 from converter.ir.rule_table import RuleTable

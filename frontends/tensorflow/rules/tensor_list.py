@@ -12,7 +12,7 @@ from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.tensors import filled
 
-# As an item's size, this takes all that the tensor holds.
+# The size recorded for an item that was never written. A Slice to this size takes the whole stored row.
 _UNWRITTEN = 2**31 - 1
 
 
@@ -20,10 +20,10 @@ _UNWRITTEN = 2**31 - 1
 class TensorList:
     dtype: DataType
     element: Sequence[Int] | None  # the items' declared shape, with -1 where it is not known
-    reserved: Int = 0  # the length, until there are `items`
+    reserved: Int = 0  # the list's length while `items` is None
     grows: bool = False
-    items: Value | None = None  # what was never written is zero
-    sizes: Value | None = None  # each item's own shape, unless all are alike
+    items: Value | None = None  # all items, stacked and padded; unwritten ones are zero
+    sizes: Value | None = None  # each item's own shape, or None if all have the same
 
     @property
     def fixed_dims(self) -> list[int | None] | None:
@@ -37,7 +37,7 @@ class TensorList:
         return self.reserved if self.items is None else b.dim(self.items, 0)
 
     def declaring(self, element: Sequence[Int] | None) -> TensorList:
-        """With what one more operator says of the items' shape."""
+        """A copy whose unknown item sizes are filled in from the shape that another operator declares."""
         if element is None or self.items is not None:
             return self
         known = self.element or element
@@ -64,7 +64,7 @@ class TensorList:
         return b.assume_shape(item, self.fixed_dims or [None] * b.rank(item))
 
     def written(self, b: Builder, indices: Value, new: Value, *, grow: bool = False) -> TensorList:
-        """With the slices of `new` at these positions."""
+        """A copy with the rows of `new` written at these indices."""
         count, *dims = b.shape(new)
         before = self if self.element is not None else self.declaring([-1] * len(dims))
         indices = b.cast(indices, DataType.INT64)
@@ -87,6 +87,6 @@ class TensorList:
 
 
 def enlarged(b: Builder, x: Value, dims: Sequence[Int], fill: int = 0) -> Value:
-    """Padded at the end of each axis that is smaller than in `dims`."""
+    """Pad `x` at the end of each axis that is smaller than in `dims`."""
     missing = [0 if have == want else b.max(want - have, 0) for have, want in zip(b.shape(x), dims, strict=True)]
     return b.Pad(x, [0] * len(dims) + missing, fill or None) if any(size != 0 for size in missing) else x

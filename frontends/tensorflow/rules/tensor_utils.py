@@ -1,4 +1,4 @@
-"""Small tools for building on tensors, which the rules share."""
+"""Helpers that TensorFlow's rules share, mostly for reading sizes and axes that arrive as tensors."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ def int64(b: Builder, x: Value) -> Value:
 
 
 def bounded(count: Int, what: str) -> int:
-    """A number of things that a rule will make one by one."""
+    """Check a count of things that a rule makes one by one, so that a damaged file cannot exhaust memory."""
     if not 0 <= int(count) <= _LONGEST_VECTOR:
-        raise Refusal(f"it has {count} {what}")
+        raise Refusal(f"it has {count} {what}, and only 0 to {_LONGEST_VECTOR} are supported")
     return int(count)
 
 
@@ -51,7 +51,7 @@ def constant(b: Builder, x: Value, what: str) -> int:
 
 
 def axis_of(b: Builder, x: Value, axis: Value | int) -> int:
-    """Counted from the front."""
+    """The axis counted from the front."""
     return checked_axis(axis if isinstance(axis, int) else constant(b, axis, "axis"), b.rank(x))
 
 
@@ -60,24 +60,24 @@ def product(dims: Iterable[Int]) -> Int:
 
 
 def reshape(b: Builder, x: Value, dims: Sequence[Int]) -> Value:
-    """A size of zero means zero, as it does in TensorFlow."""
+    """A Reshape in which a size of 0 means 0, as in TensorFlow, and not "copy the input's size"."""
     positive = all(isinstance(size, int) and size != 0 for size in dims)
     return b.Reshape(x, b.const(list(dims), DataType.INT64), allowzero=None if positive else 1)
 
 
 def merge_leading(b: Builder, x: Value, count: int) -> Value:
-    """With the first `count` axes as one."""
+    """Merge the first `count` axes into one."""
     dims = b.shape(x)
     return x if count == 1 else reshape(b, x, [product(dims[:count]), *dims[count:]])
 
 
 def trailing(b: Builder, x: Value, count: int) -> Value:
-    """With this many more axes of size 1, so that it broadcasts along another tensor's leading axes."""
+    """Append `count` axes of size 1, so that `x` broadcasts against another tensor's leading axes."""
     return b.Unsqueeze(x, list(range(-count, 0))) if count else x
 
 
 def within(b: Builder, x: Value, low: Any, high: Any) -> Value:
-    """Both ends count as inside."""
+    """Whether `low <= x <= high`."""
     return b.And(b.GreaterOrEqual(x, low), b.LessOrEqual(x, high))
 
 

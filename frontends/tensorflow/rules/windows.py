@@ -18,7 +18,7 @@ _CHANNEL_AXES = {"NHWC": -1, "NDHWC": -1, "CHANNELS_LAST": -1, "NCHW": 1, "NCDHW
 
 
 class Layout:
-    """Tensors keep the source's layout, and only enter ONNX's for the operators that need it."""
+    """Tensors keep the source's layout. They are transposed to channels-first only around operators that need it."""
 
     def __init__(self, data_format: str) -> None:
         if data_format not in _CHANNEL_AXES:
@@ -61,7 +61,7 @@ class Window:
         padding: str,
         explicit: Sequence[int] = (),
     ) -> Window:
-        """`kernel` covers the spatial axes, and the others all axes."""
+        """`kernel` has an entry for each spatial axis. The other sequences also cover the batch and the channels."""
         pads: list[int] | None
         if padding == "EXPLICIT":
             pads = layout.only_spatial(explicit[::2], 0) + layout.only_spatial(explicit[1::2], 0)
@@ -75,12 +75,12 @@ class Window:
         return same_pads(b, x, self.kernel, self.strides, self.dilations) if self.pads is None else self.pads
 
     def settings(self, b: Builder, x: Value, fill: float | None = None) -> tuple[Value, dict[str, Any]]:
-        """ONNX's attributes, and `x`, which is padded with `fill` where no attribute can say how much."""
+        """The input and ONNX's attributes. If no attribute can express the padding, `x` is padded with `fill`."""
         settings: dict[str, Any] = {"kernel_shape": self.kernel, "strides": self.strides}
         amounts = self.amounts(b, x)
         if (pads := fixed(amounts)) is not None:
             return x, settings | {"pads": pads}
-        # onnxruntime refuses `auto_pad` with dilation, and crops where a stride exceeds the window.
+        # onnxruntime refuses `auto_pad` with dilation, and crops the input if a stride exceeds the window.
         spans = map(reach, self.kernel, self.dilations)
         if set(self.dilations) == {1} and all(span >= stride for span, stride in zip(spans, self.strides, strict=True)):
             return x, settings | {"auto_pad": "SAME_UPPER"}

@@ -1,12 +1,21 @@
-"""Ceil-mode pooling, against windows taken one at a time."""
+"""Ceil-mode and adaptive pooling, against windows taken one at a time."""
+
+import math
 
 import numpy as np
 import onnx_ir as ir
+import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from converter.ir.builder import Builder
-from converter.ops.pooling import Window, average_pool, max_pool_with_positions
+from converter.ops.pooling import (
+    Window,
+    adaptive_average_along,
+    adaptive_windows,
+    average_pool,
+    max_pool_with_positions,
+)
 from tests.support import assert_close, run_onnx
 
 
@@ -38,3 +47,17 @@ def test_windows(size, kernel, stride, pad, dilation, ceil, dynamic, count_paddi
     divisors = np.float32([len(span) for span in (spans if count_padding else inside)])
     for mean in means:
         assert_close(mean, np.stack([data[..., span].sum(-1) for span in inside], -1) / divisors)
+
+
+@pytest.mark.parametrize("size", [7, "size"])
+@pytest.mark.parametrize("count", [1, 3, 7, 10])
+def test_adaptive_windows(size, count):
+    data = np.random.default_rng(0).normal(size=(2, 7, 3)).astype(np.float32)
+    b = Builder()
+    x = b.input("x", ir.DataType.FLOAT, [2, size, 3])
+    maxima = b.ReduceMax(adaptive_windows(b, x, 1, count), [2], keepdims=0)
+
+    maxima, means = run_onnx(b.finish({"maxima": maxima, "means": adaptive_average_along(b, x, 1, count)}), data)
+    parts = [data[:, math.floor(index * 7 / count) : math.ceil((index + 1) * 7 / count)] for index in range(count)]
+    assert_close(maxima, np.stack([part.max(1) for part in parts], 1))
+    assert_close(means, np.stack([part.mean(1) for part in parts], 1))

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 
@@ -77,3 +79,30 @@ def test_a_function_body_that_onnxruntime_no_longer_takes():
 def test_float64_is_not_narrowed_and_what_runs_is_left_alone(dtype):
     model = model_of(lambda b, x: b.Conv(x, np.ones((1, 2, 1), dtype)), FINE.astype(dtype))
     assert [node.op_type for node in model.graph] == ["Conv"]
+
+
+FLOAT64_FUNCTIONS = {
+    "Asin": math.asin, "Acos": math.acos, "Atan": math.atan, "Sinh": math.sinh, "Cosh": math.cosh,
+    "Asinh": math.asinh, "Acosh": math.acosh, "Atanh": math.atanh, "Erf": math.erf,
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("opset", [13, 22])
+@pytest.mark.parametrize("op_type", FLOAT64_FUNCTIONS)
+def test_float64_functions_keep_their_digits(op_type, opset):
+    x = np.array([1, 1.0001, 2, 1e5] if op_type == "Acosh" else [-0.999, -0.3, 0, 1e-9, 0.005, 0.7])
+    model = model_of(lambda b, x: b.node(op_type, [x])[0], x, opset)
+    np.testing.assert_allclose(run_onnx(model, x)[0], list(map(FLOAT64_FUNCTIONS[op_type], x)), rtol=1e-12)
+
+
+@pytest.mark.parametrize("opset", [11, 13, 21])
+@pytest.mark.parametrize("x", [HUGE, FINE[0]], ids=["int64", "float64"])
+def test_nearest_resize_of_64_bit_types(x, opset):
+    model = model_of(lambda b, x: b.Resize(x, np.float32([]), [2.0, 3.0]), x, opset)
+    np.testing.assert_array_equal(run_onnx(model, x)[0], x.repeat(2, 0).repeat(3, 1), strict=True)
+
+
+def test_output_padding_of_a_stride_or_more():
+    x, weight = np.float32([[[1, 2]]]), np.float32([[[1, 10]]])
+    model = model_of(lambda b, x: b.ConvTranspose(x, weight, dilations=[3], output_padding=[2]), x)
+    assert_close(run_onnx(model, x)[0], np.float32([[[1, 2, 0, 10, 20, 0, 0]]]))
