@@ -150,10 +150,11 @@ def _nearest_by_gather(b: Builder, node: ir.Node, x: Value, *others: Value | Non
     crops = setting(node, "coordinate_transformation_mode", "") == "tf_crop_and_resize"
     if setting(node, "mode") != "nearest" or crops or not scales or not isinstance(scales, list):
         raise Refusal("only nearest-neighbour resizing by constant scales can be gathered")
+    no_roi = b.const([], ir.DataType.FLOAT)
     for axis, scale in zip(setting(node, "axes", range(len(scales))), scales, strict=True):
         if scale != 1:
             indices = arange(b, b.dim(x, axis), ir.DataType.INT32)
-            (sources,) = b.node("Resize", [indices], settings_of(node, axes=None, roi=[], scales=[scale]))
+            (sources,) = b.node("Resize", [indices, no_roi, [scale]], settings_of(node, axes=None))
             x = b.Gather(x, sources, axis=axis)
     return x
 
