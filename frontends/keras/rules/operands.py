@@ -22,8 +22,11 @@ Axes = int | Sequence[int] | None
 
 def alike(b: Builder, *operands: Any) -> list[Value]:
     """Cast the operands to one type. A Python number counts only if its kind (bool, int, float) is the highest."""
+    literals = [x for x in operands if not isinstance(x, Value | np.ndarray)]
+    if any(leaf is None or isinstance(leaf, dict) for x in literals for leaf in np.asarray(x, object).flat):
+        raise Refusal("an operand is missing or is not a number", "the model is invalid or damaged: save it again")
     tensors = [b.dtype(b.const(x)) for x in operands if isinstance(x, Value | np.ndarray)]
-    kinds = {np.asarray(x).dtype.kind for x in operands if not isinstance(x, Value | np.ndarray)}
+    kinds = {np.asarray(x).dtype.kind for x in literals}
     dtype = functools.reduce(common_type, tensors) if tensors else DataType.BOOL
     if "f" in kinds and not dtype.is_floating_point():
         dtype = DataType.FLOAT
