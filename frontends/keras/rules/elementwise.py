@@ -135,6 +135,11 @@ def _unary(coerce: Coercion, formula: str | Formula) -> Formula:
 
 def _binary(coerce: Coercion, formula: str | Formula) -> Formula:
     def binary(b: Builder, x: Any, y: Any = None, other: Any = None) -> Value:  # `==` calls its second operand `other`
+        if y is None and other is None:
+            raise Refusal(
+                "its second operand is not in the model: Keras 2 does not save that of == and !=",
+                "use tf.equal or tf.not_equal and save the model again, or export a SavedModel",
+            )
         return _apply(b, formula, coerce(b, x, other if y is None else y))
 
     return binary

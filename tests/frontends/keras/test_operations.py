@@ -1,8 +1,11 @@
 """Operations that a functional model records: `keras.ops` in Keras 3, and TensorFlow's functions in Keras 2."""
 
+import operator
+
 import numpy as np
 import pytest
 
+import converter
 from tests.frontends.keras.models import assert_cases, normal
 
 UNARY = """exp sin cos tan sinh cosh tanh arctan arcsinh erf erfc expm1 exp2 cbrt floor ceil trunc round abs negative
@@ -93,8 +96,8 @@ def test_tensorflow_functions(keras2):
             -x,
             x // 2,
             x % 2,
-            x == y,
-            x != 1,
+            tf.equal(tf.round(x), tf.round(y)),
+            tf.not_equal(tf.round(x), 1),
             (x > 0) & (y > 0),
         ],
         "integers": lambda x, y: tf.cast(x * 3, tf.int32) / 2,
@@ -128,3 +131,11 @@ def test_tensorflow_functions(keras2):
         "pooled": lambda x, y: tf.nn.max_pool(x[..., None], 2, 2, "SAME"),
     }
     assert_cases(keras2, cases, normal(2, 3, 4), normal(2, 3, 4, seed=1), suffix=".h5", dynamic=(0, 1))
+
+
+@pytest.mark.parametrize("compare", [operator.eq, operator.ne])
+def test_a_comparison_whose_operand_keras_2_lost_is_refused(keras2, compare):
+    x = keras2.Input([3])
+    keras2.Model(x, compare(x, 1)).save("model.h5")
+    with pytest.raises(converter.UnsupportedModelError, match="second operand is not in the model"):
+        converter.convert("model.h5", "model.onnx")
