@@ -29,7 +29,7 @@ coverage: $(READY)
 	$(PYTEST) --cov --cov-report term:skip-covered
 
 generate = $(BIN)/python -m grpc_tools.protoc -I$(GENERATED)=schemas --python_out=$(1) --pyi_out=$(1) schemas/*.proto \
-	&& cp schemas/*.fbs $(1)/$(GENERATED)/ && $(BIN)/python docs/operators.py > $(1)/docs/operators.md
+	&& cp schemas/*.fbs $(1)/$(GENERATED)/ && $(BIN)/python scripts/operators_page.py > $(1)/docs/operators.md
 
 schemas: $(READY)
 	$(call generate,.)

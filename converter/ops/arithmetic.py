@@ -113,10 +113,6 @@ def sinh(b: Builder, x: Value) -> Value:
     return b.Mul(b.Tanh(x), cosh(b, x))
 
 
-def atan(b: Builder, x: Value) -> Value:
-    return b.Atan(x)
-
-
 def atan2(b: Builder, y: Value, x: Value) -> Value:
     rise, run = b.Abs(y), b.Abs(x)
     slope = b.Where(b.Equal(rise, run), b.Sign(rise), b.Div(rise, run))  # also for 0 / 0 and inf / inf

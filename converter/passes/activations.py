@@ -12,8 +12,8 @@ from converter.passes.matching import (
     FUSED_TYPES,
     available,
     either_order,
-    maker,
     operand,
+    producer_of,
     producer_with_one_reader,
     same_shape,
     scalar_of,
@@ -50,7 +50,7 @@ def hard_sigmoid(node: ir.Node) -> Replacement:
     """`clip(x + 3, 0, 6) / 6`, perhaps times `x`."""
     y = node.outputs[0]
     for clip in feeding(node, ("Clip",), 1):
-        shift = maker(clip.inputs[0], "Add")
+        shift = producer_of(clip.inputs[0], "Add")
         if shift is None or setting(clip, "min") != 0 or setting(clip, "max") != 6:
             continue
         x = next((x for x, three in either_order(shift) if scalar_of(three) == 3), None)

@@ -12,8 +12,8 @@ from converter.ir.nodes import dims_of, setting
 from converter.passes.matching import (
     available,
     either_order,
-    maker,
     operand,
+    producer_of,
     producer_with_one_reader,
     rank_of,
     scalar_of,
@@ -40,7 +40,7 @@ def attention(node: ir.Node) -> Replacement:
             continue
         (q, q_scale), (keys, k_scale) = _unscaled(operand(product)), _unscaled(operand(product, 1))
         scale *= q_scale * k_scale
-        if not (0 < scale < math.inf and maker(keys, "Transpose") and _fit(q, keys, v, mask)):
+        if not (0 < scale < math.inf and producer_of(keys, "Transpose") and _fit(q, keys, v, mask)):
             continue
         b = Builder.before(node, product, softmax)
         k = transposed(b, keys, (0, 1, 3, 2))
@@ -53,7 +53,7 @@ def attention(node: ir.Node) -> Replacement:
 
 
 def _unscaled(value: ir.Value) -> tuple[ir.Value, float]:
-    if node := maker(value, "Mul", "Div"):
+    if node := producer_of(value, "Mul", "Div"):
         for x, factor in either_order(node)[: 2 if node.op_type == "Mul" else 1]:
             if (number := scalar_of(factor)) and rank_of(x) == rank_of(value):
                 return x, number if node.op_type == "Mul" else 1 / number

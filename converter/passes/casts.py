@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from converter.ir.builder import Builder
-from converter.passes.matching import FLOAT_TYPES, maker, operand
+from converter.passes.matching import FLOAT_TYPES, operand, producer_of
 from converter.passes.sweep import Replacement, rewrites
 
 _FLOATS = (*FLOAT_TYPES, ir.DataType.BFLOAT16)
@@ -20,7 +20,7 @@ def shorten_casts(node: ir.Node) -> Replacement:
         return x
     if not _is_plain(target):
         return None
-    inner = maker(x, "Cast")
+    inner = producer_of(x, "Cast")
     if inner is not None and _holds_all(x.dtype, operand(inner).dtype):
         return Builder.before(node, inner).cast(operand(inner), target)
     return Builder.before(node).cast(x, target) if node.op_type == "CastLike" else None

@@ -13,8 +13,8 @@ from converter.ir.weights import weight_of
 from converter.passes.matching import (
     FLOAT_TYPES,
     either_order,
-    maker,
     operand,
+    producer_of,
     producer_with_one_reader,
     rank_of,
     same_shape,
@@ -29,12 +29,12 @@ _OPTIONAL_BIAS_OPSET = 11
 
 def _could_be_gemm(product: ir.Node) -> bool:
     """A MatMul that reads a DequantizeLinear must stay a MatMul, because runtimes fuse that pattern."""
-    plain = all(rank_of(value) == 2 and not maker(value, "DequantizeLinear") for value in product.inputs[:2])
+    plain = all(rank_of(value) == 2 and not producer_of(value, "DequantizeLinear") for value in product.inputs[:2])
     return plain and product.outputs[0].dtype in FLOAT_TYPES
 
 
 def _flipped(value: ir.Value | None) -> ir.Node | None:
-    transpose = maker(value, "Transpose")
+    transpose = producer_of(value, "Transpose")
     return transpose if transpose is not None and permutation(transpose) == (1, 0) else None
 
 
@@ -79,7 +79,7 @@ def keep_leading_axes(node: ir.Node) -> Replacement:
     """Remove the Reshapes that flatten a product's input and restore its output. MatMul accepts any rank."""
     add = producer_with_one_reader(node, node.inputs[0], "Add")
     product = producer_with_one_reader(node, (add or node).inputs[0], "MatMul", "Gemm")
-    flatten = None if product is None else maker(product.inputs[0], *RESHAPES)
+    flatten = None if product is None else producer_of(product.inputs[0], *RESHAPES)
     if product is None or flatten is None or not _could_be_matmul(product):
         return None
     biases = [bias for bias in (input_at(product, 2), add.inputs[1] if add else None) if bias is not None]

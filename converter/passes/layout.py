@@ -18,7 +18,7 @@ from converter.ir.nodes import all_graphs, dims_of, is_op, use_count
 from converter.ir.origins import origins_of
 from converter.ir.weights import weight_of
 from converter.passes import movable
-from converter.passes.matching import FEW_READERS, is_rewritable, maker, operand, rank_of
+from converter.passes.matching import FEW_READERS, is_rewritable, operand, producer_of, rank_of
 from converter.passes.transposes import (
     Order,
     composed,
@@ -116,7 +116,7 @@ class _Region:
 
     def candidates(self) -> list[Order]:
         """The orders that would cancel a Transpose on the border, the commonest first."""
-        before = (inverse(_order(node)) for x in self._sources if (node := maker(x, "Transpose")))
+        before = (inverse(_order(node)) for x in self._sources if (node := producer_of(x, "Transpose")))
         after = (_order(user) for users in self._readers.values() for user in users if is_op(user, "Transpose"))
         counts = Counter(order for order in (*before, *after) if len(order) == self._rank and not is_identity(order))
         ranked = sorted(counts, key=lambda order: (-counts[order], order))[:_MOST_CANDIDATES]
@@ -141,10 +141,10 @@ class _Region:
         base, whole = untransposed(x, order)
         if base is x and any(is_op(user, "Transpose") and permutation(user) == order for user in users or ()):
             return 0
-        cost, transpose = _price(base, whole), maker(x, "Transpose")
+        cost, transpose = _price(base, whole), producer_of(x, "Transpose")
         if transpose and users and not x.is_graph_output() and sum(user.op_type != "Shape" for user in users) == reads:
             cost -= _price(base, _order(transpose))
-            cost -= _BESIDE_CONV if is_identity(whole) and maker(base, *_CHANNELS_FIRST) else 0
+            cost -= _BESIDE_CONV if is_identity(whole) and producer_of(base, *_CHANNELS_FIRST) else 0
         return cost
 
     def _cost_of_result(self, value: ir.Value, order: Order) -> int:

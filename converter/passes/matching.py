@@ -10,7 +10,7 @@ import onnx_ir as ir
 from converter.ir.nodes import dims_of, is_op, schema_for, setting, use_count
 from converter.ir.weights import LARGE_BYTES, Array, weight_of
 
-# Fuse operators only in these types. onnxruntime often has no float64 kernel for a fused operator.
+# Fuse operators only in these types. Runtimes seldom have a float64 kernel for a fused operator.
 FUSED_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 FLOAT_TYPES = (*FUSED_TYPES, ir.DataType.DOUBLE)
 REDUCTIONS = ("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin",
@@ -37,15 +37,15 @@ def either_order(node: ir.Node) -> tuple[tuple[ir.Value, ir.Value], ...]:
     return (left, right), (right, left)
 
 
-def maker(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+def producer_of(value: ir.Value | None, *op_types: str) -> ir.Node | None:
     """The value's producer if it is one of these operators, or else `None`."""
     node = None if value is None else value.producer()
     return node if is_op(node, *op_types) else None
 
 
 def producer_with_one_reader(node: ir.Node, value: ir.Value | None, *op_types: str) -> ir.Node | None:
-    """Like `maker`, but only if `node` is the only reader and is in the same graph, so no work moves into a loop."""
-    found = maker(value, *op_types)
+    """Like `producer_of`, but only if `node` is the only reader and is in the same graph, so no work moves into a loop."""
+    found = producer_of(value, *op_types)
     if found is None or found.graph is not node.graph or found.outputs[0] is not value:
         return None
     return found if sum(map(use_count, found.outputs)) == 1 else None

@@ -8,7 +8,7 @@ from converter.ir.builder import Builder
 from converter.ir.evaluation import RESHAPING
 from converter.ir.nodes import dims_of, input_at, setting, use_count
 from converter.ir.shapes.rules import broadcast
-from converter.passes.matching import BROADCASTING, is_all, maker, operand, same_shape, settings_of
+from converter.passes.matching import BROADCASTING, is_all, operand, producer_of, same_shape, settings_of
 from converter.passes.sweep import Replacement, rewrites
 
 # For each operator: its identity element, and whether that may also be the first operand.
@@ -61,24 +61,24 @@ def neutral_operand(node: ir.Node) -> Replacement:
 
 
 def _is_filled_with(value: ir.Value, number: int) -> bool:
-    if reshape := maker(value, *RESHAPING):
+    if reshape := producer_of(value, *RESHAPING):
         value = operand(reshape)
-    if fill := maker(value, "ConstantOfShape"):
+    if fill := producer_of(value, "ConstantOfShape"):
         tensor = setting(fill, "value")
         return bool(number == (0 if tensor is None else tensor.numpy().item()))
-    expand = maker(value, "Expand")
+    expand = producer_of(value, "Expand")
     return is_all(value if expand is None else expand.inputs[0], number)
 
 
 @rewrites("Not", "Neg")
 def double_negation(node: ir.Node) -> Replacement:
-    inner = maker(node.inputs[0], node.op_type)
+    inner = producer_of(node.inputs[0], node.op_type)
     return None if inner is None else operand(inner)
 
 
 @rewrites("Relu", "Abs", "Floor", "Ceil", "Round")
 def repeated_idempotent(node: ir.Node) -> Replacement:
-    return operand(node) if maker(node.inputs[0], node.op_type) else None
+    return operand(node) if producer_of(node.inputs[0], node.op_type) else None
 
 
 @rewrites("Where")
@@ -93,7 +93,7 @@ def constant_condition(node: ir.Node) -> Replacement:
 def needless_expand(node: ir.Node) -> Replacement:
     """Remove an Expand if the operator that reads it broadcasts to the same shape anyway."""
     for index, value in enumerate(node.inputs):
-        if (expand := maker(value, "Expand")) is None:
+        if (expand := producer_of(value, "Expand")) is None:
             continue
         inputs = [*node.inputs[:index], operand(expand), *node.inputs[index + 1 :]]
         shapes = [dims for dims in map(dims_of, inputs) if dims is not None]

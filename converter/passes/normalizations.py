@@ -14,8 +14,8 @@ from converter.passes.matching import (
     available,
     axes_of,
     either_order,
-    maker,
     operand,
+    producer_of,
     producer_with_one_reader,
     rank_of,
     same_shape,
@@ -60,7 +60,7 @@ def normalization(node: ir.Node) -> Replacement:
 def normalize_in_place(node: ir.Node) -> Replacement:
     """Remove the Reshapes that Keras puts before and after a LayerNormalization."""
     norm = producer_with_one_reader(node, node.inputs[0], "LayerNormalization")
-    reshape = None if norm is None else maker(norm.inputs[0], *RESHAPES)
+    reshape = None if norm is None else producer_of(norm.inputs[0], *RESHAPES)
     if norm is None or reshape is None or not same_shape(x := operand(reshape), node.outputs[0]):
         return None
     sizes = (dims_of(norm.inputs[0]) or ())[setting(norm, "axis") :]
@@ -77,11 +77,11 @@ def normalize_in_place(node: ir.Node) -> Replacement:
 
 def _spread(root: ir.Node) -> _Spread | None:
     power = 0.5 if root.op_type == "Sqrt" else scalar_of(root.inputs[1])
-    add = maker(root.inputs[0], "Add")
+    add = producer_of(root.inputs[0], "Add")
     if add is None or power not in (0.5, -0.5):
         return None
     for variance, small in either_order(add):
-        mean, epsilon = maker(variance, "ReduceMean"), scalar_of(small)
+        mean, epsilon = producer_of(variance, "ReduceMean"), scalar_of(small)
         if mean is None or epsilon is None or epsilon < 0 or (x := _squared(operand(mean))) is None:
             continue
         if (sizes := _last_sizes(mean)) and rank_of(x) == rank_of(variance):
@@ -90,9 +90,9 @@ def _spread(root: ir.Node) -> _Spread | None:
 
 
 def _squared(value: ir.Value) -> ir.Value | None:
-    if (power := maker(value, "Pow")) and scalar_of(power.inputs[1]) == 2:
+    if (power := producer_of(value, "Pow")) and scalar_of(power.inputs[1]) == 2:
         return operand(power)
-    product = maker(value, "Mul")
+    product = producer_of(value, "Mul")
     return operand(product) if product and product.inputs[0] is product.inputs[1] else None
 
 
@@ -111,9 +111,9 @@ def _last_sizes(mean: ir.Node) -> tuple[int, ...] | None:
 def _candidates(spread: _Spread) -> list[tuple[str, ir.Value, ir.Value | None]]:
     """The operators that could have this denominator, each with its input and the mean that it subtracts."""
     found: list[tuple[str, ir.Value, ir.Value | None]] = []
-    if difference := maker(spread.x, "Sub"):
+    if difference := producer_of(spread.x, "Sub"):
         for x, centre in either_order(difference):
-            mean = maker(centre, "ReduceMean")
+            mean = producer_of(centre, "ReduceMean")
             if mean and mean.inputs[0] is x and _last_sizes(mean) == spread.sizes:
                 found.append(("LayerNormalization", x, centre))
     return found or [("RMSNormalization", spread.x, None)]

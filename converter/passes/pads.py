@@ -8,13 +8,13 @@ import onnx_ir as ir
 
 from converter.ir.builder import Builder
 from converter.ir.nodes import input_at, setting
-from converter.passes.matching import maker, operand, rank_of, scalar_of, settings_of
+from converter.passes.matching import operand, producer_of, rank_of, scalar_of, settings_of
 from converter.passes.sweep import Replacement, rewrites
 
 
 @rewrites("Conv", "AveragePool", "MaxPool")
 def absorb_padding(node: ir.Node) -> Replacement:
-    pad = maker(node.inputs[0], "Pad")
+    pad = producer_of(node.inputs[0], "Pad")
     if pad is None or len(node.outputs) > 1 or setting(node, "auto_pad") not in ("NOTSET", "VALID"):
         return None
     added = _spatial_pads(pad)
@@ -49,7 +49,7 @@ def _fill_matches(node: ir.Node, pad: ir.Node) -> bool:
     if node.op_type != "MaxPool":
         return fill == 0
     # After a Relu no value is negative, so padding with zeros does not change a maximum.
-    return fill == -math.inf or (fill == 0 and maker(pad.inputs[0], "Relu") is not None)
+    return fill == -math.inf or (fill == 0 and producer_of(pad.inputs[0], "Relu") is not None)
 
 
 def _pool_accepts(node: ir.Node, pads: list[int]) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 import onnx_ir as ir
 
-from converter.passes.matching import maker, operand, scalar_of
+from converter.passes.matching import operand, producer_of, scalar_of
 
 # A product of values, each with its exponent. The empty product is the constant term.
 Term = frozenset[tuple[ir.Value, int]]
@@ -48,7 +48,7 @@ def expanded(value: ir.Value, is_variable: Callable[[ir.Value], bool], depth: in
     """The value as a polynomial. Its variables are the values that `is_variable` accepts or that cannot be expanded."""
     if (number := scalar_of(value)) is not None:
         return {ONE: number}
-    node = maker(value, *_ARITHMETIC) if depth and not is_variable(value) else None
+    node = producer_of(value, *_ARITHMETIC) if depth and not is_variable(value) else None
     if node is not None:
         parts = [expanded(operand(node, index), is_variable, depth - 1) for index in range(len(node.inputs))]
         result = _combined(node.op_type, parts[0], parts[-1])

@@ -13,7 +13,7 @@ from converter.ir.nodes import dims_of, setting
 from converter.ir.shapes.tracking import contents
 from converter.ir.symbols import Dim
 from converter.ir.weights import weight_of
-from converter.passes.matching import maker, operand, producer_with_one_reader, settings_of
+from converter.passes.matching import operand, producer_of, producer_with_one_reader, settings_of
 from converter.passes.sweep import Replacement, rewrites
 
 RESHAPES = tuple(op_type for op_type in RESHAPING if op_type != "Identity")
@@ -87,7 +87,7 @@ def fix_target(node: ir.Node) -> Replacement:
 
 @rewrites(*RESHAPES)
 def join_reshapes(node: ir.Node) -> Replacement:
-    inner, result = maker(node.inputs[0], *RESHAPES), dims_of(node.outputs[0])
+    inner, result = producer_of(node.inputs[0], *RESHAPES), dims_of(node.outputs[0])
     if inner is None or result is None:
         return None
     x = operand(inner)

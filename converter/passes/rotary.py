@@ -10,7 +10,7 @@ from converter.ir.nodes import dims_of, setting
 from converter.ir.shapes.rules import slice_range
 from converter.ir.weights import weight_of
 from converter.passes.derived_weights import READ_BYTES
-from converter.passes.matching import FUSED_TYPES, available, either_order, maker, operand, rank_of, same_shape
+from converter.passes.matching import FUSED_TYPES, available, either_order, operand, producer_of, rank_of, same_shape
 from converter.passes.reshapes import RESHAPES
 from converter.passes.slices import cuts_of
 from converter.passes.sweep import Replacement, rewrites
@@ -24,7 +24,7 @@ def rotary_embedding(node: ir.Node) -> Replacement:
     if not available("RotaryEmbedding", node) or y.dtype not in FUSED_TYPES or rank_of(y) != 4:
         return None
     for left, right in either_order(node):
-        straight, turned = maker(left, "Mul"), maker(right, "Mul")
+        straight, turned = producer_of(left, "Mul"), producer_of(right, "Mul")
         if straight is None or turned is None:
             return None
         for rotated, sin in either_order(turned):
@@ -37,17 +37,17 @@ def rotary_embedding(node: ir.Node) -> Replacement:
 
 
 def _before_rotation(value: ir.Value) -> ir.Value | None:
-    concat = maker(value, "Concat")
+    concat = producer_of(value, "Concat")
     if concat is None or len(concat.inputs) != 2 or rank_of(value) != 4 or setting(concat, "axis") not in (-1, 3):
         return None
-    negation = maker(concat.inputs[0], "Neg")
+    negation = producer_of(concat.inputs[0], "Neg")
     x = _halved(concat.inputs[1], 0)
     return x if negation is not None and _halved(negation.inputs[0], 1) is x else None
 
 
 def _halved(value: ir.Value | None, which: int) -> ir.Value | None:
     """The tensor that `value` is half of, along the last axis. `which` is 0 for the first half and 1 for the second."""
-    node = maker(value, "Slice", "Split")
+    node = producer_of(value, "Slice", "Split")
     dims = None if node is None else dims_of(node.inputs[0])
     if node is None or not dims or not isinstance(size := dims[-1], int) or size % 2:
         return None
@@ -69,7 +69,7 @@ def _is_table(value: ir.Value, x: ir.Value) -> bool:
         if (weight := weight_of(value)) is not None:
             halves = np.split(weight.numpy(), 2, -1) if weight.nbytes <= READ_BYTES else None
             return halves is not None and np.array_equal(halves[0], halves[1])
-        if concat := maker(value, "Concat"):
+        if concat := producer_of(value, "Concat"):
             last = setting(concat, "axis") in (-1, (rank_of(value) or 0) - 1)
             return last and len(concat.inputs) == 2 and concat.inputs[0] is concat.inputs[1]
         source = _same_columns(value)
@@ -81,11 +81,11 @@ def _is_table(value: ir.Value, x: ir.Value) -> bool:
 
 def _same_columns(value: ir.Value) -> ir.Value | None:
     """The input of `value`'s producer, if that node treats all columns alike and keeps their order."""
-    if node := maker(value, "Cos", "Sin", "Cast", "Expand", *RESHAPES):
+    if node := producer_of(value, "Cos", "Sin", "Cast", "Expand", *RESHAPES):
         return operand(node)
-    if node := maker(value, "Mul"):
+    if node := producer_of(value, "Mul"):
         return next((x for x, factor in either_order(node) if dims_of(factor) == ()), None)
-    node = maker(value, "Gather", "Slice")
+    node = producer_of(value, "Gather", "Slice")
     if node is None or (rank := rank_of(node.inputs[0])) is None:
         return None
     axes = [setting(node, "axis")] if node.op_type == "Gather" else setting(node, "axes")

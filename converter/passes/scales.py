@@ -16,9 +16,9 @@ from converter.passes.derived_weights import can_derive, derived, name_after
 from converter.passes.matching import (
     FLOAT_TYPES,
     is_rewritable,
-    maker,
     numbers_of,
     operand,
+    producer_of,
     producer_with_one_reader,
     rank_of,
     settings_of,
@@ -91,9 +91,9 @@ def absorb_input_shift(node: ir.Node) -> Replacement:
 
 
 def _is_normalized(x: ir.Value) -> bool:
-    gain = maker(x, "Mul")
-    quotient = maker(x if gain is None else gain.inputs[0], "Div")
-    return quotient is not None and maker(quotient.inputs[1], "Sqrt") is not None
+    gain = producer_of(x, "Mul")
+    quotient = producer_of(x if gain is None else gain.inputs[0], "Div")
+    return quotient is not None and producer_of(quotient.inputs[1], "Sqrt") is not None
 
 
 def _affine(node: ir.Node) -> _Affine | None:

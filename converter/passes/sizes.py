@@ -14,7 +14,7 @@ from converter.ir.shapes.tracking import Contents, contents
 from converter.ir.symbols import Dim
 from converter.ir.weights import constant
 from converter.passes.duplicate_nodes import Earlier
-from converter.passes.matching import is_only_read_by, maker, numbers_of, operand, rank_of
+from converter.passes.matching import is_only_read_by, numbers_of, operand, producer_of, rank_of
 from converter.passes.sweep import Replacement, Rewrite, rewrites
 from converter.passes.transposes import permutation
 
@@ -98,7 +98,7 @@ def _compared(op_type: str, left: Dim | None, right: Dim | None) -> bool | None:
 def measure_before_transpose(node: ir.Node) -> Replacement:
     """If only the shape of a Transpose is used, read it from the Transpose's input instead."""
     x = operand(node)
-    transpose = maker(x, "Transpose")
+    transpose = producer_of(x, "Transpose")
     if transpose is None or (order := permutation(transpose)) is None or not is_only_read_by(x, "Shape"):
         return None
     b, wanted = Builder.before(node), order[setting(node, "start", 0) : setting(node, "end", len(order))]

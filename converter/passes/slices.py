@@ -11,7 +11,7 @@ from converter.ir.builder import Builder
 from converter.ir.editing import replace_node
 from converter.ir.nodes import dims_of, is_op, setting
 from converter.ir.shapes.rules import slice_range
-from converter.passes.matching import is_only_read_by, maker, operand, producer_with_one_reader, rank_of
+from converter.passes.matching import is_only_read_by, operand, producer_of, producer_with_one_reader, rank_of
 from converter.passes.sweep import Replacement, Rewrite, rewrites
 
 # Merging copies the list of inputs. Limit its length, so that a long chain takes linear time.
@@ -37,7 +37,7 @@ def cuts_of(node: ir.Node) -> dict[int, Cut] | None:
 
 @rewrites("Slice")
 def join_slices(node: ir.Node) -> Replacement:
-    inner = maker(node.inputs[0], "Slice")
+    inner = producer_of(node.inputs[0], "Slice")
     if inner is None or not is_only_read_by(operand(node), "Slice"):
         return None
     if not (first := cuts_of(inner)) or not (second := cuts_of(node)) or first.keys() & second.keys():
@@ -71,7 +71,7 @@ def join_concats(node: ir.Node) -> Replacement:
 
 @rewrites("Concat")
 def undo_split(node: ir.Node) -> Replacement:
-    split, rank = maker(node.inputs[0], "Split"), rank_of(node.outputs[0])
+    split, rank = producer_of(node.inputs[0], "Split"), rank_of(node.outputs[0])
     if split is None or not rank or tuple(split.outputs) != tuple(node.inputs):
         return None
     return operand(split) if setting(split, "axis") % rank == setting(node, "axis") % rank else None

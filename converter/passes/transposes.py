@@ -10,7 +10,7 @@ from converter.ir.builder import Builder
 from converter.ir.nodes import dims_of, setting
 from converter.ir.origins import set_source_tensors, source_tensors
 from converter.ir.symbols import Dim
-from converter.passes.matching import maker, operand, producer_with_one_reader, rank_of
+from converter.passes.matching import operand, producer_of, producer_with_one_reader, rank_of
 from converter.passes.reshapes import RESHAPES, added_axes, axis_groups, constant_target, reshaped
 from converter.passes.sweep import Replacement, rewrites
 
@@ -51,7 +51,7 @@ def untransposed(x: ir.Value, order: Sequence[int]) -> tuple[ir.Value, Order]:
 
     If a Transpose produced `x`, start from its input.
     """
-    inner = maker(x, "Transpose")
+    inner = producer_of(x, "Transpose")
     first = None if inner is None else permutation(inner)
     return (x, tuple(order)) if inner is None or first is None else (operand(inner), composed(first, order))
 
@@ -80,7 +80,7 @@ def join_transposes(node: ir.Node) -> Replacement:
         return None
     if is_identity(order):
         return x
-    inner = maker(x, "Transpose")
+    inner = producer_of(x, "Transpose")
     if inner is None or permutation(inner) is None:
         return None
     return transposed(Builder.before(node, inner), x, order)

@@ -13,9 +13,9 @@ import torch
 
 from converter.ir.program import Arrays, NoReference
 from converter.ir.weights import Array
+from converter.ops.complex import COMPLEX_PARTS
 from frontends.pytorch.graph.aliasing import needed_nodes
 from frontends.pytorch.graph.nodes import Export, Graph, Ref, flatten, names_in, substitute
-from frontends.pytorch.graph.values import COMPLEX_PARTS
 from frontends.pytorch.live import tensors
 from frontends.pytorch.lowering.walk import inner_names
 from frontends.pytorch.rules import rule

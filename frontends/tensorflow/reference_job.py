@@ -8,13 +8,13 @@ from typing import Any
 
 from converter.ir.builder import Value
 from converter.ir.program import ScriptReference
+from converter.ops.complex import COMPLEX_PARTS
 from frontends.tensorflow.files import protobuf
 from frontends.tensorflow.graph import nodes, tf1_control_flow
 from frontends.tensorflow.graph.nodes import Tensor
 from frontends.tensorflow.lowering import variables, walk
 from frontends.tensorflow.lowering.model import Translation
 from frontends.tensorflow.rules import rule
-from frontends.tensorflow.rules.complex_numbers import PART_TYPES
 
 # Besides the operators that have rules, TensorFlow may run these. None writes a file or calls Python.
 _STRUCTURAL = (
@@ -33,7 +33,7 @@ def script_reference(model: Mapping[str, Any], translation: Translation) -> Scri
     feeds = {
         name: [
             given.tensor.name,
-            protobuf.type_code(given.dtype) if given.dtype in PART_TYPES else _code(declared[name]),
+            protobuf.type_code(given.dtype) if given.dtype in COMPLEX_PARTS else _code(declared[name]),
         ]
         for name, given in inputs.items()
     }

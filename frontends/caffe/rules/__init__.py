@@ -5,7 +5,7 @@ from frontends.caffe.rules import (
     arithmetic,
     convolution,
     detection,
-    normalisation,
+    normalization,
     pooling,
     recurrent,
     resizing,
@@ -15,6 +15,6 @@ from frontends.caffe.rules import (
 from frontends.caffe.rules.table import rule
 
 __all__ = [
-    "activations", "arithmetic", "convolution", "detection", "normalisation", "pooling", "recurrent", "resizing",
+    "activations", "arithmetic", "convolution", "detection", "normalization", "pooling", "recurrent", "resizing",
     "rule", "shapes", "sources",
 ]  # fmt: skip

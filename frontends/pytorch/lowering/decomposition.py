@@ -10,9 +10,9 @@ from typing import Any
 from converter.errors import Refusal, first_line
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Size
+from converter.ops.complex import Complex, real_part, type_of
 from frontends.pytorch.graph.guards import is_incidental
 from frontends.pytorch.graph.nodes import Graph, Node, Ref, flatten, substitute
-from frontends.pytorch.graph.values import Complex, real_part, type_of
 from frontends.pytorch.live.installed import has_torch
 
 _SOME_SIZE = 6  # used for a size with no sample value; the guards show if the choice mattered

@@ -8,11 +8,11 @@ import onnx_ir as ir
 from converter.errors import UnsupportedModelError
 from converter.ir.builder import Builder
 from converter.ir.weights import Weight
+from converter.ops.complex import COMPLEX_PARTS, Complex, Tensor
 from frontends.pytorch.graph import aliasing
 from frontends.pytorch.graph.input_sizes import Interface
 from frontends.pytorch.graph.names import stateful
 from frontends.pytorch.graph.nodes import Export, Stored, names_in
-from frontends.pytorch.graph.values import COMPLEX_PARTS, Complex, Tensor
 from frontends.pytorch.lowering.walk import Lowering, export_tensor, import_tensor
 
 

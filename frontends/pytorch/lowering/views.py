@@ -13,7 +13,7 @@ from typing import Any
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
-from frontends.pytorch.graph.values import Tensor, real_part, zip_parts
+from converter.ops.complex import Tensor, real_part, zip_parts
 
 
 @dataclass(frozen=True)

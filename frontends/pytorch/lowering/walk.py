@@ -14,10 +14,10 @@ from converter.ir import dtypes, symbols
 from converter.ir.builder import Builder, Skipped, Value
 from converter.ir.nodes import dims_of
 from converter.ir.symbols import Dim
+from converter.ops.complex import COMPLEX_PARTS, Complex, Tensor, as_complex, map_parts, real_part
 from converter.ops.fourier import pack, unpack
 from frontends.pytorch.graph import aliasing
 from frontends.pytorch.graph.nodes import Declared, Graph, Node, Ref, flatten, user_location
-from frontends.pytorch.graph.values import COMPLEX_PARTS, Complex, Tensor, as_complex, map_parts, real_part
 from frontends.pytorch.lowering.decomposition import decompose, has_decomposition
 from frontends.pytorch.lowering.views import Cell, View
 from frontends.pytorch.lowering.write_back import write_back

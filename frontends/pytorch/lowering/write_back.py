@@ -7,8 +7,8 @@ from typing import Any
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder
+from converter.ops.complex import Complex, Tensor, real_part
 from frontends.pytorch.graph import aliasing
-from frontends.pytorch.graph.values import Complex, Tensor, real_part
 from frontends.pytorch.lowering.views import scatter_through
 from frontends.pytorch.rules import rule
 from frontends.pytorch.rules.views import reshape_to

@@ -11,8 +11,8 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Value
 from converter.ir.sizes import Int, Size
+from converter.ops.complex import real_part
 from frontends.pytorch.graph.nodes import Placement, Ref
-from frontends.pytorch.graph.values import real_part
 from frontends.pytorch.rules import rule
 from frontends.pytorch.rules.views import axis_of
 from frontends.pytorch.torchscript import sequences

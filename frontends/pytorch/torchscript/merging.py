@@ -18,9 +18,9 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Signature, Value
 from converter.ir.sizes import Size
+from converter.ops.complex import Complex, real_part
 from converter.ops.promotion import as_number
 from frontends.pytorch.graph.nodes import Ref
-from frontends.pytorch.graph.values import Complex, real_part
 from frontends.pytorch.torchscript.heap import UNDEFINED, Box, Failed, Heap, Items, Place
 from frontends.pytorch.torchscript.sequences import Dims, common_dims, new_items, sequence_of
 

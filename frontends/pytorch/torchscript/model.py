@@ -10,10 +10,10 @@ import torch
 
 from converter.errors import Refusal, UnsupportedModelError
 from converter.ir.builder import Builder, Value
+from converter.ops.complex import COMPLEX_PARTS
 from converter.options import Dims
 from frontends.pytorch.graph.names import StatefulModelError, stateful
 from frontends.pytorch.graph.nodes import Ref
-from frontends.pytorch.graph.values import COMPLEX_PARTS
 from frontends.pytorch.live.calls import Call, Method
 from frontends.pytorch.lowering.walk import export_tensor, import_tensor
 from frontends.pytorch.torchscript.attributes import Module

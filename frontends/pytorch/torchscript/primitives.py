@@ -12,8 +12,8 @@ from converter.errors import Refusal
 from converter.ir import symbols
 from converter.ir.builder import Value
 from converter.ir.sizes import Size
+from converter.ops.complex import COMPLEX_PARTS, real_part, type_of
 from frontends.pytorch.graph.nodes import Placement, Ref, flatten
-from frontends.pytorch.graph.values import COMPLEX_PARTS, real_part, type_of
 from frontends.pytorch.live.tensors import argument, element_type
 from frontends.pytorch.rules import rule
 from frontends.pytorch.torchscript.attributes import CPU, Member, Module

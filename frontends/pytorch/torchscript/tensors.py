@@ -10,9 +10,9 @@ from onnx_ir import DataType
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
+from converter.ops.complex import Complex, type_of
 from frontends.pytorch.graph import aliasing
 from frontends.pytorch.graph.nodes import Graph, Node, Placement, Ref, flatten, names_in
-from frontends.pytorch.graph.values import Complex, type_of
 from frontends.pytorch.live.tensors import argument, element_type
 from frontends.pytorch.lowering.views import Cell
 from frontends.pytorch.lowering.walk import Lowering

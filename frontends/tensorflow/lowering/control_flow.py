@@ -16,11 +16,11 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Signature, Value
 from converter.ir.nodes import detach, dims_of
 from converter.ir.weights import array_of
+from converter.ops.complex import Complex
 from frontends.tensorflow.graph.nodes import Node, Tensor, resolved
 from frontends.tensorflow.lowering.stacking import stacked_item
 from frontends.tensorflow.rules.comparison import to_bool
 from frontends.tensorflow.rules.tensor_list import TensorList, enlarged
-from frontends.tensorflow.rules.tensor_utils import Complex
 
 
 class Lowering(Protocol):

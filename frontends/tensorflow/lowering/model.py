@@ -11,6 +11,7 @@ import onnx_ir as ir
 from converter.errors import UnsupportedModelError, UsageError
 from converter.ir.builder import Builder, Skipped, Value
 from converter.ops import fourier
+from converter.ops.complex import COMPLEX_PARTS, Complex
 from converter.options import SourceOptions
 from frontends.common.inputs import Declared, add_inputs, check_fixed_sizes
 from frontends.tensorflow.graph import liveness
@@ -18,8 +19,6 @@ from frontends.tensorflow.graph.nodes import Graph, Node, Tensor
 from frontends.tensorflow.graph.signature import Input, Interface
 from frontends.tensorflow.lowering.variables import refuse_changes
 from frontends.tensorflow.lowering.walk import Lowering
-from frontends.tensorflow.rules.complex_numbers import PART_TYPES
-from frontends.tensorflow.rules.tensor_utils import Complex
 
 
 @dataclasses.dataclass
@@ -50,7 +49,7 @@ def translate(
     b = Builder()
     lowering = Lowering(b, users, stored)
     for name, value in _add_inputs(b, inputs, assumed, options).items():
-        is_complex = inputs[name].dtype in PART_TYPES
+        is_complex = inputs[name].dtype in COMPLEX_PARTS
         lowering.bind(feeds[name].node, Complex(*fourier.unpack(b, value)) if is_complex else value)
     try:
         results = lowering.evaluate(outputs)
@@ -86,8 +85,8 @@ def _add_inputs(
         if given.dtype == ir.DataType.UNDEFINED:
             raise UnsupportedModelError(f"ONNX has no type for the input '{name}'", "start at another tensor")
         dims = () if name in scalars else None if given.vague else given.shape
-        if given.dtype in PART_TYPES:
-            declared[name] = PART_TYPES[given.dtype], None if dims is None else (*dims, 2)
+        if given.dtype in COMPLEX_PARTS:
+            declared[name] = COMPLEX_PARTS[given.dtype], None if dims is None else (*dims, 2)
         else:
             declared[name] = given.dtype, dims
     for name, shape in shapes.items():

@@ -10,6 +10,7 @@ from typing import Any
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Skipped, Value
+from converter.ops.complex import Complex
 from frontends.common.order import needed_in_order
 from frontends.tensorflow.files import protobuf
 from frontends.tensorflow.graph.liveness import Users
@@ -19,7 +20,6 @@ from frontends.tensorflow.lowering import control_flow
 from frontends.tensorflow.lowering.refusals import refuse_known
 from frontends.tensorflow.rules import rule
 from frontends.tensorflow.rules.complex_numbers import apply_to_complex
-from frontends.tensorflow.rules.tensor_utils import Complex
 
 VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 TABLES = ("HashTable", "HashTableV2", "MutableHashTable", "MutableHashTableV2")

@@ -14,7 +14,6 @@ from converter.ops.complex import Complex
 from frontends.tensorflow.rules.table import rule
 from frontends.tensorflow.rules.tensor_utils import product, sizes
 
-PART_TYPES = complex_ops.COMPLEX_PARTS
 # These operators are applied to the real and the imaginary part separately.
 _PARTWISE = {
     "Add", "AddV2", "AddN", "Sub", "Neg", "Sum", "Mean", "Cumsum", "Identity", "ReadVariableOp", "StopGradient",

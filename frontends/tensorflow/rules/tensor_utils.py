@@ -11,11 +11,9 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from converter.ops import complex as complex_ops
 from converter.ops.tensors import checked_axis
 from frontends.tensorflow.rules.matrix_tracking import fixed_elements
 
-Complex = complex_ops.Complex
 _LONGEST_VECTOR = 1 << 16
 
 

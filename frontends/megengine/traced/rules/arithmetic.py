@@ -8,7 +8,6 @@ from typing import Any
 from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
-from converter.ops import arithmetic
 from converter.ops.promotion import common_type
 from frontends.common.checks import expect
 from frontends.megengine.rules import elementwise, matrices
@@ -89,7 +88,7 @@ def elemwise(b: Builder, *operands: Any, mode: str) -> Value:
 
 @rule("F.atan")
 def atan(b: Builder, x: Any) -> Value:
-    return arithmetic.atan(b, *promoted(b, x, floating=True))
+    return b.Atan(*promoted(b, x, floating=True))
 
 
 @rule("F.leaky_relu")
