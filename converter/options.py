@@ -110,6 +110,10 @@ class OutputOptions(OptionGroup):
         bounds={"ge": LOWEST_OPSET, "le": NEWEST_OPSET},
     )  # fmt: skip
     optimize: bool = option(None, "Run the optimiser, or skip it.", True, spelling="--optimize/--no-optimize")
+    checks: bool = option(
+        None, "Make the model stop on inputs that it would get wrong, or leave those checks out.", True,
+        spelling="--checks/--no-checks",
+    )  # fmt: skip
     metadata: Mapping[str, str] = option("KEY=VALUE", "Add an entry to the model's metadata_props.", {})
     rename: Mapping[str, str] = option("OLD=NEW", "Rename an input or output.", {})
     channels_first: Sequence[str] = option("NAME", "Use NCHW instead of NHWC for this input or output.", ())
@@ -235,7 +239,7 @@ class Options:
     def __post_init__(self) -> None:
         """Refuse options that contradict each other."""
         output, compression = self.output, self.compression
-        only_for_onnx = output.given(("opset", "optimize", "data", "inline_weights"))
+        only_for_onnx = output.given(("opset", "optimize", "checks", "data", "inline_weights"))
         only_for_onnx += compression.given(("precision", "quantize"))
         references = self.verification.given(("expect", "save_expect", "reference_python"))
         for active, what, conflicts in (

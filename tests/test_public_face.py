@@ -18,6 +18,7 @@ CHECKING = """--rename --channels-first --expect --save-expect --reference-pytho
     --input-range --report"""
 FLAGS = {
     "MODEL": f"""{SOURCE} {CHECKING} -o --output --to --data --inline-weights --opset --optimize --no-optimize
+        --checks --no-checks
         --metadata --precision --quantize --calibration --activations --keep-fp32 --verify --no-verify""",
     "inspect": f"{SOURCE} --graph",
     "operators": "--from",
@@ -48,7 +49,7 @@ def test_names():
 def test_arguments():
     assert set(OPTIONS) == words("""from_ to data weights weights_prefix
         method args task signature input_shapes input_types input_ranges input_tensors output_tensors rename
-        channels_first metadata sample opset precision quantize calibration activations keep_fp32 optimize
+        channels_first metadata sample opset precision quantize calibration activations keep_fp32 optimize checks
         inline_weights verify expect save_expect reference_python tolerance min_cosine report trust_code plugins""")
     for function, parameters in {
         converter.convert: "model output options",

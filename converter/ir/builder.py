@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from converter.errors import BAD_VALUE_ERRORS, Refusal, UnsupportedModelError, first_line
-from converter.ir import operands
+from converter.ir import checks, operands
 from converter.ir.evaluation import small_results
 from converter.ir.nodes import RANDOM, detach, dims_of, schema_for, set_dims
 from converter.ir.operands import LOWERED_OPSET
@@ -62,6 +62,13 @@ class Builder:
         assert node.graph is not None
         b = cls(opset or node.version or LOWERED_OPSET)
         b._graph, b._anchor, b.origins = node.graph, node, origins_of(*fused, node)
+        return b
+
+    @classmethod
+    def at_end(cls, graph: ir.Graph, opset: int | None) -> Builder:
+        """A builder that adds to the end of an existing graph."""
+        b = cls(opset or LOWERED_OPSET)
+        b._graph = graph
         return b
 
     def __getattr__(self, op_type: str) -> Callable[..., Value]:
@@ -309,6 +316,20 @@ class Builder:
         inference.infer_node(node)
         self._add(node)
         return node.outputs[0]
+
+    def require(self, condition: Any, text: str) -> None:
+        """Make the model stop at run time unless every element of `condition` is true.
+
+        `text` states what must hold, in the user's words: `height % 32 == 0`. Inside a branch or a loop, the check
+        runs only when that body does.
+        """
+        condition = self.const(condition, ir.DataType.BOOL)
+        if checks.always_holds(condition) or ("check", condition) in self._made:
+            return
+        if array_of(condition) is not None and len(self._made.maps) == 1 and self._anchor is None:
+            raise Refusal(f"it requires {text}, which is false for every input", "check the model and --input-shape")
+        self._made["check", condition] = []
+        self._add(checks.check_node(condition, text, self.opset))
 
     # Origins and problems
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from converter.ir.checks import is_check
 from converter.ir.nodes import all_nodes, detach, dims_of, use_count, with_inner
 from converter.ir.origins import SOURCE_TENSORS, origins_of, set_origins, set_source_tensors, source_tensors
 from converter.ir.shapes import inference
@@ -69,7 +70,7 @@ def remove_if_unused(node: ir.Node) -> bool:
     pending = [node]
     while pending:
         current = pending.pop()
-        if current.graph is None or any(map(use_count, current.outputs)):
+        if current.graph is None or any(map(use_count, current.outputs)) or is_check(current):
             continue
         feeding = (value.producer() for reader in with_inner(current) for value in reader.inputs if value is not None)
         pending += [producer for producer in feeding if producer is not None]

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
+from converter.ir.checks import CHECK
 from converter.ir.nodes import all_graphs, all_nodes
 from converter.ir.origins import origins_of, source_tensors
 
@@ -55,6 +56,10 @@ def fresh_names(graph: ir.Graph, *, mark_unnamed: bool = False) -> dict[ir.Value
         origin = next(iter(origins_of(node)), None)
         if origin is None or not origin.name:
             names[node] = for_nodes.take(node.op_type)
+        elif origin.operator == CHECK:
+            # A runtime that stops names the failing node, so the name states the condition.
+            suffix = "" if node.op_type == "Gather" else f"/{node.op_type}"
+            names[node] = for_nodes.take(f"{CHECK}: {origin.name}{suffix}")
         else:
             same = origin.operator == node.op_type
             names[node] = for_nodes.take(origin.name if same else f"{origin.name}/{node.op_type}")

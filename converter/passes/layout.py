@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 import onnx_ir as ir
 
 from converter.ir.builder import Builder
+from converter.ir.checks import is_check
 from converter.ir.editing import remove_if_unused, replace_node, replace_value
 from converter.ir.nodes import all_graphs, dims_of, is_op, use_count
 from converter.ir.origins import origins_of
@@ -65,7 +66,9 @@ def _wraps_a_conv(node: ir.Node) -> bool:
 
 def _transpose_regions(graph: ir.Graph, fixed: frozenset[str]) -> bool:
     changed = False
-    for nodes in list(_regions(graph, lambda node: node.op_type not in fixed and movable.is_movable(node))):
+    for nodes in list(
+        _regions(graph, lambda node: node.op_type not in fixed and movable.is_movable(node) and not is_check(node))
+    ):
         region = _Region(nodes)
         costs = {order: region.cost(order) for order in region.candidates()}
         if costs and min(costs.values()) < 0:

@@ -44,7 +44,7 @@ def producer_of(value: ir.Value | None, *op_types: str) -> ir.Node | None:
 
 
 def producer_with_one_reader(node: ir.Node, value: ir.Value | None, *op_types: str) -> ir.Node | None:
-    """Like `producer_of`, but only if `node` is the only reader and is in the same graph, so no work moves into a loop."""
+    """Like `producer_of`, if `node` is the only reader and is in the same graph, so no work moves into a loop."""
     found = producer_of(value, *op_types)
     if found is None or found.graph is not node.graph or found.outputs[0] is not value:
         return None

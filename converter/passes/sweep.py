@@ -10,6 +10,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from converter.errors import Refusal
+from converter.ir.checks import is_check
 from converter.ir.editing import replace_node
 from converter.ir.nodes import bodies, dims_of, static_dims, use_count
 from converter.ir.shapes import inference
@@ -52,7 +53,7 @@ class _Sweep:
     def visit(self, graph: ir.Graph) -> bool:
         changed = False
         for node in graph:
-            if not is_standard(node):
+            if not is_standard(node) or is_check(node):
                 continue
             if node.op_type in _CONTROL_FLOW and sum(map(self.visit, bodies(node))):
                 changed = True

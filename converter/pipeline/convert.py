@@ -52,10 +52,13 @@ def convert_model(
                 model_report = report.add_model(name, describe_model(model), several=len(program.models) > 1)
                 if options.output.to == "ir":
                     export.verify_only(model_report)
-                    continue
-                files, report.opset = layout.models[name], export.opset
-                if export.write(stage.path(files.graph), files.data, model_report):
-                    others.append(files.data_path)
+                else:
+                    files, report.opset = layout.models[name], export.opset
+                    if export.write(stage.path(files.graph), files.data, model_report):
+                        others.append(files.data_path)
+                report.constraints = list(dict.fromkeys([*report.constraints, *export.constraints]))
+            if report.constraints and not options.output.checks:
+                report.notes.append("--no-checks was given: the model does not check what it needs of its inputs")
             for name, content in layout.side_files.items():
                 stage.path(name).write_bytes(content)
             progress("publishing", 0, 0)

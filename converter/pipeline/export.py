@@ -15,14 +15,17 @@ from converter.compression import compress
 from converter.errors import ConversionError, UnreadableModelError, UnsupportedModelError
 from converter.formats import onnx_file
 from converter.formats.cir import snapshot
+from converter.ir.checks import constraints_of
 from converter.ir.ports import Interface
 from converter.ir.program import MAIN, Program
 from converter.ir.shapes.declared import restore_declared_shapes
+from converter.ops.shared_sizes import require_shared_sizes, sizes_kept_apart
 from converter.opsets import convert_opset
 from converter.options import DEFAULT_OPSET, LOWEST_OPSET, CompressionOptions, OutputOptions, VerificationOptions
 from converter.passes import optimize
 from converter.pipeline.describe import describe_model
 from converter.report import Compression, ModelReport, Verification
+from converter.targets.onnxruntime.checks import drop_checks, spell_out_checks
 from converter.targets.onnxruntime.kernels import cast_around_missing_kernels
 from converter.targets.onnxruntime.residuals import keep_residuals_unfused
 from converter.verification.blame import find_failing_step, trial
@@ -54,14 +57,18 @@ class Export:
         self._must_load = self.compression.precision != "bf16"
         self._needs_casts = self._must_load and not passes_through
         self._lowered = snapshot(self.model) if self.verifier.may_run else None
+        self.constraints = constraints_of(self.model.graph)
         self._uncompressed: Callable[[], ir.Model] | None = None
 
     def write(self, path: Path, data: str, report: ModelReport) -> bool:
         """Write and verify the model, and fill in `report`. Returns whether a data file was written."""
         self.progress("optimising", 0, 0)
         with self._source_checked_on_failure():
-            self._convert_and_optimize(self.model)
+            # Exporters let users give unequal sizes one name, and such files run. Other sources are checked instead.
+            with sizes_kept_apart(self.model) if self._from_onnx else contextlib.nullcontext():
+                self._convert_and_optimize(self.model)
             compression = self._compress()
+            self._finish_checks()
             if self._needs_casts:
                 cast_around_missing_kernels(self.model)
         restore_declared_shapes(self.model)
@@ -98,6 +105,12 @@ class Export:
             optimize(model, lambda name: after(f"the pass {name}"))
             if keep_residuals_unfused(model.graph):
                 after("the pass keep_residuals_unfused")
+
+    def _finish_checks(self) -> None:
+        if not self._from_onnx:
+            require_shared_sizes(self.model.graph, self.opset)
+        self.constraints = constraints_of(self.model.graph)
+        (spell_out_checks if self.output.checks else drop_checks)(self.model)
 
     def _compress(self) -> Compression | None:
         if self.compression.compresses and self.verifier.may_run:

@@ -15,6 +15,7 @@ import onnx_ir as ir
 from converter.errors import UnsupportedModelError
 from converter.frontend.discovery import detect, frontends, frontends_of
 from converter.frontend.plugins import load_installed
+from converter.ir.checks import constraints_of
 from converter.ir.naming import fresh_names
 from converter.ir.nodes import NESTED, all_nodes, captured_values
 from converter.ir.origins import origins_of
@@ -59,7 +60,7 @@ def inspect_model(source: Source, options: SourceOptions, with_graph: bool) -> I
             raise
         program = Program(frontend.framework, kind or "", {"model": error.partial} if error.partial else {})
     result = Inspection({"framework": program.framework, "format": program.format}, problems=problems)
-    result.models, result.constraints = list(program.models), program.constraints
+    result.models, result.constraints = list(program.models), list(program.constraints)
     operators = Counter(problem.operator for problem in problems)
     weights: dict[Weight, None] = {}
     for model in program.models.values():
@@ -67,6 +68,7 @@ def inspect_model(source: Source, options: SourceOptions, with_graph: bool) -> I
         result.inputs += described.inputs
         result.outputs += described.outputs
         result.nodes += described.nodes
+        result.constraints += [text for text in constraints_of(model.graph) if text not in result.constraints]
         if program.framework == "onnx":
             operators.update(node.op_type for node in nodes)
         else:
