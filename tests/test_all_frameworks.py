@@ -8,11 +8,10 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import yaml
-from hypothesis import given, settings, strategies
 
 import converter
-from converter import ConversionError, VerificationError, convert, weights
-from tests.damage import damaged
+from converter import VerificationError, convert, weights
+from tests.fuzz_targets import keras_model, save_pt2, save_saved_model
 from tests.models import saved
 from tests.support import ROOT, command, command_json
 
@@ -31,38 +30,15 @@ RECORDED = ("caffe", "megengine")
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
-    import keras
-    import tensorflow as tf
-    import torch
-    from torch import nn
-
     folder = tmp_path_factory.mktemp("models")
-    torch.manual_seed(0)
-    layers = (
-        nn.Conv2d(3, 4, 3),
-        nn.ReLU(inplace=True),
-        nn.Conv2d(4, 4, 3),
-        nn.BatchNorm2d(4),
-        nn.Tanh(),
-        nn.Conv2d(4, 2, 1),
-    )
-    torch.export.save(torch.export.export(nn.Sequential(*layers).eval(), (torch.ones(1, 3, 8, 8),)), folder / "net.pt2")
-
-    keras.utils.set_random_seed(0)
-    stack = [keras.layers.Conv2D(4, 3, activation="tanh", name=name) for name in ("first", "middle", "last")]
-    model = keras.Sequential([keras.Input((8, 8, 3), name="x"), *stack])
-    model.save(folder / "net.keras")
-    module = tf.Module()
-    module.variables_ = [variable.value for variable in model.weights]
-    signature = tf.function(model).get_concrete_function(tf.TensorSpec([None, 8, 8, 3], name="x"))
-    tf.saved_model.save(module, str(folder / "saved"), signatures=signature)
-
+    save_pt2(folder)
+    keras_model().save(folder / "net.keras")
+    save_saved_model(folder)
     for framework in RECORDED:
         for file in (FIXTURES / framework / "fixtures").glob("layers.*"):
             if file.name != "layers.traced.npz":
                 shutil.copy(file, folder / (f"{framework}.npz" if file.suffix == ".npz" else file.name))
     saved(folder / "net.onnx")
-    convert(folder / "net.pt2", folder / "net.cir", verify=False)
     return folder
 
 
@@ -106,34 +82,3 @@ def test_one_manifest_converts_them_all_and_only_what_changed_is_rebuilt(made, t
     assert [name for name, job in jobs.items() if not job["cached"]] == ["pytorch", "tensorflow"]
     (failure,) = ElementTree.parse(tmp_path / "junit.xml").iter("failure")
     assert "net.pt2 is damaged or cut short" in failure.text
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("rounds", [20, pytest.param(500, marks=pytest.mark.conformance)])
-@pytest.mark.parametrize(
-    ("model", "part"),
-    [
-        *((model, model) for model, _, _ in MODELS.values() if model != "saved"),
-        ("saved", "saved/saved_model.pb"),
-        ("saved", "saved/variables/variables.index"),
-        ("layers.prototxt", "layers.caffemodel"),
-        ("layers.traced.tm", "layers.traced.tm"),
-        ("net.cir", "net.cir"),
-    ],
-)
-def test_any_bytes_give_a_valid_model_or_a_refusal(made, tmp_path, model, part, rounds):
-    shutil.copytree(made, tmp_path, dirs_exist_ok=True)
-    whole, statuses = (made / part).read_bytes(), set()
-
-    @settings(max_examples=rounds)
-    @given(strategies.randoms(use_true_random=True))
-    def attempt(choose):
-        (tmp_path / part).write_bytes(damaged(whole, choose))
-        try:
-            convert(tmp_path / model, tmp_path / "out" / "m.onnx", verify=False)
-        except ConversionError as error:
-            assert error.exit_status in (2, 3, 4)
-            statuses.add(error.exit_status)
-
-    attempt()
-    assert statuses
