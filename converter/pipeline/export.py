@@ -26,6 +26,7 @@ from converter.passes import optimize
 from converter.pipeline.describe import describe_model
 from converter.report import Compression, ModelReport, Verification
 from converter.targets.onnxruntime.checks import drop_checks, spell_out_checks
+from converter.targets.onnxruntime.edges import write_exact_forms
 from converter.targets.onnxruntime.kernels import cast_around_missing_kernels
 from converter.targets.onnxruntime.residuals import keep_residuals_unfused
 from converter.verification.blame import find_failing_step, trial
@@ -99,6 +100,9 @@ class Export:
                 report.verification = outcome.verification
 
     def _convert_and_optimize(self, model: ir.Model, after: Callable[[str], None] = lambda step: None) -> None:
+        # An ONNX source means what onnxruntime computes. Other frameworks differ from it at the edges of arithmetic.
+        if not self._from_onnx and write_exact_forms(model, self.program.framework):
+            after("the step to exact arithmetic")
         convert_opset(model, self.opset)
         after(f"the step to opset {self.opset}")
         if self.output.optimize:
