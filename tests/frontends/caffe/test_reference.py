@@ -43,6 +43,7 @@ def test_fixtures(name, caffe_python, tmp_path):
 
 
 @pytest.mark.conformance
+@pytest.mark.conformance_sample
 def test_inner_values_come_by_write(caffe_python, tmp_path):
     want, reference = (
         recorded("layers", "inner"),

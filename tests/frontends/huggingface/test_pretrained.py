@@ -66,6 +66,7 @@ def needed(variable):
     return os.environ.get(variable) or pytest.skip(f"{variable} is not set")
 
 
+@pytest.mark.conformance_sample
 def test_sentence_embeddings(folder_of):
     inputs = tokenized(folder_of(MINILM))
     tokens = original(MINILM)(**tensors(inputs))[0].detach().numpy()

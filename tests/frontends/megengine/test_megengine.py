@@ -34,6 +34,7 @@ def test_every_network_in_every_form(megengine_python, tmp_path, matches_record)
         ("shapes.traced.tm", {"x": "n,4,h,w"}),
     ],
 )
+@pytest.mark.conformance_sample
 def test_verification(name, shapes, megengine_python, tmp_path):
     settings = {"reference_python": megengine_python, "trust_code": name.endswith(".tm"), "input_shapes": shapes}
     assert convert(FIXTURES / name, tmp_path / "m.onnx", verify=True, **settings).verification.status == "passed"

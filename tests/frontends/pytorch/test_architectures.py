@@ -16,6 +16,7 @@ CLASSIFIERS = {
     "squeezenet1_1": 32, "swin_t": 64, "swin_v2_t": 64, "vgg11": 32, "vit_b_32": 224, "wide_resnet50_2": 32,
 }  # fmt: skip
 SEGMENTERS = {"fcn_resnet50": 32, "deeplabv3_mobilenet_v3_large": 64, "lraspp_mobilenet_v3_large": 64}
+IN_CI = {"efficientnet_b0", "googlenet", "lraspp_mobilenet_v3_large", "resnet18", "shufflenet_v2_x0_5", "swin_t"}
 SETTINGS = {name: {"weights_backbone": None} for name in SEGMENTERS}
 SETTINGS |= {name: {"init_weights": False, "aux_logits": False} for name in ("googlenet", "inception_v3")}
 
@@ -33,7 +34,10 @@ def assert_converts(module, tmp_path, shapes, other, **options):
     return report
 
 
-@pytest.mark.parametrize("name", CLASSIFIERS | SEGMENTERS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.conformance_sample] * (name in IN_CI)) for name in CLASSIFIERS | SEGMENTERS],
+)
 def test_torchvision_family(name, tmp_path):
     from torchvision import models
 
