@@ -67,6 +67,8 @@ def _summary(report: Report) -> Iterator[tuple[str, str]]:
 def interface_rows(model: ModelReport) -> Iterator[tuple[str, str]]:
     yield from _tensor_rows("inputs", model.inputs)
     yield from _tensor_rows("outputs", model.outputs)
+    for index, (old, new) in enumerate(list(model.state.items())[:_MAX_TENSORS_SHOWN]):
+        yield "" if index else "state", f"feed {new} to {old} in the next call"
 
 
 def _tensor_rows(title: str, tensors: list[TensorInfo]) -> Iterator[tuple[str, str]]:

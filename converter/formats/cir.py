@@ -21,6 +21,7 @@ from converter.ir.naming import UNNAMED, fresh_names
 from converter.ir.nodes import all_graphs, all_nodes
 from converter.ir.program import Program
 from converter.ir.shapes.inference import infer_shapes
+from converter.ir.state import pack_state, unpack_state
 from converter.ir.weights import FileWeight, Weight
 from converter.system import limits
 
@@ -28,6 +29,7 @@ MAGIC = b"\x89CIR\r\n\x1a\n"
 VERSION = 1
 _HEADER = struct.Struct("<8sIIQ")  # magic, version, the message's CRC-32, the message's length
 _ALIGNMENT = 64
+_STATE = "state of {}"  # the side file with the first state of a model
 _AGAIN = "copy it again, or write it again with --to ir"
 
 
@@ -44,6 +46,8 @@ def write_cir(program: Program, file: BinaryIO, advance: Callable[[int, int], No
         message.other_framework = program.framework
     for path, content in program.side_files.items():
         message.side_files.add(path=path, content=content)
+    for name, values in program.first_state.items():
+        message.side_files.add(path=_STATE.format(name), content=pack_state(values))
     weights: dict[Weight, int] = {}
     for name, model in program.models.items():
         message.models.add(name=name, onnx=_encode(model, weights))
@@ -96,7 +100,9 @@ def read_cir(path: Path) -> Program:
     known = message.HasField("framework")
     framework = schema.Framework.Name(message.framework).lower() if known else message.other_framework
     reference = "a .cir file has no framework to compare with; give --expect FILE.npz"
-    return Program(framework, "cir", models, list(message.constraints), side_files=side_files, reference=reference)
+    state = {name: unpack_state(side_files.pop(key)) for name in models if (key := _STATE.format(name)) in side_files}
+    constraints = list(message.constraints)
+    return Program(framework, "cir", models, constraints, side_files=side_files, reference=reference, first_state=state)
 
 
 def snapshot(model: ir.Model) -> Callable[[], ir.Model]:

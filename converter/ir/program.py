@@ -57,3 +57,5 @@ class Program:
     reference: LiveReference | ScriptReference | str = "this format has no framework to compare with"
     # Inputs to verify a model on, by its name. Called only to verify; without it, inputs are generated.
     samples: Callable[[str], list[Arrays]] | None = None
+    # For each model that keeps state between calls, the first values in order. See `state.py`.
+    first_state: dict[str, list[NDArray[Any]]] = field(default_factory=dict)

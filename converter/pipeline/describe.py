@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from converter.ir import dtypes, symbols
 from converter.ir.nodes import count_nodes, dims_of, fed_inputs
+from converter.ir.state import state_of
 from converter.report import ModelReport, TensorInfo
 
 
@@ -27,4 +28,4 @@ def _type_name(value_type: ir.TypeProtocol | None) -> str:
 def describe_model(model: ir.Model) -> ModelReport:
     graph = model.graph
     inputs, outputs = map(describe_value, fed_inputs(graph)), map(describe_value, graph.outputs)
-    return ModelReport(list(inputs), list(outputs), count_nodes(graph))
+    return ModelReport(list(inputs), list(outputs), count_nodes(graph), state=state_of(model))

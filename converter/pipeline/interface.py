@@ -12,6 +12,7 @@ from converter.ir import dtypes
 from converter.ir.builder import Builder
 from converter.ir.nodes import dims_of, fed_inputs, set_dims
 from converter.ir.ports import Interface, Port
+from converter.ir.state import rename_state, state_of
 from converter.options import DEFAULT_OPSET, OutputOptions, by_input
 
 
@@ -31,7 +32,13 @@ def plan_interfaces(
         fed = [dataclasses.replace(port, outer_dtype=types.get(port.name, port.dtype)) for port in fed]
         interface = interfaces[name] = Interface(fed, [_port(value, options) for value in model.graph.outputs])
         owners: dict[str, str] = {}
+        state = {name for pair in state_of(model).items() for name in pair}
         for port in (*interface.inputs, *interface.outputs):
+            if port.name in state and (port.permutation or port.outer_dtype != port.dtype):
+                raise UsageError(
+                    f"'{port.name}' is state between calls, so its type and layout cannot be changed",
+                    "leave out the flag that names it",
+                )
             if not port.outer_name or owners.setdefault(port.outer_name, port.name) != port.name:
                 raise UsageError(
                     f"--rename cannot call '{port.name}' '{port.outer_name}'", "choose a name that is not in use"
@@ -53,6 +60,7 @@ def _port(value: ir.Value, options: OutputOptions) -> Port:
 def apply_interface(model: ir.Model, interface: Interface, metadata: Mapping[str, str]) -> None:
     graph, opset = model.graph, model.opset_imports.get("", DEFAULT_OPSET)
     model.metadata_props.update(metadata)
+    rename_state(model, {port.name: port.outer_name for port in (*interface.inputs, *interface.outputs)})
     # Two temporary nodes mark where to insert at the start and at the end, even if the graph is empty.
     start, end = (ir.Node("", "Identity", [], version=opset) for _ in range(2))
     if len(graph):

@@ -72,6 +72,7 @@ class ModelReport:
     nodes: int = 0
     verification: Verification = field(default_factory=Verification)
     compression: Compression | None = None
+    state: dict[str, str] = field(default_factory=dict)  # each input that is state, and the output to feed it next
 
 
 @dataclass
