@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import difflib
 import errno
+import re
 import time
+import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -28,7 +30,8 @@ class ConversionError(Exception):
         self.report: Report | None = None
 
     def __str__(self) -> str:
-        lines = [self.message]
+        # A name from a model may hold a line break. Only an indented line of text may continue the message.
+        message, lines = re.sub(r"\n(?!  +[^\s:])", r"\\n", self.message), []
         grouped: dict[tuple[str, str], list[Problem]] = {}
         for problem in self.problems:
             grouped.setdefault((problem.operator, problem.message), []).append(problem)
@@ -39,7 +42,7 @@ class ConversionError(Exception):
                 lines.append(f"    try: {first.hint}")
         if self.hint:
             lines.append(f"  try: {self.hint}")
-        return "\n".join(lines)
+        return "\n".join([message, *map(one_line, lines)])
 
     def record_in(self, report: Report | None = None) -> Report:
         """Mark a report as failed with this error, and keep it as `self.report`. Defaults to the existing report."""
@@ -86,12 +89,28 @@ class Refusal(UnsupportedModelError):
     """Raised by a rule for a node that it cannot convert exactly. The caller adds the node's name to the message."""
 
 
-# A reader or a rule raises these if a value in the file is invalid: a stride of 0, an axis past the rank, a missing
-# key. Any other exception is a bug in this package, and exits with 1.
+class InternalError(ConversionError):
+    """A bug in this package. The exception that it raised is the `__cause__`."""
+
+
+class PluginError(ConversionError):
+    """A plugin's rule or delegate raised an exception, which is the `__cause__`."""
+
+
+class RuleCrash(Problem):
+    """A rule raised one of `BAD_VALUE_ERRORS`. Either the node is invalid, or the rule has a bug."""
+
+
+REPORT_BUG = "run again with --debug, and report the traceback"
+OWN_PACKAGES = ("converter", "frontends")
+
+# A reader or a rule raises these if a value in a file is invalid: a stride of 0, an axis past the rank, a missing key.
+# A bug can raise them too, so the message must allow for both. Any other exception is a bug, and exits with 1.
 BAD_VALUE_ERRORS = (ArithmeticError, LookupError, ValueError)
 
 
-def damaged(path: object, why: str, hint: str = "download or save it again") -> UnreadableModelError:
+def damaged(path: object, why: str, hint: str | None = None) -> UnreadableModelError:
+    hint = hint or "download or save it again; if its framework loads it, report this as a bug"
     return UnreadableModelError(f"{path} is damaged or cut short: {why}", hint)
 
 
@@ -103,8 +122,40 @@ def missing_extra(extra: str, purpose: str) -> SetupError:
 
 
 def unexpected(error: Exception) -> ConversionError:
-    message = f"a bug in convert: {type(error).__name__}: {first_line(error)}"
-    return ConversionError(message, "run again with --debug, and report the traceback")
+    return InternalError(f"a bug in convert: {type(error).__name__}: {first_line(error)}", REPORT_BUG)
+
+
+def is_ours(module: str) -> bool:
+    return module.partition(".")[0] in OWN_PACKAGES
+
+
+@contextlib.contextmanager
+def plugin_errors(
+    module: str,
+    name: str | None = None,
+    kind: type[ConversionError] = PluginError,
+    hint: str = "fix the plugin; --debug shows the traceback",
+) -> Iterator[None]:
+    """Blame an exception on the plugin whose module has this name, and give the plugin's last line in the traceback.
+
+    Without `name`, the plugin is named by its file, and an exception that never passed through it is left alone.
+    """
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ConversionError | MemoryError) or is_ours(type(error).__module__):
+            raise
+        places: list[tuple[str | None, int | None]] = [
+            (frame.f_code.co_filename, line)
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if frame.f_globals.get("__name__") == module
+        ]
+        if not places and name is None:
+            raise
+        if not places and isinstance(error, SyntaxError):
+            places = [(error.filename, error.lineno)]
+        name, where = name or places[-1][0], " at {}:{}".format(*places[-1]) if places else ""
+        raise kind(f"the plugin {name} raised {type(error).__name__}{where}: {first_line(error)}", hint) from error
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
@@ -117,6 +168,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return "use one of " + ", ".join(f"'{candidate}'" for candidate in names[:12]) + (", ..." * (len(names) > 12))
 
 
+def one_line(text: str) -> str:
+    return text.replace("\n", "\\n")
+
+
 def first_line(error: BaseException) -> str:
     """The first line of an exception's message, short enough to quote."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)[:400]
@@ -127,13 +182,25 @@ def reporting() -> Iterator[Report]:
     """Yield a new report, and record the block's time in it. An error from the block gets the report attached."""
     report, start = Report(), time.perf_counter()
     try:
-        with environment_errors():
+        with as_conversion_errors():
             yield report
     except ConversionError as error:
         error.record_in(report)
         raise
     finally:
         report.seconds = round(time.perf_counter() - start, 3)
+
+
+@contextlib.contextmanager
+def as_conversion_errors() -> Iterator[None]:
+    """Let only a `ConversionError` out. An exception that neither the input nor the environment explains is a bug."""
+    try:
+        with environment_errors():
+            yield
+    except ConversionError:
+        raise
+    except Exception as error:
+        raise unexpected(error) from error
 
 
 @contextlib.contextmanager

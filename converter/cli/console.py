@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import typer
 
-from converter.errors import ConversionError
+from converter.errors import ConversionError, one_line
 from converter.report.text import printable
 
 
@@ -22,7 +22,7 @@ def print_error(error: ConversionError) -> None:
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:
     """Print aligned columns. The last cell of each row is not padded, so it may be long."""
-    cells = [[printable(str(cell)).replace("\n", "\\n") for cell in row] for row in rows]
+    cells = [[one_line(printable(str(cell))) for cell in row] for row in rows]
     widths = [max(len(row[i]) for row in cells if i < len(row) - 1) for i in range(max(map(len, cells), default=1) - 1)]
     for row in cells:
         padded = [cell.ljust(width) for cell, width in zip(row[:-1], widths, strict=False)]
@@ -46,7 +46,7 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
         def show(step: str, done: int, total: int) -> None:
             if step not in tasks:
                 bar.remove_task(tasks.popitem()[1])
-                tasks[step] = bar.add_task(printable(step), total=total or None)
+                tasks[step] = bar.add_task(one_line(printable(step)), total=total or None)
             bar.update(tasks[step], completed=done)
 
         yield show

@@ -36,7 +36,7 @@ def command(
     def show() -> None:
         print_table(_summary(found))
         if found.problems:
-            say(str(UnsupportedModelError("\ncannot be converted:", None, found.problems)))
+            say("\n" + str(UnsupportedModelError("cannot be converted:", None, found.problems)))
         if found.graph:
             say("\n" + found.graph)
 

@@ -15,7 +15,7 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from converter.cli import flags
-from converter.cli.console import print_error
+from converter.cli.console import print_error, say
 from converter.errors import ConversionError, environment_errors, unexpected
 from converter.options import OPTIONS, Option
 
@@ -53,7 +53,7 @@ def command_with(*names: str) -> Callable[[Callable[..., Outcome]], Callable[...
                 raise typer.Exit(_INTERRUPTED) from None
             except Exception as error:
                 if debug:
-                    traceback.print_exc()
+                    say(traceback.format_exc().rstrip(), error=True)
                 outcome = _failure(error)
             if as_json:
                 print(json.dumps(outcome.data))

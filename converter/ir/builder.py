@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import numbers
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from converter.errors import BAD_VALUE_ERRORS, Refusal, UnsupportedModelError, first_line
+from converter.errors import BAD_VALUE_ERRORS, Refusal, RuleCrash, UnsupportedModelError, first_line
 from converter.ir import checks, operands
 from converter.ir.evaluation import small_results
 from converter.ir.nodes import RANDOM, detach, dims_of, schema_for, set_dims
@@ -156,9 +157,14 @@ class Builder:
             parts = [self._vector(x) for x in data]
             return self.cast(parts[0] if len(parts) == 1 else self.Concat(*parts, axis=0), dtype)
         array = np.asarray(data)
+        if array.dtype.kind == "O" and not all(isinstance(x, str | bytes | numbers.Number) for x in array.flat):
+            found = next(x for x in array.flat if not isinstance(x, str | bytes | numbers.Number))
+            raise Refusal(f"it needs a tensor or a number, and got {'None' if found is None else type(found).__name__}")
         if dtype is None and not isinstance(data, np.ndarray | np.generic):
             dtype = _DEFAULT_TYPES.get(array.dtype.kind) if array.size else ir.DataType.INT64
         if dtype is not None and dtype != ir.DataType.STRING:
+            if array.dtype.kind in "SU":
+                raise Refusal("it needs a tensor or a number, and got text")
             with np.errstate(all="ignore"):
                 array = array.astype(dtype.numpy(), copy=False)
         if name is not None or array.size > 8 or array.dtype.kind in "OSU":
@@ -351,8 +357,9 @@ class Builder:
             self.problems.update(dict.fromkeys(refusal.problems or own))
             self._first_cause = self._first_cause or refusal
         except BAD_VALUE_ERRORS as error:
-            message = f"its inputs or attributes are invalid: {type(error).__name__}: {first_line(error)}{where}"
-            self.problems[Problem(name, operator, message, "check the model; --debug shows where this happened")] = None
+            message = f"its rule raised {type(error).__name__}: {first_line(error)}{where}"
+            hint = "either this node is invalid, or the rule has a bug; if the model runs in its framework, report it"
+            self.problems[RuleCrash(name, operator, message, hint)] = None
             self._first_cause = self._first_cause or error
         finally:
             self.origins = outer

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from converter.errors import Refusal
+from converter.errors import Refusal, is_ours, plugin_errors
 
 if TYPE_CHECKING:
     from converter.ir.builder import Builder
@@ -29,7 +29,9 @@ class RuleTable:
 
     def __call__(self, *operators: str) -> Callable[[Rule], Rule]:
         def register(function: Rule) -> Rule:
-            self.rules.update(dict.fromkeys(operators, function))
+            module = getattr(function, "func", function).__module__  # a functools.partial has no module of its own
+            rule = function if is_ours(module) else plugin_errors(module)(function)
+            self.rules.update(dict.fromkeys(operators, rule))
             return function
 
         return register

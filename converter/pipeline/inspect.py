@@ -12,7 +12,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from converter.errors import UnsupportedModelError
+from converter.errors import UnsupportedModelError, one_line
 from converter.frontend.discovery import detect, frontends, frontends_of
 from converter.frontend.plugins import load_installed
 from converter.ir.checks import constraints_of
@@ -87,7 +87,7 @@ def inspect_model(source: Source, options: SourceOptions, with_graph: bool) -> I
             result.weight_files[name] = result.weight_files.get(name, 0) + weight.nbytes
     if with_graph:
         lines = (_graph_lines(name, model.graph, fresh_names(model.graph)) for name, model in program.models.items())
-        result.graph = "\n".join(line for model_lines in lines for line in model_lines)
+        result.graph = "\n".join(one_line(line) for model_lines in lines for line in model_lines)
     return result
 
 
