@@ -9,28 +9,28 @@ import os
 from pathlib import Path
 from typing import Any
 
-from converter.errors import environment_errors
 from converter.options import Options
 from converter.pipeline.convert import convert_model
 from converter.pipeline.inspect import Inspection, inspect_model
 from converter.pipeline.verify import verify_existing
 from converter.report import Report
+from converter.system.guest import library_call
 from converter.system.source import Source
 
 
-@environment_errors()
+@library_call()
 def convert(model: object, output: str | os.PathLike[str] | None = None, **options: Any) -> Report:
     """Convert a model to ONNX, or with `to="ir"` to a .cir file."""
     return convert_model(Source(model), output, Options.of(**options))
 
 
-@environment_errors()
+@library_call()
 def inspect(model: object, *, graph: bool = False, **options: Any) -> Inspection:
     """Describe a model, and list what in it cannot be converted."""
     return inspect_model(Source(model), Options.of(**options).source, graph)
 
 
-@environment_errors()
+@library_call()
 def verify(source: object, converted: str | os.PathLike[str], **options: Any) -> Report:
     """Compare an ONNX file with its source. Raises `VerificationError`, whose `report` says where they differ."""
     return verify_existing(Source(source), Path(converted), Options.of(**options))

@@ -3,19 +3,50 @@
 from __future__ import annotations
 
 import functools
-from importlib.metadata import entry_points
+import importlib
+import zipfile
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 
-from converter.errors import UnreadableModelError, UsageError, suggest
+from converter.errors import SetupError, UnreadableModelError, UsageError, first_line, is_ours, suggest
 from converter.frontend.contract import Frontend
 from converter.ir.rule_table import RuleTable
 from converter.system.source import Source
+
+# The folder that holds our packages.
+INSTALL_FOLDER = Path(__file__).resolve().parents[2]
+_ARCHIVE_MAGIC = {
+    b"\x1f\x8b\x08": "gzip",
+    b"BZh": "bzip2",
+    b"\xfd7zXZ\0": "xz",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"7z\xbc\xaf\x27\x1c": "7z",
+    b"Rar!\x1a\x07": "rar",
+}
 
 
 @functools.cache
 def frontends() -> tuple[Frontend, ...]:
     """All installed frontends, sorted by framework, with each framework's main frontend first."""
-    found = [entry.load() for entry in entry_points(group="converter.frontends")]
+    found = [_load(entry) for entry in entry_points(group="converter.frontends")]
     return tuple(sorted(found, key=lambda each: (each.framework, each.name != each.framework, each.name)))
+
+
+def _load(entry: EntryPoint) -> Frontend:
+    if is_ours(entry.module):
+        # The caller's project may have its own package of this name, earlier on the path. Add our folder to that one.
+        package = importlib.import_module(entry.module.partition(".")[0])
+        folders, ours = list(getattr(package, "__path__", ())), INSTALL_FOLDER / package.__name__
+        if ours not in (Path(folder).resolve() for folder in folders):
+            package.__path__ = [*folders, str(ours)]
+    try:
+        frontend: Frontend = entry.load()
+    except (ImportError, AttributeError) as error:
+        raise SetupError(
+            f"the frontend {entry.module} does not load: {first_line(error)}",
+            "if a module of your own has the name that the message gives, use the command line; otherwise reinstall",
+        ) from error
+    return frontend
 
 
 def frontends_of(framework: str) -> list[Frontend]:
@@ -52,9 +83,23 @@ def detect(source: Source, framework: str | None) -> tuple[Frontend, str | None]
         raise UsageError(f"cannot convert an object of type {source.name}", "pass a path, or a framework's model")
     if source.path is None:
         raise UnreadableModelError(f"{source.name} does not exist", "check the path")
+    if archive := _archive_format(source):
+        raise UnreadableModelError(
+            f"{source.name} is an archive ({archive}), and not a model in a format that we read",
+            "unpack it, and name the model's file or folder",
+        )
     if chosen:
         return chosen[0], None  # let that reader say what is wrong with the file
     raise UnreadableModelError(
         f"{source.name} is not a model in any format that we read, or it is damaged",
         "name its framework with --from, to see what that reader finds wrong",
     )
+
+
+def _archive_format(source: Source) -> str | None:
+    head = source.head()
+    if head.startswith(b"PK\x03\x04") and zipfile.is_zipfile(source.name):
+        return "zip"
+    if head[257:262] == b"ustar":
+        return "tar"
+    return next((name for magic, name in _ARCHIVE_MAGIC.items() if head.startswith(magic)), None)

@@ -2,22 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import struct
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from converter.errors import BAD_VALUE_ERRORS, ConversionError, UnreadableModelError, first_line
+from converter.errors import (
+    BAD_VALUE_ERRORS,
+    REPORT_BUG,
+    ConversionError,
+    InternalError,
+    RuleCrash,
+    UnreadableModelError,
+    first_line,
+)
 from converter.formats.onnx_writer import free_constants
 from converter.frontend.discovery import detect
 from converter.frontend.plugins import plugins_applied
 from converter.ir.editing import remove_unused
 from converter.ir.naming import make_weight_names_unique
+from converter.ir.nodes import dims_of
 from converter.ir.program import Program
 from converter.ir.shapes.inference import infer_shapes
 from converter.options import SourceOptions
 from converter.samples.npz import npz_files
+from converter.system import limits
+from converter.system.guest import running_user_code
 from converter.system.source import Source
 
 
@@ -27,23 +39,31 @@ def read_program(source: Source, options: SourceOptions) -> Program:
         frontend.formats[kind].check(options)
     if isinstance(options.sample, Path) and options.sample.is_dir():  # capture needs one; verification takes them all
         options = dataclasses.replace(options, sample=npz_files(options.sample)[0])
+    # Only stored data can be damaged. If reading source code or a framework's live object crashes, the bug is ours.
+    may_be_damaged = source.path is not None or frontend.framework == "onnx"
     try:
-        with plugins_applied(source, options):
+        with plugins_applied(source, options), running_user_code() if options.trust_code else contextlib.nullcontext():
             program = frontend.load(source, options)
         for model in program.models.values():
             free_constants(model)
             remove_unused(model.graph)
             make_weight_names_unique(model.graph)
             infer_shapes(model)
+            for value in (*model.graph.inputs, *model.graph.outputs):
+                limits.check(f"the rank of '{value.name}'", len(dims_of(value) or ()), limits.RANK)
     except ConversionError as error:
+        if not may_be_damaged and any(isinstance(problem, RuleCrash) for problem in error.problems):
+            problems = [dataclasses.replace(x, hint=None) if isinstance(x, RuleCrash) else x for x in error.problems]
+            raise InternalError(f"a bug in convert: {error.message}", REPORT_BUG, problems) from error
         if error.problems:
             error.message = f"{source.name}: {error.message}"
         raise
     except (*BAD_VALUE_ERRORS, DecodeError, EOFError, RecursionError, struct.error) as error:
-        if source.path is None:
+        if not may_be_damaged:
             raise
         raise UnreadableModelError(
-            f"{source.name} is not a valid {frontend.framework} model: {type(error).__name__}: {first_line(error)}",
+            f"either {source.name} is not a valid {frontend.framework} model, or its reader has a bug: "
+            f"{type(error).__name__}: {first_line(error)}",
             "save the model again; if its framework loads it, report this as a bug, with what --debug shows",
         ) from error
     return program

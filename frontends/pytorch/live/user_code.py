@@ -1,4 +1,4 @@
-"""Imports the user's code as if run from their project's root, and restores `sys.path` and `sys.modules` afterwards."""
+"""Imports the user's code as if run from their project's root, and restores the process afterwards."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import importlib
 import importlib.util
 import operator
+import os
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
@@ -14,9 +15,11 @@ from types import ModuleType
 from typing import Any
 
 from converter.errors import ConversionError, SetupError, UsageError, first_line, suggest
+from converter.system.guest import running_user_code, set_environment
 from converter.system.source import Source
 from frontends.pytorch.files.detect import code_reference
 from frontends.pytorch.graph.nodes import user_location
+from frontends.pytorch.live.namesakes import Namesakes
 
 
 class Project:
@@ -24,6 +27,10 @@ class Project:
         self._source, self._module, self._file = source, module, file
         self._folders = list(dict.fromkeys(map(str, folders)))
         self._modules: dict[str, ModuleType] = {}
+        self._namesakes = Namesakes(self._folders)
+        # As the project's code last left them.
+        self._current_folder, self._environment = os.getcwd(), dict(os.environ)
+        self._inside = False
 
     @classmethod
     def of(cls, source: Source) -> Project:
@@ -42,23 +49,38 @@ class Project:
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
         """Make the project's modules importable. They are unloaded afterwards, so another project can reuse names."""
+        if self._inside:
+            yield
+            return
+        with running_user_code(), self._modules_loaded(), self._namesakes.importable():
+            os.chdir(self._current_folder)
+            set_environment(self._environment)
+            self._inside = True
+            try:
+                with contextlib.redirect_stdout(sys.stderr):  # standard output is for the report
+                    yield
+            finally:
+                self._inside, self._current_folder, self._environment = False, os.getcwd(), dict(os.environ)
+
+    @contextlib.contextmanager
+    def _modules_loaded(self) -> Iterator[None]:
         top = self._module.partition(".")[0]
-        clash = self._file and top in sys.modules and self._file_of(sys.modules.get(self._module)) != self._file
+        is_taken = top in sys.modules and top not in self._namesakes.names
+        clash = self._file and is_taken and self._file_of(sys.modules.get(self._module)) != self._file
         hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if clash and name.partition(".")[0] == top}
-        before, path = set(sys.modules), list(sys.path)
+        before = set(sys.modules)
         sys.modules.update(self._modules)
         sys.path[:0] = self._folders
         importlib.invalidate_caches()
         try:
-            with contextlib.redirect_stdout(sys.stderr):  # standard output is for the report
-                yield
+            yield
         finally:
             for name in [name for name in sys.modules if name.partition(".")[0] not in before and self._is_own(name)]:
                 self._modules[name] = sys.modules.pop(name)
-                if file := self._file_of(self._modules[name]):
-                    self._source.named(file, may_be_empty=True)
-            sys.path[:] = path
             sys.modules.update(hidden)
+            for module in (*self._modules.values(), *self._namesakes.modules.values()):
+                if file := self._file_of(module):
+                    self._source.named(file, may_be_empty=True)
 
     @staticmethod
     def _file_of(module: ModuleType | None) -> Path | None:
@@ -105,7 +127,8 @@ class Project:
     @contextlib.contextmanager
     def _running(self, what: str) -> Iterator[None]:
         try:
-            yield
+            with self._namesakes.in_place():
+                yield
         except ConversionError:
             raise
         except ImportError as error:
