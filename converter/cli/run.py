@@ -74,11 +74,13 @@ def command(
         scale, offset, _numbers("--mean", mean), _numbers("--std", std), reverse_channels, center_crop
     )
     names, sample = read_labels(labels) if labels else None, options["sample"] and Path(options["sample"])
-    check_targets(filter(None, [save]), filter(None, [Path(model), sample, labels]))
+    # An input is `FILE` or `NAME=FILE`.
+    given = [Path(file) for text in inputs or () for file in (text, text.partition("=")[2]) if file]
     with Session(
         model, runtime=runtime, device=device, delegate=delegate, exclude_operators=exclude_operator or (),
         library=library, timeout=timeout, **options,
     ) as session:  # fmt: skip
+        check_targets(filter(None, [save]), filter(None, [*session.source_files, *given, sample, labels]))
         arrays = gather_inputs(session.inputs, inputs or (), sample, steps)
         results, seconds = session.run(arrays, outputs), []
         for _ in range(repeat or 0):
@@ -88,7 +90,7 @@ def command(
         ranked = top_classes(next(iter(results.values())), top or 5, names, softmax) if labels or top or softmax else []
         files = session.save_parts(save_parts) if save_parts else []
     if save:
-        write_whole(save, encode_arrays(results))
+        write_whole(save, encode_arrays(results), session.source_files)
     types = {output.name: output.type for output in session.outputs}
     data = {
         "status": "ok",

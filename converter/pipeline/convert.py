@@ -12,19 +12,22 @@ from converter.options import Options
 from converter.pipeline.describe import describe_model
 from converter.pipeline.export import Export, Progress
 from converter.pipeline.interface import apply_interface, plan_interfaces
-from converter.pipeline.output_paths import plan_layout
+from converter.pipeline.output_paths import Layout, given_files, plan_layout, with_absolute_paths
 from converter.pipeline.read import read_program
+from converter.pipeline.side_files import CONFIG, check_side_files
 from converter.report import Report
-from converter.system.publishing import check_targets, staging
+from converter.system.publishing import Stage, check_targets, staging
 from converter.system.source import Source
-from converter.verification.evidence import evidence_files, keeping_evidence
+from converter.verification.evidence import evidence, evidence_files, page_on_failure
 from converter.verification.verifier import verifiers_for
+from converter.weights.ownership import check_data_files
 
 
 def convert_model(
     source: Source, output: str | os.PathLike[str] | None, options: Options, progress: Progress = lambda *_: None
 ) -> Report:
     with reporting() as report:
+        start_folder, options = Path.cwd(), with_absolute_paths(options)
         if options.output.to is None and os.fspath(output or "").endswith(".cir"):
             options = options.changed(to="ir")
         progress("reading", 0, 0)
@@ -33,13 +36,16 @@ def convert_model(
         report.source = {"framework": program.framework, "format": program.format}
         report.constraints, report.notes = program.constraints, program.notes
         interfaces = plan_interfaces(program.models, options.source.input_types, options.output)
-        layout = plan_layout(source, program, output, options.output)
-        check_targets([*layout.paths(), *evidence_files(options.verification)], [*source.files, *_given_files(options)])
+        layout = plan_layout(source, program, output, options.output, start_folder)
+        folder = start_folder / layout.folder
+        targets = [*(start_folder / path for path in layout.paths()), *evidence_files(options.verification)]
+        check_targets(targets, [*source.files, *given_files(options)])
+        check_side_files(folder, layout.side_files)
         verifiers = verifiers_for(program, interfaces, options)
         for name, model in program.models.items():
             apply_interface(model, interfaces[name], options.output.metadata)
 
-        with keeping_evidence(source, report, verifiers, options.verification), staging(layout.folder) as stage:
+        with page_on_failure(source, report, options.verification), staging(folder, source.files) as stage:
             if options.output.to == "ir":
                 with stage.path(layout.graphs[0]).open("wb") as file:
                     write_cir(program, file, functools.partial(progress, "writing"))
@@ -59,13 +65,23 @@ def convert_model(
                 report.constraints = list(dict.fromkeys([*report.constraints, *export.constraints]))
             if report.constraints and not options.output.checks:
                 report.notes.append("--no-checks was given: the model does not check what it needs of its inputs")
-            for name, content in layout.side_files.items():
-                stage.path(name).write_bytes(content)
+            report.sum_up_models()
             progress("publishing", 0, 0)
-            stage.publish(layout.graphs, others)
+            for path, content in evidence(source, report, verifiers, options.verification).items():
+                stage.attach(path, content, given_files(options))
+            _publish(stage, layout, others)
         report.files = [str(layout.folder / name) for name in (*layout.graphs, *others)]
     return report
 
 
-def _given_files(options: Options) -> list[Path]:
-    return [path for path in (options.source.sample, options.verification.expect) if isinstance(path, Path)]
+def _publish(stage: Stage, layout: Layout, others: list[str]) -> None:
+    def check() -> None:
+        check_side_files(stage.folder, layout.side_files)
+        for files in layout.models.values():
+            if files.data_path in others:
+                check_data_files(stage, files.graph, [files.data_path])
+
+    for name, content in layout.side_files.items():
+        stage.path(name).write_bytes(content)
+    # The config says which side files are ours, so it must be there whenever one of them is.
+    stage.publish(layout.graphs, sorted(others, key=lambda name: name != CONFIG), check)

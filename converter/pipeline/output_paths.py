@@ -1,8 +1,7 @@
-"""Which files a conversion writes."""
+"""Which files a conversion writes, and which it must leave alone."""
 
 from __future__ import annotations
 
-import json
 import os
 import posixpath
 import re
@@ -13,7 +12,8 @@ from typing import NamedTuple
 from converter.errors import UsageError
 from converter.formats.onnx_file import data_name
 from converter.ir.program import Program
-from converter.options import OutputOptions
+from converter.options import OPTIONS, Options, OutputOptions
+from converter.pipeline.side_files import final_side_files
 from converter.system.source import Source
 
 
@@ -44,14 +44,21 @@ class Layout:
 
 
 def plan_layout(
-    source: Source, program: Program, output: str | os.PathLike[str] | None, options: OutputOptions
+    source: Source,
+    program: Program,
+    output: str | os.PathLike[str] | None,
+    options: OutputOptions,
+    start: Path = Path(),
 ) -> Layout:
+    """The layout's paths are relative to `start`, the folder in which the command started."""
     suffix = ".cir" if options.to == "ir" else ".onnx"
     several = options.to != "ir" and len(program.models) > 1
     hub_layout = options.to != "ir" and (several or bool(program.side_files))
     path = Path(_stem(source) + ("" if several else suffix) if output is None else output)
     is_folder = (
-        path.is_dir() or os.fspath(output or "").endswith(("/", os.sep)) or (hub_layout and path.suffix != suffix)
+        (start / path).is_dir()
+        or os.fspath(output or "").endswith(("/", os.sep))
+        or (hub_layout and path.suffix != suffix)
     )
     if several and (options.data or not is_folder):
         raise UsageError(
@@ -60,19 +67,25 @@ def plan_layout(
     data = options.data and data_name(options.data)
     if is_folder and hub_layout:  # as Optimum and transformers.js expect
         models = {name: ModelFiles(f"onnx/{name}.onnx", data or f"{name}.onnx_data") for name in program.models}
-        return Layout(path, models, _side_files(program, options))
+        return Layout(path, models, final_side_files(program.side_files, inline_weights=options.inline_weights))
     if is_folder:
         path /= _stem(source) + suffix
     return Layout(path.parent, dict.fromkeys(program.models, ModelFiles(path.name, data or f"{path.name}.data")), {})
 
 
-def _side_files(program: Program, options: OutputOptions) -> dict[str, bytes]:
-    """With `--inline-weights`, the config must tell transformers.js that there is no data file to fetch."""
-    if not options.inline_weights or "config.json" not in program.side_files:
-        return program.side_files
-    config = json.loads(program.side_files["config.json"])
-    config.setdefault("transformers.js_config", {})["use_external_data_format"] = False
-    return program.side_files | {"config.json": json.dumps(config, indent=2).encode() + b"\n"}
+def with_absolute_paths(options: Options) -> Options:
+    """Fix the files that the options name, since a model's code may change the current folder before they are used."""
+    names = ("weights", "sample", "calibration", "expect", "save_expect", "report")
+    groups = {type(group): group for group in vars(options).values()}
+    given = {name: getattr(groups[OPTIONS[name].group], name) for name in names}
+    return options.changed(**{name: path.absolute() for name, path in given.items() if isinstance(path, Path)})
+
+
+def given_files(options: Options) -> list[Path]:
+    """The files of inputs and expected outputs that the options name."""
+    paths = options.source.sample, options.compression.calibration, options.verification.expect
+    named = [path for path in paths if isinstance(path, Path)]
+    return [file for path in named for file in (path.glob("*.npz") if path.is_dir() else [path])]
 
 
 def _stem(source: Source) -> str:

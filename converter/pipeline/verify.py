@@ -9,7 +9,7 @@ from converter.formats.onnx_reader import read_onnx
 from converter.options import Options
 from converter.pipeline.describe import describe_model
 from converter.pipeline.interface import plan_interfaces
-from converter.pipeline.output_paths import plan_layout
+from converter.pipeline.output_paths import given_files, plan_layout, with_absolute_paths
 from converter.pipeline.read import read_program
 from converter.report import Report
 from converter.system.publishing import check_targets
@@ -19,7 +19,7 @@ from converter.verification.verifier import failure, verifiers_for
 
 
 def verify_existing(source: Source, converted: Path, options: Options) -> Report:
-    options = options.changed(verify=True)
+    options = with_absolute_paths(options.changed(verify=True))
     with reporting() as report:
         checked = Source(converted)
         if not converted.is_dir():
@@ -30,10 +30,11 @@ def verify_existing(source: Source, converted: Path, options: Options) -> Report
         single = dict.fromkeys(program.models, converted) if converted.is_file() and len(program.models) == 1 else {}
         paths = single or {name: layout.folder / files.graph for name, files in layout.models.items()}
         models = {name: read_onnx(checked, path) for name, path in paths.items()}
-        check_targets(evidence_files(options.verification), [*source.files, *checked.files])
+        read = [*source.files, *checked.files, *given_files(options)]
+        check_targets(evidence_files(options.verification), read)
         interfaces = plan_interfaces(program.models, options.source.input_types, options.output)
         verifiers = verifiers_for(program, interfaces, options)
-        with keeping_evidence(source, report, verifiers, options.verification):
+        with keeping_evidence(source, report, verifiers, options.verification, read):
             for name, model in models.items():
                 report.opset = model.opset_imports.get("")
                 model_report = report.add_model(name, describe_model(model), several=len(models) > 1)

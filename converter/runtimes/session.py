@@ -9,13 +9,13 @@ import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
-from converter.errors import SetupError, UsageError, environment_errors, suggest
+from converter.errors import SetupError, UsageError, as_conversion_errors, is_ours, plugin_errors, suggest
 from converter.formats.onnx_file import write_external
 from converter.formats.onnx_writer import free_constants
 from converter.frontend.discovery import detect
@@ -34,10 +34,13 @@ from converter.runtimes.onnxifi import delegate as onnxifi
 from converter.runtimes.parts import Kernel, as_model, give_unique_names, outputs_of
 from converter.samples.generate import fitted
 from converter.samples.npz import plain
+from converter.system.guest import library_call
 from converter.system.publishing import check_targets, staging
 from converter.system.source import Source
+from converter.weights.ownership import check_data_files
 
 RUNTIMES = ("onnxruntime", "openvino", "onnxifi")
+Call = TypeVar("Call", bound=Callable[..., Any])
 
 
 class Part(NamedTuple):
@@ -58,7 +61,7 @@ class Session:
     `timeout` limits each call into an ONNXIFI library, in seconds.
     """
 
-    @environment_errors()
+    @library_call()
     def __init__(
         self,
         model: object,
@@ -78,10 +81,13 @@ class Session:
             other = delegate or (runtime != "onnxruntime" and runtime)
             with plugins_applied(self._source, settings.source):
                 engine = _delegate(other, device, library, timeout) if other else None
+            self._blame = _errors_of(type(engine) if engine else Delegate)
             if engine:
-                stack.callback(engine.close)
+                stack.callback(self._blame(engine.close))
             path = self._as_onnx(settings)
-            self._model = read_program(Source(path), SourceOptions()).models[MAIN]
+            onnx_source = self._source if path == self._source.path else Source(path)
+            self._model = read_program(onnx_source, SourceOptions()).models[MAIN]
+            self.source_files = list(self._source.files)
             restore_declared_shapes(self._model)
             described, graph = describe_model(self._model), self._model.graph
             self.inputs, self.outputs = described.inputs, described.outputs
@@ -89,7 +95,7 @@ class Session:
             self._constants = {y.name or "": y.const_value.numpy() for y in graph.outputs if y.const_value is not None}
             self.left_behind: dict[str, int] = {}
             if engine and delegate:
-                self._steps = self._split(engine, exclude_operators)
+                self._steps = self._blame(self._split)(engine, exclude_operators)
             else:
                 kernel = engine.compile(self._model) if engine else ort.load(path, device)
                 self._steps = [_Step(runtime, self._model, kernel)]
@@ -134,6 +140,7 @@ class Session:
             steps.append(_Step("onnxruntime", part, ort.load(path, "cpu")))
         return steps
 
+    @as_conversion_errors()
     def run(self, inputs: Mapping[str, Any] | Sequence[Any] | Any, outputs: Sequence[str] | None = None) -> Arrays:
         """Inputs are a mapping by name, a tuple in the model's order, or one array."""
         names, wanted = [x.name for x in self.inputs], [y.name for y in self.outputs]
@@ -150,21 +157,23 @@ class Session:
             name: plain(x) if np.iscomplexobj(x) else x for name, x in fitted(inputs, self._ports, "the input").items()
         }
         for step in self._steps:
-            values |= step.kernel(
+            values |= self._blame(step.kernel)(
                 {x.name or "": values[x.name or ""] for x in step.model.graph.inputs if x.const_value is None}
             )
         return {name: (self._constants | values)[name] for name in outputs or wanted}
 
-    @environment_errors()
+    @library_call()
     def save_parts(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write each part as an ONNX file, numbered in the order in which they run."""
         graphs = [f"part{index}_{step.runtime}.onnx" for index, step in enumerate(self._steps)]
         check_targets([Path(folder, name) for name in graphs], self._source.files)
-        with staging(Path(folder)) as stage:
+        with staging(Path(folder), self._source.files) as stage:
             pairs = zip(self._steps, graphs, strict=True)
             data = [
                 f"{name}.data" for step, name in pairs if write_external(step.model, stage.path(name), f"{name}.data")
             ]
+            for name in data:
+                check_data_files(stage, name.removesuffix(".data"), [name])
             stage.publish(graphs, data)
         return [Path(folder, name) for name in graphs]
 
@@ -203,7 +212,13 @@ def _delegate(which: str | Delegate, device: str, library: str | os.PathLike[str
     known = {name.lower(): factory for name, factory in (factories | DELEGATES).items()}
     if which.lower() not in known:
         raise UsageError(f"there is no delegate '{which}'", suggest(which, known))
-    return known[which.lower()]()
+    factory = known[which.lower()]
+    return _errors_of(factory)(factory)()
+
+
+def _errors_of(maker: Callable[..., object]) -> Callable[[Call], Call]:
+    """A decorator that blames exceptions on the plugin that defines this class or function, if a plugin does."""
+    return (lambda call: call) if is_ours(maker.__module__) else plugin_errors(maker.__module__)
 
 
 def available_runtimes(library: str | None = None) -> list[dict[str, Any]]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import os
+import secrets
 import shutil
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -43,13 +43,15 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
     with contextlib.ExitStack() as stack:
         with locked(parent):
             _remove_stale(parent)
+            folder = parent.absolute() / (_PREFIX + secrets.token_hex(4))
             try:
-                folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+                # On Windows, the files in a private folder would stay private after they are moved out of it.
+                folder.mkdir(0o777 if sys.platform == "win32" else 0o700)
             except OSError as error:
                 error.filename = str(parent)  # name the user's folder, not our temporary one
                 raise
-            stack.enter_context(locked(folder))
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            stack.enter_context(locked(folder))
         yield folder
 
 

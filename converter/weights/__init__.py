@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import onnx
 import onnx_ir as ir
 from numpy.typing import ArrayLike, NDArray
 
-from converter.errors import UsageError, environment_errors
+from converter.errors import UsageError
 from converter.formats.onnx_file import data_name
 from converter.formats.onnx_reader import read_onnx
 from converter.formats.onnx_writer import clear_data
@@ -21,8 +22,10 @@ from converter.ir import dtypes
 from converter.ir.nodes import all_graphs, all_nodes, captured_values
 from converter.ir.weights import LARGE_BYTES, ArrayWeight
 from converter.options import parse_bytes
+from converter.system.guest import library_call
 from converter.system.source import Source
 from converter.weights.model_file import Entry, ModelFile
+from converter.weights.ownership import why_not_replaceable
 from converter.weights.saving import save
 
 __all__ = [
@@ -53,7 +56,7 @@ class WeightInfo:
     length: int | None
 
 
-@environment_errors()
+@library_call()
 def list_weights(model: File) -> list[WeightInfo]:
     """List the initializers and the values of Constant nodes, including those in subgraphs."""
     infos = []
@@ -65,7 +68,7 @@ def list_weights(model: File) -> list[WeightInfo]:
     return infos
 
 
-@environment_errors()
+@library_call()
 def externalize(
     model: File,
     output: File | None = None,
@@ -92,24 +95,25 @@ def externalize(
         inside = [e for e in file.entries if not (e.location or e.must_stay_inline) and e.weight.nbytes >= LARGE_BYTES]
         moving = inside + [entry for entry in file.entries if entry.location and update]
     limit = None if max_file_size is None else parse_bytes(max_file_size)
-    return save(file, _path(output), moving, data_name(data or _default_data(model, output)), append, limit)
+    default = f"{Path(output or model).name}.data" if append else _own_data(model, output)
+    return save(file, _path(output), moving, data_name(data or default), append, limit)
 
 
-@environment_errors()
+@library_call()
 def inline(model: File, output: File | None = None) -> list[Path]:
     """Put all weights into the graph's file. The data files stay, since other models may read them."""
     file = ModelFile(model)
     for entry in file.entries:
         entry.location = None
-    return save(file, _path(output), [], _default_data(model, output))
+    return save(file, _path(output), [], _own_data(model, output))
 
 
-@environment_errors()
+@library_call()
 def read_weight(model: File, name: str) -> NDArray[Any]:
     return np.array(_only(ModelFile(model), name).weight.numpy())
 
 
-@environment_errors()
+@library_call()
 def replace_weight(model: File, name: str, array: ArrayLike, output: File | None = None) -> list[Path]:
     """Replace a weight's values. The type and shape must stay the same. An external weight stays external."""
     file = ModelFile(model)
@@ -123,10 +127,11 @@ def replace_weight(model: File, name: str, array: ArrayLike, output: File | None
         values = onnx.numpy_helper.from_array(new.numpy())
         values.ClearField("dims")
         entry.tensor.MergeFrom(values)
-    data = entry.location.file if entry.location and output is None else _default_data(model, output)
+    data = _own_data(model, output, entry.location.file if entry.location and output is None else None)
     return save(file, _path(output), [entry] if entry.location else [], data)
 
 
+@library_call()
 def walk_nodes(model: File) -> Iterator[ir.Node]:
     """Every node, each before those of its subgraphs. No large weight is read."""
     return all_nodes(read_onnx(Source(model), Path(model)).graph)
@@ -152,5 +157,9 @@ def _path(output: File | None) -> Path | None:
     return None if output is None else Path(output)
 
 
-def _default_data(model: File, output: File | None) -> str:
-    return Path(output or model).name + ".data"
+def _own_data(model: File, output: File | None, preferred: str | None = None) -> str:
+    """A name for the data file that no other model reads: `preferred`, `OUT.data`, `OUT.data-2`, and so on."""
+    graph = Path(output or model)
+    numbered = (f"{graph.name}.data-{number}" for number in itertools.count(2))
+    names = itertools.chain(filter(None, [preferred]), [f"{graph.name}.data"], numbered)
+    return next(name for name in names if not why_not_replaceable(graph, graph.parent / name))

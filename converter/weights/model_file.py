@@ -39,7 +39,7 @@ class ModelFile:
         self.proto = parse_in_place(self.source.named(self.path))
         external = in_files(self.source, self.path)
         model_from_proto(self.proto, external)  # only to validate the model
-        nodes = list(_nodes([*self.proto.graph.node, *(n for function in self.proto.functions for n in function.node)]))
+        nodes = _model_nodes(self.proto)
         shape_data = {x for node in nodes for at, x in enumerate(node.input) if is_read_by_inference(node.op_type, at)}
         self.entries = []
         for name, tensor, is_part in _tensors(self.proto.graph, nodes):
@@ -72,6 +72,16 @@ class ModelFile:
         copy = onnx.ModelProto()
         copy.CopyFrom(self.proto)
         write_message(copy, streamed, path)
+
+
+def data_locations(proto: onnx.ModelProto) -> set[str]:
+    """The data files that a model reads, relative to its folder."""
+    tensors = (tensor for _, tensor, _ in _tensors(proto.graph, _model_nodes(proto)))
+    return {os.fsdecode(pair.value) for tensor in tensors for pair in tensor.external_data if pair.key == "location"}
+
+
+def _model_nodes(proto: onnx.ModelProto) -> list[onnx.NodeProto]:
+    return list(_nodes([*proto.graph.node, *(node for function in proto.functions for node in function.node)]))
 
 
 def _bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import glob
 import itertools
 import os
@@ -14,8 +15,9 @@ from converter.errors import UsageError
 from converter.formats.onnx_file import aligned, stream
 from converter.formats.onnx_writer import Location
 from converter.system.locks import locked
-from converter.system.publishing import Stage, check_targets, staging, sync
+from converter.system.publishing import Stage, check_targets, limit_access, staging, sync
 from converter.weights.model_file import Entry, ModelFile
+from converter.weights.ownership import check_data_files
 
 _INTERIM = ".moving-"
 
@@ -34,6 +36,10 @@ def save(
     folder = target.parent
     if append and not (folder / data).is_file():
         raise UsageError(f"there is no {folder / data} to append to", "leave out --append to make it")
+    if append and ((folder / data).is_symlink() or (folder / data).stat().st_nlink > 1):
+        raise UsageError(
+            f"{folder / data} is a link, so appending to it would change another file", "name a new file with --data"
+        )
     elsewhere = folder.resolve() != model.path.parent.resolve()
     stays = {entry: entry.location for entry in model.entries if entry.location}
     start = (folder / data).stat().st_size if append else 0
@@ -53,18 +59,19 @@ def save(
     )
     in_use = {path.resolve() for path in model.source.files}
 
-    with staging(folder) as stage, _appending(folder / data, start if append else None) as commit:
+    with staging(folder, model.source.files) as stage, _appending(folder / data, start if append else None) as commit:
         for name in files:
             offsets = {entry.weight: place.offset for entry, place in places.items() if place.file == name}
             stream(stage.path(name) if name in fresh else folder / name, offsets)
         for entry, place in places.items():
             entry.location = place
         model.write_graph(stage.path(target.name))
+        check = functools.partial(check_data_files, stage, target.name, fresh)
         commit()
         if in_place:
-            _replace_in_place(model, stage, fresh, in_use)
+            _replace_in_place(model, stage, fresh, in_use, check)
         else:
-            stage.publish([target.name], fresh)
+            stage.publish([target.name], fresh, check)
     return [target, *(folder / name for name in files)]
 
 
@@ -97,7 +104,9 @@ def _appending(path: Path, size: int | None) -> Iterator[Callable[[], None]]:
         yield commit
 
 
-def _replace_in_place(model: ModelFile, stage: Stage, fresh: Sequence[str], in_use: set[Path]) -> None:
+def _replace_in_place(
+    model: ModelFile, stage: Stage, fresh: Sequence[str], in_use: set[Path], check: Callable[[], None]
+) -> None:
     """Never overwrite a data file that the current graph reads.
 
     First switch the graph to a temporary copy of the new data.
@@ -123,9 +132,11 @@ def _replace_in_place(model: ModelFile, stage: Stage, fresh: Sequence[str], in_u
     for staged, name in moves:
         if name == graph:
             shutil.copymode(model.path, stage.path(staged))
+        limit_access(stage.path(staged), folder / name, model.source.files)
         sync(stage.path(staged))
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
     with locked(folder):
+        check()
         for staged, name in moves:
             os.replace(stage.path(staged), folder / name)
             sync((folder / name).parent)

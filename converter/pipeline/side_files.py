@@ -1,0 +1,51 @@
+"""The files beside the graphs in an output folder, such as config.json, and which existing ones may be replaced."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from converter.errors import UsageError, damaged
+
+CONFIG = "config.json"
+_HINTS = "transformers.js_config"
+# This key of the config lists the side files that we wrote, so that a later run knows which ones it may replace.
+_WRITTEN = "converted_side_files"
+
+
+def final_side_files(files: Mapping[str, bytes], *, inline_weights: bool) -> dict[str, bytes]:
+    if CONFIG not in files:
+        return dict(files)
+    try:
+        config = {**json.loads(files[CONFIG]), _WRITTEN: sorted(files)}
+    except (ValueError, TypeError) as error:
+        raise damaged(f"the model's {CONFIG}", "it is not a JSON object") from error
+    if inline_weights:  # tell transformers.js that there is no data file to fetch
+        config.setdefault(_HINTS, {})["use_external_data_format"] = False
+    return {**files, CONFIG: json.dumps(config, indent=2).encode() + b"\n"}
+
+
+def check_side_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Refuse to change a file that we did not write."""
+    ours = _written_earlier(folder, files) if files else ()
+    for name, content in files.items():
+        if name not in ours and (folder / name).is_file() and (folder / name).read_bytes() != content:
+            raise UsageError(
+                f"{folder / name} would be replaced, but it is not from the last conversion into that folder",
+                "choose another folder with -o, or move that file away",
+            )
+
+
+def _written_earlier(folder: Path, wanted: Collection[str]) -> Collection[str]:
+    try:
+        config = json.loads((folder / CONFIG).read_bytes())
+    except (OSError, ValueError):
+        return ()
+    match config:
+        case {"converted_side_files": list(names)}:
+            return names
+        # Earlier releases wrote no list, but always exactly these two hints.
+        case {"transformers.js_config": {"dtype": "fp32", "use_external_data_format": bool(), **more}} if not more:
+            return wanted
+    return ()
