@@ -63,18 +63,22 @@ def command(
     from converter.jobs import reports
     from converter.jobs.batch import Batch
     from converter.jobs.cache import Cache, default_folder
-    from converter.jobs.downloads import without_secrets
     from converter.jobs.manifest import Manifest, read_manifest, select
+    from converter.jobs.urls import without_secrets
 
     if schema:
         return Outcome(Manifest.model_json_schema(), lambda: print(json.dumps(Manifest.model_json_schema(), indent=2)))
     if manifest is None:
         raise UsageError("name a manifest", "convert batch models.yaml")
-    plan = read_manifest(manifest)
+    # CI systems cancel with either signal. SIGINT needs the handler too, since a shell ignores it for background jobs.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    report_files = {flag: _absolute(path) for flag, path in (("--junit", junit), ("--summary", summary)) if path}
+    plan = read_manifest(manifest, report_files)
     chosen = select(plan.jobs, only or [], shard)
     if trust_code:
         chosen = [dataclasses.replace(job, options=job.options | {"trust_code": True}) for job in chosen]
-    store = None if no_cache else Cache(cache or default_folder())
+    store = None if no_cache else Cache(_absolute(cache) if cache else default_folder())
     batch = Batch(store, parse_bytes(cache_size), jobs, timeout, fail_fast, scheduler)
     for note in plan.notes:
         say(f"note: {note}", error=True)
@@ -90,19 +94,14 @@ def command(
         rows = [(name, "cached" if job["cached"] else "to build", job["output"]) for name, job in planned.items()]
         return Outcome({"status": "ok", "jobs": planned, "notes": plan.notes}, lambda: print_table(rows))
 
-    # CI systems cancel with either signal. SIGINT needs the handler too, since a shell ignores it for background jobs.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
     with _progress(len(chosen)) as listener:
         results = dict(zip((job.name for job in chosen), batch.run(chosen, listener), strict=True))
     # Write in place, not by renaming: a file such as $GITHUB_STEP_SUMMARY belongs to the CI system.
-    for path, content in (
-        (junit, reports.junit(results, manifest.name)),
-        (summary, reports.markdown(results).encode()),
-    ):
-        if path:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
+    for flag, path in report_files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(
+            reports.junit(results, manifest.name) if flag == "--junit" else reports.markdown(results).encode()
+        )
     if os.environ.get("GITHUB_ACTIONS") == "true":
         for line in reports.github_annotations(results, manifest.as_posix()):
             say(line, error=True)
@@ -116,10 +115,15 @@ def command(
     return Outcome(data, lambda: say(reports.totals(results)), status)
 
 
+def _absolute(path: Path) -> Path:
+    """A shell does not expand the ~ in `--cache=~/models`, and neither do the settings of a CI system."""
+    return Path(os.path.expanduser(path)).absolute()
+
+
 @contextlib.contextmanager
 def _progress(total: int) -> Iterator[Listener]:
     """Print a line for each job that ends. On a terminal, also show a progress bar with the running jobs."""
-    from converter.jobs.reports import outcome
+    from converter.jobs.reports import one_line, outcome
 
     running, ended, lock = dict[str, None](), list[str](), threading.Lock()
     with progress_bar() as bar:
@@ -134,6 +138,6 @@ def _progress(total: int) -> Iterator[Listener]:
                     # Prefix every line, so that a name from a model cannot start a line and act as a CI command.
                     text = f"[{len(ended)}/{total}] {result.status:7} {job.name}: " + "\n".join(lines)
                     print(printable(text).replace("\n", "\n  | "), file=sys.stderr, flush=True)
-                bar(", ".join(running)[:60], len(ended), total)
+                bar(one_line(", ".join(running))[:60], len(ended), total)
 
         yield listen

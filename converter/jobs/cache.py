@@ -1,16 +1,16 @@
 """The cache of finished conversions.
 
 An entry is a folder named `REQUEST-FACTS`. REQUEST is a hash of the job and the installed software, and FACTS is a hash
-of everything that the job read. An entry is created by one rename and never changes, so several runs can share a cache.
+of all that the job depends on. An entry is created by one rename and never changes, so several runs can share a cache.
 Files are checked against their checksums when they are restored.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
-import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -19,12 +19,13 @@ from typing import Any
 
 import platformdirs
 
-from converter.jobs.dependencies import Facts, digest, observe, software, text_digest
+from converter.jobs.checksums import digest, software, text_digest
+from converter.jobs.facts import CACHE_ENTRY, Facts, Observer
 from converter.jobs.job import Job, Result
+from converter.jobs.urls import file_name, is_url
 from converter.system.locks import clear_abandoned, scratch_folder
 from converter.system.publishing import staging
 
-_ENTRY = re.compile("[0-9a-f]{32}-[0-9a-f]{32}")
 # Update an entry's last-used time at most once an hour, so that a fully cached run writes nothing.
 _TOUCH_SECONDS = 3600
 
@@ -72,7 +73,7 @@ class Cache:
         entries = []
         for entry in self.folder.glob("*-*"):
             with contextlib.suppress(OSError):
-                if _ENTRY.fullmatch(entry.name):
+                if CACHE_ENTRY.fullmatch(entry.name):
                     entries.append((entry.stat().st_mtime, sum(file.stat().st_size for file in entry.iterdir()), entry))
         for _, size, entry in sorted(entries, reverse=True):
             max_bytes -= size
@@ -80,16 +81,18 @@ class Cache:
                 shutil.rmtree(entry, ignore_errors=True)
 
     def _matching(self, job: Job) -> Iterator[tuple[Path, dict[str, Any]]]:
-        now: dict[str, str | None] = {}
+        observe = functools.cache(Observer(job).observe)
         for entry in sorted(self.folder.glob(f"{_request_hash(job)}-*")):
-            if (record := _read_record(entry)) is not None:
-                now |= {fact: observe(fact, job.folder) for fact in record["facts"] if fact not in now}
-                if record["facts"].items() <= now.items():
-                    yield entry, record
+            record = _read_record(entry)
+            if record is not None and all(observe(fact) == value for fact, value in record["facts"].items()):
+                yield entry, record
 
 
 def _request_hash(job: Job) -> str:
-    asked = [software(), job.model, job.output, job.options, job.checksums, job.output_sizes]
+    # A checksum stands for a download. Only the file's name is kept, so a new password or signature is no change.
+    given = job.options | {"model": job.model}
+    given |= {key: file_name(given[key]) for key in ("model", "weights") if is_url(given.get(key))}
+    asked = [software(), given, job.output, job.checksums, job.output_sizes, job.depends_on]
     return text_digest(json.dumps(asked))[:32]
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import posixpath
 import string
 import time
 import urllib.request
@@ -16,8 +15,8 @@ from urllib3.exceptions import HTTPError, InvalidHeader, MaxRetryError
 from urllib3.util import Url
 
 from converter.errors import UnreadableModelError
-from converter.jobs.dependencies import digest
-from converter.jobs.job import is_url
+from converter.jobs.checksums import digest
+from converter.jobs.urls import file_name, is_url, without_secrets
 
 ATTEMPTS = 4
 SILENT_SECONDS = 30
@@ -37,9 +36,8 @@ def obtain(location: str, checksum: str | None, folder: Path) -> str:
     path = location
     if is_url(location):
         url = _parse(location, "the URL")
-        name = posixpath.basename(unquote(url.path or "").replace("\\", "/"))
         folder.mkdir(parents=True)
-        path = str(folder / (name if name.strip(".") else "model"))
+        path = str(folder / file_name(location))
         _download(url, Path(path))
     if checksum and (found := digest(Path(path))) != checksum:
         state = "is not a file" if found is None else f"has the SHA-256 {found}, not {checksum}"
@@ -47,17 +45,6 @@ def obtain(location: str, checksum: str | None, folder: Path) -> str:
             f"{without_secrets(location)} {state}", "check that it is the right file, and the right checksum"
         )
     return path
-
-
-def without_secrets(location: str) -> str:
-    """A path or URL as messages may show it: without `user:password@`, and without a query, which may hold a token."""
-    if not is_url(location):
-        return location
-    try:
-        url = _parse(location, "the URL")
-    except UnreadableModelError:
-        return "an invalid URL"
-    return Url(url.scheme, None, url.host, url.port, url.path).url
 
 
 def _parse(text: str, what: str, base: str = "") -> Url:

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BeforeValidator, Field
 
 from converter.jobs.job import Job
-from converter.jobs.yaml_errors import AnyCase, Document, Strict
+from converter.jobs.yaml_document import AnyCase, Document, Strict
 
 T = TypeVar("T")
 Several = Annotated[list[T], BeforeValidator(lambda given: given if isinstance(given, list) else [given])]
@@ -113,11 +113,15 @@ def _job(name: str, model: _Model, folder: Path, document: Document) -> Job:
     thresholds = {device: least for graph in graphs for device, least in graph.validation_threshold.items()}
     devices = ("quantize", "hexagon", "dsp", "cpu") if quantized else ("cpu", "gpu")
     options["min_cosine"] = next((thresholds[device] for device in devices if device in thresholds), None)
-    options["weights"] = model.weight_file_path and os.path.expandvars(model.weight_file_path)
+    options["weights"] = model.weight_file_path and _expanded(model.weight_file_path)
     sums = {"model": model.model_sha256_checksum, "weights": options["weights"] and model.weight_sha256_checksum}
     checksums = {key: checksum.lower() for key, checksum in sums.items() if checksum}
     given = {key: value for key, value in options.items() if value}
-    return Job(name, folder, os.path.expandvars(model.model_file_path), f"build/{name}.onnx", given, checksums, sizes)
+    return Job(name, folder, _expanded(model.model_file_path), f"build/{name}.onnx", given, checksums, sizes)
+
+
+def _expanded(path: str) -> str:
+    return os.path.expanduser(os.path.expandvars(path))
 
 
 def _interface(platform: str, boundary: _Graph, graphs: Sequence[_Graph]) -> dict[str, Any]:

@@ -12,6 +12,11 @@ from converter.report.text import printable
 Results = Mapping[str, Result]
 
 
+def one_line(name: str) -> str:
+    """Escape line breaks, so that no part of a name starts a line, where a CI system looks for its commands."""
+    return printable(name).replace("\n", "\\n")
+
+
 def outcome(result: Result) -> str:
     """A few words on how a job ended."""
     if result.status != "ok":
@@ -30,7 +35,7 @@ def totals(results: Results) -> str:
         "failed": sum(result.status == "failed" for result in results.values()),
         "skipped": sum(result.status == "skipped" for result in results.values()),
     }
-    unverified = [name for name, result in results.items() if result.unverified]
+    unverified = [one_line(name) for name, result in results.items() if result.unverified]
     text = ", ".join(f"{count} {state}" for state, count in counts.items() if count) or "no jobs"
     return text + (f"; unverified: {', '.join(unverified)}" if unverified else "")
 
@@ -75,7 +80,8 @@ def markdown(results: Results) -> str:
 
 
 def _escape_markdown(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~$!#@]", r"\\\g<0>", printable(text)).replace("\n", "<br>")
+    # The colon and the dot after www are escaped so that text does not become a link or an emoji.
+    return re.sub(r"[\\`*_\[\]<>|&~$!#@]|:(?! )|(?<=www)\.", r"\\\g<0>", printable(text)).replace("\n", "<br>")
 
 
 def github_annotations(results: Results, manifest: str) -> Iterator[str]:

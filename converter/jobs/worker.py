@@ -6,7 +6,6 @@ import gc
 import json
 import math
 import os
-import re
 import signal
 import sys
 import threading
@@ -15,32 +14,29 @@ from pathlib import Path
 from typing import Any
 
 from converter.errors import ConversionError, environment_errors, unexpected
-from converter.jobs.dependencies import software
+from converter.jobs.checksums import software
+from converter.jobs.dependencies import Dependencies, unmatched, why_not_cached
 from converter.jobs.job import GRACE_SECONDS, Job, Result
-from converter.jobs.read_tracker import Watcher
 from converter.options import Options
 from converter.report import Report
 from converter.system.source import Source
 
-_PINNED = re.compile(r"hf:.*@[0-9a-f]{40}")
 
-
-def convert(job: Job, scratch: Path, watch: bool) -> dict[str, Any]:
+def convert(job: Job, scratch: Path, caching: bool) -> dict[str, Any]:
     from converter.pipeline.convert import convert_model
 
+    version, reason = (software(), why_not_cached(job)) if caching else (None, None)
+    dependencies = Dependencies(job, scratch) if caching and not reason else None
     model, given = _with_local_files(job, scratch)
-    options, pinned, version = Options.of(**given), bool(_PINNED.fullmatch(model)), software()
-    watcher = Watcher(job.folder, scratch, may_connect=pinned) if watch else None
     source = Source(model)
-    if watcher and (source.path is None or options.source.trust_code) and not model.startswith("hf:"):
-        watcher.watch_code()
-    report = convert_model(source, job.output, options)
+    report = convert_model(source, job.output, Options.of(**given))
     _note_unexpected_output_sizes(job, report)
-    facts = watcher and watcher.facts(source.files)
-    if watcher and model.startswith("hf:") and not pinned:
-        facts, watcher.why_unknown = None, "it names no commit, as in hf:ORG/NAME@COMMIT"
-    if watcher and facts is None:
-        report.notes.append(f"not cached: {watcher.why_unknown}")
+    facts = None
+    if dependencies:
+        report.notes += [f"depends_on: nothing matches '{entry}'" for entry in unmatched(job)]
+        facts = dependencies.facts(source.files, report.source["framework"])
+    if caching and facts is None:
+        report.notes.append(f"not cached: {reason or 'one of its files changed while it ran'}")
     return {"report": report.to_dict(), "facts": facts, "software": version}
 
 
@@ -49,8 +45,9 @@ def _with_local_files(job: Job, scratch: Path) -> tuple[str, dict[str, Any]]:
     given = dict(job.options)
     if not job.checksums:  # then there is no URL either
         return job.model, given
-    # Imported late: urllib3 may load compiled decompressors, and those keep a job with Python source out of the cache.
-    from converter.jobs.downloads import obtain
+    from converter.jobs.downloads import (
+        obtain,
+    )  # here, since most jobs can do without the time that urllib3 takes to load
 
     model = obtain(job.model, job.checksums.get("model"), scratch / "model")
     if "weights" in given:
@@ -65,8 +62,20 @@ def _note_unexpected_output_sizes(job: Job, report: Report) -> None:
             report.notes.append(f"'{output.name}' has the shape {output.shape}, which is not what output_shapes says")
 
 
-def _exit_when_input_closes() -> None:
-    os.read(0, 1)
+def _detach_input() -> int:
+    """Move the parent's pipe to a descriptor of its own, and leave standard input empty.
+
+    On Windows, loading a library such as numpy's hangs while another thread waits on standard input. A model's code
+    that reads standard input would hang on every system.
+    """
+    pipe = os.dup(0)
+    with open(os.devnull, "rb") as empty:
+        os.dup2(empty.fileno(), 0)
+    return pipe
+
+
+def _exit_when_closed(pipe: int) -> None:
+    os.read(pipe, 1)
     signal.raise_signal(signal.SIGINT)  # so that staged files are removed
     time.sleep(GRACE_SECONDS)
     os._exit(1)
@@ -78,10 +87,10 @@ def main() -> None:
     request = json.loads(sys.stdin.readline())
     job, scratch = Job(**request["job"] | {"folder": Path.cwd()}), Path(request["scratch"])
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    threading.Thread(target=_exit_when_input_closes, daemon=True).start()
+    threading.Thread(target=_exit_when_closed, args=[_detach_input()], daemon=True).start()
     try:
         with environment_errors():
-            answer = convert(job, scratch, request["watch"])
+            answer = convert(job, scratch, request["caching"])
     except Exception as error:
         answer = {"report": Result.failure(error if isinstance(error, ConversionError) else unexpected(error)).report}
     (scratch / "answer.json").write_text(json.dumps(answer))

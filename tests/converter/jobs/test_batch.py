@@ -3,14 +3,19 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import threading
 import time
+import traceback
 from xml.etree import ElementTree
 
 import psutil
 import pytest
 
+from converter import SetupError
+from converter.jobs import executors, reports
+from converter.jobs.job import Result
 from tests.converter.jobs.file_server import CAFFE, checksum
 from tests.models import contents, saved
 from tests.support import CONVERT, command
@@ -103,21 +108,67 @@ def test_a_mace_file_with_a_url_runs_as_it_is_and_is_cached(batch, server, tmp_p
         "platform": "caffe",
         "model_file_path": "layers.prototxt",
         "model_sha256_checksum": checksum("layers.prototxt"),
-        "weight_file_path": f"{server.url}/layers.caffemodel",
+        "weight_file_path": f"{server.url.replace('://', '://me:hunter2@')}/layers.caffemodel?token=hunter2",
         "weight_sha256_checksum": checksum("layers.caffemodel"),
         "subgraphs": [{"input_tensors": "data", "input_shapes": "1,20,24,3", "output_tensors": "conv1"}],
         "runtime": "cpu",
     }
     job = batch(net=model)["jobs"]["net"]
     assert (job["inputs"][0]["shape"], job["cached"]) == ([1, 3, 20, 24], False)
-    assert batch()["jobs"]["net"]["cached"]
+    again = batch("--junit", "junit.xml", "--summary", "summary.md")
+    assert again["jobs"]["net"]["cached"]
+    assert "hunter2" not in json.dumps([job, again])
+    assert [name for name, content in contents(tmp_path).items() if content and b"hunter2" in content] == [
+        "models.yaml"
+    ]
 
 
-def test_a_cluster_that_loses_a_worker_gives_the_same_bytes(batch, tmp_path):
+def test_code_has_no_input_and_cannot_move_the_output(batch, tmp_path):
     saved(tmp_path / "m.onnx")
-    (tmp_path / "wait.py").write_text(WAITING)
-    models = {name: {"model": "m.onnx", "plugins": "wait.py", "opset": opset} for name, opset in (("a", 17), ("b", 21))}
-    dask, file = CONVERT.with_name("dask"), tmp_path / "scheduler.json"
+    (tmp_path / "elsewhere").mkdir()
+    # On Windows, numpy does not load while a thread waits on standard input, so nothing may be waiting there.
+    (tmp_path / "code.py").write_text("import os, sys\nassert sys.stdin.read() == ''\nos.chdir('elsewhere')")
+    model = {"model": "m.onnx", "plugins": "code.py", "depends_on": [], "report": "page.html"}
+    jobs = [batch("--timeout", 100, m=model)["jobs"]["m"] for _ in range(2)]
+    assert [(job["cached"], job["files"][0]) for job in jobs] == [(False, "build/m.onnx"), (True, "build/m.onnx")]
+    assert (contents(tmp_path / "elsewhere"), (tmp_path / "page.html").is_file()) == ({}, True)
+
+
+def test_names_stay_text_in_every_report():
+    name = "a\n::error::\x1b[2J\ufffe|<b>[x](https://x.invalid) www.x.invalid :smile:"
+    unverified = Result.skipped(name)
+    unverified.report["status"] = "ok"
+    results = {name: unverified, "failed": Result.failure(SetupError(name))}
+    assert reports.totals(results).isprintable()
+    assert all(line.isprintable() for line in reports.github_annotations(results, name))
+    cases = ElementTree.fromstring(reports.junit(results, name)).findall("*/testcase")
+    assert (
+        cases[0].get("name")
+        == cases[1].find("failure").text
+        == name.replace("\x1b", r"\x1b").replace("\ufffe", r"\ufffe")
+    )
+    summary = reports.markdown(results)
+    assert len(summary.splitlines()) == 6
+    assert summary.count(r"\|\<b\>\[x\](https\://x.invalid) www\.x.invalid \:smile\:") == 4
+
+
+@pytest.mark.parametrize(
+    "address", ["me:hunter2@{}", "tcp://me:hunter2@{}", "tcp://{}?token=hunter2", "ws://me:hunter2@{}"]
+)
+def test_the_secret_of_a_scheduler_is_not_shown(address, monkeypatch, capfd):
+    monkeypatch.setattr(executors, "_CONNECT_SECONDS", 0.2)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        host = f"127.0.0.1:{deaf.getsockname()[1]}"
+        with pytest.raises(SetupError, match=f"://{host}") as caught, executors.executor_for(address.format(host)):
+            pass
+    assert "hunter2" not in "".join([*traceback.format_exception(caught.value), *capfd.readouterr()])
+
+
+@contextlib.contextmanager
+def cluster(folder, size):
+    """Yields the address of a new Dask cluster, its scheduler's process, and those of its workers."""
+    dask, file = CONVERT.with_name("dask"), folder / "scheduler.json"
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", file]
     with contextlib.ExitStack() as stack:
 
@@ -126,9 +177,31 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_bytes(batch, tmp_path):
             stack.callback(process.kill)
             return process
 
-        start("scheduler", "--port", "0")
+        scheduler = start("scheduler", "--port", "0")
         address = json.loads(until(lambda: file.exists() and file.read_text()))["address"]
-        workers = [start("worker", "--nthreads", "1", "--no-nanny") for _ in range(2)]
+        yield address, scheduler, [start("worker", "--nthreads", "1", "--no-nanny") for _ in range(size)]
+
+
+@pytest.mark.parametrize("fault", ["the last worker dies", "the scheduler hangs"])
+def test_ctrl_c_ends_a_batch_on_a_broken_cluster(tmp_path, fault):
+    saved(tmp_path / "m.onnx")
+    (tmp_path / "wait.py").write_text(WAITING)
+    (tmp_path / "models.yaml").write_text("models: {m: {model: m.onnx, plugins: wait.py}}")
+    with cluster(tmp_path, 1) as (address, scheduler, (worker,)):
+        arguments = [CONVERT, "batch", "models.yaml", "--no-cache", "--scheduler", address]
+        with subprocess.Popen(arguments, cwd=tmp_path) as process, contextlib.ExitStack() as stack:
+            stack.callback(process.kill)
+            until(lambda: started(tmp_path))
+            worker.kill() if "worker" in fault else scheduler.send_signal(signal.SIGSTOP)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(60) == 130
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_same_bytes(batch, tmp_path):
+    saved(tmp_path / "m.onnx")
+    (tmp_path / "wait.py").write_text(WAITING)
+    models = {name: {"model": "m.onnx", "plugins": "wait.py", "opset": opset} for name, opset in (("a", 17), ("b", 21))}
+    with cluster(tmp_path, 2) as (address, _, workers):
 
         def kill_one_mid_job():
             job = until(lambda: len(started(tmp_path)) == 2 and started(tmp_path))[0]

@@ -1,43 +1,62 @@
 """A stale hit is a wrong model, so each thing that must invalidate has a test."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
 import shutil
 import sys
-import threading
+import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
-import safetensors.numpy
 
 from converter.jobs import cache as caching
 from converter.jobs.batch import Batch
 from converter.jobs.cache import Cache
-from converter.jobs.executors import run_in_process
+from converter.jobs.dependencies import Dependencies, why_not_cached
 from converter.jobs.job import Job
+from converter.jobs.manifest import read_manifest
+from converter.report import Report
 from converter.weights import externalize
 from tests.faults import killed_at
 from tests.models import contents, images, saved
+from tests.support import run_onnx
 
-SOURCE = """
-import json, os, pathlib
-import safetensors.torch, torch
-from parts import OFFSET
-
-def build():
-    layer = torch.nn.Linear(2, json.loads(pathlib.Path("config.json").read_text()))
-    layer.load_state_dict(safetensors.torch.load_file("w.safetensors"))
-    layer.bias.data += OFFSET + len(os.listdir("classes")) + os.path.exists("tuned") + int(os.getenv("SHIFT", "0"))
-    return layer.eval()
+# A rule that reads a file through a C library, a link and a variable, none of which Python could see being read.
+GAIN_PLUGIN = """
+import os, h5py
+from converter import rules_for
+gain = h5py.File("gain.h5")["gain"][:] + int(os.getenv("SHIFT", "0"))
+rules_for("caffe")("Gain")(lambda b, layer, x: b.Mul(x, gain))
 """
+NET = 'input: "x"\ninput_shape { dim: 1 dim: 4 }\nlayer { name: "g" type: "%s" bottom: "x" top: "y" }\n'
 
 
 def built(job, cache):
     (result,) = Batch(cache, 1 << 30).run([job], lambda *_: None)
     assert result.status == "ok", result.report["error"]
     return result
+
+
+def stored(job, cache, read=(), framework="onnx"):
+    """Store an entry as if the job had run and its reader had opened the files in `read`."""
+    facts = Dependencies(job, job.folder / "scratch").facts([job.folder / name for name in read], framework)
+    cache.store(job, Report().to_dict(), facts)
+    assert cache.holds(job)
+    return job
+
+
+@contextlib.contextmanager
+def appearing(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("new")
+    yield
+    path.unlink()
 
 
 def changed_keeping_size_and_time(path):
@@ -52,8 +71,9 @@ def original(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     externalize(saved(folder / "m.onnx"))
     np.savez(folder / "sample.npz", x=images())
-    (folder / "plugin.py").write_text("LIMIT = 1")
-    job = Job("m", folder, "m.onnx", "build/m.onnx", {"sample": "sample.npz", "plugins": ["plugin.py"]})
+    (folder / "plugin.py").write_text("import os, sys\nsys.path.append(os.getcwd())\nimport limits")
+    (folder / "limits.py").write_text("LIMIT = 1")
+    job = Job("m", folder, "m.onnx", "build/m.onnx", {"sample": "sample.npz", "plugins": ["plugin.py"]}, depends_on=[])
     assert not built(job, Cache(folder / "cache")).cached
     return job
 
@@ -78,7 +98,7 @@ def test_a_hit_puts_plain_files_back(job, cache):
     assert (job.folder / "build" / "m.onnx.data").stat().st_nlink == 1
 
 
-@pytest.mark.parametrize("name", ["m.onnx", "m.onnx.data", "sample.npz", "plugin.py"])
+@pytest.mark.parametrize("name", ["m.onnx", "m.onnx.data", "sample.npz", "plugin.py", "limits.py"])
 def test_one_byte_of_any_file_invalidates(job, cache, name):
     assert cache.holds(job)
     changed_keeping_size_and_time(job.folder / name)
@@ -140,35 +160,160 @@ def test_runs_share_a_cache_and_its_size_is_bounded(job, cache):
     assert [cache.holds(each) for each in (job, *others[:2])] == [False, True, True]
 
 
-def test_python_source_depends_on_all_that_it_touched(tmp_path, monkeypatch):
-    (tmp_path / "classes").mkdir()
-    for name, text in {"net.py": SOURCE, "parts.py": "OFFSET = 1", "config.json": "2", "unrelated.py": ""}.items():
-        (tmp_path / name).write_text(text)
-    arrays = {"weight": np.eye(2, dtype=np.float32), "bias": np.zeros(2, np.float32)}
-    safetensors.numpy.save_file(arrays, tmp_path / "w.safetensors")
-    job = Job("net", tmp_path, "net.py:build", "net.onnx", {"input_shapes": {"input": [1, 2]}, "verify": False})
-    cache = Cache(tmp_path / "cache")
-    assert built(job, cache).report["notes"] == []
-    (tmp_path / "unrelated.py").write_text("changed = True")
-    for name in ("net.py", "parts.py", "config.json", "w.safetensors"):
-        assert cache.holds(job)
-        changed_keeping_size_and_time(tmp_path / name)
-        assert not cache.holds(job), name
-        changed_keeping_size_and_time(tmp_path / name)
-    for path in (tmp_path / "classes" / "cat", tmp_path / "tuned"):
-        path.touch()
-        assert not cache.holds(job), path
-        path.unlink()
-    assert cache.holds(job)
+@pytest.mark.parametrize(
+    ("model", "options", "reason"),
+    [
+        ("net.py:build", {}, "Python source"),
+        ("package.net:build", {}, "Python source"),
+        ("m.onnx", {"plugins": "rules.py"}, "a plugin"),
+        ("m.onnx", {"trust_code": True}, "trusted code"),
+        ("m.onnx", {"reference_python": "env/bin/python"}, "reference_python"),
+    ],
+)
+def test_user_code_is_cached_only_with_depends_on(tmp_path, model, options, reason):
+    job = Job("m", tmp_path, model, "out.onnx", options)
+    assert reason in why_not_cached(job)
+    assert why_not_cached(dataclasses.replace(job, depends_on=[])) is None
+
+
+@pytest.mark.parametrize("group", ["converter.plugins", "converter.frontends"])
+def test_an_installed_plugin_is_user_code(tmp_path, monkeypatch, group):
+    job = Job("m", tmp_path, "https://example.invalid:8443/m.onnx", "out.onnx", {"trust_code": False})
+    assert why_not_cached(job) is None
+    (info := tmp_path / "extra-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: extra\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(f"[{group}]\nextra = extra\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "the installed plugin 'extra'" in why_not_cached(job)
+
+
+def test_a_hub_model_needs_a_commit(tmp_path):
+    job = Job("m", tmp_path, "hf:org/name@main", "out/", {}, depends_on=[])
+    assert "names no commit" in why_not_cached(job)
+    assert why_not_cached(dataclasses.replace(job, model=f"hf:org/name@{'a' * 40}", depends_on=None)) is None
+
+
+def test_a_plugin_is_run_again_unless_the_manifest_says_what_it_reads(tmp_path, monkeypatch):
+    (tmp_path / "net.prototxt").write_text(NET % "Gain")
+    (tmp_path / "gain.py").write_text(GAIN_PLUGIN)
+    for gain in (2, 5):
+        with h5py.File(tmp_path / f"{gain}.h5", "w") as file:
+            file["gain"] = np.full(4, gain, np.float32)
+    job, cache = Job("net", tmp_path, "net.prototxt", "net.onnx", {"plugins": "gain.py"}), Cache(tmp_path / "cache")
+
+    def build(gain):
+        (tmp_path / "gain.h5").unlink(missing_ok=True)
+        (tmp_path / "gain.h5").symlink_to(f"{gain}.h5")
+        result = built(job, cache)
+        return result.cached, run_onnx(tmp_path / "net.onnx", np.ones((1, 4), np.float32))[0][0, 0], result.report
+
+    assert "list what that reads under depends_on" in build(2)[2]["notes"][-1]
+    assert not cache.holds(job)
+    job = dataclasses.replace(job, depends_on=["gain.h5", "$SHIFT", "typo.json"])
+    assert [build(gain)[:2] for gain in (2, 5, 2)] == [(False, 2), (False, 5), (True, 2)]
+    assert "depends_on: nothing matches 'typo.json'" in build(2)[2]["notes"]
     monkeypatch.setenv("SHIFT", "1")
     assert not cache.holds(job)
 
 
-def test_code_that_cannot_be_followed_is_not_cached(job):
-    (job.folder / "plugin.py").write_text("import subprocess, sys\nsubprocess.run([sys.executable, '-V'])")
-    answer = run_in_process(job, True, None, threading.Event())
-    assert answer["facts"] is None
-    assert "not cached: its code uses subprocess.Popen" in answer["report"]["notes"][0]
+def test_depends_on_covers_folders_patterns_and_missing_files(tmp_path):
+    for name in ("net.py", "src/deep/parts.py", "conf/a.json", "conf/notes.txt", "run[1].json", "shared/table.csv"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(name)
+    (tmp_path / "src" / "linked").symlink_to("../shared")
+    (tmp_path / "src" / "loop").symlink_to(".")
+    cache, declared = Cache(tmp_path / "cache"), ["src", "conf/**/*.json", "local.py", "run[1].json"]
+    job = stored(Job("net", tmp_path, "net.py:build", "net.onnx", {}, depends_on=declared), cache)
+    for name in ("net.py", "src/deep/parts.py", "conf/a.json", "run[1].json", "shared/table.csv", "conf/notes.txt"):
+        changed_keeping_size_and_time(tmp_path / name)
+        assert cache.holds(job) == (name == "conf/notes.txt"), name
+        changed_keeping_size_and_time(tmp_path / name)
+    for name in ("src/__pycache__/parts.pyc", "src/.git/index", "other.py"):
+        with appearing(tmp_path / name):
+            assert cache.holds(job), name
+    for name in ("local.py", "conf/more/b.json", "src/.env"):
+        with appearing(tmp_path / name):
+            assert not cache.holds(job), name
+    assert cache.holds(job)
+    (tmp_path / "src" / "cats").mkdir()
+    assert not cache.holds(job)
+
+
+@pytest.mark.parametrize(
+    ("model", "framework", "options", "new", "matters"),
+    [
+        ("bert", "pytorch", {}, "bert/vocab.txt", True),
+        ("bert", "pytorch", {}, "bert/1_Pooling/config.json", True),
+        ("net.prototxt", "caffe", {}, "trained.caffemodel", True),
+        ("net.prototxt", "caffe", {}, "other.prototxt", False),
+        ("net.caffemodel", "caffe", {}, "deploy.prototxt", True),
+        ("net.meta", "tensorflow", {}, "net.index", True),
+        ("net.meta", "tensorflow", {}, "trained.caffemodel", False),
+        ("net.meta", "tensorflow", {}, "README.md", False),
+        *(("net.meta", "tensorflow", {key: "bert"}, "bert/b.npz", True) for key in ("sample", "calibration", "expect")),
+    ],
+)
+def test_a_file_that_appears(tmp_path, model, framework, options, new, matters):
+    (tmp_path / "bert").mkdir()
+    for name in ("bert/config.json", "net.prototxt", "net.caffemodel", "net.meta"):
+        (tmp_path / name).write_text("old")
+    cache = Cache(tmp_path / "cache")
+    job = stored(Job("m", tmp_path, model, "build/m.onnx", options), cache, framework=framework)
+    with appearing(tmp_path / new):
+        assert cache.holds(job) != matters
+
+
+def test_a_link_to_a_weights_file_is_followed_anew(job, cache):
+    (data := job.folder / "m.onnx.data").rename(job.folder / "first")
+    changed_keeping_size_and_time(Path(shutil.copy(job.folder / "first", job.folder / "second")))
+    data.symlink_to("first")
+    shutil.rmtree(cache.folder)
+    assert [built(job, cache).cached for _ in range(2)] == [False, True]
+    data.unlink()
+    data.symlink_to("second")
+    assert not cache.holds(job)
+
+
+@pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="needs a system folder that can be written")
+def test_a_model_in_a_system_folder_counts_like_any_other(tmp_path):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        model, cache = saved(Path(folder, "m.onnx")), Cache(tmp_path / "cache")
+        job = stored(Job("m", tmp_path, str(model), "out.onnx", {}), cache, read=[model])
+        saved(model, seed=1)
+        assert not cache.holds(job)
+
+
+def test_an_output_that_became_a_folder_is_rebuilt(tmp_path):
+    job = stored(Job("m", tmp_path, "m.onnx", "out", {}), cache := Cache(tmp_path / "cache"))
+    (tmp_path / "out").mkdir()
+    assert not cache.holds(job)
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "m.onnx.data", "samples/new.npz"])
+def test_a_file_that_changes_during_the_job_keeps_it_out_of_the_cache(job, name):
+    (job.folder / "samples").mkdir()
+    dependencies = Dependencies(dataclasses.replace(job, options={"sample": "samples"}), job.folder / "scratch")
+    read = [job.folder / "m.onnx", job.folder / "m.onnx.data"]
+    assert dependencies.facts(read, "onnx")
+    time.sleep(0.02)  # a file's times come from a clock that ticks every few milliseconds
+    (job.folder / name).write_text("changed")
+    assert dependencies.facts(read, "onnx") is None
+
+
+def test_what_the_batch_writes_is_no_change(tmp_path):
+    (tmp_path / "net.pt2").write_text("model")
+    (tmp_path / "m.yaml").write_text("models: {net: {model: net.pt2, output: net.onnx, depends_on: [., '**/*']}}")
+    (job,) = read_manifest(tmp_path / "m.yaml", {"--junit": tmp_path / "out" / "junit.xml"}).jobs
+    stored(job, cache := Cache(tmp_path / "cache"))
+    with appearing(tmp_path / "net.onnx"), appearing(tmp_path / "out" / "junit.xml"):
+        assert cache.holds(job)
+
+
+def test_a_download_is_known_by_its_checksum_and_not_its_signature(tmp_path):
+    job = Job("m", tmp_path, "https://me:one@example.invalid/m.onnx?token=one", "out.onnx", {}, {"model": "a" * 64})
+    stored(job, cache := Cache(tmp_path / "cache"))
+    assert cache.holds(dataclasses.replace(job, model=job.model.replace("one", "two")))
+    assert not cache.holds(dataclasses.replace(job, checksums={"model": "b" * 64}))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems have their own cache folders")

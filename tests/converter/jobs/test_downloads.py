@@ -11,6 +11,7 @@ import pytest
 
 from converter import UnreadableModelError
 from converter.jobs import downloads
+from converter.jobs.urls import without_secrets
 from tests.converter.jobs.file_server import CAFFE, checksum, serving
 
 NAME = "layers.prototxt"
@@ -115,7 +116,7 @@ def test_no_error_shows_a_password_or_a_query(server, fetch, password, faults):
     server.faults, url, name = list(faults), with_login(server.url, f"me:{password}"), f"{NAME}?token=hunter2"
     with pytest.raises(UnreadableModelError) as caught:
         fetch(url, name, "0" * 64)
-    assert "hunter2" not in "".join(traceback.format_exception(caught.value)) + downloads.without_secrets(url)
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value)) + without_secrets(url)
 
 
 def test_a_dry_run_shows_no_password(batch, server):

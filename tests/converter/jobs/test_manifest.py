@@ -1,4 +1,5 @@
 import json
+import traceback
 
 import pytest
 
@@ -46,6 +47,11 @@ models:
         ("models:\n  a:\n    model: a\n    input_shapes: {x: [1, 2.5]}", "1 mistake.*\n.*m.yaml:4"),
         ("models:\n  a: {model: a, quantize: static}", "--calibration"),
         ("models:\n  a: {model: a}\n  b: {model: b, output: build/a.onnx}", "m.yaml:3: .*as 'a' does"),
+        ("models:\n  a: {model: a, args: {id: 0123}}", "m.yaml:2: .*0123 may be text or a number"),
+        ("output_dir: ~\nmodels: {a: {model: a}}", r"m.yaml:1: .*\n.*write ~/ for your home"),
+        ("models:\n  a: {model: a, depends_on: $DATA/a.csv}", "m.yaml:2: .*a variable cannot be part of a path"),
+        ('models:\n  a: {model: "a\\0.pb"}', "m.yaml:2: .*null character"),
+        ('models:\n  "a\\n::error::": {opset: 13}', r"models.a\\n::error::.model: is missing"),
         ("models:\n\ta: 1", "m.yaml:2: not valid YAML"),
         ("", "should be a mapping"),
         ("models: !!python/object/apply:os.getcwd []", "not valid YAML"),
@@ -54,6 +60,96 @@ models:
 def test_a_mistake_gives_its_line_and_a_suggestion(tmp_path, text, message):
     with pytest.raises(UsageError, match=message):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["1.10", "0123", "089", "1e3", "0x1F", "1_000", "12:30", "2024-01-02", "2024-13-45", "no", "On", "~", "null", "="],
+)
+def test_text_stays_as_it_was_typed_in_keys_and_values(tmp_path, text):
+    lines = [f"{text}:", "  model: m", "  metadata:", f"    {text}: {text}", "  output_tensors:", f"  - {text}"]
+    (job,) = read(tmp_path, "models:" + "".join(f"\n  {line}" for line in lines)).jobs
+    assert (job.name, job.output) == (text, f"build/{text}.onnx")
+    assert job.options == {"metadata": {text: text}, "output_tensors": [text]}
+
+
+def test_numbers_truth_values_and_null_keep_their_meaning(tmp_path):
+    text = """defaults: ~
+models:
+  a:
+    model: m
+    weights: ~
+    output: null
+    opset: 018
+    verify: yes
+    optimize: off
+    tolerance: 1e-3
+    input_shapes: {0: [010, ~, null, -1, no], 1: 4}
+    input_ranges: {0: [-1, .5]}
+    args: {a: 1.10, b: "1.10", c: [1, true, ~], d: 1e-3, e: 12:30, f: {1: 2024-01-02}, g: }
+"""
+    (job,) = read(tmp_path, text).jobs
+    assert json.dumps(job.options, sort_keys=True) == json.dumps(
+        {
+            "opset": 18,
+            "verify": True,
+            "optimize": False,
+            "tolerance": 0.001,
+            "input_shapes": {"0": [10, None, None, -1, "no"], "1": "4"},
+            "input_ranges": {"0": [-1.0, 0.5]},
+            "args": {
+                "a": 1.1,
+                "b": "1.10",
+                "c": [1, True, None],
+                "d": 0.001,
+                "e": "12:30",
+                "f": {"1": "2024-01-02"},
+                "g": None,
+            },
+        },
+        sort_keys=True,
+    )
+
+
+def test_a_tilde_starts_a_path_in_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    text = """output_dir: ~/out
+defaults: {depends_on: ~/lib}
+models: {a: {model: ~/a.py:f, weights: ~/w, plugins: [~/p.py], report: ~/r.html, depends_on: [$SIZE], method: ~/}}"""
+    (job,) = read(tmp_path, text).jobs
+    assert (job.model, job.output, job.depends_on) == (
+        "/home/me/a.py:f",
+        "/home/me/out/a.onnx",
+        ["/home/me/lib", "$SIZE"],
+    )
+    assert job.options == {
+        "weights": "/home/me/w",
+        "plugins": ["/home/me/p.py"],
+        "report": "/home/me/r.html",
+        "method": "~/",
+    }
+    text = f"models: {{1.10: {{platform: onnx, model_file_path: ~/a.onnx, model_sha256_checksum: {'01' * 32}}}}}"
+    (job,) = read(tmp_path, text).jobs
+    assert (job.name, job.model, job.checksums) == ("1.10", "/home/me/a.onnx", {"model": "01" * 32})
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "a: {model: 'ftp://me:hunter2@host/m.onnx'}",
+        "a: {model: ' https://me:hunter2@host/m.onnx'}",
+        "a: {model: m, sample: 'https://host/s.npz?token=hunter2'}",
+        "a: {model: m, opset: 'https://host/?token=hunter2'}",
+        "a: {model: m, from: 'https://host/?token=hunter2'}",
+        "a: {model: https://host/m.onnx?token=hunter2}",
+        "a: {model:https://me:hunter2@host/m.onnx}",
+        "https://me:hunter2@host/m.onnx:",
+    ],
+)
+def test_no_mistake_shows_the_secret_of_a_url(tmp_path, model):
+    with pytest.raises(UsageError) as caught:
+        read(tmp_path, f"models:\n  {model}")
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
 
 
 def test_the_keys_are_the_options_of_the_api_and_the_schema_is_published():

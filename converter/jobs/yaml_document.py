@@ -1,15 +1,17 @@
-"""Reads a YAML file, and reports its mistakes with their line numbers."""
+"""Reads a YAML file as it was typed, and reports its mistakes with their line numbers."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, cast
 
 import pydantic
 import yaml
 
 from converter.errors import UnreadableModelError, UsageError, suggest
+from converter.jobs.urls import redacted
 from converter.system.source import read_text
 
 M = TypeVar("M", bound=pydantic.BaseModel)
@@ -18,16 +20,51 @@ Place = Sequence[str | int]  # the keys and indices that lead to a value
 AnyCase = Annotated[T, pydantic.BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)]
 
 
+class Unquoted(str):
+    """Text that YAML would read as something else, such as `1.10`, `0123`, `no` or `~`.
+
+    It stays text, unless the schema asks for `as_value`. `value` is the number, the truth value or `None`.
+    """
+
+    value: Any
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_unquoted(self, node: yaml.Node) -> Unquoted | None:
+        if not (text := Unquoted(self.construct_scalar(cast(yaml.ScalarNode, node)))):
+            return None
+        if re.fullmatch(r"[-+]?[0-9]+", text):
+            text.value = int(text)  # YAML 1.1 takes a leading zero for octal
+        elif ":" in text or node.tag.endswith(("timestamp", "value", "merge")):  # and 12:30 for a number in base 60
+            text.value = str(text)
+        else:
+            text.value = yaml.SafeLoader.yaml_constructors[node.tag](self, node)
+        return text
+
+
+for _tag in ("null", "bool", "int", "float", "timestamp", "value", "merge"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_unquoted)
+# YAML 1.1 takes 1e-3 for text, unlike JSON and the people who type it.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
+)
+
+
+def as_value(given: Any) -> Any:
+    """For a place in the schema that takes a number, a truth value or `None`."""
+    return given.value if isinstance(given, Unquoted) else given
+
+
 class Strict(pydantic.BaseModel):
     """Refuses keys that it does not know."""
 
-    model_config = pydantic.ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+    model_config = pydantic.ConfigDict(extra="forbid")
 
     @pydantic.model_validator(mode="before")
     @classmethod
     def _without_blanks(cls, given: Any) -> Any:
-        """`key:` with nothing after it means the default."""
-        return {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else given
+        """`key:` with nothing after it, or with `null` or `~`, means the default."""
+        return {key: x for key, x in given.items() if as_value(x) is not None} if isinstance(given, dict) else given
 
 
 class Document:
@@ -35,18 +72,18 @@ class Document:
         self.path = path
         self._mistakes: list[tuple[int, str]] = []
         if not path.is_file():
-            raise UsageError(f"the manifest {path} does not exist", "check the path")
+            raise UsageError(redacted(f"the manifest {path} does not exist"), "check the path")
         try:
             text = read_text(path)
-            self._root, self.data = yaml.compose(text, yaml.SafeLoader), yaml.safe_load(text)
+            self._root, self.data = yaml.compose(text, yaml.SafeLoader), yaml.load(text, _Loader)
         except UnreadableModelError as error:
             raise UsageError(error.message, error.hint) from error
-        except (yaml.YAMLError, ValueError, RecursionError) as error:
+        except (yaml.YAMLError, LookupError, ValueError, RecursionError) as error:
             mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
             where = f"{path}:{mark.line + 1}" if mark else path
-            raise UsageError(
-                f"{where}: not valid YAML: {problem}", "check the quotes, and indent with spaces, not tabs"
-            ) from error
+            message = redacted(f"{where}: not valid YAML: {problem}")
+            # Not chained: the parser's error quotes the line, which may hold a password.
+            raise UsageError(message, "check the quotes, and indent with spaces, not tabs") from None
         self._find_repeated_keys()
 
     def _find_repeated_keys(self) -> None:
@@ -83,7 +120,7 @@ class Document:
                     wanted = "should be a mapping of keys" if found["type"] == "model_type" else found["msg"]
                     self.mistake(reached, wanted.removeprefix("Input ").removeprefix("Value error, "), None)
                     reported.add(reached)
-            raise self._error() from error
+            raise self._error() from None  # pydantic's error quotes the values, which may hold a password
 
     def mistake(self, place: Place, message: str, hint: str | None) -> None:
         self._add(self._follow(place)[0], f"{'.'.join(map(str, place)) or 'the file'}: {message}", hint)
@@ -94,6 +131,7 @@ class Document:
             raise self._error()
 
     def _add(self, line: int, message: str, hint: str | None) -> None:
+        message, hint = (redacted(text).replace("\n", "\\n") for text in (message, hint or ""))
         self._mistakes.append((line, f"\n  {self.path}:{line}: {message}" + (f"\n    try: {hint}" if hint else "")))
 
     def _error(self) -> UsageError:

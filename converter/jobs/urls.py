@@ -1,0 +1,42 @@
+"""Recognises URLs, and removes their secrets before they are shown or stored."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from urllib.parse import unquote
+
+# A single slash is enough, because `Path` collapses two. A single letter before the colon is a Windows drive.
+_START = r"[A-Za-z][A-Za-z0-9+.-]+:/+"
+
+
+def is_url(text: object) -> bool:
+    """Whether this is a URL that we can download."""
+    return isinstance(text, str) and text.lower().startswith(("http://", "https://"))
+
+
+def has_scheme(text: str) -> bool:
+    return bool(re.match(r"\s*[A-Za-z][A-Za-z0-9+.-]+://", text))
+
+
+def file_name(url: str) -> str:
+    """The name under which a download is saved."""
+    path = re.split("[?#]", url)[0].partition("://")[2].partition("/")[2]
+    name = posixpath.basename(unquote(path).replace("\\", "/"))
+    return name if name.strip(".") else "model"
+
+
+def without_secrets(location: str) -> str:
+    """A path or URL as messages may show it: without `user:password@`, and without a query, which may hold a token."""
+    if not (start := re.match(_START, location)):
+        return location
+    address, *query = re.split("[?#]", location[start.end() :], maxsplit=1)
+    if query and "@" in query[0]:  # the ? or # may be part of a password, so no part is safe to show
+        return f"{start[0]}..."
+    login, _, rest = address.rpartition("@")
+    return start[0] + ("...@" if "/" in login else "") + rest
+
+
+def redacted(message: str) -> str:
+    """A message with the secrets of all its URLs removed."""
+    return re.sub(rf"{_START}\S+", lambda url: without_secrets(url[0]), message)
