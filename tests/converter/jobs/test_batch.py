@@ -142,11 +142,8 @@ def test_names_stay_text_in_every_report():
     assert reports.totals(results).isprintable()
     assert all(line.isprintable() for line in reports.github_annotations(results, name))
     cases = ElementTree.fromstring(reports.junit(results, name)).findall("*/testcase")
-    assert (
-        cases[0].get("name")
-        == cases[1].find("failure").text
-        == name.replace("\x1b", r"\x1b").replace("\ufffe", r"\ufffe")
-    )
+    shown = name.replace("\x1b", r"\x1b").replace("\ufffe", r"\ufffe")
+    assert (cases[0].get("name"), cases[1].find("failure").text) == (shown, shown.replace("\n", r"\n"))
     summary = reports.markdown(results)
     assert len(summary.splitlines()) == 6
     assert summary.count(r"\|\<b\>\[x\](https\://x.invalid) www\.x.invalid \:smile\:") == 4

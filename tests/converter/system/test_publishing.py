@@ -46,8 +46,10 @@ def test_a_killed_conversion_leaves_a_whole_model_or_none_and_the_next_run_clear
 
 def test_what_was_staged_above_a_missing_folder_is_cleared_too(versions, tmp_path):
     out = tmp_path / "new" / "deep" / "m.onnx"
-    assert killed_at(2, lambda: convert(versions[0], out, verify=False))
-    assert out.parent.exists() and list(tmp_path.glob(".*"))
+    steps = itertools.count()
+    while not out.parent.exists():
+        assert killed_at(next(steps), lambda: convert(versions[0], out, verify=False))
+    assert list(tmp_path.glob(".*"))
     convert(versions[0], out, verify=False)
     assert not list(tmp_path.rglob(".*"))
 
