@@ -58,6 +58,9 @@ class SourceOptions(OptionGroup):
     weights_prefix: str | None = option(
         "PREFIX", "The prefix of the keys in --weights, if it cannot be inferred.", per_format=True
     )
+    ignore_weights: Sequence[str] = option(
+        "PATTERN", "Leave out the saved tensors whose name matches, such as 'aux_head.*'.", (), per_format=True
+    )
     method: str | None = option("NAME", "PyTorch source: a method other than forward.", per_format=True)
     args: Mapping[str, Any] = option(
         "NAME=JSON", "PyTorch source: fix an argument that is not a tensor.", {},

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import struct
-import zlib
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import BinaryIO
@@ -24,6 +23,7 @@ from converter.ir.shapes.inference import infer_shapes
 from converter.ir.state import pack_state, unpack_state
 from converter.ir.weights import FileWeight, Weight
 from converter.system import limits
+from converter.system.checksums import CRC32
 
 MAGIC = b"\x89CIR\r\n\x1a\n"
 VERSION = 1
@@ -59,12 +59,12 @@ def write_cir(program: Program, file: BinaryIO, advance: Callable[[int, int], No
     for weight, entry in zip(weights, message.weights, strict=True):
         file.seek(start + entry.offset)
         for chunk in weight.chunks():
-            entry.crc32 = zlib.crc32(chunk, entry.crc32)
+            entry.crc32 = CRC32(chunk, entry.crc32)
             file.write(chunk)
         advance(entry.offset + entry.length, end)
     encoded = message.SerializeToString()
     file.seek(0)
-    file.write(_HEADER.pack(MAGIC, VERSION, zlib.crc32(encoded), len(encoded)) + encoded)
+    file.write(_HEADER.pack(MAGIC, VERSION, CRC32(encoded, 0), len(encoded)) + encoded)
 
 
 def read_cir(path: Path) -> Program:
@@ -72,7 +72,7 @@ def read_cir(path: Path) -> Program:
     for index, entry in enumerate(message.weights):
         checksum = 0
         for chunk in FileWeight(path, start + entry.offset, ir.DataType.UINT8, [entry.length]).chunks():
-            checksum = zlib.crc32(chunk, checksum)
+            checksum = CRC32(chunk, checksum)
         if checksum != entry.crc32:
             raise damaged(path, f"weight {index} does not match its checksum", _AGAIN)
     entries = {str(index): entry for index, entry in enumerate(message.weights)}
@@ -160,7 +160,7 @@ def _read_message(path: Path) -> tuple[schema.Program, int]:
             raise damaged(path, "its graph ends past the end of the file", _AGAIN)
         limits.check(f"the size of the graph in {path}", length, limits.PARSED_BYTES)
         encoded = file.read(length)
-    if zlib.crc32(encoded) != checksum:
+    if CRC32(encoded, 0) != checksum:
         raise damaged(path, "its graph does not match its checksum", _AGAIN)
     try:
         return schema.Program.FromString(encoded), _aligned(_HEADER.size + length)

@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 from converter.errors import UnreadableModelError
 from converter.ir import dtypes
 from converter.system import limits
+from converter.system.checksums import Checksum
 
 Array = NDArray[Any]
 CHUNK_BYTES = 4 << 20
@@ -149,28 +150,44 @@ class ArrayWeight(Weight):
 
 
 class FileWeight(Weight):
-    """Little-endian, row-major elements at an offset in a file."""
+    """Little-endian, row-major elements at an offset in a file.
 
-    def __init__(self, path: Path, offset: int, dtype: ir.DataType, dims: Sequence[int]) -> None:
+    `checksum` covers a range that includes them. It is checked when they are first read.
+    """
+
+    def __init__(
+        self, path: Path, offset: int, dtype: ir.DataType, dims: Sequence[int], checksum: Checksum | None = None
+    ) -> None:
         super().__init__(dtype, dims)
         self.path = path.absolute()
         self.offset = offset
+        self.checksum = checksum
         if dtype == ir.DataType.STRING or offset < 0 or offset + self.nbytes > path.stat().st_size:
             raise self._cut_short()
 
     def numpy(self) -> Array:
         data = np.empty(self.nbytes, np.uint8)
+        checksum = self._checksum_to_compute()
         with self.path.open("rb") as file:
             file.seek(self.offset)
             if file.readinto(data.data) != self.nbytes:
                 raise self._cut_short()
+        if checksum:
+            checksum.compare(checksum.function(data.data, 0))
         if self.dtype.bitwidth < 8:
             packed = onnx.TensorProto(data_type=self.dtype.value, dims=self.dims, raw_data=data.tobytes())
             return onnx.numpy_helper.to_array(packed)
         return data.view(self.dtype.numpy()).reshape(self.dims)
 
     def chunks(self) -> Iterator[memoryview]:
-        return self._read(self.nbytes)
+        checksum, crc, done = self._checksum_to_compute(), 0, 0
+        for chunk in self._read(self.nbytes):
+            done += len(chunk)
+            if checksum:
+                crc = checksum.function(chunk, crc)
+                if done == self.nbytes:  # before the last chunk, since the caller may not ask for another
+                    checksum.compare(crc)
+            yield chunk
 
     def files(self) -> list[Path]:
         return [self.path]
@@ -179,14 +196,20 @@ class FileWeight(Weight):
         return b"".join(map(bytes, self._read(min(size, self.nbytes))))
 
     def reshaped(self, dims: Sequence[int]) -> Weight:
-        return FileWeight(self.path, self.offset, self.dtype, super().reshaped(dims).dims)
+        return FileWeight(self.path, self.offset, self.dtype, super().reshaped(dims).dims, self.checksum)
 
     def sliced(self, axis: int, start: int, stop: int, step: int = 1) -> Weight:
         part = super().sliced(axis, start, stop, step)
         if axis % len(self.dims) or step != 1 or self.dtype.bitwidth < 8 or not part.size:
             return part
         skipped = range(self.dims[0])[start:stop][0] * (self.nbytes // self.dims[0])
-        return FileWeight(self.path, self.offset + skipped, self.dtype, part.dims)
+        return FileWeight(self.path, self.offset + skipped, self.dtype, part.dims, self.checksum)
+
+    def _checksum_to_compute(self) -> Checksum | None:
+        """The checksum, if reading this weight can confirm it. One that covers more is checked now, in its own pass."""
+        if self.checksum and self.checksum.length != self.nbytes:
+            self.checksum.check()
+        return self.checksum if self.checksum and not self.checksum.confirmed else None
 
     def _read(self, length: int) -> Iterator[memoryview]:
         buffer = np.empty(min(length, CHUNK_BYTES), np.uint8).data

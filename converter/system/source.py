@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import io
 import mmap
 import os
-import struct
-import zipfile
+import re
 from pathlib import Path
 
-from converter.errors import UnreadableModelError, damaged, first_line
+from converter.errors import UnreadableModelError
 from converter.system import limits
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
-_ZIP_HEADER = struct.Struct("<4s22xHH")
+# Eight ASCII characters in UTF-16 or UTF-32, as Windows PowerShell writes text.
+_WIDE_TEXT = re.compile(rb"(\xff\xfe|\xfe\xff|\0\0\xfe\xff)\0{0,3}([\t-~]\0{1,3}){8}")
+_HUB_REPOSITORY = re.compile(r"(models|datasets|spaces)--.+")
 
 
 class Source:
@@ -27,6 +29,8 @@ class Source:
         self.files: dict[Path, None] = {}
         if self.path and not self.path.is_dir():
             self.named(self.path)
+            if _WIDE_TEXT.match(self.head(64)):
+                raise UnreadableModelError(f"{self.path} is UTF-16 or UTF-32 text", "save it as UTF-8")
 
     def head(self, size: int = 4096) -> bytes:
         """The first bytes of the model's file, for detecting its format. Empty if the model is not a file."""
@@ -52,15 +56,33 @@ class Source:
     def beside(self, referrer: Path, location: str, *, may_be_empty: bool = False) -> Path:
         """Check and record a file that the model refers to. `location` is relative to the model's file or folder."""
         folder = referrer if referrer.is_dir() else referrer.parent
-        # Also allow the folder that the model's file links to: in a Hugging Face cache, all files are such links.
-        allowed = (folder.resolve(), folder.resolve() if referrer.is_dir() else referrer.resolve().parent)
         path = folder / location
-        if "\0" in location or os.path.isabs(location) or not any(map(path.resolve().is_relative_to, allowed)):
+        if "\0" in location or os.path.isabs(location) or not _belongs_to(referrer, path):
             raise UnreadableModelError(
                 f"{referrer} refers to '{location}', which is outside the model's folder",
                 "keep a model's files in its folder, as plain files under relative names",
             )
         return self.named(path, may_be_empty=may_be_empty)
+
+
+def _belongs_to(referrer: Path, path: Path) -> bool:
+    """Whether a file lies in the model's folder, or in the folder that the model's own file links to."""
+    folder = (referrer if referrer.is_dir() else referrer.parent).resolve()
+    allowed = [folder] if referrer.is_dir() else [folder, referrer.resolve().parent]
+    if path.parent.resolve().is_relative_to(folder):
+        allowed += _hub_stores(folder)
+    return any(map(path.resolve().is_relative_to, allowed))
+
+
+def _hub_stores(folder: Path) -> list[Path]:
+    """If the folder is in Hugging Face's cache, the two stores that its files link into.
+
+    The cache holds `models--ORG--NAME/snapshots/COMMIT`, with `blobs` for that repository and `blobs` for all of them.
+    """
+    for parent in folder.parents:
+        if parent.name == "snapshots" and _HUB_REPOSITORY.fullmatch(parent.parent.name):
+            return [parent.parent / "blobs", parent.parent.parent / "blobs"]
+    return []
 
 
 def mapped(path: Path) -> mmap.mmap:
@@ -71,50 +93,12 @@ def mapped(path: Path) -> mmap.mmap:
 
 def read_text(path: Path) -> str:
     limits.check(f"the size of {path}", path.stat().st_size, limits.PARSED_BYTES)
+    return decode_text(path.read_bytes(), path)
+
+
+def decode_text(data: bytes, name: object) -> str:
+    """UTF-8 text, with or without a byte order mark. Every kind of line end becomes `\\n`."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
-        raise UnreadableModelError(f"{path} is not UTF-8 text ({error.reason})", "save it as UTF-8") from error
-
-
-class Archive:
-    """A zip file. Its uncompressed entries can be read in place, by their offset."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        try:
-            with zipfile.ZipFile(path) as archive:
-                self.entries = {entry.filename: entry for entry in archive.infolist()}
-        except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:
-            raise damaged(self.path, first_line(error)) from error
-
-    def read(self, name: str) -> bytes:
-        entry = self._entry(name)
-        limit = min(limits.PARSED_BYTES, limits.ZIP_EXPANSION * (entry.compress_size + 1024))
-        limits.check(f"the unpacked size of '{name}' in {self.path}", entry.file_size, limit)
-        try:
-            with zipfile.ZipFile(self.path) as archive:
-                return archive.read(name)
-        except Exception as error:  # each decompressor has its own exceptions
-            raise damaged(self.path, first_line(error)) from error
-
-    def extent(self, name: str) -> tuple[int, int] | None:
-        """The offset and length of an entry's bytes in the file; `None` if it is compressed."""
-        entry = self._entry(name)
-        if entry.compress_type != zipfile.ZIP_STORED:
-            return None
-        size = self.path.stat().st_size
-        if not 0 <= entry.header_offset <= size - _ZIP_HEADER.size:
-            raise damaged(self.path, f"'{name}' starts outside the file")
-        with self.path.open("rb") as file:
-            file.seek(entry.header_offset)
-            signature, name_length, extra_length = _ZIP_HEADER.unpack(file.read(_ZIP_HEADER.size))
-        offset = entry.header_offset + _ZIP_HEADER.size + name_length + extra_length
-        if signature != b"PK\x03\x04" or offset + entry.file_size > size:
-            raise damaged(self.path, f"'{name}' is not where the index says")
-        return offset, entry.file_size
-
-    def _entry(self, name: str) -> zipfile.ZipInfo:
-        if name not in self.entries:
-            raise damaged(self.path, f"it has no '{name}'")
-        return self.entries[name]
+        raise UnreadableModelError(f"{name} is not UTF-8 text ({error.reason})", "save it as UTF-8") from error

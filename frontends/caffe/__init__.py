@@ -30,6 +30,6 @@ def _rule_tables() -> list[RuleTable]:
     return [rule]
 
 
-_FORMAT = Format("a Caffe model", ("weights", "input_shapes", "input_tensors", "output_tensors"))
+_FORMAT = Format("a Caffe model", ("weights", "ignore_weights", "input_shapes", "input_tensors", "output_tensors"))
 _FORMATS = dict.fromkeys(("prototxt", "caffemodel", "hdf5", "solver"), _FORMAT)
 frontend = Frontend("caffe", "caffe", _FORMATS, _recognise, _load, _rule_tables)

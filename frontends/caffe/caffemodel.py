@@ -1,12 +1,12 @@
 """Locates the blobs in a binary or HDF5 weights file, without reading their data.
 
-Only layer names and blobs are parsed. The rest describes the training net, and its field numbers differ between forks.
+Only the layers' names, blobs, bottoms and tops are parsed. The numbers of other fields differ between forks.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,15 +31,20 @@ Blobs = dict[str, dict[int, Blob]]  # by layer name (in the order in which Caffe
 
 
 class _LayerFields(NamedTuple):
-    """For one version of the layer message: the field numbers of its name, its blobs and a nested V0 layer."""
+    """For one version of the layer message: the field numbers of its name, its blobs and so on."""
 
     name: int
     blobs: int
-    inner: int | None = None
+    bottom: int | None = None
+    top: int | None = None
+    inner: int | None = None  # a nested V0 layer
 
 
 _V0 = _LayerFields(name=1, blobs=50)
-_LAYERS = {100: _LayerFields(name=1, blobs=7), 2: _LayerFields(name=4, blobs=6, inner=1)}
+_LAYERS = {
+    100: _LayerFields(name=1, blobs=7, bottom=3, top=4),
+    2: _LayerFields(name=4, blobs=6, bottom=2, top=3, inner=1),
+}
 _LEGACY_SIZES, _SHAPE, _DIM = (1, 2, 3, 4), 7, 1
 _NUMBERS = {5: ir.DataType.FLOAT, 8: ir.DataType.DOUBLE}
 
@@ -56,6 +61,38 @@ def read_blobs(path: Path) -> Blobs:
         except DecodeError as error:
             raise damaged(path, f"it cannot be read as Caffe weights ({error})") from error
     return {name: dict(enumerate(blobs)) for name, blobs in found if blobs}
+
+
+def skipped_layers(path: Path, layers: Collection[str], inputs: Collection[str]) -> list[str]:
+    """The saved layers with weights that the net lacks, though they lay between its `layers` or `inputs` in training.
+
+    Other saved layers, such as auxiliary classifiers, cannot change the result. An HDF5 file records no wiring.
+    Call this only for a file that `read_blobs` has accepted.
+    """
+    if not path.stat().st_size:
+        return []
+    skipped: dict[str, None] = {}
+    # For each blob that is computed from the net's own blobs: the unknown layers that it has passed through since.
+    passed: dict[str, dict[str, None]] = {name: {} for name in inputs}
+    with mapped(path) as data:
+        if data[: len(hdf5.MAGIC)] == hdf5.MAGIC:
+            return []
+        for field in (field for field in _parts(data, 0, len(data)) if field.number in _LAYERS):
+            numbering = _LAYERS[field.number]
+            name, blobs = _layer(path, data, field, numbering)
+            bottoms, tops = (_texts(data, field, number) for number in (numbering.bottom, numbering.top))
+            before = {unknown: None for bottom in bottoms for unknown in passed.get(bottom, ())}
+            if name in layers:
+                skipped |= before
+                passed |= {top: {} for top in tops}
+            elif any(bottom in passed for bottom in bottoms):
+                passed |= {top: before | dict.fromkeys([name] if blobs else []) for top in tops}
+    return list(skipped)
+
+
+def _texts(data: wire.Bytes, layer: wire.Field, number: int | None) -> list[str]:
+    found = (field for field in _parts(data, layer.start, layer.end) if field.number == number)
+    return [bytes(data[field.start : field.end]).decode(errors="replace") for field in found]
 
 
 def _parts(data: wire.Bytes, start: int, end: int) -> Iterator[wire.Field]:

@@ -74,9 +74,8 @@ def weights_for(source: Source, prototxt: Path) -> Path | UsageError:
 
 
 def _beside(path: Path, suffixes: Sequence[str]) -> list[Path]:
-    return sorted(
-        other for other in path.parent.iterdir() if other.name.lower().endswith(tuple(suffixes)) and other.is_file()
-    )
+    found = (other for other in path.parent.iterdir() if other.name.lower().endswith(tuple(suffixes)))
+    return sorted(other for other in found if other.is_file() and not other.name.startswith("._"))  # macOS adds those
 
 
 def _partner(path: Path, candidates: Sequence[Path]) -> Path | None:

@@ -17,6 +17,7 @@ from converter.options import SourceOptions
 from converter.report import Problem
 from converter.system.source import Source
 from frontends.caffe import files
+from frontends.caffe.caffemodel import skipped_layers
 from frontends.caffe.layer import Layer, Store
 from frontends.caffe.net import Net, read_net
 from frontends.caffe.request import reference_for
@@ -24,6 +25,7 @@ from frontends.caffe.rules import rule
 from frontends.caffe.settings import settings_for
 from frontends.caffe.wiring import Read, Step, Wiring, Write
 from frontends.common.inputs import Declared, add_inputs
+from frontends.common.unused_weights import refuse_unused
 
 
 def load(source: Source, options: SourceOptions) -> Program:
@@ -53,6 +55,9 @@ def load(source: Source, options: SourceOptions) -> Program:
 
     results = {str(value.name): blob for value, blob in zip(model.graph.outputs, outputs, strict=True)}
     file = weights if isinstance(weights, Path) else None
+    if file:
+        skipped = skipped_layers(file, {layer.name for layer in net.layers}, net.inputs)
+        refuse_unused(file, skipped, options.ignore_weights)
     reference = reference_for(net, steps, results, file, store.lenders, options.trust_code)
     found = prototxt if prototxt != source.path else None if options.weights else file
     notes = [f"read {found.name}, found beside {source.name}"] if found else []

@@ -22,6 +22,7 @@ _INTEGER = re.compile(r"0[xX][\da-fA-F]{1,16}|(?P<octal>0[0-7]{0,22})|[1-9]\d{0,
 _FLOAT = re.compile(r"(?!0\d)(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?[fF]?")
 _ESCAPE = re.compile(rb"\\(?:([0-7]{1,3})|[xX]([\da-fA-F]{1,2})|(u[\da-fA-F]{4}|U[\da-fA-F]{8})|(.))")
 _ESCAPED = dict(zip(b"abfnrtv\\?'\"", b"\a\b\f\n\r\t\v\\?'\"", strict=True))
+_LAYER = re.compile(r"layers?\s*+:?\s*+[{<]")
 _CLOSERS = {"{": "}", "<": ">"}
 
 
@@ -45,6 +46,8 @@ def read_prototxt(path: Path) -> str:
 
 def parse(text: str, name: str) -> Message:
     """Parse a prototxt. `name` is the file name to show in errors."""
+    # Parsing millions of layers would take minutes, so count them first.
+    limits.check(f"the number of layers in {name}", sum(1 for _ in _LAYER.finditer(text)), limits.NODES)
     return _Parser(text, name).fields(Message(), "", 0)
 
 

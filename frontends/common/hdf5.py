@@ -10,6 +10,7 @@ import json
 import math
 import re
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
@@ -18,7 +19,7 @@ from converter.system import limits, process
 
 if TYPE_CHECKING:
     from converter.ir.weights import Weight
-    from converter.system.source import Archive
+    from converter.system.archive import Archive
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
 _SECONDS = 5  # of processor time, plus one second for each 8 MiB of the file
@@ -47,8 +48,12 @@ def read_file(path: Path) -> Contents:
 
 def read_entry(archive: Archive, name: str) -> Contents:
     if extent := archive.extent(name):
-        with archive.path.open("rb") as file:
-            return _read(file, archive.path, *extent)
+        # One CRC covers the structure and all the weights. Check it now, while the child process starts.
+        with archive.path.open("rb") as file, ThreadPoolExecutor(1) as pool:
+            contents = pool.submit(_read, file, archive.path, *extent)
+            if checksum := archive.checksum(name):
+                checksum.check()
+            return contents.result()
     data = archive.read(name)
     with tempfile.TemporaryFile() as file:
         file.write(data)

@@ -53,6 +53,9 @@ class Record:
 
 # The kind of a record that holds a persistent id as its only argument. PyTorch refers to storages this way.
 PERSISTENT = Global("pickle", "persistent_id")
+# The kind of a record whose callee is itself a record, such as a nested class that `getattr` finds. The callee is its
+# first argument.
+CALL = Global("operator", "call")
 
 
 def unpickle(stream: Stream, allowed: Callable[[Global], bool], what: str) -> Any:
@@ -79,7 +82,7 @@ _LENGTH_BYTES = {
 _BYTES = {"SHORT_BINBYTES", "BINBYTES", "BINBYTES8", "BYTEARRAY8"}
 _LITERALS = _BYTES | {
     "INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "LONG4", "FLOAT", "BINFLOAT", "BINSTRING",
-    "SHORT_BINSTRING", "UNICODE", "SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8", "NONE",
+    "SHORT_BINSTRING", "STRING", "UNICODE", "SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8", "NONE",
 }  # fmt: skip
 _LARGEST_KEY = 64
 
@@ -172,9 +175,19 @@ class _Machine:
             case "BINPERSID":
                 return Record(PERSISTENT, (self.stack.pop(),))
             case "REDUCE" | "NEWOBJ":
-                kind, args = self._pop(2)
-                return Record(expect(kind, Global, "a called object"), expect(args, tuple, "a call's arguments"))
+                return self._call(*self._pop(2))
+            case "NEWOBJ_EX":
+                return self._call(*self._pop(3)[:2])
+            case "OBJ":  # an instance of a Python 2 class that does not derive from `object`
+                callee, *args = self._pop_to_mark()
+                return self._call(callee, tuple(args))
         raise ValueError(f"the opcode {name} is not supported")
+
+    def _call(self, callee: object, args: object) -> Record:
+        arguments = expect(args, tuple, "a call's arguments")
+        if isinstance(callee, Record) and self.allowed(CALL):
+            return Record(CALL, (callee, *arguments))
+        return Record(expect(callee, Global, "a called object"), arguments)
 
     def _global(self, module: object, name: object) -> Global:
         if not isinstance(module, str) or not isinstance(name, str):

@@ -27,5 +27,7 @@ def _load(source: Source, options: SourceOptions) -> Program:
     return load(repository, options)
 
 
-_FORMAT = Format("a Hugging Face model", ("task", "input_shapes"), "leave it out, or convert the model's source")
+_FORMAT = Format(
+    "a Hugging Face model", ("task", "input_shapes", "ignore_weights"), "leave it out, or convert the model's source"
+)
 frontend = Frontend("huggingface", "pytorch", {"huggingface": _FORMAT}, recognise, _load)

@@ -11,6 +11,7 @@ from converter.errors import ConversionError, UnreadableModelError, UnsupportedM
 from converter.ir.program import MAIN, Answers, Arrays, NoReference, Program
 from converter.ir.weights import ArrayWeight
 from converter.options import SourceOptions
+from frontends.common.unused_weights import first_few
 from frontends.huggingface.empty_model import EmptyModel
 from frontends.huggingface.pretrained import Pretrained
 from frontends.huggingface.repository import Repository
@@ -19,6 +20,7 @@ from frontends.huggingface.tasks.generation import generation_parts
 from frontends.huggingface.tasks.inputs import plan_inputs
 from frontends.huggingface.tasks.part import Part
 from frontends.huggingface.tasks.single_pass import single_pass
+from frontends.huggingface.unused_tensors import judge_unused
 from frontends.pytorch import replay
 from frontends.pytorch.capture.export import capture
 from frontends.pytorch.graph.aliasing import needed_nodes
@@ -26,7 +28,6 @@ from frontends.pytorch.graph.input_sizes import Interface, interface_of
 from frontends.pytorch.graph.nodes import Export
 from frontends.pytorch.live import tensors
 from frontends.pytorch.live.calls import Call, Method
-from frontends.pytorch.live.load_weights import first_few
 from frontends.pytorch.live.user_code import located
 from frontends.pytorch.lowering.model import lower_export
 
@@ -42,10 +43,7 @@ def load(repository: Repository, options: SourceOptions) -> Program:
         program.models[name] = lower_export(export, interface)
         program.constraints += [text for text in interface.constraints if text not in program.constraints]
     program.notes.insert(0, f"{type(empty.model).__name__}, for {pretrained.task.name}")
-    if unused := empty.unused:
-        program.notes.append(
-            f"the checkpoint has {len(unused)} tensors that this model does not use: {first_few(unused)}"
-        )
+    program.notes += judge_unused(repository.source.name, empty.model, empty.unused, options.ignore_weights)
 
     def answer(name: str, inputs: Arrays, inner: Sequence[str]) -> Answers:
         values = replay.replay(captured[name][0], inputs, inner)[1] if inner else {}

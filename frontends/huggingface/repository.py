@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import fnmatch
 import json
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +16,17 @@ from converter.errors import SetupError, UnreadableModelError, UsageError, first
 from converter.ir.weights import Weight
 from converter.system.source import Source, read_text
 from frontends.huggingface.detect import HUB_CHECKPOINTS
-from frontends.pytorch.files.checkpoints import read_weights
+from frontends.pytorch.files.checkpoints import read_weights, shard_names
 
 # The files that a runtime needs beside the graphs: configs, tokenizers, preprocessors and sentence-model stages.
 _SIDE_FILES = (
     "config.json", "generation_config.json", "*processor_config.json", "tokenizer*.json", "special_tokens_map.json",
     "added_tokens.json", "normalizer.json", "*vocab*.json", "vocab.txt", "merges.txt", "*.model", "*.spm",
     "*.tiktoken", "chat_template.*", "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json",
-    "[0-9]_*/config.json",
 )  # fmt: skip
+_STAGE_FILES = "[0-9]_*/config.json"
+# Weights that were saved with `variant="fp16"` or the like: one file, or the index of its shards.
+_VARIANT = re.compile(r"(?:pytorch_)?model\.(\w+)\.(?:safetensors|bin)|(?:pytorch_)?model\.\w+\.index\.(\w+)\.json")
 
 
 def hub_client() -> Any:
@@ -38,21 +42,34 @@ class Repository:
     """A model's files. Small ones are downloaded at once, and weights only when they are needed."""
 
     def __init__(self, source: Source, *, with_code: bool) -> None:
-        self.source, client = source, hub_client()  # even for a local folder, since transformers will import it
+        hub_client()  # even for a local folder, since transformers will import it
+        self.source = source
+        self.variant: str | None = None  # what `from_pretrained` needs to find the file that `weights` has read
         self._id, _, revision = ("", "", "") if source.path else source.name.removeprefix("hf:").partition("@")
         if source.path:
             self.folder = source.path
             return
-        patterns = [*_SIDE_FILES, *["*.py"] * with_code]
+        self.folder = self._download(revision or None, _SIDE_FILES, skipped="*/*")
+        if with_code or (self.folder / "modules.json").exists():
+            self._download(self.folder.name, [_STAGE_FILES, *["*.py"] * with_code], skipped="*/*/config.json")
+
+    def _download(self, revision: str | None, patterns: Sequence[str], skipped: str) -> Path:
+        """In the Hub's patterns `*` also matches `/`, so `skipped` must keep deeper folders out."""
+        client = hub_client()
         with self._hub_errors(), client.utils.disable_progress_bars():
-            found = client.snapshot_download(self._id, revision=revision or None, allow_patterns=patterns)
-        self.folder = Path(found)
+            return Path(
+                client.snapshot_download(self._id, revision=revision, allow_patterns=patterns, ignore_patterns=skipped)
+            )
 
     def settings(self, name: str, kind: type = dict) -> Any:
         """The content of a JSON file, or an empty `kind` if the file does not exist."""
         if not os.path.lexists(self.folder / name):
             return kind()
         path = self._checked(name)
+        if name == "config.json" and path.read_bytes().startswith(codecs.BOM_UTF8):
+            raise UnreadableModelError(
+                f"{path} starts with a byte order mark, which transformers cannot read", "save it as UTF-8 without one"
+            )
         try:
             content = json.loads(read_text(path))
         except (ValueError, RecursionError) as error:
@@ -64,48 +81,76 @@ class Repository:
         return content
 
     def side_files(self) -> dict[str, bytes]:
-        found = (path for depth in ("*", "[0-9]_*/*") for path in self.folder.glob(depth) if path.is_file())
-        names = sorted(path.relative_to(self.folder).as_posix() for path in found)
-        wanted = (name for name in names if any(fnmatch.fnmatchcase(name, pattern) for pattern in _SIDE_FILES))
-        return {name: self._checked(name, may_be_empty=True).read_bytes() for name in wanted}
+        names = [name for name in self._names_at_hand() if any(fnmatch.fnmatchcase(name, x) for x in _SIDE_FILES)]
+        names += [path.relative_to(self.folder).as_posix() for path in self.folder.glob(_STAGE_FILES)]
+        return {name: self._checked(name, may_be_empty=True).read_bytes() for name in sorted(names)}
 
     def weights(self, subfolder: str = "") -> dict[str, Weight]:
         """The checkpoint's tensors, from one file or from shards. Their data is not loaded."""
-        name = next(filter(self._has, (Path(subfolder, name).as_posix() for name in HUB_CHECKPOINTS)), None)
-        if name is None:
-            raise UnreadableModelError(
-                f"{self.source.name} has no weights: found no {Path(subfolder, HUB_CHECKPOINTS[0])}, shards or .bin",
-                "choose a model that was saved from PyTorch, and check that all its files were copied",
-            )
+        name = self._checkpoint(subfolder)
         if not name.endswith(".json"):
             return read_weights(self._checked(name))
-        shard_of = self.settings(name).get("weight_map")
-        if not isinstance(shard_of, dict) or not all(isinstance(shard, str) for shard in shard_of.values()):
-            raise UnreadableModelError(f"{self.folder / name} lists no shards", "download or save the model again")
         weights: dict[str, Weight] = {}
-        for shard in sorted({Path(subfolder, shard).as_posix() for shard in shard_of.values()}):
-            if not self._has(shard):
+        for shard in (Path(subfolder, shard).as_posix() for shard in shard_names(self._checked(name))):
+            if not self._first_of([shard]):
                 raise UnreadableModelError(f"{self.source.name} lacks its shard {shard}", "download or copy it again")
             weights |= read_weights(self._checked(shard))
         return weights
 
-    def _checked(self, name: str, *, may_be_empty: bool = False) -> Path:
-        folder = self.folder.resolve()
-        # In the Hub's cache, files are links into a store that all its models share.
-        home = folder.parent.parent.parent if folder.parent.name == "snapshots" else folder
-        if ".." in Path(name).parts or not (folder / name).resolve().is_relative_to(home):
+    def _checkpoint(self, subfolder: str) -> str:
+        """The name of the weights file, or of the index of its shards."""
+        stated = None if subfolder else self.settings("config.json").get("transformers_weights")
+        names = [str(stated)] if stated else [Path(subfolder, name).as_posix() for name in HUB_CHECKPOINTS]
+        found = self._first_of(names)
+        if found is None and not stated and not subfolder:
+            self.variant = self._only_variant()
+            found = self.variant and self._first_of([f".{self.variant}.".join(name.rsplit(".", 1)) for name in names])
+        if not found:
             raise UnreadableModelError(
-                f"{self.source.name} refers to '{name}', which is outside the model's folder",
-                "keep a model's files in its folder, as plain files under relative names",
+                f"{self.source.name} has no weights: found no {names[0]}{'' if stated else ', shards or .bin'}",
+                "choose a model that was saved from PyTorch, and check that all its files were copied",
             )
-        return self.source.named(self.folder / name, may_be_empty=may_be_empty)
+        return found
 
-    def _has(self, name: str) -> bool:
-        if self._id and not (self.folder / name).exists():
-            with self._hub_errors(), contextlib.suppress(hub_client().errors.RemoteEntryNotFoundError):
-                # A snapshot's folder is named after its commit.
-                hub_client().hf_hub_download(self._id, name, revision=self.folder.name)
-        return (self.folder / name).exists()
+    def _only_variant(self) -> str | None:
+        names = self._names_at_hand()
+        if self._id and not any(map(_VARIANT.fullmatch, names)):
+            with self._hub_errors():
+                names = hub_client().HfApi().list_repo_files(self._id, revision=self.folder.name)
+        variants = sorted({found[1] or found[2] for found in map(_VARIANT.fullmatch, names) if found})
+        if len(variants) > 1:
+            raise UsageError(
+                f"{self.source.name} has no default weights, and several variants: {', '.join(variants)}",
+                "convert a folder that holds only one of them",
+            )
+        return variants[0] if variants else None
+
+    def _names_at_hand(self) -> list[str]:
+        """The files in the top folder, without the `._` files that macOS adds."""
+        return [path.name for path in self.folder.iterdir() if path.is_file() and not path.name.startswith("._")]
+
+    def _checked(self, name: str, *, may_be_empty: bool = False) -> Path:
+        return self.source.beside(self.folder, name, may_be_empty=may_be_empty)
+
+    def _first_of(self, names: Sequence[str]) -> str | None:
+        """The first of these files that the model has. It is downloaded if need be."""
+        client = hub_client()
+        cached = next((name for name in names if (self.folder / name).exists()), None)
+        for name in names if self._id else ():
+            if name == cached:
+                break
+            # A snapshot's folder is named after its commit. The cache remembers the files that a commit lacks.
+            with self._hub_errors(), contextlib.suppress(client.errors.RemoteEntryNotFoundError):
+                if client.try_to_load_from_cache(self._id, name, revision=self.folder.name) is client._CACHED_NO_EXIST:
+                    continue
+                try:
+                    client.hf_hub_download(self._id, name, revision=self.folder.name)
+                    return name
+                except client.errors.LocalEntryNotFoundError:  # the Hub cannot be reached
+                    if cached is None:
+                        raise
+                    break
+        return cached
 
     @contextlib.contextmanager
     def _hub_errors(self) -> Iterator[None]:

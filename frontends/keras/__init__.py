@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from converter.errors import ConversionError
 from converter.frontend.contract import Format, Frontend
-from converter.system.source import Archive, Source
+from converter.system.archive import Archive
+from converter.system.source import Source
 from frontends.common import hdf5
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from converter.ir.rule_table import RuleTable
     from converter.options import SourceOptions
 
-_ARCHITECTURE = rb'(\xef\xbb\xbf)?\s*\{\s*("module":\s*"[\w.]+",\s*)?"class_name":\s*"(Functional|Model|Sequential)"'
+_ARCHITECTURE = rb'(?s)(\xef\xbb\xbf)?\s*\{\s*".*?\bclass_name"\s*:\s*"(Functional|Model|Sequential)"'
 _KERAS_PACKAGES = ("keras", "tf_keras")
 
 
@@ -61,6 +62,6 @@ def rule_tables() -> list[RuleTable]:
 _GRAPH_OPTIONS = ("input_shapes", "input_tensors", "output_tensors")
 _FORMATS = {
     **dict.fromkeys(("keras", "h5", "keras model"), Format("this Keras model", _GRAPH_OPTIONS)),
-    "keras json": Format("this Keras model", (*_GRAPH_OPTIONS, "weights")),
+    "keras json": Format("this Keras model", (*_GRAPH_OPTIONS, "weights", "ignore_weights")),
 }
 frontend = Frontend("keras", "tensorflow", _FORMATS, recognise, load, rule_tables)

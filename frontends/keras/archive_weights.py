@@ -28,8 +28,22 @@ class ArchiveWeights:
         groups = (path.replace("\\", "/") + "/" for path in contents.groups)
         self._paths = {path[: slash.end()] for path in groups for slash in re.finditer("/", path)}
         self._seen: dict[object, list[Layer]] = {}
+        self._lists: set[str] = set()  # the paths of the lists of layers that were bound
+        self._bound: set[str] = set()
+
+    def unused(self) -> list[str]:
+        """The paths of the saved layers that have weights, and that `bind` found no layer for."""
+        found = (
+            path[: slash.start()]
+            for path in self._datasets
+            if "seed_generator/" not in path
+            for before, slash in itertools.pairwise(re.finditer("/", path))
+            if path[: before.end()] in self._lists and path[: slash.end()] not in self._bound
+        )
+        return list(dict.fromkeys(found))
 
     def bind(self, layer: Layer, path: str = "") -> None:
+        self._bound.add(path)
         for key in (layer.shared_id, (layer.kind, layer.name)):
             self._seen.setdefault(key, []).append(layer)
         settings = layer.settings
@@ -48,11 +62,12 @@ class ArchiveWeights:
             layer.weights = [weight for place in places for weight in self._variables(path + place)]
             for place in _TABLES:
                 if (text := self._asset(f"{path}{place}vocabulary.txt")) is not None:
-                    layer.vocabulary = text.split("\n")
+                    layer.vocabulary = (text.rstrip("\n") if layer.dialect == 3 else text).split("\n")  # as Keras does
                 if (idf := self._datasets.get(f"{path}{place}vars/idf_weights")) is not None:
                     layer.weights.append(idf)
 
     def _bind_listed(self, layers: Sequence[Layer], path: str) -> None:
+        self._lists.add(path)
         counts: Counter[str] = Counter()
         for layer in layers:
             # A layer shared by several models is stored only at its first use. Keras 3 still advances the counter for

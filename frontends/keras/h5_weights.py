@@ -28,6 +28,15 @@ def listed_names(contents: Contents, group: str, attribute: str) -> list[str]:
     return [name for key in keys for name in attributes.get(key, ())]
 
 
+def layers_with_weights(contents: Contents, root: str) -> list[str]:
+    """The names of the layers that the file has weights for. A dropout layer's seed is not a weight."""
+    return [
+        name
+        for name in listed_names(contents, root, "layer_names")
+        if any("seed_generator" not in x for x in listed_names(contents, f"{root}/{name}".lstrip("/"), "weight_names"))
+    ]
+
+
 def bind_weights(model: Layer, contents: Contents, root: str) -> None:
     """`root` is the group that lists the layers."""
     for name in listed_names(contents, root, "layer_names"):

@@ -23,7 +23,7 @@ from frontends.keras.versions import changes_affecting
 
 def load_file(source: Source, options: SourceOptions, form: str) -> Program:
     assert source.path is not None
-    saved = read_model(source, source.path, form, options.weights)
+    saved = read_model(source, source.path, form, options.weights, options.ignore_weights)
     program, ends = lower_model(saved.model, options, form)
     program.reference = _reference(saved, source.path, options, ends)
     return program
@@ -110,5 +110,5 @@ def _reference(saved: Saved, path: Path, options: SourceOptions, ends: dict[str,
     files = {"model": str(path.absolute()), "weights": options.weights and str(options.weights.absolute())}
     # For a JSON architecture the version may be a guess, so do not skip verification because of it.
     versions = {"saved_by": saved.model.version, "changes": [] if options.weights else changes_affecting(saved.model)}
-    request = {"package": package, **files, **ends, **versions}
+    request = {"package": package, **files, **ends, **versions, "has_extra_weights": bool(options.ignore_weights)}
     return ScriptReference(Path(__file__).with_name("reference.py"), package, request)

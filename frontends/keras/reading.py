@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from converter.errors import BAD_VALUE_ERRORS, UnreadableModelError, UnsupportedModelError, UsageError, first_line
 from converter.system import limits
-from converter.system.source import Archive, Source, read_text
+from converter.system.archive import Archive
+from converter.system.source import Source, decode_text, read_text
 from frontends.common import hdf5
 from frontends.common.checks import expect
+from frontends.common.unused_weights import refuse_unused
 from frontends.keras.archive_weights import ArchiveWeights
 from frontends.keras.config import parse_layer
-from frontends.keras.h5_weights import bind_weights, listed_names
+from frontends.keras.h5_weights import bind_weights, layers_with_weights, listed_names
 from frontends.keras.model import Layer
 
 _WEIGHTS = "model.weights.h5"
@@ -25,13 +27,18 @@ class Saved(NamedTuple):
     config: Any  # the parsed JSON, unchanged
 
 
-def read_model(source: Source, path: Path, form: str, weights: Path | None = None) -> Saved:
-    """`form` is the format that `recognise` returned. `weights` is the weights file for a JSON architecture."""
+def read_model(
+    source: Source, path: Path, form: str, weights: Path | None = None, ignored: Sequence[str] = ()
+) -> Saved:
+    """`form` is the format that `recognise` returned. A JSON architecture needs `weights`.
+
+    `ignored` is the value of `--ignore-weights`.
+    """
     try:
         if form == "h5":
             return _read_h5(path)
         if form == "keras json":
-            return _read_json(source, path, weights)
+            return _read_json(source, path, weights, ignored)
         return _read_folder(source, path) if path.is_dir() else _read_archive(Archive(path))
     except (*BAD_VALUE_ERRORS, RecursionError) as error:
         raise UnreadableModelError(
@@ -91,30 +98,49 @@ def _bind_h5(model: Layer, contents: hdf5.Contents, root: str) -> None:
     bind_weights(model, contents, root)
 
 
-def _read_json(source: Source, path: Path, weights: Path | None) -> Saved:
+def _read_json(source: Source, path: Path, weights: Path | None, ignored: Sequence[str]) -> Saved:
     if weights is None:
         raise UsageError(f"{path} holds only an architecture", "name the file of model.save_weights() with --weights")
     config = _json_object(read_text(path))
     model = _parse(config, config.get("keras_version", "3.16"))  # only Keras 2 states its version
-    contents = hdf5.read_file(source.named(weights))
+    contents = _read_weights(source, source.named(weights))
     root = "model_weights" if "model_weights" in contents.groups else ""
     if listed_names(contents, root, "layer_names"):
         _bind_h5(model, contents, root)
+        own = {layer.name for layer in model.parts()}
+        unused = [name for name in layers_with_weights(contents, root) if name not in own]
     else:
-        ArchiveWeights(contents, lambda _: None).bind(model)
+        archive = ArchiveWeights(contents, lambda _: None)
+        archive.bind(model)
+        unused = archive.unused()
+    refuse_unused(weights, unused, ignored)
     return Saved(model, config)
+
+
+def _read_weights(source: Source, path: Path) -> hdf5.Contents:
+    """Read one file, or all the shards that a `.weights.json` lists."""
+    if path.suffix != ".json":
+        return hdf5.read_file(path)
+    listed = expect(_json_object(read_text(path))["weight_map"], dict, "the map of shards").values()
+    names = {expect(name, str, "a shard's name") for x in listed for name in (x if isinstance(x, list) else [x])}
+    whole = hdf5.Contents({"": {}}, {})
+    for name in sorted(names):
+        shard = hdf5.read_file(source.beside(path, name))
+        whole.groups.update(shard.groups)
+        whole.datasets.update(shard.datasets)
+    return whole
 
 
 def _read_archive(archive: Archive) -> Saved:
     def text(name: str) -> str | None:
-        return archive.read(name).decode("utf-8-sig") if name in archive.entries else None
+        return decode_text(archive.read(name), f"'{name}' in {archive.path}") if name in archive.entries else None
 
     return _read_parts(text, hdf5.read_entry(archive, _WEIGHTS))
 
 
 def _read_folder(source: Source, folder: Path) -> Saved:
     def text(name: str) -> str | None:
-        return read_text(source.beside(folder, name)) if (folder / name).exists() else None
+        return read_text(source.beside(folder, name, may_be_empty=True)) if (folder / name).exists() else None
 
     return _read_parts(text, hdf5.read_file(source.beside(folder, _WEIGHTS)))
 

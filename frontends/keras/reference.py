@@ -101,7 +101,9 @@ def load(keras: Any, request: Mapping[str, Any]) -> Any:
         return keras.models.load_model(request["model"], compile=False)
     with open(request["model"], encoding="utf-8-sig") as file:
         model = keras.models.model_from_json(file.read())
-    model.load_weights(request["weights"])
+    # The older format is loaded by position unless told otherwise, which fails if the file has more layers.
+    is_older = not request["weights"].endswith((".weights.h5", ".weights.json"))
+    model.load_weights(request["weights"], **{"by_name": True} if is_older and request["has_extra_weights"] else {})
     return model
 
 

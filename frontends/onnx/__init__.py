@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from converter.formats.wire import Bytes
     from converter.ir.program import Program
 
-_TEXT = re.compile(rb'[^\x00-\x08\x0e-\x1f]*?(^\s*|[<{]\s*"?)ir_?[vV]ersion"?\s*:\s*"?\d', re.MULTILINE)
+_TEXT = re.compile(rb'[^\x00-\x08\x0e-\x1f]*?((^|\r)[ \t]*|[<{,]\s*"?)ir_?[vV]ersion"?\s*:\s*"?\d', re.MULTILINE)
+_HEAD_BYTES = 1 << 16  # a text file may start with a long licence
 # The protobuf tags of a ModelProto's fields: the field number shifted left by 3, plus the wire type.
 _IR_VERSION, _MODEL_VERSION, _GRAPH = 1 << 3, 5 << 3, 7 << 3 | 2
 _OTHER_TAGS = {number << 3 | 2 for number in (2, 3, 4, 6, 8, 14, 20, 25, 26)}
@@ -24,7 +25,7 @@ def _recognise(source: Source) -> str | None:
         return "bytes" if _starts_a_model(memoryview(source.model)) else None
     if getattr(getattr(type(source.model), "DESCRIPTOR", None), "full_name", None) == "onnx.ModelProto":
         return "ModelProto"
-    if source.path is None or not (head := source.head()):
+    if source.path is None or not (head := source.head(_HEAD_BYTES)):
         return None
     if _TEXT.match(head.removeprefix(b"\xef\xbb\xbf")):
         return "text"

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import hashlib
+import re
+from pathlib import Path
+
+import onnx
 import onnx_ir as ir
 
-from converter.errors import UnreadableModelError
-from converter.formats.onnx_reader import model_from_proto, parse_whole, read_onnx
+from converter.errors import UnreadableModelError, damaged
+from converter.formats.onnx_reader import model_from_proto, parse_in_place, parse_whole
 from converter.formats.onnx_tensors import in_files
 from converter.ir.functions import inline_functions, lift_constants
 from converter.ir.nodes import all_graphs, all_nodes
 from converter.ir.origins import ORIGINS, Origin, SourceTensor, set_origins, set_source_tensors
 from converter.ir.program import MAIN, Program
 from converter.ir.shapes.declared import set_declared
+from converter.ir.weights import Weight
 from converter.options import SourceOptions
 from converter.system.source import Source
 from frontends.onnx.cutting import cut
@@ -45,9 +51,23 @@ def load(source: Source, options: SourceOptions, form: str) -> Program:
 
 
 def _read(source: Source) -> ir.Model:
-    if source.path is not None:
-        return read_onnx(source, source.path)
-    return model_from_proto(parse_whole(source), in_files(source, None))
+    proto = parse_whole(source) if source.path is None else parse_in_place(source.named(source.path))
+    locate, digests = in_files(source, source.path), dict[Path, str]()
+
+    def checked(tensor: onnx.TensorProto) -> Weight:
+        """An external tensor may state the SHA-1 digest of its whole data file."""
+        weight = locate(tensor)
+        stated = next((entry.value.lower() for entry in tensor.external_data if entry.key == "checksum"), "")
+        if isinstance(stated, str) and re.fullmatch(r"[\da-f]{40}", stated):
+            (path,) = weight.files()
+            if path not in digests:
+                with path.open("rb") as file:
+                    digests[path] = hashlib.file_digest(file, lambda: hashlib.sha1(usedforsecurity=False)).hexdigest()
+            if digests[path] != stated:
+                raise damaged(path, f"it does not match the checksum that the model states for '{tensor.name}'")
+        return weight
+
+    return model_from_proto(proto, checked)
 
 
 def _record_origins(graph: ir.Graph) -> None:

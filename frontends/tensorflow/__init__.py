@@ -27,10 +27,11 @@ def _rule_tables() -> list[RuleTable]:
 
 
 _GRAPH_OPTIONS = ("input_shapes", "input_tensors", "output_tensors")
+_FILE_OPTIONS = (*_GRAPH_OPTIONS, "weights", "ignore_weights")
 _FORMATS = {
-    detect.SAVED_MODEL: Format("a SavedModel", (*_GRAPH_OPTIONS, "weights", "signature")),
-    detect.GRAPH: Format("a frozen graph", (*_GRAPH_OPTIONS, "weights")),
-    detect.META_GRAPH: Format("a .meta file", (*_GRAPH_OPTIONS, "weights")),
+    detect.SAVED_MODEL: Format("a SavedModel", (*_FILE_OPTIONS, "signature")),
+    detect.GRAPH: Format("a frozen graph", _FILE_OPTIONS),
+    detect.META_GRAPH: Format("a .meta file", _FILE_OPTIONS),
     detect.FUNCTION: Format("a tf.function", _GRAPH_OPTIONS),
     detect.LITE: Format("a TensorFlow Lite file", _GRAPH_OPTIONS),
 }

@@ -14,8 +14,10 @@ from converter.errors import Refusal, UnreadableModelError, UsageError, damaged,
 from converter.ir.program import MAIN, Program
 from converter.options import SourceOptions
 from converter.system.source import Source
+from frontends.common.unused_weights import refuse_unused
 from frontends.tensorflow.files import detect, protobuf
 from frontends.tensorflow.files.checkpoint import Checkpoint
+from frontends.tensorflow.files.unused_variables import unused_variables
 from frontends.tensorflow.graph import signature
 from frontends.tensorflow.graph.nodes import Graph, Node
 from frontends.tensorflow.lowering.model import translate
@@ -116,6 +118,7 @@ class _Files:
 
     def __init__(self, source: Source, file: Path, kind: str, meta: pb.MetaGraph, options: SourceOptions) -> None:
         self._source, self._file, self._meta, self._named = source, file, meta, options.weights is not None
+        self._ignored = options.ignore_weights
         self.used_prefix: Path | None = None
         self.prefix: Path | None = None
         if options.weights:
@@ -129,8 +132,10 @@ class _Files:
     def open_checkpoint(self) -> Checkpoint:
         self.used_prefix, index = self.prefix, Path(f"{self.prefix}.index")
         if not self._named:
-            index = self._source.beside(self._file, os.path.relpath(index, self._file.parent))
-        return Checkpoint(self._source, index)
+            return Checkpoint(self._source, self._source.beside(self._file, os.path.relpath(index, self._file.parent)))
+        checkpoint = Checkpoint(self._source, index)
+        refuse_unused(index, unused_variables(checkpoint.names(), self._meta.graph_def, self._file), self._ignored)
+        return checkpoint
 
     @functools.cached_property
     def assets(self) -> dict[str, str]:

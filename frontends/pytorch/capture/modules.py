@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -25,7 +24,7 @@ from frontends.pytorch.capture.export import capture, run_eagerly
 from frontends.pytorch.graph.input_sizes import interface_of
 from frontends.pytorch.graph.nodes import Export
 from frontends.pytorch.live.calls import Call, Method
-from frontends.pytorch.live.load_weights import load_weights
+from frontends.pytorch.live.load_weights import copy_for_loading, load_weights
 from frontends.pytorch.live.user_code import Project, located
 from frontends.pytorch.program import make_program
 
@@ -36,10 +35,13 @@ def convert_module(module: Any, source: Source, options: SourceOptions, project:
     """`project` is where the module's code came from; a module without one is the caller's, and is not changed."""
     module, notes = _unwrapped(module), []
     if options.weights:
-        module = module if project else copy.deepcopy(module)
-        notes += load_weights(module, source.named(options.weights), options.weights_prefix)
-    elif options.weights_prefix:
-        raise UsageError("--weights-prefix needs --weights", "name the checkpoint, or leave the prefix out")
+        module = module if project else copy_for_loading(module)
+        notes += load_weights(
+            module, source.named(options.weights), options.weights_prefix, options.ignore_weights, source
+        )
+    elif options.weights_prefix or options.ignore_weights:
+        flag = "--weights-prefix" if options.weights_prefix else "--ignore-weights"
+        raise UsageError(f"{flag} needs --weights", f"name the checkpoint, or leave {flag} out")
     if any(part.training for part in module.modules()):
         notes.append("the module was in training mode, and was converted as in eval mode")
     method = Method(module, options.method)

@@ -9,6 +9,7 @@ import zipfile
 from converter.frontend.contract import Format
 from converter.system.source import Source
 
+HEAD_BYTES = 2048  # enough to tell the formats apart
 LEGACY_MAGIC = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"  # starts a `torch.save` file from before torch 1.6
 _CODE = re.compile(r"(?!hf:)(?P<module>.+\.py|[^\W\d][\w.]*):(?P<attribute>[^\W\d][\w.]*)")
 _ZIP_MARKS = {
@@ -18,7 +19,7 @@ _ZIP_MARKS = {
 }
 
 
-_MODULE_OPTIONS = ("weights", "weights_prefix", "method", "args", "input_shapes")
+_MODULE_OPTIONS = ("weights", "weights_prefix", "ignore_weights", "method", "args", "input_shapes")
 _CAPTURED = Format("a graph that is already captured", ("input_shapes",), "leave it out, or convert the source")
 FORMATS = {
     **dict.fromkeys(("source", "module", "checkpoint"), Format("a PyTorch module", _MODULE_OPTIONS)),
@@ -33,10 +34,10 @@ def recognise(source: Source) -> str | None:
         return _live_format(source.model)
     if source.path is None:
         return "source" if code_reference(source.text) else None
-    head = source.head(128)
+    head = source.head(HEAD_BYTES)
     if head.startswith(b"PK\x03\x04"):
-        return _zip_format(source, head)
-    if (head.startswith(b"\x80") and LEGACY_MAGIC in head[:32]) or is_safetensors(head):
+        return _zip_format(source, head[:128])
+    if (head.startswith(b"\x80") and LEGACY_MAGIC in head[:32]) or is_safetensors(head) or is_tar_checkpoint(head):
         return "checkpoint"
     return "source" if source.path.suffix == ".py" and head else None
 
@@ -49,6 +50,11 @@ def code_reference(text: str) -> tuple[str, str] | None:
 
 def is_safetensors(head: bytes) -> bool:
     return head[8:10] == b'{"' and head[4:8] == bytes(4)
+
+
+def is_tar_checkpoint(head: bytes) -> bool:
+    """Whether this is a tar file whose first member, perhaps after an extended header, is torch's `sys_info`."""
+    return head[257:262] == b"ustar" and any(head.startswith(b"sys_info\0", at) for at in (0, 1024))
 
 
 def _live_format(model: object) -> str | None:

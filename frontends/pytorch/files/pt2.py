@@ -8,7 +8,7 @@ from pathlib import Path
 
 from converter.errors import BAD_VALUE_ERRORS, UnreadableModelError, UnsupportedModelError, damaged, first_line
 from converter.ir.weights import Weight
-from converter.system.source import Archive
+from converter.system.archive import Archive
 from frontends.pytorch.files import checkpoints, pt2_schema
 from frontends.pytorch.files.pt2_graph import argument, element_type, only, read_graph
 from frontends.pytorch.files.pt2_schema import validated

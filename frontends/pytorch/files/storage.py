@@ -8,16 +8,27 @@ from collections.abc import Sequence
 import numpy as np
 from onnx_ir import DataType
 
-from converter.errors import UnreadableModelError
+from converter.errors import Refusal, UnreadableModelError
 from converter.ir.weights import Array, ArrayWeight, FileWeight, Weight, computed
-from converter.system.source import Archive
+from converter.system.archive import Archive
+
+
+class UnsupportedTensor(Weight):
+    """A saved tensor that we cannot read. It is refused only if it is needed, so the rest of its file is usable."""
+
+    def __init__(self, what: str, dims: Sequence[int] = ()) -> None:
+        super().__init__(DataType.UINT8, dims)
+        self._what = what
+
+    def numpy(self) -> Array:
+        raise Refusal(f"{self._what} is not supported", "save the weights as plain tensors of a common type")
 
 
 def entry_bytes(archive: Archive, name: str) -> Weight:
     extent = archive.extent(name)
     if extent is None:
         return ArrayWeight(np.frombuffer(archive.read(name), np.uint8))
-    return FileWeight(archive.path, extent[0], DataType.UINT8, [extent[1]])
+    return FileWeight(archive.path, extent[0], DataType.UINT8, [extent[1]], archive.checksum(name))
 
 
 def strided(storage: Weight, dtype: DataType, sizes: Sequence[int], strides: Sequence[int], offset: int) -> Weight:
@@ -36,7 +47,7 @@ def strided(storage: Weight, dtype: DataType, sizes: Sequence[int], strides: Seq
     part = storage.sliced(0, offset * width, (offset + span) * width)
     in_order = all(size == 1 or strides[axis] == math.prod(sizes[axis + 1 :]) for axis, size in enumerate(sizes))
     if in_order and isinstance(part, FileWeight):
-        return FileWeight(part.path, part.offset, dtype, sizes)
+        return FileWeight(part.path, part.offset, dtype, sizes, part.checksum)
 
     def view(data: Array) -> Array:
         steps = [stride * width * (size > 1) for size, stride in zip(sizes, strides, strict=True)]

@@ -14,9 +14,10 @@ from onnx_ir import DataType
 
 from converter._schemas import tensorflow_pb2 as pb
 from converter.errors import UnreadableModelError, damaged, first_line, suggest
-from converter.formats.wire import read_varint
+from converter.formats.wire import fields, read_varint
 from converter.ir.weights import Array, FileWeight, Weight, computed
 from converter.system import limits
+from converter.system.checksums import CRC32C, Checksum
 from converter.system.source import Source
 from frontends.tensorflow.files.protobuf import packed_strings, tensor_type
 
@@ -24,6 +25,7 @@ Extent = tuple[int, int]  # (start, length); a length of -1 means the whole axis
 
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER_BYTES = 48
+_CRC_FIELD = 6  # of an entry
 _LONGEST_KEY = 4096
 _SNAPPY_EXPANSION = 22  # at best, Snappy encodes 64 bytes in 3
 
@@ -38,10 +40,15 @@ class Checkpoint:
             table = dict(_table(index.read_bytes()))
             self._header = pb.CheckpointHeader.FromString(table.pop(b"", b""))
             self._entries = {key: pb.CheckpointEntry.FromString(value) for key, value in table.items()}
+            self._crcs = {key: _stated_crc(value) for key, value in table.items()}
         except (DecodeError, IndexError) as error:
             raise damaged(index, first_line(error)) from error
         if self._header.big_endian:
             raise UnreadableModelError(f"{index} is big-endian", "save it again on a little-endian machine")
+
+    def names(self) -> list[str]:
+        """The name of every whole tensor."""
+        return [name.decode(errors="replace") for name in self._entries if not name.startswith(b"\0")]
 
     def read(self, key: bytes, part: bytes = b"") -> Weight:
         """Read a tensor, or the slice of it that `part` names.
@@ -50,9 +57,8 @@ class Checkpoint:
         axis.
         """
         if key not in self._entries:
-            names = [name.decode(errors="replace") for name in self._entries if not name.startswith(b"\0")]
             name = key.decode(errors="replace")
-            raise UnreadableModelError(f"{self._index} holds no variable '{name}'", suggest(name, names))
+            raise UnreadableModelError(f"{self._index} holds no variable '{name}'", suggest(name, self.names()))
         if not part:
             return self._whole(key)
         found = re.findall(rb"(\d+),(\d+)|-", part.split(b" ")[-1])
@@ -89,10 +95,16 @@ class Checkpoint:
             raise damaged(self._index, "a slice of a partitioned variable is missing")
         entry = self._entries[key]
         dtype, dims, path = tensor_type(entry.dtype), [axis.size for axis in entry.shape.dim], self._shard(entry.shard)
+        what = "a slice of a variable" if key.startswith(b"\0") else f"the variable '{key.decode(errors='replace')}'"
+        checksum = Checksum(path.absolute(), entry.offset, entry.size, CRC32C, self._crcs[key], what)
         if dtype == DataType.STRING:
             data = FileWeight(path, entry.offset, DataType.UINT8, [entry.size]).tobytes()
-            return packed_strings(data, dims, path, checksum_bytes=4)
-        weight = FileWeight(path, entry.offset, dtype, dims)
+            strings = packed_strings(data, dims, path, checksum_bytes=4)
+            # The file holds the lengths as varints, but the CRC takes each as four bytes.
+            lengths = np.array([len(text) for text in strings.numpy().flat], "<u4")
+            checksum.compare(CRC32C(data[-4 - int(lengths.sum()) :], CRC32C(lengths.tobytes(), 0)))
+            return strings
+        weight = FileWeight(path, entry.offset, dtype, dims, checksum)
         if weight.nbytes != entry.size:
             raise damaged(self._index, f"{key!r} has the shape {dims} and {entry.size} bytes")
         return weight
@@ -102,6 +114,17 @@ class Checkpoint:
             name = f"{self._index.stem}.data-{number:05d}-of-{self._header.shards:05d}"
             self._shards[number] = self._source.beside(self._index, name, may_be_empty=True)
         return self._shards[number]
+
+
+def _stated_crc(entry: bytes) -> int:
+    stored = (entry[field.start : field.end] for field in fields(entry) if field.number == _CRC_FIELD)
+    return _unmasked(next(stored, b""))
+
+
+def _unmasked(stored: bytes) -> int:
+    """TensorFlow stores a CRC rotated right by 15 bits, with a constant added."""
+    rotated = (int.from_bytes(stored, "little") - 0xA282EAD8) % 2**32
+    return (rotated << 15 | rotated >> 17) % 2**32
 
 
 def _slice_key(name: bytes, extents: Sequence[Extent]) -> bytes:
@@ -130,6 +153,9 @@ def _table(data: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 def _block(data: bytes, offset: int, size: int) -> Iterator[tuple[bytes, bytes]]:
     block, compression = data[offset : offset + size], data[offset + size]
+    trailer = offset + size + 1
+    if CRC32C(data[offset:trailer], 0) != _unmasked(data[trailer : trailer + 4]):
+        raise DecodeError("a block does not match its checksum")
     if compression > 1:
         raise DecodeError("a block has an unknown compression")
     block = _decompress(block) if compression else block

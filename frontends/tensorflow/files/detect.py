@@ -9,6 +9,7 @@ from converter.system.source import Source
 
 SAVED_MODEL, GRAPH, META_GRAPH, FUNCTION, LITE = "saved_model", "graph_def", "meta_graph", "tf.function", "tflite"
 
+HEAD_BYTES = 1 << 16  # a text file may start with a long licence
 _LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
 _BINARY = {
     SAVED_MODEL: rb"\x08\x01\x12" + _LENGTH + rb"\x0a",
@@ -38,12 +39,12 @@ def recognise(source: Source) -> str | None:
         return FUNCTION if names & _FUNCTION_CLASSES else None
     if source.path is not None and source.path.is_dir():
         return SAVED_MODEL if saved_model_file(source.path).is_file() else None
-    head = source.head()
+    head = source.head(HEAD_BYTES)
     return text_format_of(head) or _first_match(_BINARY, head)
 
 
 def text_format_of(head: bytes) -> str | None:
-    return _first_match(_TEXT, re.sub(rb"\A(\xef\xbb\xbf)?(\s|#[^\n]*)*", b"", head))
+    return _first_match(_TEXT, re.sub(rb"\A(\xef\xbb\xbf)?(\s|#[^\r\n]*)*+", b"", head))
 
 
 def saved_model_file(folder: Path) -> Path:

@@ -19,7 +19,7 @@ from converter.ir import dtypes
 from converter.ir.weights import Array, ArrayWeight, FileWeight, Weight, computed
 from converter.system import limits
 from converter.system.source import mapped, read_text
-from frontends.tensorflow.files.detect import text_format_of
+from frontends.tensorflow.files.detect import HEAD_BYTES, text_format_of
 
 M = TypeVar("M", bound=Message)
 Shape = tuple[int | None, ...] | None
@@ -38,7 +38,7 @@ _VALUE_LISTS = {
 
 def is_text(path: Path) -> bool:
     with path.open("rb") as file:
-        return text_format_of(file.read(4096)) is not None
+        return text_format_of(file.read(HEAD_BYTES)) is not None
 
 
 def parse(path: Path, message_type: type[M]) -> M:

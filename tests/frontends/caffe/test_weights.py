@@ -13,7 +13,7 @@ from converter.ir.weights import FileWeight
 from converter.options import SourceOptions
 from converter.system.source import Source
 from frontends.caffe import frontend
-from frontends.caffe.caffemodel import read_blobs
+from frontends.caffe.caffemodel import read_blobs, skipped_layers
 from frontends.caffe.files import format_of
 from tests.frontends.caffe.nets import FIXTURES, answers, blob, converted, declared, field, layer, saved_layer
 
@@ -156,3 +156,35 @@ def test_damage_gives_a_model_or_a_refusal(name, damaged, tmp_path):
         except ConversionError as error:
             statuses.add(error.exit_status)
     assert statuses and statuses <= {2, 3, 4}
+
+
+def wired(name, bottom, top, *blobs):
+    parts = [field(1, name.encode()), field(3, bottom.encode()), field(4, top.encode())]
+    return field(100, b"".join(parts + [field(7, blob(each)) for each in blobs]))
+
+
+TRAINED = wired("norm", "x", "x", [5, 6]) + wired("y", "x", "y", [3, 4]) + wired("auxiliary", "y", "z", [7, 8])
+
+
+def test_only_saved_layers_between_those_of_the_net_count_as_skipped(tmp_path):
+    (path := tmp_path / "net.caffemodel").write_bytes(TRAINED)
+    assert skipped_layers(path, ["y"], ["x"]) == ["norm"]
+    assert skipped_layers(path, ["norm", "y"], ["x"]) == skipped_layers(path, ["auxiliary"], ["y"]) == []
+
+
+def test_a_net_that_skips_a_trained_layer_is_refused_until_it_is_ignored(tmp_path):
+    with pytest.raises(UsageError, match=r"no place for \(1\): 'norm'"):
+        converted(tmp_path, NET, TRAINED)
+    assert answers(tmp_path, layer("Scale"), ONES, TRAINED, ignore_weights="norm")[0].tolist() == [[3, 4]]
+
+
+def test_the_hidden_files_of_macos_are_not_weights(tmp_path):
+    (tmp_path / "trained.caffemodel").write_bytes(saved_layer("y", [3, 4]))
+    (tmp_path / "._trained.caffemodel").write_bytes(b"\0\5\x16\7")
+    assert answers(tmp_path, layer("Scale"), ONES)[0].tolist() == [[3, 4]]
+
+
+def test_too_many_layers_are_refused_before_they_are_parsed(tmp_path, monkeypatch):
+    monkeypatch.setattr("converter.system.limits.NODES", 3)
+    with pytest.raises(UnreadableModelError, match="number of layers"):
+        converted(tmp_path, NET + layer("TanH") * 3 + "not text format")

@@ -74,3 +74,13 @@ def test_the_files_of_caffe_are_told_by_their_first_bytes(path, groups, is_from_
     with h5py.File(path, "w") as file:
         file.update({f"{group}/data/0": [1.0] for group in groups})
     assert hdf5.is_from_caffe(path.read_bytes()[:4096]) == is_from_caffe
+
+
+def test_a_dataset_with_a_fletcher_checksum(path):
+    numbers = np.arange(1, 9, dtype=np.float32)
+    with h5py.File(path, "w") as file:
+        file.create_dataset("w", data=numbers, fletcher32=True)
+    np.testing.assert_array_equal(hdf5.read_file(path).datasets["w"].numpy(), numbers)
+    path.write_bytes(path.read_bytes().replace(numbers.tobytes(), (-numbers).tobytes()))
+    with pytest.raises(UnreadableModelError, match="damaged"):
+        hdf5.read_file(path)

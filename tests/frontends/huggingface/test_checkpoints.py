@@ -7,8 +7,10 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from converter import convert
 from converter.errors import UnreadableModelError, UnsupportedModelError, UsageError
 from converter.ir.weights import FileWeight
+from frontends.huggingface.unused_tensors import judge_unused
 from tests.frontends.huggingface.tiny import PADDED, TEXT, assert_same_outputs, converted, edit_json, saved
 
 OWN_CODE = """
@@ -143,3 +145,36 @@ def test_own_code_runs_only_when_trusted(tmp_path, monkeypatch):
     assert not marker.exists()
     assert converted(tmp_path, trust_code=True).verification.status == "passed"
     assert marker.exists()
+
+
+def test_a_config_with_a_byte_order_mark(folder):
+    (folder / "config.json").write_text((folder / "config.json").read_text(), encoding="utf-8-sig")
+    with pytest.raises(UnreadableModelError, match="byte order mark"):
+        converted(folder)
+
+
+def test_unused_tensors_are_normal_only_in_another_head(original):
+    model = original[1]
+    heads = ["bert.pooler.dense.bias", "cls.seq_relationship.weight", "classifier.weight"]
+    assert "has 3 tensors" in judge_unused("m", model, heads, ())[0]
+    assert "has 1 tensors" in judge_unused("m", model.bert, ["cls.predictions.bias"], ())[0]
+    for key in ("bert.encoder.layer.1.output.dense.bias", "encoder.layer.0.gate", "cls.predictions.scale"):
+        with pytest.raises(UsageError, match=f"no place for \\(1\\): '{key}'"):
+            judge_unused("m", model, [*heads, key], ())
+        assert judge_unused("m", model, [key], [key[:-2] + "*"])
+
+
+def test_a_variant_with_an_extra_tensor(folder):
+    state = load_file(folder / "model.safetensors") | {"bert.encoder.layer.0.gate": torch.ones(1)}
+    save_file(state, folder / "model.fp16.safetensors")
+    (folder / "model.safetensors").unlink()
+    with pytest.raises(UsageError, match="no place for"):
+        converted(folder)
+    assert converted(folder, ignore_weights="*.gate").verification.status == "passed"
+
+
+def test_inline_weights_are_stated_in_the_config_also_after_a_cir(folder, tmp_path):
+    convert(folder, tmp_path / "m.cir", verify=False)
+    convert(tmp_path / "m.cir", tmp_path / "out", inline_weights=True, verify=False)
+    hints = json.loads((tmp_path / "out/config.json").read_text())["transformers.js_config"]
+    assert hints["use_external_data_format"] is False

@@ -1,13 +1,19 @@
 """`hf:` against a small stand-in for the Hub on the loopback interface."""
 
 import hashlib
+import io
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 import pytest
+import torch
+from safetensors.torch import save
 
+from converter.errors import SetupError, UnreadableModelError, UsageError
+from converter.system.source import Source
+from frontends.huggingface.repository import Repository, hub_client
 from tests.frontends.huggingface.tiny import PADDED, TEXT, assert_same_outputs, saved
 from tests.support import command
 
@@ -93,3 +99,85 @@ def test_a_revision_is_downloaded_with_only_the_files_it_needs(hub, tmp_path):
 def test_what_cannot_be_had(hub, tmp_path, model, offline, status, words):
     done = command(model, cwd=tmp_path, env=hub.env | {"HF_HUB_OFFLINE": offline}, status=status)
     assert words in done.stderr
+
+
+@pytest.fixture
+def constants(hub, monkeypatch):
+    """Points the client in this process at the stand-in."""
+    settings, endpoint = hub_client().constants, hub.env["HF_ENDPOINT"]
+    for name, value in hub.env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(settings, "ENDPOINT", endpoint)
+    monkeypatch.setattr(hub_client().hf_api.api, "endpoint", endpoint)  # this client was made at import
+    monkeypatch.setattr(settings, "HUGGINGFACE_CO_URL_TEMPLATE", endpoint + "/{repo_id}/resolve/{revision}/{filename}")
+    monkeypatch.setattr(settings, "HF_HUB_CACHE", hub.env["HF_HUB_CACHE"])
+    monkeypatch.setattr(settings, "HF_HUB_OFFLINE", False)
+    return settings
+
+
+def opened():
+    return Repository(Source("hf:org/open@v1"), with_code=False)
+
+
+def pickled(weights):
+    torch.save(weights, file := io.BytesIO())
+    return file.getvalue()
+
+
+WEIGHTS = {"w": torch.tensor([3.0, 4.0])}
+LAYOUTS = {
+    "bin": {"pytorch_model.bin": pickled(WEIGHTS)},
+    "shards": {
+        "model.safetensors.index.json": b'{"weight_map": {"w": "1.safetensors"}}',
+        "1.safetensors": save(WEIGHTS),
+    },
+    "variant": {"model.fp16.safetensors": save(WEIGHTS)},
+    "shards of a variant": {
+        "model.safetensors.index.fp16.json": b'{"weight_map": {"w": "model.fp16-1-of-1.safetensors"}}',
+        "model.fp16-1-of-1.safetensors": save(WEIGHTS),
+    },
+    "named in the config": {
+        "config.json": b'{"transformers_weights": "own.safetensors"}',
+        "own.safetensors": save(WEIGHTS),
+        "model.safetensors": save({"w": torch.zeros(2)}),
+    },
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_weights_are_found_and_then_work_offline(layout, hub, constants, tmp_path):
+    hub.files |= LAYOUTS[layout]
+    assert opened().weights()["w"].numpy().tolist() == [3, 4]
+    constants.HF_HUB_OFFLINE = True
+    hub.asked.clear()
+    assert opened().weights()["w"].numpy().tolist() == [3, 4]
+    # `hf download` fills the cache without recording which files the model lacks.
+    for path in tmp_path.glob("cache/*/.no_exist/*/*"):
+        path.unlink()
+    if "variant" in layout:  # the model may also have default weights, with other values
+        with pytest.raises(SetupError, match="not in the cache"):
+            opened().weights()
+    else:
+        assert opened().weights()["w"].numpy().tolist() == [3, 4]
+    assert not hub.asked
+
+
+def test_weights_that_are_absent_ambiguous_or_out_of_reach(hub, constants):
+    hub.files |= {"model.fp16.safetensors": save(WEIGHTS), "model.ema.safetensors": save(WEIGHTS)}
+    repository = opened()
+    constants.HF_HUB_OFFLINE = True
+    with pytest.raises(SetupError, match="not in the cache"):
+        repository.weights()
+    constants.HF_HUB_OFFLINE = False
+    with pytest.raises(UsageError, match="several variants: ema, fp16"):
+        repository.weights()
+    with pytest.raises(UnreadableModelError, match="has no weights"):
+        repository.weights("2_Dense")
+
+
+def test_subfolders_are_not_downloaded(hub, constants):
+    wanted = ["1_Pooling/config.json", "config.json", "modules.json", "spiece.model"]
+    needless = ["onnx/spiece.model", "tokenizer/config.json", "1_Pooling/old/config.json", "1_Pooling/big.model"]
+    hub.files = {name: f'["{name}"]'.encode() for name in wanted + needless}
+    assert list(opened().side_files()) == wanted
+    assert {path.partition(f"/resolve/{COMMIT}/")[2] for path in hub.asked} == {"", *wanted}

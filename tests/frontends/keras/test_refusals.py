@@ -11,7 +11,8 @@ import pytest
 from converter import convert
 from converter.errors import ConversionError, UnreadableModelError, UnsupportedModelError, UsageError
 from converter.options import SourceOptions
-from converter.system.source import Archive, Source
+from converter.system.archive import Archive
+from converter.system.source import Source
 from frontends import keras as frontend
 from frontends.common import hdf5
 from frontends.keras.model import leaves
