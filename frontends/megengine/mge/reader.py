@@ -11,8 +11,8 @@ from typing import Any
 from converter.errors import UnreadableModelError, UnsupportedModelError
 from converter.system import limits
 from converter.system.source import mapped
+from frontends.common.flatbuffer import Corrupt, decode
 from frontends.common.pickles import Span
-from frontends.megengine.mge.decoding import Corrupt, decode
 from frontends.megengine.mge.type_ids import names_by_id
 
 INPUT = "Host2DeviceCopy"
@@ -91,7 +91,7 @@ def _flatbuffer(data: memoryview, start: int, identifier: bytes, root: str) -> t
         raise Corrupt(f"it has {len(data):,} bytes, and declares {start + span.length:,}")
     if data[start + 8 : start + 12] != identifier:
         raise Corrupt("its graph is not where its header says")
-    table = decode(data[start : start + span.length], root)
+    table = decode(data[start : start + span.length], "megengine.fbs", root, size_prefixed=True)
     limits.check("the number of operators", len(table["operators"]), limits.NODES)
     return span, table
 

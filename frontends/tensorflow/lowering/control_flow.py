@@ -55,8 +55,8 @@ def lower_branches(lowering: Lowering, node: Node) -> dict[int, Any]:
     # An empty list does not know the rank of its items, so take each result's form from a branch that does.
     forms: list[Any] = []
     if any(isinstance(lowering.value(tensor), TensorList) for tensor in lowering.reads(node)):
-        trials = [_trial(b, [], lambda body=body: lowering.evaluate_inside(body)) for body in bodies]
-        forms = [_most_informative(results) for results in zip(*trials, strict=True)]
+        trials = [trial(b, [], lambda body=body: lowering.evaluate_inside(body)) for body in bodies]
+        forms = [most_informative(results) for results in zip(*trials, strict=True)]
 
     def from_branch(index: int) -> list[Value]:
         if index < len(tests):
@@ -66,10 +66,10 @@ def lower_branches(lowering: Lowering, node: Node) -> dict[int, Any]:
     def branch(index: int) -> list[Value]:
         results = lowering.evaluate_inside(bodies[index])
         forms[:] = forms or results
-        return _flattened(b, results, forms)
+        return flattened(b, results, forms)
 
     tensors = from_branch(0)
-    return dict(zip(ports, _rebuilt(iter(tensors), forms), strict=True))
+    return dict(zip(ports, rebuilt(iter(tensors), forms), strict=True))
 
 
 def lower_loop(lowering: Lowering, node: Node) -> dict[int, Any]:
@@ -87,16 +87,16 @@ def lower_loop(lowering: Lowering, node: Node) -> dict[int, Any]:
     def should_continue(values: Sequence[Any]) -> Value:
         return to_bool(b, *lowering.evaluate_inside(condition, dict(zip(variables, values, strict=True))))
 
-    forms = _loop_forms(b, [initial[port] for port in ports], advance)
+    forms = loop_forms(b, [initial[port] for port in ports], advance)
 
     def iteration(_: Value, *carried: Value) -> list[Value]:
-        results = advance(_rebuilt(iter(carried), forms))
-        tensors = _flattened(b, results[: len(ports)], forms)
-        return [should_continue(_rebuilt(iter(tensors), forms)), *tensors, *results[len(ports) :]]
+        results = advance(rebuilt(iter(carried), forms))
+        tensors = flattened(b, results[: len(ports)], forms)
+        return [should_continue(rebuilt(iter(tensors), forms)), *tensors, *results[len(ports) :]]
 
-    start = _flattened(b, [initial[port] for port in ports], forms)
-    finals = iter(b.loop(None, should_continue(_rebuilt(iter(start), forms)), start, iteration))
-    results = dict(zip(ports, _rebuilt(finals, forms), strict=True))
+    start = flattened(b, [initial[port] for port in ports], forms)
+    finals = iter(b.loop(None, should_continue(rebuilt(iter(start), forms)), start, iteration))
+    results = dict(zip(ports, rebuilt(finals, forms), strict=True))
     for port, stacked in zip(items, finals, strict=True):
         # Pad the list to its reserved length, since the loop may stop early or never run.
         blank = initial[port]
@@ -107,7 +107,7 @@ def lower_loop(lowering: Lowering, node: Node) -> dict[int, Any]:
     return {port: result for port, result in results.items() if resolved(Tensor(node, port)).node is node}
 
 
-def _loop_forms(b: Builder, initial: list[Any], advance: Callable[[Sequence[Any]], list[Any]]) -> list[Any]:
+def loop_forms(b: Builder, initial: list[Any], advance: Callable[[Sequence[Any]], list[Any]]) -> list[Any]:
     """The forms of the loop variables.
 
     If the rank of a list's items is unknown, lower one trial iteration to find it.
@@ -122,11 +122,11 @@ def _loop_forms(b: Builder, initial: list[Any], advance: Callable[[Sequence[Any]
         remaining = iter(stand_ins)
         return advance([next(remaining) if isinstance(x, Value) else x for x in initial])
 
-    after = _trial(b, [(x.type, dims_of(x)) for x in plain], one_step)
+    after = trial(b, [(x.type, dims_of(x)) for x in plain], one_step)
     return [last if unknown else first for first, last, unknown in zip(initial, after, unranked, strict=False)]
 
 
-def _trial(b: Builder, inputs: Sequence[Signature], build: Callable[..., list[Any]]) -> list[Any]:
+def trial(b: Builder, inputs: Sequence[Signature], build: Callable[..., list[Any]]) -> list[Any]:
     """Run `build` in a temporary graph, and return its results. Only their types and shapes stay usable."""
     results: list[Any] = []
 
@@ -139,11 +139,11 @@ def _trial(b: Builder, inputs: Sequence[Signature], build: Callable[..., list[An
     return results
 
 
-def _most_informative(results: Sequence[Any]) -> Any:
+def most_informative(results: Sequence[Any]) -> Any:
     return next((x for x in results if isinstance(x, TensorList) and x.items is not None), results[0])
 
 
-def _flattened(b: Builder, values: Sequence[Any], forms: Sequence[Any]) -> list[Value]:
+def flattened(b: Builder, values: Sequence[Any], forms: Sequence[Any]) -> list[Value]:
     tensors: list[Value] = []
     for value, form in zip(values, forms, strict=True):
         if isinstance(value, TensorList):
@@ -158,7 +158,7 @@ def _flattened(b: Builder, values: Sequence[Any], forms: Sequence[Any]) -> list[
     return tensors
 
 
-def _rebuilt(tensors: Iterator[Value], forms: Sequence[Any]) -> list[Any]:
+def rebuilt(tensors: Iterator[Value], forms: Sequence[Any]) -> list[Any]:
     def one(form: Any) -> Any:
         if isinstance(form, TensorList):
             items, sizes = next(tensors), next(tensors) if form.may_be_ragged else None

@@ -69,7 +69,7 @@ def suppress_v5(
         kept = suppress(b, boxes, scores, most, overlap, lowest)
         return [kept, b.Gather(scores, kept, axis=0)]
 
-    found = b.if_(b.Greater(sigma, 0), lambda: _suppress_softly(b, boxes, scores, most, lowest, sigma), hard)
+    found = b.if_(b.Greater(sigma, 0), lambda: suppress_softly(b, boxes, scores, most, lowest, sigma), hard)
     indices, chosen = (_padded(b, x, most, pad_to_max_output_size) for x in found)
     return indices, chosen, b.const(b.dim(found[0], 0), INT32)
 
@@ -90,8 +90,13 @@ def _overlaps(b: Builder, first: Value, second: Value) -> Value:
     return b.Where(b.Greater(shared, 0), b.Div(shared, union), 0)
 
 
-def _suppress_softly(b: Builder, boxes: Value, scores: Value, most: Value, lowest: Value, sigma: Value) -> list[Value]:
-    """Soft NMS. The best box's score decays by its overlap with newly kept boxes. If it stays equal, it is kept."""
+def suppress_softly(
+    b: Builder, boxes: Value, scores: Value, most: Value, lowest: Value, sigma: Value, limit: Value | None = None
+) -> list[Value]:
+    """Soft NMS. The best box's score decays by its overlap with newly kept boxes. If it stays equal, it is kept.
+
+    A box whose overlap reaches `limit` is dropped, as in TensorFlow Lite.
+    """
 
     def keep_going(left: Value, kept: Value) -> Value:
         best = b.ReduceMax(b.Concat(left, [-math.inf], axis=0), keepdims=0)
@@ -102,6 +107,8 @@ def _suppress_softly(b: Builder, boxes: Value, scores: Value, most: Value, lowes
         rivals = b.Gather(boxes, b.Slice(kept, b.Gather(compared, best), [TO_THE_END]))
         overlaps, before = _overlaps(b, b.Gather(boxes, best), rivals), b.Gather(left, best)
         after = b.Mul(before, b.Exp(b.Div(b.ReduceSumSquare(overlaps), b.Mul(sigma, -2))))
+        if limit is not None:
+            after = b.Where(b.Less(b.ReduceMax(b.Concat(overlaps, [-1], axis=0)), limit), after, -math.inf)
         keep = b.Equal(after, before)
         left = b.ScatterElements(left, best, b.Where(keep, -math.inf, after))
         compared = b.ScatterElements(compared, best, b.Shape(kept))

@@ -1,6 +1,6 @@
-"""Reads `megengine.fbs`, which uses only tables, structs, enums and one union.
+"""Reads our `.fbs` schemas, which use only tables, structs, enums and unions.
 
-The accessors that flatc would generate check no offset, so `decoding` walks a file by these descriptions instead.
+The accessors that flatc would generate check no offset, so `flatbuffer` walks a file by these descriptions instead.
 """
 
 from __future__ import annotations
@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from importlib.resources import files
 
 _DECLARATION = re.compile(r"(table|struct|enum|union)\s+(\w+)\s*(?::\s*(\w+)\s*)?\{(.*?)\}", re.DOTALL)
-_FIELD = re.compile(r"(\w+)\s*:\s*(\[?)(\w+)\]?\s*(?:=\s*([-.\w]+)\s*)?(\(deprecated\))?\s*;")
-_MEMBER = re.compile(r"(\w+)(?:\s*=\s*(\d+))?")
+_FIELD = re.compile(r"(\w+)\s*:\s*(\[?)(\w+)\]?\s*(?:=\s*([-.\w]+)\s*)?(?:\((\w+)\))?\s*;")
+_MEMBER = re.compile(r"(?:\w+\s*:\s*)?(\w+)(?:\s*=\s*(\d+))?")
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Field:
     repeated: bool
     default: str
     read: bool
+    located: bool  # a vector that may be large: only its place in the file is returned
 
 
 @dataclass
@@ -33,15 +34,15 @@ class Declaration:
 
 
 @functools.cache
-def declarations() -> dict[str, Declaration]:
-    text = re.sub("//.*", "", files("converter._schemas").joinpath("megengine.fbs").read_text(encoding="utf-8"))
+def declarations(schema: str) -> dict[str, Declaration]:
+    text = re.sub("//.*", "", files("converter._schemas").joinpath(schema).read_text(encoding="utf-8"))
     found = {}
     for kind, name, scalar, body in _DECLARATION.findall(text):
         found[name] = declaration = Declaration(kind, scalar or "ubyte")
         if kind in ("table", "struct"):
             declaration.fields = [
-                Field(field_name, field_type, bool(bracket), default, not deprecated)
-                for field_name, bracket, field_type, default, deprecated in _FIELD.findall(body)
+                Field(label, of, bool(bracket), default, mark != "deprecated", mark == "located" or of == "ubyte")
+                for label, bracket, of, default, mark in _FIELD.findall(body)
             ]
         else:
             number = -1

@@ -8,35 +8,38 @@ from typing import Any
 from flatbuffers import number_types
 from flatbuffers.table import Table
 
+from frontends.common.flatbuffer_schema import Field, declarations
 from frontends.common.pickles import Span
-from frontends.megengine.mge.schema import Field, declarations
 
 _SCALARS = {
     "bool": number_types.BoolFlags, "byte": number_types.Int8Flags, "ubyte": number_types.Uint8Flags,
     "int": number_types.Int32Flags, "uint": number_types.Uint32Flags, "ulong": number_types.Uint64Flags,
+    "ushort": number_types.Uint16Flags, "long": number_types.Int64Flags,
     "float": number_types.Float32Flags, "double": number_types.Float64Flags,
 }  # fmt: skip
 _OFFSET_BYTES = 4
+# If a schema has a table of this name, it stands for all members that its unions do not list.
+_UNLISTED = "Unlisted"
 
 
 class Corrupt(Exception):
     """The bytes do not match the schema."""
 
 
-def decode(buffer: memoryview, root: str) -> dict[str, Any]:
-    """Decode the root table of a size-prefixed buffer. A vector of bytes becomes a `Span`, and is not read."""
+def decode(buffer: memoryview, schema: str, root: str, *, size_prefixed: bool = False) -> dict[str, Any]:
+    """Decode the root table. A vector of bytes becomes a `Span`, and is not read."""
     try:
-        table: dict[str, Any] = _Decoder(buffer).element(root, _OFFSET_BYTES)
+        table: dict[str, Any] = _Decoder(buffer, schema).element(root, _OFFSET_BYTES * size_prefixed)
     except (struct.error, TypeError) as error:  # how the flatbuffers library reports an out-of-range position
         raise Corrupt("an offset points outside the file") from error
     return table
 
 
 class _Decoder:
-    def __init__(self, buffer: memoryview) -> None:
+    def __init__(self, buffer: memoryview, schema: str) -> None:
         self.buffer = buffer
         self.root = Table(buffer, 0)
-        self.declarations = declarations()
+        self.declarations = declarations(schema)
         self.strings: dict[int, str] = {}
         # Tables can share their parts, so a small file could expand without bound. Limit the bytes decoded.
         self.budget = 2 * len(buffer)
@@ -75,6 +78,8 @@ class _Decoder:
         if not tag or not value:
             return {}
         member = self.element(field.type, table.Pos + tag)
+        if member not in self.declarations and _UNLISTED in self.declarations:
+            member = _UNLISTED
         if member not in self.declarations:
             return {f"settings {member}": True}
         return self._table(member, table.Indirect(table.Pos + value), whole=True)
@@ -82,15 +87,19 @@ class _Decoder:
     def _field(self, field: Field, at: int) -> Any:
         if not field.repeated:
             return self.element(field.type, at)
-        if field.type == "ubyte":
-            return self._span(self.root.Indirect(at), 1)
         width = self._width(field.type)
-        span = self._spend(self._span(self.root.Indirect(at), width))
+        span = self._span(self.root.Indirect(at), width)
+        if field.located:
+            return span
+        self._spend(span)
+        if field.type in _SCALARS:
+            code = _SCALARS[field.type].packer_type.format[-1]
+            return list(struct.unpack_from(f"<{span.length // width}{code}", self.buffer, span.offset))
         return [self.element(field.type, item) for item in range(span.offset, span.offset + span.length, width)]
 
     def _default(self, field: Field) -> Any:
         if field.repeated:
-            return Span(0, 0) if field.type == "ubyte" else []
+            return Span(0, 0) if field.located else []
         if field.type in _SCALARS:
             return field.default == "true" or _SCALARS[field.type].py_type(float(field.default or 0))
         if field.type == "string":
