@@ -23,7 +23,7 @@ from converter.ir.shapes.inference import infer_shapes
 from converter.ir.state import pack_state, unpack_state
 from converter.ir.weights import FileWeight, Weight
 from converter.system import limits
-from converter.system.checksums import CRC32
+from converter.system.checksums import CRC32, Checksum
 
 MAGIC = b"\x89CIR\r\n\x1a\n"
 VERSION = 1
@@ -69,17 +69,14 @@ def write_cir(program: Program, file: BinaryIO, advance: Callable[[int, int], No
 
 def read_cir(path: Path) -> Program:
     message, start = _read_message(path)
-    for index, entry in enumerate(message.weights):
-        checksum = 0
-        for chunk in FileWeight(path, start + entry.offset, ir.DataType.UINT8, [entry.length]).chunks():
-            checksum = CRC32(chunk, checksum)
-        if checksum != entry.crc32:
-            raise damaged(path, f"weight {index} does not match its checksum", _AGAIN)
-    entries = {str(index): entry for index, entry in enumerate(message.weights)}
+    entries = {
+        str(index): Checksum(path.absolute(), start + entry.offset, entry.length, CRC32, entry.crc32, f"weight {index}")
+        for index, entry in enumerate(message.weights)
+    }
 
     def external(tensor: onnx.TensorProto) -> Weight:
         entry = entries.get(_location(tensor))
-        weight = FileWeight(path, start + (entry.offset if entry else 0), ir.DataType(tensor.data_type), tensor.dims)
+        weight = FileWeight(path, entry.offset if entry else start, ir.DataType(tensor.data_type), tensor.dims, entry)
         if entry is None or weight.nbytes != entry.length:
             raise damaged(path, f"the tensor '{tensor.name}' is not in its weight table", _AGAIN)
         return weight

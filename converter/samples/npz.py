@@ -30,7 +30,8 @@ class Run(NamedTuple):
 
 def npz_files(path: Path) -> list[Path]:
     """The .npz files in a folder, or the path itself if it is a file."""
-    files = sorted(path.glob("*.npz")) if path.is_dir() else [path]
+    # macOS adds a hidden `._NAME` beside each file that it copies to another file system.
+    files = sorted(path.glob("[!.]*.[nN][pP][zZ]")) if path.is_dir() else [path]
     if not files:
         raise UsageError(f"{path} holds no .npz file", "save each sample with numpy.savez(file, NAME=array)")
     return files
@@ -39,11 +40,13 @@ def npz_files(path: Path) -> list[Path]:
 def read_arrays(path: Path) -> Arrays:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            return {key: archive[key] for key in archive.files}
+            entries = {key: archive[key] for key in archive.files}
     except (FileNotFoundError, IsADirectoryError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise UsageError(
             f"{path} cannot be read as an .npz file: {first_line(error)}", "save it with numpy.savez(file, NAME=array)"
         ) from error
+    arrays = {key: x for key, x in entries.items() if isinstance(x, np.ndarray)}  # zip tools may add other files
+    return {key: x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("=")) for key, x in arrays.items()}
 
 
 def read_inputs(path: Path) -> Arrays:

@@ -7,6 +7,7 @@ from pathlib import Path
 from converter.errors import UsageError
 from converter.ir.program import Program
 from converter.options import SourceOptions
+from converter.system.archive import Archive
 from converter.system.source import Source
 from frontends.pytorch.files import checkpoints
 from frontends.pytorch.files.detect import FORMATS, recognise
@@ -63,6 +64,8 @@ def _from_script(source: Source, options: SourceOptions) -> Program:
             f"{source.name} is TorchScript, and loading it can run code that it holds",
             "pass --trust-code if you trust the file; or convert the model's source, or a .pt2",
         )
+    if source.path:
+        Archive(source.path).check()
     require_torch("loading TorchScript")
     from frontends.pytorch.torchscript.loading import convert_script, read_script
 

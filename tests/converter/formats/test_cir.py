@@ -1,3 +1,4 @@
+import io
 import random
 from pathlib import Path
 
@@ -68,9 +69,9 @@ def test_damage_is_found(stored):
     whole, choose = stored.read_bytes(), random.Random(0)
     stored.write_bytes(whole[:-1] + bytes([whole[-1] ^ 1]))
     with pytest.raises(UnreadableModelError, match="checksum"):
-        read_cir(stored)
+        convert(stored, stored.with_name("out.onnx"), verify=False)
     for _ in range(100):
         at = choose.choice([choose.randrange(12, 1500), choose.randrange(len(whole) - 30_000, len(whole))])
         stored.write_bytes(choose.choice([whole[:at], whole[:at] + bytes([whole[at] ^ 0x80]) + whole[at + 1 :]]))
         with pytest.raises(UnreadableModelError):
-            read_cir(stored)
+            write_cir(read_cir(stored), io.BytesIO(), lambda *_: None)

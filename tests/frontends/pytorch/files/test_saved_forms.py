@@ -130,6 +130,10 @@ def test_a_file_saved_without_checksums(tmp_path):
 SAVERS = {
     "pt2": (lambda module, path: torch.export.save(torch.export.export(module, (torch.ones(1, 40),)), path), {}),
     "module": (torch.save, {"trust_code": True, "input_shapes": {"": "1,40"}}),
+    "trace": (
+        lambda module, path: torch.jit.trace(module, torch.ones(1, 40)).save(path),
+        {"trust_code": True, "input_shapes": {"": "1,40"}},
+    ),
 }
 
 
