@@ -65,6 +65,7 @@ def command(
     from converter.jobs.cache import Cache, default_folder
     from converter.jobs.manifest import Manifest, read_manifest, select
     from converter.jobs.urls import without_secrets
+    from converter.system.publishing import check_targets
 
     if schema:
         return Outcome(Manifest.model_json_schema(), lambda: print(json.dumps(Manifest.model_json_schema(), indent=2)))
@@ -74,6 +75,7 @@ def command(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     report_files = {flag: _absolute(path) for flag, path in (("--junit", junit), ("--summary", summary)) if path}
+    check_targets([path for path in report_files.values() if path.is_dir() or not path.exists()], ())
     plan = read_manifest(manifest, report_files)
     chosen = select(plan.jobs, only or [], shard)
     if trust_code:

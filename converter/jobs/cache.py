@@ -23,8 +23,9 @@ from converter.jobs.checksums import digest, software, text_digest
 from converter.jobs.facts import CACHE_ENTRY, Facts, Observer
 from converter.jobs.job import Job, Result
 from converter.jobs.urls import file_name, is_url
+from converter.pipeline.publish import publish_result
 from converter.system.locks import clear_abandoned, scratch_folder
-from converter.system.publishing import staging
+from converter.system.publishing import check_targets, limit_access, staging
 
 # Update an entry's last-used time at most once an hour, so that a fully cached run writes nothing.
 _TOUCH_SECONDS = 3600
@@ -61,6 +62,9 @@ class Cache:
             files = {name: digest(shutil.copyfile(job.folder / name, entry / str(i))) for i, name in enumerate(names)}
             text = json.dumps({"facts": facts, "files": files, "report": report})
             (entry / "record").write_text(f"{text_digest(text)}\n{text}")
+            for index, name in enumerate(names):
+                limit_access(entry / str(index), job.folder / name, ())
+            limit_access(entry / "record", entry / "record", [job.folder / name for name in names])
             target = self.folder / f"{_request_hash(job)}-{text_digest(json.dumps(facts))[:32]}"
             if _read_record(target) is None:
                 shutil.rmtree(target, ignore_errors=True)
@@ -105,20 +109,25 @@ def _read_record(entry: Path) -> dict[str, Any] | None:
 
 
 def _put_in_place(job: Job, entry: Path, record: dict[str, Any]) -> bool:
-    """Copy an entry's files to the job's folder. Returns `False` if one of them is missing or damaged."""
-    stored = {name: (entry / str(index), checksum) for index, (name, checksum) in enumerate(record["files"].items())}
-    models = record["report"]["files"]
-    for group in (models, *([name] for name in stored if name not in models)):
-        if all(digest(job.folder / name) == stored[name][1] for name in group):
-            continue
-        folder = Path(os.path.commonpath([(job.folder / name).parent for name in group]))
-        with staging(folder) as stage:
-            names = [str((job.folder / name).relative_to(folder)) for name in group]
-            for name, (file, checksum) in zip(names, map(stored.__getitem__, group), strict=True):
-                with contextlib.suppress(FileNotFoundError):
-                    shutil.copyfile(file, stage.path(name))
-                if digest(stage.path(name)) != checksum:
-                    return False
-            graphs = len(record["report"]["models"]) if len(names) > 1 else 1
-            stage.publish(names[: graphs or 1], names[graphs or 1 :])
+    """Publish an entry's files as a conversion would. Returns `False` if one of them is missing or damaged."""
+    checksums, model_files = record["files"], record["report"]["files"]
+    if all(digest(job.folder / name) == checksum for name, checksum in checksums.items()):
+        return True
+    stored = {name: entry / str(index) for index, name in enumerate(checksums)}
+    sources = [job.folder / path for key, path in job.inputs() if key in ("model", "weights")]
+    check_targets([job.folder / name for name in stored], sources)
+    folder = Path(os.path.commonpath([(job.folder / name).parent for name in model_files]))
+    staged = {name: (job.folder / name).relative_to(folder).as_posix() for name in model_files}
+    with staging(folder, [*sources, stored[model_files[0]]]) as stage:
+        for name, file in stored.items():
+            try:
+                copy = stage.path(staged[name]) if name in staged else stage.attach(job.folder / name, b"", [file])
+                shutil.copyfile(file, copy)
+            except FileNotFoundError:
+                return False
+            if digest(copy) != checksums[name]:
+                return False
+        names = list(staged.values())
+        graphs = max(len(record["report"]["models"]), 1)
+        publish_result(stage, names[:graphs], names[graphs:])
     return True

@@ -34,7 +34,8 @@ def software() -> str:
     parts = [sys.version, sys.platform, platform.machine(), os.environ.get("PYTHONPATH", "")]
     for folder in own_folders():
         parts += [digest(path) or "" for path in sorted(folder.rglob("*")) if path.suffix in (".py", ".html")]
-    for info in sorted({path.resolve() for entry in sys.path if entry for path in Path(entry).glob("*.dist-info")}):
+    # A package's name and version are in the name of its .dist-info or .egg-info folder.
+    for info in sorted({path.resolve() for entry in sys.path if entry for path in Path(entry).glob("*.*-info")}):
         # A package that came from a path or a repository can change under one version number.
         parts += [info.name, (digest(info / "RECORD") or "") if (info / "direct_url.json").exists() else ""]
     return text_digest("\n".join(parts))

@@ -45,9 +45,7 @@ def _with_local_files(job: Job, scratch: Path) -> tuple[str, dict[str, Any]]:
     given = dict(job.options)
     if not job.checksums:  # then there is no URL either
         return job.model, given
-    from converter.jobs.downloads import (
-        obtain,
-    )  # here, since most jobs can do without the time that urllib3 takes to load
+    from converter.jobs.downloads import obtain  # here, since most jobs need not load urllib3
 
     model = obtain(job.model, job.checksums.get("model"), scratch / "model")
     if "weights" in given:

@@ -12,15 +12,15 @@ from converter.options import Options
 from converter.pipeline.describe import describe_model
 from converter.pipeline.export import Export, Progress
 from converter.pipeline.interface import apply_interface, plan_interfaces
-from converter.pipeline.output_paths import Layout, given_files, plan_layout, with_absolute_paths
+from converter.pipeline.output_paths import given_files, plan_layout, with_absolute_paths
+from converter.pipeline.publish import publish_result
 from converter.pipeline.read import read_program
-from converter.pipeline.side_files import CONFIG, check_side_files
+from converter.pipeline.side_files import check_side_files
 from converter.report import Report
-from converter.system.publishing import Stage, check_targets, staging
+from converter.system.publishing import check_targets, staging
 from converter.system.source import Source
 from converter.verification.evidence import evidence, evidence_files, page_on_failure
 from converter.verification.verifier import verifiers_for
-from converter.weights.ownership import check_data_files
 
 
 def convert_model(
@@ -69,19 +69,8 @@ def convert_model(
             progress("publishing", 0, 0)
             for path, content in evidence(source, report, verifiers, options.verification).items():
                 stage.attach(path, content, given_files(options))
-            _publish(stage, layout, others)
+            for name, content in layout.side_files.items():
+                stage.path(name).write_bytes(content)
+            publish_result(stage, layout.graphs, others)
         report.files = [str(layout.folder / name) for name in (*layout.graphs, *others)]
     return report
-
-
-def _publish(stage: Stage, layout: Layout, others: list[str]) -> None:
-    def check() -> None:
-        check_side_files(stage.folder, layout.side_files)
-        for files in layout.models.values():
-            if files.data_path in others:
-                check_data_files(stage, files.graph, [files.data_path])
-
-    for name, content in layout.side_files.items():
-        stage.path(name).write_bytes(content)
-    # The config says which side files are ours, so it must be there whenever one of them is.
-    stage.publish(layout.graphs, sorted(others, key=lambda name: name != CONFIG), check)

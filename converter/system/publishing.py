@@ -28,11 +28,12 @@ class Stage:
         staged.parent.mkdir(parents=True, exist_ok=True)
         return staged
 
-    def attach(self, target: Path, content: bytes, sources: Iterable[Path] = ()) -> None:
-        """Publish this file with the others. It may be in any folder, even on another disk."""
+    def attach(self, target: Path, content: bytes, sources: Iterable[Path] = ()) -> Path:
+        """Publish this file with the others, in any folder and on any disk. Returns where it is staged."""
         stage = self._cleanup.enter_context(staging(target.parent, [*self._sources, *sources]))
         stage.path(target.name).write_bytes(content)
         self._attached.append((stage, target.name))
+        return stage.path(target.name)
 
     def publish(
         self, graphs: Sequence[str], others: Sequence[str] = (), check: Callable[[], None] = lambda: None

@@ -212,3 +212,9 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_bytes(batch, tmp_path):
     os.rename(tmp_path / "build", tmp_path / "cluster")
     batch("--no-cache")
     assert contents(tmp_path / "build") == contents(tmp_path / "cluster")
+
+
+def test_a_report_that_cannot_be_written_is_refused_before_any_job(batch, tmp_path):
+    saved(tmp_path / "m.onnx")
+    assert "is a file" in batch("--junit", "m.onnx/junit.xml", status=2, m={"model": "m.onnx"})["error"]
+    assert not (tmp_path / "build").exists()

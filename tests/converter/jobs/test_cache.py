@@ -15,6 +15,7 @@ import h5py
 import numpy as np
 import pytest
 
+from converter import UsageError, convert
 from converter.jobs import cache as caching
 from converter.jobs.batch import Batch
 from converter.jobs.cache import Cache
@@ -323,3 +324,41 @@ def test_the_default_folder(tmp_path, monkeypatch):
     assert caching.default_folder() == tmp_path / ".cache" / "model-convert"
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "other"))
     assert caching.default_folder() == tmp_path / "other" / "model-convert"
+
+
+@pytest.mark.parametrize("obstacle", ["another model's weights", "a folder"])
+def test_a_hit_does_not_replace_what_a_conversion_would_not(job, cache, obstacle):
+    shutil.rmtree(out := job.folder / "build")
+    if obstacle == "a folder":
+        (out / "m.onnx.data").mkdir(parents=True)
+    else:
+        externalize(saved(job.folder / "new.onnx", seed=1), out / "best.onnx", data="m.onnx.data")
+    before = contents(job.folder)
+    with pytest.raises(UsageError, match=r"not a plain file|weights of best"):
+        cache.restore(job)
+    assert contents(job.folder) == before
+
+
+def converted_and_stored(job, cache):
+    with contextlib.chdir(job.folder):
+        cache.store(job, convert(job.model, job.output, **job.options).to_dict(), {})
+
+
+def test_a_hit_is_published_whole_or_not_at_all(tmp_path):
+    job, cache = Job("m", tmp_path, "m.onnx", "build/m.onnx", {"report": "pages/m.html"}), Cache(tmp_path / "cache")
+    saved(tmp_path / "m.onnx")
+    converted_and_stored(job, cache)
+    for folder in ("build", "pages"):
+        shutil.rmtree(tmp_path / folder)
+    changed_keeping_size_and_time(next(cache.folder.glob("*/2")))  # the page
+    assert cache.restore(job) is None
+    assert sorted(os.listdir(tmp_path)) == ["cache", "m.onnx"]
+
+
+def test_a_private_model_stays_private_in_the_cache_and_out_of_it(tmp_path):
+    job, cache = Job("m", tmp_path, "m.onnx", "build/m.onnx", {"report": "build/m.html"}), Cache(tmp_path / "cache")
+    saved(tmp_path / "m.onnx").chmod(0o600)
+    converted_and_stored(job, cache)
+    shutil.rmtree(tmp_path / "build")
+    assert cache.restore(job)
+    assert [file.stat().st_mode & 0o777 for file in tmp_path.rglob("*") if file.is_file()] == [0o600] * 8

@@ -124,6 +124,13 @@ def test_the_side_files_of_the_last_release_are_replaced():
     assert Path("app/vocab.txt").read_text() == "b"
 
 
+def test_a_stored_models_config_follows_where_the_weights_go():
+    with_side_files(vocab=b"a")
+    convert("hub.cir", "app/", inline_weights=True, verify=False)
+    config = json.loads(Path("app/config.json").read_text())
+    assert config["transformers.js_config"] == {"use_external_data_format": False}
+
+
 def test_no_output_replaces_an_input_or_lies_under_a_file():
     os.mkdir("samples")
     np.savez("samples/x.npz", x=images())
