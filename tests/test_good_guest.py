@@ -11,12 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from converter import UnsupportedModelError, convert
 from converter.system.guest import library_call, running_user_code
 from tests.models import saved
-from tests.support import run_onnx
+from tests.support import assert_close, run_onnx
 
 ONES = np.ones((1, 4), np.float32)
 GAIN = 'input: "x"\ninput_shape { dim: 1 dim: 4 }\nlayer { name: "g" type: "Gain" bottom: "x" top: "y" }\n'
@@ -134,3 +135,35 @@ def test_the_calling_script_may_have_its_own_frontends_package():
     saved("m.onnx")
     subprocess.run([sys.executable, "script.py"], check=True)
     assert Path("out.onnx").exists()
+
+
+def test_two_threads_convert_modules_and_leave_them_and_the_process_as_they_were():
+    import torch
+
+    class Net(torch.nn.Sequential):
+        def forward(self, x):
+            threading.Event().wait(0.05)  # so that the calls overlap
+            return super().forward(x)
+
+    def state(net):
+        tensors = {name: (x.tolist(), x.requires_grad) for name, x in net.state_dict(keep_vars=True).items()}
+        return tensors, [(type(x), x.training, len(x._forward_hooks), sorted(vars(x))) for x in net.modules()]
+
+    def one(index):
+        convert(nets[index], f"{index}.onnx", sample=(torch.ones(2, 4),), input_shapes={"x": ("batch", 4)})
+
+    nets = [Net(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4), torch.nn.Dropout()).eval() for _ in range(3)]
+    one(0)  # importing a framework may set variables
+    before = process_state(), torch.is_grad_enabled(), list(map(state, nets))
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(one, (1, 2)))
+    assert (process_state(), torch.is_grad_enabled(), list(map(state, nets))) == before
+    for index, net in enumerate(nets):
+        assert_close(run_onnx(f"{index}.onnx", ONES)[0], net(torch.ones(1, 4)).detach().numpy())
+
+
+def test_a_model_proto_is_left_as_it_was():
+    proto = onnx.load(saved("m.onnx"))
+    before = proto.SerializeToString()
+    convert(proto, "out.onnx", opset=17, rename={"x": "image"}, precision="fp16")
+    assert proto.SerializeToString() == before
