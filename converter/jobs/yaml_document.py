@@ -19,6 +19,12 @@ T = TypeVar("T")
 Place = Sequence[str | int]  # the keys and indices that lead to a value
 AnyCase = Annotated[T, pydantic.BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)]
 
+_PASTED = {
+    r"^ *\t[ \t]*[^\s#]": "line {} is indented with a tab; use spaces",
+    r"(^ *|[:,-] ?)\xa0": "line {} has a no-break space; type a plain space there",
+    r"^```": "line {} is a Markdown fence; remove it",
+}
+
 
 class Unquoted(str):
     """Text that YAML would read as something else, such as `1.10`, `0123`, `no` or `~`.
@@ -67,6 +73,14 @@ class Strict(pydantic.BaseModel):
         return {key: x for key, x in given.items() if as_value(x) is not None} if isinstance(given, dict) else given
 
 
+def _pasting_hint(text: str) -> str | None:
+    """For a file that was refused: where it has something that editors and web pages add, and YAML does not take."""
+    for pattern, hint in _PASTED.items():
+        if found := re.search(pattern, text, re.MULTILINE):
+            return hint.format(text.count("\n", 0, found.start()) + 1)
+    return None
+
+
 class Document:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -74,7 +88,7 @@ class Document:
         if not path.is_file():
             raise UsageError(redacted(f"the manifest {path} does not exist"), "check the path")
         try:
-            text = read_text(path)
+            self._text = text = read_text(path)
             self._root, self.data = yaml.compose(text, yaml.SafeLoader), yaml.load(text, _Loader)
         except UnreadableModelError as error:
             raise UsageError(error.message, error.hint) from error
@@ -83,7 +97,9 @@ class Document:
             where = f"{path}:{mark.line + 1}" if mark else path
             message = redacted(f"{where}: not valid YAML: {problem}")
             # Not chained: the parser's error quotes the line, which may hold a password.
-            raise UsageError(message, "check the quotes, and indent with spaces, not tabs") from None
+            raise UsageError(message, _pasting_hint(self._text) or "check the quotes and the indentation") from None
+        if self.data is None:
+            raise UsageError(f"the manifest {path} is empty", "list the models under the key 'models'")
         self._find_repeated_keys()
 
     def _find_repeated_keys(self) -> None:
@@ -136,9 +152,8 @@ class Document:
 
     def _error(self) -> UsageError:
         count = f"{len(self._mistakes)} mistake{'s' * (len(self._mistakes) > 1)}"
-        return UsageError(
-            f"{self.path} has {count}; nothing was converted" + "".join(text for _, text in sorted(self._mistakes))
-        )
+        listed = "".join(text for _, text in sorted(self._mistakes))
+        return UsageError(f"{self.path} has {count}; nothing was converted{listed}", _pasting_hint(self._text))
 
     def _follow(self, place: Place) -> tuple[int, tuple[str | int, ...]]:
         """Follow `place` as far as the file has it. Returns the line reached, and the steps taken."""

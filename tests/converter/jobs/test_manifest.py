@@ -52,8 +52,12 @@ models:
         ("models:\n  a: {model: a, depends_on: $DATA/a.csv}", "m.yaml:2: .*a variable cannot be part of a path"),
         ('models:\n  a: {model: "a\\0.pb"}', "m.yaml:2: .*null character"),
         ('models:\n  "a\\n::error::": {opset: 13}', r"models.a\\n::error::.model: is missing"),
-        ("models:\n\ta: 1", "m.yaml:2: not valid YAML"),
-        ("", "should be a mapping"),
+        ("models:\n\ta: 1", "m.yaml:2: not valid YAML.*\n.*line 2 is indented with a tab"),
+        ("output_dir:\xa0out\nmodels:\n  a: {model: a}", "line 1 has a no-break space"),
+        ("models:\n  a:\n\xa0\xa0  model: a", "line 3 has a no-break space"),
+        ("```yaml\nmodels: {a: {model: a}}\n```", "line 1 is a Markdown fence"),
+        ("# later", "m.yaml is empty"),
+        ("- a.onnx", "should be a mapping"),
         ("models: !!python/object/apply:os.getcwd []", "not valid YAML"),
     ],
 )
@@ -109,6 +113,13 @@ models:
         },
         sort_keys=True,
     )
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_how_a_manifest_was_saved_changes_nothing(tmp_path, line_end):
+    text = "---\nmodels: #\n  \n  a:  \n    model: a\n    verify: FALSE\n    opset: '17'\n    metadata: {k: 'a:\xa0b'}"
+    (job,) = read(tmp_path, text.replace("\n", line_end)).jobs
+    assert job.options == {"verify": False, "opset": 17, "metadata": {"k": "a:\xa0b"}}
 
 
 def test_a_tilde_starts_a_path_in_the_home_folder(tmp_path, monkeypatch):
