@@ -19,6 +19,7 @@ from converter.errors import (
     first_line,
 )
 from converter.formats.onnx_writer import free_constants
+from converter.frontend.contract import Frontend
 from converter.frontend.discovery import detect
 from converter.frontend.plugins import plugins_applied
 from converter.ir.editing import remove_unused
@@ -29,7 +30,7 @@ from converter.ir.shapes.inference import infer_shapes
 from converter.options import SourceOptions
 from converter.samples.npz import npz_files
 from converter.system import limits
-from converter.system.guest import running_user_code
+from converter.system.guest import alone, running_user_code
 from converter.system.source import Source
 
 
@@ -42,7 +43,7 @@ def read_program(source: Source, options: SourceOptions) -> Program:
     # Only stored data can be damaged. If reading source code or a framework's live object crashes, the bug is ours.
     may_be_damaged = source.path is not None or frontend.framework == "onnx"
     try:
-        with plugins_applied(source, options), running_user_code() if options.trust_code else contextlib.nullcontext():
+        with plugins_applied(source, options), _turn_to_read(frontend, options, is_live=not may_be_damaged):
             program = frontend.load(source, options)
         for model in program.models.values():
             free_constants(model)
@@ -52,7 +53,9 @@ def read_program(source: Source, options: SourceOptions) -> Program:
             for value in (*model.graph.inputs, *model.graph.outputs):
                 limits.check(f"the rank of '{value.name}'", len(dims_of(value) or ()), limits.RANK)
     except ConversionError as error:
-        if not may_be_damaged and any(isinstance(problem, RuleCrash) for problem in error.problems):
+        # The graph of a Hugging Face folder is not stored: torch has just made it.
+        graph_is_valid = not may_be_damaged or frontend.name == "huggingface"
+        if graph_is_valid and any(isinstance(problem, RuleCrash) for problem in error.problems):
             problems = [dataclasses.replace(x, hint=None) if isinstance(x, RuleCrash) else x for x in error.problems]
             raise InternalError(f"a bug in convert: {error.message}", REPORT_BUG, problems) from error
         if error.problems:
@@ -67,3 +70,12 @@ def read_program(source: Source, options: SourceOptions) -> Program:
             "save the model again; if its framework loads it, report this as a bug, with what --debug shows",
         ) from error
     return program
+
+
+def _turn_to_read(
+    frontend: Frontend, options: SourceOptions, *, is_live: bool
+) -> contextlib.AbstractContextManager[None]:
+    """Other threads wait while a model's code runs, or while torch traces, which changes its global state."""
+    if is_live or options.trust_code:
+        return running_user_code()
+    return alone() if frontend.framework == "pytorch" else contextlib.nullcontext()

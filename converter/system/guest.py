@@ -75,12 +75,17 @@ def library_call() -> Iterator[None]:
         yield
 
 
+def alone() -> contextlib.AbstractContextManager[None]:
+    """Wait until no other library call runs. For work that changes a framework's global settings for a while."""
+    return _turns.alone()
+
+
 @contextlib.contextmanager
 def running_user_code() -> Iterator[None]:
     """Wait until no other library call runs, and afterwards restore what the block changed in the process."""
     import numpy as np
 
-    with _turns.alone(), contextlib.ExitStack() as restore:
+    with alone(), contextlib.ExitStack() as restore:
         restore.enter_context(contextlib.chdir(os.curdir))
         restore.enter_context(warnings.catch_warnings())
         restore.callback(set_environment, dict(os.environ))

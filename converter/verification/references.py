@@ -15,6 +15,7 @@ from converter.errors import ConversionError, SetupError, first_line
 from converter.ir.program import Answers, Arrays, NoReference, Program, ScriptReference
 from converter.samples.npz import encode_arrays, read_runs
 from converter.system import process
+from converter.system.guest import running_user_code
 
 _IMPORT_FAILED = 6  # the exit status of a reference script that cannot import its framework
 # The time limit only has to end a framework that hangs, so it is far above what a large model needs.
@@ -37,7 +38,8 @@ def ask(
     if isinstance(reference, ScriptReference):
         return _run_script(reference, samples, inner, python)
     try:
-        return reference(model, samples, inner)
+        with running_user_code():
+            return reference(model, samples, inner)
     except (NoReference, ConversionError, MemoryError):
         raise
     except Exception as error:  # the model's own code may raise anything
