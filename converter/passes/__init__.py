@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from converter.ir.editing import remove_unused
 from converter.ir.nodes import all_nodes
-from converter.passes import activations, attention, gemms, no_ops, reshapes, scales, sizes, slices, transposes
+from converter.passes import activations, attention, gemms, masks, no_ops, reshapes, scales, sizes, slices, transposes
 from converter.passes.branches import inline_branch
 from converter.passes.casts import shorten_casts
 from converter.passes.constants import fold_constants
@@ -54,6 +54,7 @@ def simplify(graph: ir.Graph) -> bool:
         *reshapes.RULES,
         *transposes.RULES,
         *slices.RULES,
+        masks.gather_at_own_positions,
         gemms.keep_leading_axes,
         gemms.swap_factors,
     )
@@ -69,7 +70,7 @@ def absorb_into_layers(graph: ir.Graph) -> bool:
 
 
 def choose_cheaper_operators(graph: ir.Graph) -> bool:
-    return sweep(graph, transposes.transpose_as_reshape, mean_as_pooling, slices.split_instead())
+    return sweep(graph, transposes.transpose_as_reshape, mean_as_pooling, slices.split_instead(), masks.select_twice)
 
 
 PASSES: Sequence[Pass] = (

@@ -28,6 +28,8 @@ def absorb_padding(node: ir.Node) -> Replacement:
     if node.op_type == "AveragePool":
         if any(own) and not setting(node, "count_include_pad"):
             return None
+        if pads[: len(pads) // 2] != pads[len(pads) // 2 :]:
+            return None  # onnxruntime 1.23 counts unequal pads wrongly in the last window
         settings["count_include_pad"] = 1
     return Builder.before(node, pad).node(node.op_type, [operand(pad), *node.inputs[1:]], settings)[0]
 

@@ -25,6 +25,7 @@ from converter.options import DEFAULT_OPSET, LOWEST_OPSET, CompressionOptions, O
 from converter.passes import optimize
 from converter.pipeline.describe import describe_model
 from converter.report import Compression, ModelReport, Verification
+from converter.targets.default_attributes import drop_default_attributes
 from converter.targets.onnxruntime.checks import drop_checks, spell_out_checks
 from converter.targets.onnxruntime.edges import write_exact_forms
 from converter.targets.onnxruntime.kernels import cast_around_missing_kernels
@@ -72,6 +73,7 @@ class Export:
             self._finish_checks()
             if self._needs_casts:
                 cast_around_missing_kernels(self.model)
+        drop_default_attributes(self.model.graph)
         restore_declared_shapes(self.model)
         vars(report).update(vars(describe_model(self.model)), compression=compression)
 
@@ -107,7 +109,7 @@ class Export:
         after(f"the step to opset {self.opset}")
         if self.output.optimize:
             optimize(model, lambda name: after(f"the pass {name}"))
-            if keep_residuals_unfused(model.graph):
+            if keep_residuals_unfused(model.graph, move_biases=not self.compression.quantize):
                 after("the pass keep_residuals_unfused")
 
     def _finish_checks(self) -> None:

@@ -124,7 +124,8 @@ CONV, WINDOW = "Conv<pads=[0, 1, 0, 0]>(a, w[2, 4, 3, 3])", "kernel_shape=[3, 3]
     [
         (f"Pad(x, {RING})", CONV, "Conv"),
         ("Pad(x, [2, 1], , [-1])", 'Conv<auto_pad="VALID">(a, w[2, 4, 3, 3])', "Conv"),
-        (f"Pad(x, {RING})", f"AveragePool<{WINDOW}>(a)", "AveragePool"),
+        ("Pad(x, [0, 0, 1, 1, 0, 0, 1, 1])", f"AveragePool<{WINDOW}>(a)", "AveragePool"),
+        (f"Pad(x, {RING})", f"AveragePool<{WINDOW}>(a)", None),
         (f"Pad(x, {RING}, lowest)", f"MaxPool<{WINDOW}>(a)", "MaxPool"),
         (f"Pad(x, {RING}, 1.0)", CONV, None),
         (f'Pad<mode="edge">(x, {RING})', CONV, None),

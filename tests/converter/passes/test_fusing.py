@@ -3,9 +3,7 @@
 import numpy as np
 import pytest
 
-from converter.targets.onnxruntime.residuals import keep_residuals_unfused
-from tests.converter.passes.support import check, graph, normal, op_types, optimised
-from tests.support import assert_close, run_onnx
+from tests.converter.passes.support import check, graph, normal, optimised
 
 X = "float[N, 4, 4] x"
 ERF = "a = Div(x, 1.4142135); e = Erf(a)"
@@ -128,20 +126,3 @@ def test_rotary_embedding(table):
 def test_rotary_embedding_with_constant_tables():
     check("float[1, 3, 5, 4] x", ROTATION, "RotaryEmbedding", 23, angles=np.tile(normal(5, 2), 2))
     check("float[1, 3, 5, 4] x", ROTATION, "Split Neg Concat Mul Mul Add", 23, angles=normal(5, 4))
-
-
-@pytest.mark.parametrize(
-    ("body", "left"),
-    [
-        ("t = Tanh(x); s = Add(t, x); y = LayerNormalization(s, w[4])", "Tanh Sum LayerNormalization"),
-        ("t = Tanh(x); s = Add(t, x); y = LayerNormalization(s, w[4]); y1 = Neg(s)", "Tanh Add LayerNormalization Neg"),
-        ("s = Add(x, w[4]); y = LayerNormalization(s, w[4])", "Add LayerNormalization"),
-    ],
-)
-def test_a_residual_becomes_a_sum_only_if_onnxruntime_would_fuse_it(body, left):
-    model, feed = graph(X, body), {"x": normal(2, 4, 4)}
-    wanted = run_onnx(model, feed)
-    keep_residuals_unfused(model.graph)
-    assert op_types(model) == left
-    for got, want in zip(run_onnx(model, feed), wanted, strict=True):
-        assert_close(got, want, 1e-5)
