@@ -31,13 +31,17 @@ def _as_json(given: Any) -> Any:
     if isinstance(given, list):
         return [_as_json(value) for value in given]
     if isinstance(given, Unquoted) and re.fullmatch(r"[-+]?0[0-9_]+", given):
-        raise ValueError(f"{given} may be text or a number: put it in quotes, or leave out the leading zeros")
+        return str(given)  # as a number it would lose its leading zeros
     return as_value(given)
 
 
-Size = Annotated[
-    int | str | None, BeforeValidator(lambda x: x if isinstance(as_value(x), float | bool) else as_value(x))
-]
+def _as_size(given: Any) -> Any:
+    """A whole number, `None`, or else the name of a size, even one such as `no`."""
+    value = as_value(given)
+    return given if isinstance(value, bool) or (isinstance(value, float) and not value.is_integer()) else value
+
+
+Size = Annotated[int | str | None, BeforeValidator(_as_size)]
 Number = Annotated[float, BeforeValidator(as_value)]
 _MAPPING_VALUES = {
     "args": Annotated[JsonValue, BeforeValidator(_as_json)],
@@ -112,8 +116,7 @@ def read_manifest(path: Path, reports: Mapping[str, Path] | None = None) -> Plan
     else:
         manifest, notes = document.validated(Manifest), []
         if isinstance(given := document.data.get("output_dir"), Unquoted) and given == "~":
-            hint = "write ~/ for your home folder, or leave the key out for build"
-            document.mistake(["output_dir"], "~ alone means 'no value' in YAML", hint)
+            notes.append("output_dir: ~ means the default, build; write ~/ for your home folder")
         jobs = [_job(name, model, manifest, folder) for name, model in manifest.models.items()]
     uses = [Use(None, "the manifest", path.absolute(), "reads")]
     # Several reports may go to one terminal or pipe, such as /dev/stdout.

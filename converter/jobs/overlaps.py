@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ from converter.jobs.job import Job
 
 # Only results have these suffixes, so such a file may be written into a model's folder without changing the model.
 _RESULT_SUFFIXES = (".onnx", ".cir", ".data", ".onnx_data", ".html", ".xml", ".md", ".npz")
+_IGNORES_CASE = sys.platform in ("darwin", "win32")
 _SAMPLE_OPTIONS = ("sample", "calibration", "expect")
 
 
@@ -134,8 +136,8 @@ def _places(path: Path) -> list[Path]:
 
 
 def _folded(path: Path) -> Path:
-    """Ignore letter case and the encoding of accents on every system, so that a manifest works the same on all."""
-    return Path(unicodedata.normalize("NFC", str(path)).casefold())
+    """The same path for all the names of one file, which may differ in letter case and in the encoding of accents."""
+    return Path(unicodedata.normalize("NFC", str(path)).casefold()) if _IGNORES_CASE else path
 
 
 def _inode(path: Path) -> list[tuple[int, int]]:

@@ -47,8 +47,6 @@ models:
         ("models:\n  a:\n    model: a\n    input_shapes: {x: [1, 2.5]}", "1 mistake.*\n.*m.yaml:4"),
         ("models:\n  a: {model: a, quantize: static}", "--calibration"),
         ("models:\n  a: {model: a}\n  b: {model: b, output: build/a.onnx}", "m.yaml:3: .*as 'a' does"),
-        ("models:\n  a: {model: a, args: {id: 0123}}", "m.yaml:2: .*0123 may be text or a number"),
-        ("output_dir: ~\nmodels: {a: {model: a}}", r"m.yaml:1: .*\n.*write ~/ for your home"),
         ("models:\n  a: {model: a, depends_on: $DATA/a.csv}", "m.yaml:2: .*a variable cannot be part of a path"),
         ('models:\n  a: {model: "a\\0.pb"}', "m.yaml:2: .*null character"),
         ('models:\n  "a\\n::error::": {opset: 13}', r"models.a\\n::error::.model: is missing"),
@@ -120,6 +118,12 @@ def test_how_a_manifest_was_saved_changes_nothing(tmp_path, line_end):
     text = "---\nmodels: #\n  \n  a:  \n    model: a\n    verify: FALSE\n    opset: '17'\n    metadata: {k: 'a:\xa0b'}"
     (job,) = read(tmp_path, text.replace("\n", line_end)).jobs
     assert job.options == {"verify": False, "opset": 17, "metadata": {"k": "a:\xa0b"}}
+
+
+def test_unusual_manifests_of_the_last_release_load(tmp_path):
+    plan = read(tmp_path, "output_dir: ~\nmodels: {a: {model: a, args: {id: 0123}, input_shapes: {x: [1.0, '2']}}}")
+    assert (plan.jobs[0].output, "write ~/ for your home" in plan.notes[0]) == ("build/a.onnx", True)
+    assert json.dumps(plan.jobs[0].options) == '{"args": {"id": "0123"}, "input_shapes": {"x": [1, "2"]}}'
 
 
 def test_a_tilde_starts_a_path_in_the_home_folder(tmp_path, monkeypatch):

@@ -1,11 +1,13 @@
 import pytest
 
 from converter import UsageError
+from converter.jobs import overlaps
 from converter.jobs.manifest import read_manifest
 
 
 @pytest.fixture
-def read(tmp_path):
+def read(tmp_path, monkeypatch):
+    monkeypatch.setattr(overlaps, "_IGNORES_CASE", True)
     for name in (
         "a.onnx",
         "a.onnx.data",
@@ -86,3 +88,8 @@ def test_the_reports_of_the_batch_are_checked_too(read, reports):
     with pytest.raises(UsageError, match=r"--junit|--summary"):
         read(A, B, **reports)
     assert read(A, B, junit="/dev/null", summary="/dev/null")
+
+
+def test_letter_case_tells_files_apart_on_linux(read, monkeypatch):
+    monkeypatch.setattr(overlaps, "_IGNORES_CASE", False)
+    assert len(read(A, f"{B}, output: build/A.onnx").jobs) == 2
