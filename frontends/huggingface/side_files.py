@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import json
 from typing import Any
 
@@ -25,6 +26,7 @@ def side_files(repository: Repository, config: Any, options: SourceOptions, note
     files["config.json"] = json.dumps(settings, indent=2).encode() + b"\n"
     if "tokenizer.json" not in files and not _VOCABULARIES.isdisjoint(files):  # transformers.js reads no other form
         try:
+            _check_vocabularies(files)
             tokenizer = transformers.AutoTokenizer.from_pretrained(
                 repository.folder, trust_remote_code=options.trust_code
             )
@@ -32,3 +34,12 @@ def side_files(repository: Repository, config: Any, options: SourceOptions, note
         except Exception as error:  # a tokenizer can fail in many ways, and the graph is usable without one
             notes.append(f"there is no tokenizer.json, and none could be made: {first_line(error)}")
     return files
+
+
+def _check_vocabularies(files: dict[str, bytes]) -> None:
+    """transformers would take these files without an error, and make a tokenizer with other tokens."""
+    for name in sorted(_VOCABULARIES & files.keys()):
+        if files[name].startswith(codecs.BOM_UTF8):
+            raise ValueError(f"{name} starts with a byte order mark; save it as UTF-8 without one")
+        if b"\n" not in files[name]:
+            raise ValueError(f"{name} has no line feeds; save it with one entry on each line, ended by LF or CRLF")

@@ -10,6 +10,10 @@ from safetensors.torch import load_file, save_file
 from converter import convert
 from converter.errors import UnreadableModelError, UnsupportedModelError, UsageError
 from converter.ir.weights import FileWeight
+from converter.options import SourceOptions
+from converter.system.source import Source
+from frontends.huggingface.repository import Repository
+from frontends.huggingface.side_files import side_files
 from frontends.huggingface.unused_tensors import judge_unused
 from tests.frontends.huggingface.tiny import PADDED, TEXT, assert_same_outputs, converted, edit_json, saved
 
@@ -178,3 +182,17 @@ def test_inline_weights_are_stated_in_the_config_also_after_a_cir(folder, tmp_pa
     convert(tmp_path / "m.cir", tmp_path / "out", inline_weights=True, verify=False)
     hints = json.loads((tmp_path / "out/config.json").read_text())["transformers.js_config"]
     assert hints["use_external_data_format"] is False
+
+
+@pytest.mark.parametrize(
+    ("encoding", "newline", "cause"),
+    [("utf-8", "\r\n", None), ("utf-8-sig", "\n", "byte order mark"), ("utf-8", "\r", "no line feeds")],
+)
+def test_a_vocabulary_gives_its_tokens_or_the_cause(encoding, newline, cause, folder, original):
+    tokens, notes = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "é"], []
+    (folder / "vocab.txt").write_text("\n".join(tokens), encoding=encoding, newline=newline)
+    files = side_files(Repository(Source(folder), with_code=False), original[1].config, SourceOptions(), notes)
+    if cause:
+        assert "tokenizer.json" not in files and cause in notes[0]
+    else:
+        assert json.loads(files["tokenizer.json"])["model"]["vocab"] == {x: i for i, x in enumerate(tokens)}

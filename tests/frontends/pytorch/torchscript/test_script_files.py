@@ -2,6 +2,7 @@
 
 import json
 import warnings
+import zipfile
 from typing import NamedTuple
 
 import onnx
@@ -117,7 +118,9 @@ def test_wrong_use(file, tmp_path, options, cause):
 
 
 def test_a_damaged_file(file, tmp_path):
-    (tmp_path / "damaged.pt").write_bytes(file.read_bytes().replace(b"__torch__", b"__tarch__"))
+    with zipfile.ZipFile(file) as whole, zipfile.ZipFile(tmp_path / "damaged.pt", "w") as damaged:
+        for name in whole.namelist():  # with new CRCs, so that PyTorch gets to see it
+            damaged.writestr(name.replace("__torch__", "__tarch__"), whole.read(name))
     with pytest.raises(UnreadableModelError, match="PyTorch cannot load"):
         convert(tmp_path / "damaged.pt", tmp_path / "m.onnx", trust_code=True, input_shapes={"x": "2,4"})
 
