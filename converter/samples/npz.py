@@ -9,7 +9,6 @@ from __future__ import annotations
 import io
 import re
 import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,7 +40,9 @@ def read_arrays(path: Path) -> Arrays:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             entries = {key: archive[key] for key in archive.files}
-    except (FileNotFoundError, IsADirectoryError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except PermissionError:
+        raise
+    except Exception as error:  # each decompressor, and numpy's parser of headers, has its own exceptions
         raise UsageError(
             f"{path} cannot be read as an .npz file: {first_line(error)}", "save it with numpy.savez(file, NAME=array)"
         ) from error
