@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from converter.report import Problem, Report
+from converter.report.redaction import redacted
 
 if TYPE_CHECKING:
     from onnx_ir import Model
@@ -23,6 +24,7 @@ class ConversionError(Exception):
     exit_status = 1
 
     def __init__(self, message: str, hint: str | None = None, problems: Sequence[Problem] = ()) -> None:
+        message, hint = redacted(message), hint and redacted(hint)  # either may quote a URL with a password
         super().__init__(message)
         self.message = message
         self.hint = hint

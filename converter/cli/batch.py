@@ -64,7 +64,7 @@ def command(
     from converter.jobs.batch import Batch
     from converter.jobs.cache import Cache, default_folder
     from converter.jobs.manifest import Manifest, read_manifest, select
-    from converter.jobs.urls import without_secrets
+    from converter.report.redaction import without_secrets
     from converter.system.publishing import check_targets
 
     if schema:

@@ -18,6 +18,7 @@ from converter.cli import flags
 from converter.cli.console import print_error, say
 from converter.errors import ConversionError, environment_errors, unexpected
 from converter.options import OPTIONS, Option
+from converter.report.redaction import redacted
 
 _INTERRUPTED = 130
 
@@ -53,7 +54,7 @@ def command_with(*names: str) -> Callable[[Callable[..., Outcome]], Callable[...
                 raise typer.Exit(_INTERRUPTED) from None
             except Exception as error:
                 if debug:
-                    say(traceback.format_exc().rstrip(), error=True)
+                    say(redacted(traceback.format_exc().rstrip()), error=True)
                 outcome = _failure(error)
             if as_json:
                 print(json.dumps(outcome.data))

@@ -82,7 +82,9 @@ def detect(source: Source, framework: str | None) -> tuple[Frontend, str | None]
     if source.text is None:
         raise UsageError(f"cannot convert an object of type {source.name}", "pass a path, or a framework's model")
     if source.path is None:
-        raise UnreadableModelError(f"{source.name} does not exist", "check the path")
+        is_url = "://" in source.name
+        hint = "download it first, or name the URL in a manifest for `convert batch`" if is_url else "check the path"
+        raise UnreadableModelError(f"{source.name} does not exist" + " as a file" * is_url, hint)
     if archive := _archive_format(source):
         raise UnreadableModelError(
             f"{source.name} is an archive ({archive}), and not a model in a format that we read",

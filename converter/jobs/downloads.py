@@ -16,7 +16,8 @@ from urllib3.util import Url
 
 from converter.errors import UnreadableModelError
 from converter.jobs.checksums import digest
-from converter.jobs.urls import file_name, is_url, without_secrets
+from converter.jobs.urls import file_name, is_url
+from converter.report.redaction import without_secrets
 
 ATTEMPTS = 4
 SILENT_SECONDS = 30

@@ -15,7 +15,7 @@ from typing import Any, Protocol
 
 from converter.errors import ConversionError, SetupError, first_line, missing_extra
 from converter.jobs.job import GRACE_SECONDS, Job, Result
-from converter.jobs.urls import redacted, without_secrets
+from converter.report.redaction import without_secrets
 from converter.system.locks import clear_abandoned
 from converter.system.process import PYTHON, Child, describe_exit, last_error_line
 
@@ -100,7 +100,7 @@ class Cluster(Local):
             return dict(future.result()) if self._wait(future) else _stopped()
         except Exception as error:  # whatever went wrong on the worker is raised here
             hint = "check that every worker has this release installed, and shares this folder"
-            failure = SetupError(f"the cluster did not run it: {redacted(first_line(error))}", hint)
+            failure = SetupError(f"the cluster did not run it: {first_line(error)}", hint)
             return {"report": Result.failure(failure).report}
 
     def _wait(self, future: Any) -> bool:

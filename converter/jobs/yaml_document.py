@@ -10,8 +10,7 @@ from typing import Annotated, Any, TypeVar, cast
 import pydantic
 import yaml
 
-from converter.errors import UnreadableModelError, UsageError, suggest
-from converter.jobs.urls import redacted
+from converter.errors import UnreadableModelError, UsageError, one_line, suggest
 from converter.system.source import read_text
 
 M = TypeVar("M", bound=pydantic.BaseModel)
@@ -86,7 +85,7 @@ class Document:
         self.path = path
         self._mistakes: list[tuple[int, str]] = []
         if not path.is_file():
-            raise UsageError(redacted(f"the manifest {path} does not exist"), "check the path")
+            raise UsageError(f"the manifest {path} does not exist", "check the path")
         try:
             self._text = text = read_text(path)
             self._root, self.data = yaml.compose(text, yaml.SafeLoader), yaml.load(text, _Loader)
@@ -95,7 +94,7 @@ class Document:
         except (yaml.YAMLError, LookupError, ValueError, RecursionError) as error:
             mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
             where = f"{path}:{mark.line + 1}" if mark else path
-            message = redacted(f"{where}: not valid YAML: {problem}")
+            message = f"{where}: not valid YAML: {problem}"
             # Not chained: the parser's error quotes the line, which may hold a password.
             raise UsageError(message, _pasting_hint(self._text) or "check the quotes and the indentation") from None
         if self.data is None:
@@ -147,7 +146,7 @@ class Document:
             raise self._error()
 
     def _add(self, line: int, message: str, hint: str | None) -> None:
-        message, hint = (redacted(text).replace("\n", "\\n") for text in (message, hint or ""))
+        message, hint = (one_line(text) for text in (message, hint or ""))
         self._mistakes.append((line, f"\n  {self.path}:{line}: {message}" + (f"\n    try: {hint}" if hint else "")))
 
     def _error(self) -> UsageError:

@@ -2,6 +2,7 @@
 
 import gzip
 import shutil
+import subprocess
 from importlib.metadata import EntryPoint
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from converter import Builder, ConversionError, Refusal, Session, convert, inspe
 from converter.frontend import plugins
 from converter.runtimes.delegate import DELEGATES
 from tests.models import images, saved
-from tests.support import command
+from tests.support import CONVERT, command
 
 NET = 'input: "x"\ninput_shape { dim: 1 dim: 4 }\nlayer { name: "g" type: "TanH" bottom: "x" top: "y" }\n'
 RULE = "from converter import *\n@rules_for('caffe')('TanH')\ndef tanh(b, layer, x):\n    {}\n"
@@ -150,3 +151,11 @@ def test_a_name_stays_text_on_one_line(arguments, status):
 
 def test_a_name_in_a_message_cannot_start_a_line():
     assert str(ConversionError("no 'a\n  ::error::b\nc'", "d\ne")) == "no 'a\\n  ::error::b\\nc'\n  try: d\\ne"
+
+
+@pytest.mark.parametrize("flags", [[], ["net.prototxt", "--weights"], ["net.prototxt", "--plugin"]])
+def test_no_error_shows_the_secret_of_a_url(flags):
+    url = "https://me:hunter2@models.invalid/m.onnx?token=hunter2"
+    done = subprocess.run([CONVERT, *flags, url, "--json", "--debug"], capture_output=True, text=True)
+    assert done.returncode in (2, 3) and "models.invalid/m.onnx" in done.stdout
+    assert "hunter2" not in done.stdout + done.stderr

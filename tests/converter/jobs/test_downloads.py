@@ -11,7 +11,7 @@ import pytest
 
 from converter import UnreadableModelError
 from converter.jobs import downloads
-from converter.jobs.urls import without_secrets
+from converter.report.redaction import without_secrets
 from tests.converter.jobs.file_server import CAFFE, checksum, serving
 
 NAME = "layers.prototxt"

@@ -1,6 +1,6 @@
 import pytest
 
-from converter.jobs.urls import redacted, without_secrets
+from converter.report.redaction import redacted, without_secrets
 
 
 @pytest.mark.parametrize(
