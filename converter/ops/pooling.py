@@ -7,17 +7,23 @@ sizes. Tensors are batch x channels x spatial axes, unless a function takes an a
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ir.symbols import Dim
 from converter.ops.padding import pad_spatial, reach
-from converter.ops.tensors import along, arange
+from converter.ops.tensors import TO_THE_END, along, arange, filled
+
+# ONNX's pooling takes none of these, and onnxruntime averages no float64. They are pooled by slices.
+WIDE_INTEGERS = (DataType.INT16, DataType.INT32, DataType.INT64)
+_AVERAGED_BY_SLICES = (*WIDE_INTEGERS, DataType.DOUBLE)
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,8 @@ def pad_with_lowest(b: Builder, x: Value, pads: Sequence[int]) -> Value:
 
 
 def max_pool(b: Builder, x: Value, window: Window) -> Value:
+    if b.dtype(x) in WIDE_INTEGERS:
+        return _by_slices(b, "Max", pad_with_lowest(b, x, _pads(window, overhangs(b, x, window))), window)
     padded, pads = _padded_for_max(b, x, window)
     return _pool(b, "MaxPool", padded, window, pads)[0]
 
@@ -86,11 +94,35 @@ def max_pool_with_positions(b: Builder, x: Value, window: Window) -> tuple[Value
 def average_pool(b: Builder, x: Value, window: Window, *, count_padding: bool) -> Value:
     """`count_padding` counts the window's own padding in the divisor. The overhang is never counted."""
     extra = overhangs(b, x, window)
+    if b.dtype(x) in _AVERAGED_BY_SLICES:
+        ones = filled(b, [1, 1, *b.shape(x)[2:]], 1, b.dtype(x))
+        ones = pad_spatial(b, ones, [*window.pads] * 2, int(count_padding))
+        counts = _by_slices(b, "Add", pad_spatial(b, ones, [0] * len(extra) + extra), window)
+        return b.Div(window_sums(b, x, window), counts)
     if count_padding and any(window.pads) and any(extra):
         padded = pad_spatial(b, x, [*window.pads] * 2)
         return _pool(b, "AveragePool", padded, window, [0] * len(extra) + extra)[0]
     counted = count_padding and any(window.pads)
     return _pool(b, "AveragePool", x, window, _pads(window, extra), count_include_pad=counted or None)[0]
+
+
+def window_sums(b: Builder, x: Value, window: Window) -> Value:
+    padded = pad_spatial(b, x, _pads(window, overhangs(b, x, window)))
+    if b.dtype(x) in _AVERAGED_BY_SLICES:
+        return _by_slices(b, "Add", padded, window)
+    return b.Mul(b.AveragePool(padded, kernel_shape=window.kernel, strides=window.strides), math.prod(window.kernel))
+
+
+def _by_slices(b: Builder, op_type: str, padded: Value, window: Window) -> Value:
+    """Pool one axis at a time, by joining one strided slice for each position in the window."""
+    dilations = window.dilations or [1] * len(window.kernel)
+    for axis, (kernel, stride, dilation) in enumerate(zip(window.kernel, window.strides, dilations, strict=True), 2):
+        last = reach(kernel, dilation) - 1
+        parts = [
+            b.Slice(padded, [at], [at - last or TO_THE_END], [axis], [stride]) for at in range(0, last + 1, dilation)
+        ]
+        padded = functools.reduce(getattr(b, op_type), parts)
+    return padded
 
 
 def adaptive_windows(b: Builder, x: Value, axis: int, count: Int) -> Value:

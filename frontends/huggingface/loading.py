@@ -41,7 +41,6 @@ def load(repository: Repository, options: SourceOptions) -> Program:
         program.side_files = side_files(repository, empty.model.config, options, program.notes)
     for name, (export, interface) in captured.items():
         program.models[name] = lower_export(export, interface)
-        program.constraints += [text for text in interface.constraints if text not in program.constraints]
     program.notes.insert(0, f"{type(empty.model).__name__}, for {pretrained.task.name}")
     program.notes += judge_unused(repository.source.name, empty.model, empty.unused, options.ignore_weights)
 

@@ -26,7 +26,7 @@ def make_program(
     Intermediate values always come from replaying.
     """
     model = lower_export(export, interface)
-    program = Program("pytorch", kind, {MAIN: model}, interface.constraints)
+    program = Program("pytorch", kind, {MAIN: model})
     output_names = [str(value.name) for value in model.graph.outputs]
     declared = {name: export.graph.declared.get(key) for key, name in export.inputs.items()}
     types = {name: tensor.dtype if tensor else DataType.INT64 for name, tensor in declared.items()}

@@ -34,6 +34,11 @@ SAME_IF_POSSIBLE = aten("""
 """)
 VIEWS = RESHAPES | _OTHER_VIEWS
 _MAY_SHARE = VIEWS | RESHAPES_IF_POSSIBLE | SAME_IF_POSSIBLE
+ASSERTIONS = aten("""
+    _assert_async _assert_scalar _functional_assert_async _functional_assert_scalar _linalg_check_errors
+    sym_constrain_range sym_constrain_range_for_size _functional_sym_constrain_range
+    _functional_sym_constrain_range_for_size
+""")
 _PLAIN_OPERATORS = {
     "aten.pow_.Scalar": "aten.pow.Tensor_Scalar",
     "aten.pow_.Tensor": "aten.pow.Tensor_Tensor",
@@ -161,13 +166,14 @@ def written_inputs(graph: Graph) -> set[str]:
 
 
 def needed_nodes(graph: Graph) -> list[Node]:
-    """The nodes that the outputs depend on, through results or through writes, in their order."""
+    """The assertions, and the nodes that they and the outputs depend on through results or writes, in their order."""
     owners = bases(graph)
     read = set(names_in(graph.outputs))
     memory = {owners.get(name, name) for name in read}
     needed = []
     for node in reversed(graph.nodes):
-        if not read.isdisjoint(node.outputs) or any(owners.get(name, name) in memory for name in written(node)):
+        is_read = not read.isdisjoint(node.outputs) or any(owners.get(name, name) in memory for name in written(node))
+        if is_read or node.family in ASSERTIONS:
             needed.append(node)
             read.update(names := node.reads())
             memory.update(owners.get(name, name) for name in names)

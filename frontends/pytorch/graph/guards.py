@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ast
 import functools
+import itertools
 import math
 import operator
 import random
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 Ranges = Mapping[str, tuple[int, int]]
@@ -61,7 +62,7 @@ class Condition:
     """A comparison of sizes, in the user's names for them."""
 
     def __init__(self, tree: ast.expr) -> None:
-        self._tree = tree
+        self.tree = tree
         called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
         self.names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and node not in called}
         self.numbers = {x.value for x in ast.walk(tree) if isinstance(x, ast.Constant) and isinstance(x.value, int)}
@@ -86,19 +87,19 @@ class Condition:
         return cls(Rename().visit(tree))
 
     def __str__(self) -> str:
-        text = ast.unparse(self._tree)
+        text = ast.unparse(self.tree)
         return re.sub(r"\(-(\d+) \+ (\w+)\)", r"(\2 - \1)", re.sub(r"\+ -1 \* (\w+)(?! [%/])\b", r"- \1", text))
 
     def holds(self, sizes: Mapping[str, int]) -> bool:
         """Whether the condition is true at these sizes. One that cannot be evaluated counts as true."""
         try:
-            return bool(_value(self._tree, sizes))
+            return bool(_value(self.tree, sizes))
         except (ArithmeticError, KeyError, TypeError, ValueError):
             return True
 
     def pin(self) -> tuple[str, int] | None:
         """If the condition fixes one dimension, as `n == 4` does: its name and size."""
-        match self._tree:
+        match self.tree:
             case ast.Compare(ast.Name(name), [ast.Eq()], [ast.Constant(int(size))]):
                 return name, size
             case ast.Compare(ast.Constant(int(size)), [ast.Eq()], [ast.Name(name)]):
@@ -107,7 +108,7 @@ class Condition:
 
     def bounds(self) -> tuple[str, int, int] | None:
         """If the condition only bounds one dimension: its name, and its smallest and largest size."""
-        match self._tree:
+        match self.tree:
             case ast.Compare(ast.Name(name), [ast.GtE() | ast.Gt() as sign], [ast.Constant(int(limit))]):
                 return name, limit + isinstance(sign, ast.Gt), _HUGE
             case ast.Compare(ast.Name(name), [ast.LtE() | ast.Lt() as sign], [ast.Constant(int(limit))]):
@@ -116,9 +117,33 @@ class Condition:
                 return (name, 0, limit) if ast.unparse(same) == name else None
         return None
 
+    def is_same_as(self, other: Condition) -> bool:
+        """Whether both hold at the same sizes, judging by small sizes and those around the numbers in them."""
+        if self.names != other.names or len(self.names) > 3:
+            return False
+        near = {2, 3, 4, 7} | {max(number + step, 2) for number in self.numbers | other.numbers for step in (-1, 0, 1)}
+        return all(self.holds(sizes) == other.holds(sizes) for sizes in _grid(dict.fromkeys(self.names, near)))
+
+    def implies_bound(self, bound: Condition) -> bool:
+        """Whether `bound` is exactly the limit that this condition puts on one size, if the others are 2 or more."""
+        limits = bound.bounds()
+        if limits is None or limits[0] not in self.names or len(self.names) > 4:
+            return False
+        name, low, high = limits
+        inside, outside = (low, low - 1) if high == _HUGE else (high, high + 1)
+        others = dict.fromkeys(self.names, (2, _HUGE))
+        return [any(map(self.holds, _grid(others | {name: [size]}))) for size in (inside, outside)] == [True, False]
+
+    def counts_elements(self) -> bool:
+        """Whether this is PyTorch's test for fewer than two elements, which makes any layout contiguous."""
+        match self.tree:
+            case ast.Compare(ast.BinOp(), [ast.GtE()], [ast.Constant(2)]):
+                return True
+        return False
+
     def excludes(self) -> bool:
         """Whether this only rules a value out."""
-        return isinstance(self._tree, ast.Compare) and isinstance(self._tree.ops[0], ast.NotEq)
+        return isinstance(self.tree, ast.Compare) and isinstance(self.tree.ops[0], ast.NotEq)
 
     def is_incidental(self, ranges: Ranges | None = None) -> bool:
         """Whether the condition is a by-product of capture, and not a real constraint of the model.
@@ -127,7 +152,7 @@ class Condition:
         operators test internally: whether a size is 1 or equals a stride, to choose a memory layout, and whether it is
         huge, to choose a kernel.
         """
-        tree, names = self._tree, sorted(self.names)
+        tree, names = self.tree, sorted(self.names)
         if isinstance(tree, ast.BoolOp):
             parts = (Condition(part).is_incidental(ranges) for part in tree.values)
             return all(parts) if isinstance(tree.op, ast.And) else any(parts)
@@ -154,8 +179,12 @@ class Condition:
         return all(map(self.holds, trials))
 
 
-def describe(conditions: Sequence[Condition]) -> list[str]:
-    """The constraints to show the user: each size's range, then the other conditions, shortest first.
+def _grid(choices: Mapping[str, Iterable[int]]) -> Iterator[dict[str, int]]:
+    return (dict(zip(choices, sizes, strict=True)) for sizes in itertools.product(*choices.values()))
+
+
+def essential(conditions: Sequence[Condition]) -> list[Condition]:
+    """The conditions to check: each size's range, then the other conditions, shortest first.
 
     A condition is left out if random trials suggest that the earlier ones imply it.
     """
@@ -163,8 +192,8 @@ def describe(conditions: Sequence[Condition]) -> list[str]:
     for name, low, high in filter(None, (condition.bounds() for condition in conditions)):
         known = ranges.get(name, (2, _HUGE))
         ranges[name] = max(known[0], low), min(known[1], high)
-    texts = [f"{name} >= {low}" for name, (low, _) in ranges.items() if low > 2]
-    texts += [f"{name} <= {high}" for name, (_, high) in ranges.items() if high < _HUGE]
+    found = [_bound(name, ast.GtE(), low) for name, (low, _) in ranges.items() if low > 2]
+    found += [_bound(name, ast.LtE(), high) for name, (_, high) in ranges.items() if high < _HUGE]
     significant = {str(condition): condition for condition in conditions if not condition.is_incidental(ranges)}
     names = sorted({name for condition in significant.values() for name in condition.names})
     generator = random.Random(0)
@@ -175,9 +204,13 @@ def describe(conditions: Sequence[Condition]) -> list[str]:
     for text in sorted(significant, key=len):
         kept = list(filter(significant[text].holds, trials))
         if len(kept) < len(trials) or len(trials) < 20:
-            texts.append(text)
+            found.append(significant[text])
         trials = kept
-    return texts
+    return found
+
+
+def _bound(name: str, sign: ast.cmpop, limit: int) -> Condition:
+    return Condition(ast.Compare(ast.Name(name), [sign], [ast.Constant(limit)]))
 
 
 def _random_size(generator: random.Random, numbers: Sequence[int], low: int, high: int) -> int:
@@ -186,6 +219,25 @@ def _random_size(generator: random.Random, numbers: Sequence[int], low: int, hig
         return min(max(generator.choice(numbers), low), high)
     unit = generator.choice((1, 1, 6, 16, 64))
     return min(-(-low // unit) * unit + unit * generator.randrange(12), high)
+
+
+def solved(size: str, axis: str) -> tuple[str, str, str] | None:
+    """For an axis of a derived size such as `32*s0 + 1`: the symbol, its value, and the condition on the axis."""
+    tree = _parse(size)
+    if tree is None or isinstance(tree, ast.Name) or len(names := Condition(tree).names) != 1:
+        return None
+    (symbol,) = names
+    try:
+        offset, second, far = (_value(tree, {symbol: value}) for value in (0, 1, 1000))
+    except (ArithmeticError, KeyError, TypeError, ValueError):
+        return None
+    if (step := second - offset) < 1 or far != offset + 1000 * step:
+        return None
+    return (
+        symbol,
+        f"(({axis} - {offset}) // {step})" if offset else f"({axis} // {step})",
+        f"{axis} % {step} == {offset % step}",
+    )
 
 
 def axis_key(placeholder: str, axis: int) -> str:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from converter.errors import UnsupportedModelError, UsageError
 from converter.options import Dims
 from frontends.common.inputs import check_fixed_sizes, check_rank
-from frontends.pytorch.graph.guards import Condition, axis_key, describe, is_incidental
+from frontends.pytorch.graph.guards import Condition, axis_key, essential, is_incidental, solved
+from frontends.pytorch.graph.needless_guards import layout_tests, loose_cuts
 from frontends.pytorch.graph.nodes import Export, Graph, flatten
 
 
@@ -17,20 +19,18 @@ class Interface:
     shapes: dict[str, Dims]  # by the user's name of each tensor
     conditions: list[Condition]
     sampled: dict[str, int]  # what each dynamic size was when the model was captured
-    squeezed: list[str]  # dynamic sizes that must not be 1, since `squeeze` would then drop the axis
+    squeezed: list[Condition]  # that no squeezed size is 1; the rule for `squeeze` checks these itself
     branches: list[tuple[Condition, str]] = field(default_factory=list)  # as in `Export`
     stated: list[Condition] = field(default_factory=list)  # conditions that always apply, even if they look incidental
 
     @property
-    def constraints(self) -> list[str]:
-        squeezed = [f"{name} != 1" for name in self.squeezed]
-        return list(dict.fromkeys([*describe(self.conditions), *squeezed, *map(str, self.stated)]))
+    def checked(self) -> list[Condition]:
+        """The conditions that become run-time checks."""
+        return list({str(condition): condition for condition in [*essential(self.conditions), *self.stated]}.values())
 
     def admits(self, sizes: Mapping[str, int]) -> bool:
-        return (
-            1 not in map(sizes.get, self.squeezed)
-            and all(condition.holds(sizes) for condition in self.stated)
-            and all(condition.holds(sizes) or condition.is_incidental() for condition in self.conditions)
+        return all(condition.holds(sizes) for condition in [*self.squeezed, *self.stated]) and all(
+            condition.holds(sizes) or condition.is_incidental() for condition in self.conditions
         )
 
 
@@ -49,6 +49,7 @@ def interface_of(export: Export, wanted: Mapping[str, Dims]) -> Interface:
     sampled: dict[str, int] = {}
     axes: dict[str, int | str] = {}
     texts = list(export.guards)
+    derived: dict[str, str] = {}  # symbols that are no axis's size, as `s0` in `32*s0`
     for key, tensor in declared.items():
         name = export.inputs[key]
         shapes[name] = wanted.get(name) or tuple(
@@ -59,14 +60,27 @@ def interface_of(export: Export, wanted: Mapping[str, Dims]) -> Interface:
             axes[axis_key(key, axis)] = given
             axes.setdefault(axis_key(name, axis), given)
             if isinstance(size, str):
-                texts.append(f"{axis_key(key, axis)} == {size}")
+                solution = solved(size, axis_key(key, axis))
+                if (
+                    solution
+                    and not any(solution[0] in other.sizes for other in declared.values())
+                    and solution[0] not in derived
+                ):
+                    derived[solution[0]] = solution[1]
+                    texts.append(solution[2])
+                else:
+                    texts.append(f"{axis_key(key, axis)} == {size}")
             if isinstance(given, str):
                 sampled.setdefault(given, tensor.layout.sizes[axis] if tensor.layout else 2)
     for symbol, (lower, upper) in export.ranges.items():
         texts += [f"{symbol} >= {lower}"] * (lower is not None) + [f"{symbol} <= {upper}"] * (upper is not None)
+
+    def read(text: str) -> Condition | None:
+        return Condition.read(re.sub(r"\bs\d+\b", lambda found: derived.get(found[0], found[0]), text), symbols | axes)
+
     conditions = []
     for text in texts:
-        condition = Condition.read(text, symbols | axes)
+        condition = read(text)
         if condition and condition.names:
             conditions.append(condition)
         elif condition and not condition.holds({}) and not is_incidental(text):
@@ -76,18 +90,42 @@ def interface_of(export: Export, wanted: Mapping[str, Dims]) -> Interface:
             )
 
     def on_inputs(text: str) -> Condition | None:
-        condition = Condition.read(text, symbols)
+        condition = read(text)
         return condition if condition and condition.names else None
 
     branches = [(condition, place) for text, place in export.branches.items() if (condition := on_inputs(text))]
     unsqueezed = [condition for size in _squeezed_sizes(export.graph) if (condition := on_inputs(f"{size} != 1"))]
-    return _with_pinned_sizes(Interface(shapes, conditions, sampled, [], branches, unsqueezed), export, wanted)
+    # A branch in the model's code may test the very condition that a slice does, and then it is needed.
+    needless = [
+        x for x in _needless(export.graph, conditions, on_inputs) if not any(x.is_same_as(y) for y, _ in branches)
+    ]
+    conditions = [x for x in conditions if x not in needless]
+    return _with_pinned_sizes(Interface(shapes, conditions, sampled, unsqueezed, branches), export, wanted)
+
+
+def _needless(graph: Graph, conditions: list[Condition], read: Callable[[str], Condition | None]) -> list[Condition]:
+    """The conditions that only describe shapes and strides, and the ranges that capture concluded from them."""
+
+    def matching(texts: Iterable[str], among: list[Condition]) -> list[Condition]:
+        wanted = list(filter(None, map(read, dict.fromkeys(texts))))
+        return [x for x in among if any(map(x.is_same_as, wanted))]
+
+    def with_their_ranges(found: list[Condition]) -> list[Condition]:
+        return found + [x for x in conditions if any(guard.implies_bound(x) for guard in found)]
+
+    significant = [x for x in conditions if not x.is_incidental()]
+    tests = matching(layout_tests(graph), [x for x in significant if x.excludes()])
+    tests += with_their_ranges([x for x in conditions if x.counts_elements()])
+    cuts = matching((f"({cut.size}) < ({cut.bound})" for cut in loose_cuts(graph)), significant)
+    # Another condition on the same size may be about the slice's result, and hold for it only if nothing is cut.
+    others = {name for x in significant if x not in [*tests, *cuts] and not x.bounds() for name in x.names}
+    return tests + with_their_ranges([x for x in cuts if not x.names & others])
 
 
 def _squeezed_sizes(graph: Graph) -> Iterator[str]:
     """The dynamic sizes that are squeezed.
 
-    PyTorch drops such an axis if its size is 1, but an ONNX graph has fixed ranks. Capture records no guard for this.
+    PyTorch drops such an axis if its size is 1, but an ONNX graph has fixed ranks. Verification avoids those sizes.
     """
     for node in graph.nodes:
         if node.family in ("aten.squeeze", "aten.squeeze_") and (declared := graph.declared.get(node.reads()[0])):

@@ -13,13 +13,14 @@ from frontends.pytorch.graph import aliasing
 from frontends.pytorch.graph.input_sizes import Interface
 from frontends.pytorch.graph.names import stateful
 from frontends.pytorch.graph.nodes import Export, Stored, names_in
+from frontends.pytorch.lowering.size_checks import require_conditions
 from frontends.pytorch.lowering.walk import Lowering, export_tensor, import_tensor
 
 
 def lower_export(export: Export, interface: Interface) -> ir.Model:
     _refuse_state(export)
     b = Builder()
-    values = dict(export.fixed)
+    values, inputs = dict(export.fixed), []
     for key, name in export.inputs.items():
         with b.lowering("input", name):
             if (declared := export.graph.declared.get(key)) is None:
@@ -28,6 +29,8 @@ def lower_export(export: Export, interface: Interface) -> ir.Model:
             pair = (2,) if declared.dtype in COMPLEX_PARTS else ()
             x = b.input(name, COMPLEX_PARTS.get(declared.dtype, declared.dtype), (*interface.shapes[name], *pair))
             values[key] = import_tensor(b, x, declared.dtype)
+            inputs.append(x)
+    require_conditions(b, inputs, interface.checked)
     tied: dict[Weight, Tensor] = {}
     for key, stored in export.weights.items():
         values[key] = tied.setdefault(stored.weight, stored_tensor(b, stored))

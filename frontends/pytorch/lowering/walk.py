@@ -13,17 +13,22 @@ from converter.errors import Refusal
 from converter.ir import dtypes, symbols
 from converter.ir.builder import Builder, Skipped, Value
 from converter.ir.nodes import dims_of
+from converter.ir.sizes import Size
 from converter.ir.symbols import Dim
 from converter.ops.complex import COMPLEX_PARTS, Complex, Tensor, as_complex, map_parts, real_part
 from converter.ops.fourier import pack, unpack
 from frontends.pytorch.graph import aliasing
+from frontends.pytorch.graph.expressions import Expressions
+from frontends.pytorch.graph.needless_guards import false_assertions, loose_cuts, only_reshaped, symbols_in
 from frontends.pytorch.graph.nodes import Declared, Graph, Node, Ref, flatten, user_location
 from frontends.pytorch.lowering.decomposition import decompose, has_decomposition
 from frontends.pytorch.lowering.views import Cell, View
 from frontends.pytorch.lowering.write_back import write_back
 from frontends.pytorch.rules import rule
+from frontends.pytorch.rules.assertions import located
 
 _PLACEMENT = ("layout", "device", "memory_format", "pin_memory", "non_blocking")
+_TRUE_DIVISIONS = ("aten.div.Tensor", "aten.div.Scalar", "aten.true_divide.Tensor", "aten.divide.Tensor")
 _SAVE_AGAIN = "the model is invalid or damaged: save it again"
 
 
@@ -47,11 +52,15 @@ class Lowering:
         # Maps each of PyTorch's symbolic sizes to our dimension. A subgraph's entries are not visible outside it.
         self._sizes: ChainMap[str, Dim] = outer._sizes.new_child() if outer else ChainMap()
         self._decomposing: tuple[str, ...] = outer._decomposing if outer else ()
+        # The symbols in declared sizes that hold only under a guard which is not checked.
+        self._loose: set[str] = outer._loose if outer else set()
+        self._types_are_true: bool = outer._types_are_true if outer else True
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         """Lower the main graph, collecting refusals and recording intermediate values. Returns its outputs."""
         for name, value in zip(self.graph.inputs, inputs, strict=True):
             self.bind(name, value)
+        self._loose.update(symbol for cut in loose_cuts(self.graph) for symbol in symbols_in(cut.size))
         nodes = aliasing.needed_nodes(self.graph)
         records = {name: (path, number) for name, path, number in inner_names(self.graph, nodes)}
         for node in nodes:
@@ -149,11 +158,40 @@ class Lowering:
 
     def _by_rule(self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         try:
-            return rule.apply(_rule_name(node) or node.operator, self.b, args, kwargs)
+            return rule.apply(_rule_name(node) or node.operator, self.b, args, {**kwargs, **self._context(node)})
         except (AttributeError, TypeError) as error:  # what a rule for real tensors raises when it gets a `Complex`
             if any(isinstance(x, Complex) for x in flatten([args, [*kwargs.values()]])):
                 raise Refusal("it does not take complex tensors", "compute on the real and imaginary parts") from error
             raise
+
+    def _context(self, node: Node) -> dict[str, Any]:
+        """Settings that tell a rule what only the graph around its call shows."""
+        if node.family in ("aten.chunk", "aten.unsafe_chunk") and self.graph.nodes:
+            return {"parts": len(node.outputs)}
+        if node.family == "aten.squeeze" and self._only_reshaped.intersection(node.outputs):
+            return {"rank_matters": False}
+        if node.family.endswith("_assert_scalar") and self._false_assertions.intersection(node.reads()):
+            return {"needed": False}
+        if node.family.endswith("_assert_scalar") and str(node.args[1:]).count("Runtime assertion failed"):
+            return {"text": located(self.b, self._expressions.text(node.args[0], self._users_name))}
+        return {}
+
+    @functools.cached_property
+    def _only_reshaped(self) -> set[str]:
+        return only_reshaped(self.graph)
+
+    @functools.cached_property
+    def _false_assertions(self) -> set[str]:
+        return false_assertions(self.graph)
+
+    @functools.cached_property
+    def _expressions(self) -> Expressions:
+        return Expressions(self.graph)
+
+    def _users_name(self, name: str) -> str:
+        number = self._cell(name).read()
+        symbol = number.symbol if isinstance(number, Size) else None
+        return name if symbol is None or symbols.is_ours(symbol) else str(symbol)
 
     def _write(self, target: str, result: Tensor, *, resizes: bool) -> Tensor:
         cell = self._cell(target)
@@ -211,6 +249,11 @@ class Lowering:
         dtype = COMPLEX_PARTS.get(declared.dtype, declared.dtype)
         if isinstance(result, Complex) and declared.dtype not in COMPLEX_PARTS:
             raise Refusal(f"its rule gives a complex result, and the graph declares {dtypes.name_of(dtype)}")
+        if isinstance(result, Value) and declared.dtype not in COMPLEX_PARTS:
+            # Some releases of torch declare `integers / 2` as integers, and derive the later types from that mistake.
+            if node.operator in _TRUE_DIVISIONS and not dtype.is_floating_point():
+                self._types_are_true = False
+            dtype = dtype if self._types_are_true else b.dtype(result)
         if not isinstance(result, Complex):
             result = b.const(result, dtype)
             if declared.dtype in COMPLEX_PARTS:
@@ -225,14 +268,14 @@ class Lowering:
             raise Refusal(f"its rule gives the shape {found}, and the graph declares {wanted}")
         if not any(map(symbols.is_ours, dims)):
             return x
-        # Use the declared sizes for dimensions that we could not infer, with two exceptions. The length of a slice with
-        # constant bounds on a dynamic axis is right only for sizes near the sample's. A size inherited from an input
-        # was already handled at the node that introduced it.
+        # Use the declared sizes for dimensions that we could not infer, with three exceptions. The length of a slice
+        # with constant bounds on a dynamic axis is right only for sizes near the sample's. So is a size with a loose
+        # symbol. A size inherited from an input was already handled at the node that introduced it.
         trusted = not (node.family == "aten.slice" and len(node.reads()) == 1)
         inherited = {size for name in node.reads() for size in self._dims(name)}
         assumed = [
             (self._sizes.setdefault(text, size) if isinstance(text, str) else text)
-            if trusted and symbols.is_ours(size) and size not in inherited
+            if trusted and symbols.is_ours(size) and size not in inherited and not symbols_in(text) & self._loose
             else size
             for size, text in pairs
         ]

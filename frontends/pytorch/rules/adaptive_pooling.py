@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx_ir import Value
+from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
 from converter.ir.sizes import Int
@@ -27,7 +27,7 @@ def adaptive_average(b: Builder, x: Value, output_size: Sequence[Int]) -> Value:
     first = b.rank(x) - len(output_size)
     if all(size == 1 for size in output_size):
         return b.GlobalAveragePool(x) if first == 2 else reduce(b, "ReduceMean", x, range(first, b.rank(x)), True)
-    if (kernel := _even_kernel(b, x, output_size)) and max(kernel) > 1:
+    if (kernel := _even_kernel(b, x, output_size)) and max(kernel) > 1 and b.dtype(x) != DataType.DOUBLE:
         return b.AveragePool(x, kernel_shape=kernel, strides=kernel)
     for axis, wanted in enumerate(output_size, first):
         if b.dim(x, axis) != wanted:

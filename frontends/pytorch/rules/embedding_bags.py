@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from onnx_ir import Value
+from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
 from converter.ops.tensors import arange, filled
+from frontends.pytorch.rules.assertions import checked_indices, located
 from frontends.pytorch.rules.numeric import flat, part
-from frontends.pytorch.rules.scatter import index_copy, index_reduce
+from frontends.pytorch.rules.scatter import for_slices, index_fill, reduce_at
 from frontends.pytorch.rules.searching import searchsorted
 from frontends.pytorch.rules.statistics import vector_norm
 from frontends.pytorch.rules.table import rule
@@ -32,14 +33,17 @@ def embedding_bag(
 ) -> tuple[Value, None, None, None]:
     """The other three results are needed only for gradients."""
     bags = b.dim(offsets, 0) - int(include_last_offset)
+    first = b.Equal(part(b, offsets, 0, 0, 1), 0)
+    inside = b.LessOrEqual(b.cast(offsets, DataType.INT64), b.dim(indices, 0))
+    b.require(b.And(first, inside), located(b, "offsets that start at 0 and stay within the input"))
     bag = b.Sub(searchsorted(b, offsets, arange(b, b.dim(indices, 0)), right=True), 1)
     if padding_idx is not None:  # padding goes into an extra bag, which is dropped
         bag = b.Where(b.Equal(indices, padding_idx % b.dim(weight, 0)), bags, bag)
-    rows = b.Gather(weight, indices)
+    rows = b.Gather(weight, checked_indices(b, indices))
     if per_sample_weights is not None:
         rows = b.Mul(rows, b.Unsqueeze(per_sample_weights, [1]))
     blank = filled(b, [bags + 1, b.dim(weight, 1)], 0, b.dtype(weight))
-    joined = index_reduce(b, blank, 0, bag, rows, _MODES[mode], include_self=mode == 0)
+    joined = reduce_at(b, blank, 0, for_slices(b, blank, 0, bag), rows, _MODES[mode], include_self=mode == 0)
     return part(b, joined, 0, 0, bags), None, None, None
 
 
@@ -56,4 +60,4 @@ def embedding_renorm(b: Builder, weight: Value, indices: Value, max_norm: float,
     rows = b.Gather(weight, flat(b, indices))
     norms = vector_norm(b, rows, norm_type, 1, True)
     shrunk = b.Where(b.Greater(norms, max_norm), b.Mul(rows, b.Div(max_norm, b.Add(norms, 1e-7))), rows)
-    return index_copy(b, weight, 0, indices, shrunk)
+    return index_fill(b, weight, 0, indices, shrunk)

@@ -9,9 +9,11 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from converter.ops.complex import Tensor, map_parts, zip_parts
+from converter.ops.complex import Tensor, map_parts, real_part, zip_parts
+from converter.ops.indices import never_negative, require_in_range
 from converter.ops.tensors import transposed
-from frontends.pytorch.rules.scatter import scatter_add
+from frontends.pytorch.rules.assertions import checked_indices, located
+from frontends.pytorch.rules.scatter import reduce_at
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.rules.views import axis_of, broadcast_shape, expand, rank_of, reshape
 
@@ -21,11 +23,12 @@ _MASKS = (DataType.BOOL, DataType.UINT8)
 class _Selection:
     """Index tensors by axis, with each mask turned into the positions that it marks."""
 
-    def __init__(self, b: Builder, rank: int, indices: Sequence[Value | None]) -> None:
-        self._b = b
+    def __init__(self, b: Builder, x: Value, indices: Sequence[Value | None]) -> None:
+        self._b, rank = b, b.rank(x)
         each: list[Value | None] = []
         for index in indices:
             if index is not None and index.dtype in _MASKS:
+                _require_mask_fits(b, x, len(each), index)
                 found = b.NonZero(b.cast(index, DataType.BOOL))
                 each += [b.Gather(found, axis) for axis in range(b.rank(index))]
             else:
@@ -46,8 +49,17 @@ class _Selection:
     def flat(self, sizes: Sequence[Int]) -> Value:
         b, total = self._b, self._b.const(0)
         for index, size in zip(self.indices.values(), sizes, strict=True):
-            total = b.Add(b.Mul(total, b.const(size)), b.Where(b.Less(index, 0), b.Add(index, b.const(size)), index))
+            position = index if never_negative(index) else b.Where(b.Less(index, 0), b.Add(index, b.const(size)), index)
+            require_in_range(b, position, size, located(b, "indices in range"))
+            total = b.Add(b.Mul(total, b.const(size)), position)
         return total
+
+
+def _require_mask_fits(b: Builder, x: Value, first_axis: int, mask: Value) -> None:
+    for axis, size in enumerate(b.dims(mask)):
+        if size != b.dims(x)[first_axis + axis]:
+            fits = b.Equal(b.const([b.dim(mask, axis)]), b.const([b.dim(x, first_axis + axis)]))
+            b.require(fits, located(b, "a mask of the tensor's shape"))
 
 
 def _inverse(order: Sequence[int]) -> list[int]:
@@ -56,7 +68,7 @@ def _inverse(order: Sequence[int]) -> list[int]:
 
 @rule("aten.index", "aten._unsafe_index")
 def index(b: Builder, self: Tensor, indices: Sequence[Value | None]) -> Tensor:
-    chosen = _Selection(b, rank_of(b, self), indices)
+    chosen = _Selection(b, real_part(self), indices)
     if len(chosen.indices) == 1:
         ((axis, only),) = chosen.indices.items()
         return map_parts(lambda x: b.Gather(x, only, axis=axis), self)
@@ -77,9 +89,10 @@ def _put(b: Builder, x: Value, indices: Sequence[Value | None], new: Value, accu
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
     if len(given) == 1 and given[0][1].dtype == DataType.BOOL and set(b.dims(new)) <= {1} and not accumulate:
         ((axis, mask),) = given
+        _require_mask_fits(b, x, axis, mask)
         mask = reshape(b, mask, b.shape(mask) + [1] * (b.rank(x) - axis - b.rank(mask)))
         return b.assume_shape(b.Where(mask, reshape(b, new, []), x), b.dims(x))
-    chosen = _Selection(b, b.rank(x), indices)
+    chosen = _Selection(b, x, indices)
     data = transposed(b, x, chosen.order)
     indexed, rest = b.shape(data)[: len(chosen.indices)], b.shape(data)[len(chosen.indices) :]
     shape = [*chosen.shape, *rest]
@@ -90,13 +103,14 @@ def _put(b: Builder, x: Value, indices: Sequence[Value | None], new: Value, accu
     # onnxruntime's ScatterND splits its rows among threads, so it loses terms if an index repeats.
     rows = [math.prod(chosen.shape), *rest]
     cells = expand(b, reshape(b, chosen.flat(indexed), [rows[0]] + [1] * len(rest)), rows)
-    summed = scatter_add(b, reshape(b, data, [math.prod(indexed), *rest]), 0, cells, reshape(b, new, rows))
+    summed = reduce_at(b, reshape(b, data, [math.prod(indexed), *rest]), 0, cells, reshape(b, new, rows), "sum")
     return transposed(b, reshape(b, summed, b.shape(data)), _inverse(chosen.order))
 
 
 @rule("aten.index_select")
 def index_select(b: Builder, self: Tensor, dim: int, index: Value) -> Tensor:
     rank = rank_of(b, self)
+    checked_indices(b, index)
     line = index if b.rank(index) else b.Unsqueeze(index, [0])
     return map_parts(lambda x: b.Gather(x, line, axis=axis_of(dim, rank)), self) if rank else self
 
@@ -111,4 +125,4 @@ def embedding(
     sparse: bool = False,
 ) -> Value:
     """The settings affect only gradients."""
-    return b.Gather(weight, indices)
+    return b.Gather(weight, checked_indices(b, indices))

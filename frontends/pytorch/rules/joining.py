@@ -10,8 +10,10 @@ from onnx_ir import DataType
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.complex import Tensor, map_parts, real_part, zip_parts
+from converter.ops.indices import require_not_negative
 from converter.ops.promotion import promote
 from converter.ops.tensors import arange, flipped
+from frontends.pytorch.rules.assertions import located
 from frontends.pytorch.rules.slices import take_range
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.rules.views import axis_of, expand, flatten, rank_of, reshape, unsqueeze
@@ -48,6 +50,7 @@ def repeat(b: Builder, self: Tensor, repeats: Sequence[Int]) -> Tensor:
 def repeated_positions(b: Builder, repeats: Value, *, output_size: Int | None = None) -> Value:
     # Each output position's source index is the number of runs that end at or before it.
     counts = b.cast(repeats, DataType.INT64)
+    require_not_negative(b, counts, located(b, "repeats >= 0"))
     ends, total = b.CumSum(counts, b.const(0)), b.size(b.ReduceSum(counts))
     marks = b.ScatterElements(
         expand(b, b.const(0), [total + 1]), ends, expand(b, b.const(1), b.shape(ends)), reduction="add"

@@ -12,6 +12,7 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder
 from converter.ops.layout import move_axis
 from converter.ops.tensors import arange, filled
+from frontends.pytorch.rules.assertions import check_status
 from frontends.pytorch.rules.numeric import Axes, axes_of, part
 from frontends.pytorch.rules.reductions import amax, amin
 from frontends.pytorch.rules.statistics import vector_norm
@@ -22,6 +23,7 @@ class _Eliminated(NamedTuple):
     solution: Value
     sign: Value  # of the determinant
     logarithm: Value  # of its magnitude
+    status: Value  # as in LAPACK: 0, or for a singular matrix the first column without a pivot, counted from 1
 
 
 def _eliminate(b: Builder, matrix: Value, right: Value) -> _Eliminated:
@@ -29,7 +31,7 @@ def _eliminate(b: Builder, matrix: Value, right: Value) -> _Eliminated:
     size, last = b.dim(matrix, -1), b.rank(matrix) - 1
     rows = arange(b, size, trailing=1)
 
-    def clear_column(k: Value, work: Value, sign: Value, logarithm: Value) -> list[Any]:
+    def clear_column(k: Value, work: Value, sign: Value, logarithm: Value, pivots: Value) -> list[Any]:
         at, here = b.Unsqueeze(k, [0]), b.Equal(rows, k)
         best = b.ArgMax(b.Where(b.Less(rows, k), -1, b.Abs(b.Gather(work, at, axis=last))), axis=last - 1)
         order = b.Where(here, best, b.Where(b.Equal(rows, best), k, rows))
@@ -39,16 +41,17 @@ def _eliminate(b: Builder, matrix: Value, right: Value) -> _Eliminated:
         row = b.Div(row, b.Where(b.Equal(pivot, 0), 1, pivot))
         cleared = b.Where(here, row, b.Sub(swapped, b.Mul(b.Gather(swapped, at, axis=last), row)))
         sign = b.Mul(b.Where(b.Equal(best, k), sign, b.Neg(sign)), b.Sign(pivot))
-        return [True, b.assume_shape(cleared, b.dims(work)), sign, b.Add(logarithm, b.Log(b.Abs(pivot)))]
+        logarithm, pivots = b.Add(logarithm, b.Log(b.Abs(pivot))), b.Add(pivots, b.Abs(sign))
+        return [True, b.assume_shape(cleared, b.dims(work)), sign, logarithm, pivots]
 
     batch = b.shape(matrix)[:-2]
     work = b.Concat(b.cast(matrix, DataType.DOUBLE), b.Expand(b.cast(right, DataType.DOUBLE), [*batch, 1, 1]), axis=-1)
-    start = [filled(b, [*batch, 1, 1], value, DataType.DOUBLE) for value in (1, 0)]
-    work, sign, logarithm = b.loop(size, None, [work, *start], clear_column)
-    # PyTorch raises an error for a singular matrix.
+    start = [filled(b, [*batch, 1, 1], value, DataType.DOUBLE) for value in (1, 0, 0)]
+    work, sign, logarithm, pivots = b.loop(size, None, [work, *start], clear_column)
+    status = b.cast(b.Where(b.Equal(sign, 0), b.Add(pivots, 1), 0), DataType.INT32)
     solution = b.Where(b.Equal(sign, 0), math.nan, part(b, work, last, size))
     solution = b.assume_shape(solution, [*batch, size, b.dim(right, -1)])
-    return _Eliminated(solution, b.Squeeze(sign, [-2, -1]), b.Squeeze(logarithm, [-2, -1]))
+    return _Eliminated(solution, *(b.Squeeze(y, [-2, -1]) for y in (sign, logarithm, status)))
 
 
 def _identity(b: Builder, x: Value) -> Value:
@@ -58,12 +61,15 @@ def _identity(b: Builder, x: Value) -> Value:
 
 @rule("aten.linalg_inv", "aten.inverse")
 def inverse(b: Builder, x: Value) -> Value:
-    return b.cast(_eliminate(b, x, _identity(b, x)).solution, b.dtype(x))
+    return inverse_with_status(b, x, check_errors=True)[0]
 
 
 @rule("aten.linalg_inv_ex")
-def inverse_without_status(b: Builder, x: Value, check_errors: bool = False) -> tuple[Value, None]:
-    return inverse(b, x), None
+def inverse_with_status(b: Builder, x: Value, check_errors: bool = False) -> tuple[Value, Value]:
+    found = _eliminate(b, x, _identity(b, x))
+    if check_errors:
+        check_status(b, found.status)
+    return b.cast(found.solution, b.dtype(x)), found.status
 
 
 @rule("aten.linalg_solve")
@@ -77,7 +83,9 @@ def _solve(b: Builder, matrix: Value, right: Value, left: bool) -> Value:
     if not left:
         return move_axis(b, _solve(b, move_axis(b, matrix, -1, -2), move_axis(b, right, -1, -2), True), -1, -2)
     matrix = b.Expand(matrix, [*b.shape(right)[:-2], 1, 1])
-    return b.cast(_eliminate(b, matrix, right).solution, b.dtype(matrix))
+    found = _eliminate(b, matrix, right)
+    check_status(b, found.status)
+    return b.cast(found.solution, b.dtype(matrix))
 
 
 @rule("aten.linalg_solve_triangular")
@@ -89,7 +97,7 @@ def solve_triangular(
 
 
 def _signed_logarithm(b: Builder, x: Value) -> tuple[Value, Value]:
-    return _eliminate(b, x, filled(b, [b.dim(x, -1), 1], 0, b.dtype(x)))[1:]
+    return _eliminate(b, x, filled(b, [b.dim(x, -1), 1], 0, b.dtype(x)))[1:3]
 
 
 @rule("aten.linalg_slogdet", "aten.slogdet")

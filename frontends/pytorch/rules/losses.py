@@ -9,6 +9,7 @@ from converter.ops.arithmetic import is_float, log1p
 from converter.ops.promotion import promote
 from converter.ops.tensors import along
 from frontends.pytorch.rules.activations import log_sigmoid, log_softmax
+from frontends.pytorch.rules.assertions import checked_indices, located
 from frontends.pytorch.rules.numeric import in_floats, reduce
 from frontends.pytorch.rules.special import xlogy
 from frontends.pytorch.rules.table import rule
@@ -61,6 +62,9 @@ def kl_div(b: Builder, x: Value, target: Value, reduction: int = _MEAN, log_targ
 def binary_cross_entropy(
     b: Builder, x: Value, target: Value, weight: Value | None = None, reduction: int = _MEAN
 ) -> Value:
+    for probabilities in (x, target):
+        inside = b.And(b.GreaterOrEqual(probabilities, 0), b.LessOrEqual(probabilities, 1))
+        b.require(inside, located(b, "probabilities from 0 to 1"))
     yes, no = (b.Max(logarithm, -100) for logarithm in (b.Log(x), log1p(b, b.Neg(x))))
     return _reduced(b, b.Sub(b.Mul(b.Sub(target, 1), no), b.Mul(target, yes)), reduction, weight)
 
@@ -95,7 +99,7 @@ def _negative_likelihood(
     axis, scores = _class_axis(b, x), _weighted(b, x, weight)
     target = b.cast(target if b.rank(x) > 1 else b.Reshape(target, []), DataType.INT64)
     counted = b.Not(b.Equal(target, ignore_index))
-    classes = b.Where(counted, target, 0)
+    classes = checked_indices(b, b.Where(counted, target, 0))
     picked = b.Squeeze(b.GatherElements(scores, b.Unsqueeze(classes, [axis]), axis=axis), [axis])
     if smoothing:
         picked = b.Add(b.Mul(picked, 1 - smoothing), b.Mul(reduce(b, "ReduceMean", scores, axis), smoothing))

@@ -10,6 +10,7 @@ from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.complex import Complex, Tensor, map_parts
 from converter.ops.promotion import Operand
+from frontends.pytorch.rules.assertions import require_at_most, size_name
 from frontends.pytorch.rules.slices import take_range
 from frontends.pytorch.rules.table import rule
 
@@ -53,6 +54,8 @@ def pad_in_mode(
 def _wrapped(b: Builder, x: Value, amounts: Sequence[Int]) -> Value:
     for back, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True), 1):
         axis = b.rank(x) - back
+        for amount in (before, after):
+            require_at_most(b, amount, b.dim(x, axis), f"circular padding no longer than {size_name(b, x, axis)}")
         start = -before if isinstance(before, int) else b.dim(x, axis) - before
         head = [take_range(b, x, axis, start, None)] if before != 0 else []
         tail = [take_range(b, x, axis, 0, after)] if after != 0 else []

@@ -6,13 +6,15 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from onnx_ir import Value
+from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
 from converter.ir.sizes import Int
 from converter.ops import pooling
+from converter.ops.arithmetic import is_float
 from converter.ops.tensors import filled
 from frontends.pytorch.rules.adaptive_pooling import adaptive_average, adaptive_max
+from frontends.pytorch.rules.assertions import checked_indices, located
 from frontends.pytorch.rules.numeric import per_axis
 from frontends.pytorch.rules.table import rule
 
@@ -34,10 +36,11 @@ def _batched(b: Builder, x: Value, rank: int, pool: Callable[[Value], Sequence[V
     return pool(x) if b.rank(x) == rank + 2 else [b.Squeeze(y, [0]) for y in pool(b.Unsqueeze(x, [0]))]
 
 
-def _sums(b: Builder, x: Value, window: pooling.Window) -> Value:
-    ends = [pad + more for pad, more in zip(window.pads, pooling.overhangs(b, x, window), strict=True)]
-    padded = b.Pad(x, [0, 0, *window.pads, 0, 0, *ends])
-    return b.Mul(b.AveragePool(padded, kernel_shape=window.kernel, strides=window.strides), math.prod(window.kernel))
+def _as_floats(b: Builder, x: Value) -> Value:
+    """Only MaxPool gives positions, and it takes no wide integers."""
+    if b.dtype(x) == DataType.INT64:
+        b.require(b.And(b.Less(x, 2**53), b.Greater(x, -(2**53))), located(b, "integers within 2**53"))
+    return b.cast(x, DataType.DOUBLE) if b.dtype(x) in pooling.WIDE_INTEGERS else x
 
 
 def _register(rank: int) -> None:
@@ -52,11 +55,11 @@ def _register(rank: int) -> None:
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> Value:
-        if divisor_override is None and _covers_all(b, x, rank, kernel_size, padding):
+        if divisor_override is None and is_float(b, x) and _covers_all(b, x, rank, kernel_size, padding):
             return adaptive_average(b, x, [1] * rank)
         window = _window(rank, kernel_size, stride, padding, 1, ceil_mode)
         if divisor_override is not None:
-            return b.Div(_batched(b, x, rank, lambda y: [_sums(b, y, window)])[0], divisor_override)
+            return b.Div(_batched(b, x, rank, lambda y: [pooling.window_sums(b, y, window)])[0], divisor_override)
         return _batched(b, x, rank, lambda y: [pooling.average_pool(b, y, window, count_padding=count_include_pad)])[0]
 
     def maximum(with_indices: bool) -> Callable[..., Any]:
@@ -76,7 +79,8 @@ def _register(rank: int) -> None:
             maxima = _batched(b, x, rank, lambda y: [pooling.max_pool(b, y, window)])[0]
             if not with_indices:
                 return maxima
-            return maxima, _batched(b, x, rank, lambda y: pooling.max_pool_with_positions(b, y, window))[1]
+            found = _batched(b, _as_floats(b, x), rank, lambda y: pooling.max_pool_with_positions(b, y, window))
+            return maxima, found[1]
 
         return pool
 
@@ -95,5 +99,5 @@ def max_unpool(
     """`stride` and `padding` do not affect the result. PyTorch uses them only to check the sizes."""
     leading = b.shape(x)[: -len(output_size)]
     blank = filled(b, [*leading, math.prod(output_size)], 0, b.dtype(x))
-    values, places = (b.Reshape(y, [*leading, -1]) for y in (x, indices))
+    values, places = (b.Reshape(y, [*leading, -1]) for y in (x, checked_indices(b, indices)))
     return b.Reshape(b.ScatterElements(blank, places, values, axis=-1), [*leading, *output_size])

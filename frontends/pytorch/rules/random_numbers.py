@@ -8,8 +8,10 @@ from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
 from converter.ir.sizes import Int
+from converter.ops.arithmetic import is_finite
 from converter.ops.promotion import Operand, float_type
 from converter.ops.tensors import filled
+from frontends.pytorch.rules.assertions import located
 from frontends.pytorch.rules.searching import searchsorted
 from frontends.pytorch.rules.sorting import topk
 from frontends.pytorch.rules.table import rule
@@ -37,6 +39,7 @@ def uniform(b: Builder, like: Value, low: float = 0, high: float = 1, *, generat
 
 @rule("aten.normal.default", "aten.normal_functional")
 def normal_like(b: Builder, like: Value, mean: Operand = 0, std: Operand = 1, *, generator: None = None) -> Value:
+    b.require(b.GreaterOrEqual(b.const(std, like.dtype), 0), located(b, "std >= 0"))
     return b.Add(b.Mul(randn(b, like), b.const(std, like.dtype)), b.const(mean, like.dtype))
 
 
@@ -78,6 +81,8 @@ def multinomial(
     b: Builder, weights: Value, num_samples: Int, replacement: bool = False, *, generator: None = None
 ) -> Value:
     weights = b.cast(weights, DataType.DOUBLE)
+    valid = b.And(b.And(b.GreaterOrEqual(weights, 0), is_finite(b, weights)), b.Greater(b.ReduceSum(weights, [-1]), 0))
+    b.require(valid, located(b, "finite probabilities >= 0 that are not all 0"))
     if not replacement:  # draw exponential waiting times with the weights as rates; the shortest win
         waits = b.Neg(b.Log(b.Clip(rand(b, weights), 1e-30, 1 - 1e-15)))
         return topk(b, b.Div(weights, waits), num_samples)[1]

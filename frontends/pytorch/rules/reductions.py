@@ -13,6 +13,7 @@ from converter.ir.sizes import Int
 from converter.ops import arithmetic
 from converter.ops.arithmetic import is_float
 from converter.ops.promotion import working_type
+from frontends.pytorch.rules.assertions import require_at_most, size_name
 from frontends.pytorch.rules.numeric import (
     Axes,
     as_bool,
@@ -117,7 +118,14 @@ def _as_truth(b: Builder, truth: Value, x: Value) -> Value:
     return b.cast(truth, DataType.UINT8) if b.dtype(x) == DataType.UINT8 else truth
 
 
+def _require_elements(b: Builder, x: Value, dim: Axes) -> None:
+    """PyTorch has no largest or smallest of nothing. ONNX answers with an infinity."""
+    for axis in axes_of(b, x, dim):
+        require_at_most(b, 1, b.dim(x, axis), f"{size_name(b, x, axis)} > 0")
+
+
 def _extreme(b: Builder, op_type: str, x: Value, dim: Axes, keepdim: bool) -> Value:
+    _require_elements(b, x, dim)
     found = b.cast(reduce(b, op_type, countable(b, x), dim, keepdim), b.dtype(x))
     if not is_float(b, x):
         return found
@@ -141,6 +149,7 @@ def aminmax(b: Builder, x: Value, dim: int | None = None, keepdim: bool = False)
 
 
 def _position(b: Builder, op_type: str, x: Value, dim: int | None, keepdim: bool) -> Value:
+    _require_elements(b, x, dim)
     if dim is None or b.rank(x) == 0:
         position = _position(b, op_type, flat(b, x), 0, False)
         return b.Reshape(position, [1] * b.rank(x)) if keepdim else position

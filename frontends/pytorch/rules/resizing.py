@@ -19,6 +19,7 @@ from converter.ir.sizes import Int
 from converter.ops.promotion import working_type
 from converter.ops.resize import Filter, clamp_to_edge, keys_cubic, lanczos, triangle, weighted_gather
 from converter.ops.tensors import arange
+from frontends.pytorch.rules.assertions import located
 from frontends.pytorch.rules.numeric import choose, per_axis, reduce
 from frontends.pytorch.rules.table import rule
 
@@ -140,8 +141,18 @@ def _in_fixed_point(b: Builder, x: Value, axes: Sequence[_Axis], kernel: _Kernel
     return b.cast(x, DataType.UINT8)
 
 
+def _exclude_single_column(b: Builder, height: _Axis, width: _Axis) -> None:
+    """When it antialiases to a width of 1, PyTorch's CPU kernel repeats the first row, and its GPU kernel does not."""
+    if isinstance(width.wanted, int) and width.wanted != 1:
+        return
+    no_rows_to_mix = b.Or(b.Equal(b.const([height.wanted]), 1), b.Equal(b.const([height.wanted]), [height.size]))
+    b.require(b.Or(b.Greater(b.const([width.wanted]), 1), no_rows_to_mix), located(b, "an antialiased width above 1"))
+
+
 def _interpolate(b: Builder, x: Value, axes: Sequence[_Axis], kernel: _Kernel, align_corners: bool) -> Value:
     dtype = b.dtype(x)
+    if kernel.mode is None:
+        _exclude_single_column(b, *axes)
     if dtype == DataType.UINT8:
         return _in_fixed_point(b, x, axes, kernel, align_corners)
     if kernel.mode and dtype != DataType.DOUBLE and (align_corners or all(axis.follows_sizes() for axis in axes)):

@@ -11,6 +11,7 @@ from converter.ir.builder import Builder
 from converter.ops import arithmetic
 from converter.ops.promotion import working_type
 from converter.ops.tensors import along, arange, filled
+from frontends.pytorch.rules.assertions import checked_indices
 from frontends.pytorch.rules.numeric import as_bool, by_parts, count, countable, extreme, flat, scaled
 from frontends.pytorch.rules.table import rule
 
@@ -30,6 +31,7 @@ def _shaped_as(b: Builder, result: Value, x: Value) -> Value:
 @rule("aten.gather")
 @by_parts
 def gather(b: Builder, x: Value, dim: int, index: Value, sparse_grad: bool = False) -> Value:
+    checked_indices(b, index)
     return _shaped_as(b, b.GatherElements(_with_axis(b, x), _with_axis(b, index), axis=dim), index)
 
 
@@ -43,7 +45,7 @@ def take(b: Builder, x: Value, index: Value) -> Value:
 @by_parts
 def take_along_dim(b: Builder, x: Value, indices: Value, dim: int | None = None) -> Value:
     if dim is None:
-        return b.Gather(flat(b, x), flat(b, indices))
+        return b.Gather(flat(b, x), flat(b, checked_indices(b, indices)))
     others = [[1 if axis == dim % b.rank(x) else size for axis, size in enumerate(b.shape(y))] for y in (indices, x)]
     return b.GatherElements(b.Expand(x, others[0]), b.Expand(indices, others[1]), axis=dim)
 
@@ -76,6 +78,11 @@ def _reduce_into(b: Builder, x: Value, dim: int, index: Value, src: Value, reduc
 def scatter_reduce(
     b: Builder, x: Value, dim: int, index: Value, src: Any, reduce: str, include_self: bool = True
 ) -> Value:
+    return reduce_at(b, x, dim, checked_indices(b, index), src, reduce, include_self)
+
+
+def reduce_at(b: Builder, x: Value, dim: int, index: Value, src: Any, reduce: str, include_self: bool = True) -> Value:
+    """`scatter_reduce`, with negative indices counted from the end."""
     wide, index = countable(b, b.cast(_with_axis(b, x), working_type(b.dtype(x)))), _with_axis(b, index)
     joined = _reduce_into(b, wide, dim, index, _updates(b, src, index, b.dtype(wide)), reduce, include_self)
     return b.cast(_shaped_as(b, joined, x), b.dtype(x))
@@ -83,8 +90,12 @@ def scatter_reduce(
 
 @rule("aten.scatter")
 def scatter(b: Builder, x: Value, dim: int, index: Value, src: Any, reduce: str | None = None) -> Value:
+    return _write_at(b, x, dim, checked_indices(b, index), src, reduce)
+
+
+def _write_at(b: Builder, x: Value, dim: int, index: Value, src: Any, reduce: str | None = None) -> Value:
     if reduce is not None:
-        return scatter_reduce(b, x, dim, index, src, reduce)
+        return reduce_at(b, x, dim, index, src, reduce)
     index = _with_axis(b, index)
     return _shaped_as(b, b.ScatterElements(_with_axis(b, x), index, _updates(b, src, index, b.dtype(x)), axis=dim), x)
 
@@ -94,7 +105,7 @@ def scatter_add(b: Builder, x: Value, dim: int, index: Value, src: Value) -> Val
     return scatter_reduce(b, x, dim, index, src, "sum")
 
 
-def _for_slices(b: Builder, x: Value, dim: int, index: Value) -> Value:
+def for_slices(b: Builder, x: Value, dim: int, index: Value) -> Value:
     """Expand an index that selects whole slices into one that selects each of their elements."""
     index, shape = flat(b, index), b.shape(_with_axis(b, x))
     shape[dim] = b.dim(index, 0)
@@ -105,7 +116,7 @@ def _for_slices(b: Builder, x: Value, dim: int, index: Value) -> Value:
 def index_reduce(
     b: Builder, x: Value, dim: int, index: Value, source: Value, reduce: str, include_self: bool = True
 ) -> Value:
-    return scatter_reduce(b, x, dim, _for_slices(b, x, dim, index), source, reduce, include_self)
+    return reduce_at(b, x, dim, for_slices(b, x, dim, checked_indices(b, index)), source, reduce, include_self)
 
 
 @rule("aten.index_add")
@@ -113,14 +124,19 @@ def index_add(b: Builder, x: Value, dim: int, index: Value, source: Value, alpha
     return index_reduce(b, x, dim, index, scaled(b, countable(b, source), alpha), "sum")
 
 
-@rule("aten.index_copy", "aten.index_fill")
+@rule("aten.index_fill")
+def index_fill(b: Builder, x: Value, dim: int, index: Value, value: Any) -> Value:
+    return _write_at(b, x, dim, for_slices(b, x, dim, index), value)
+
+
+@rule("aten.index_copy")
 def index_copy(b: Builder, x: Value, dim: int, index: Value, source: Any) -> Value:
-    return scatter(b, x, dim, _for_slices(b, x, dim, index), source)
+    return index_fill(b, x, dim, checked_indices(b, index), source)
 
 
 @rule("aten.put")
 def put(b: Builder, x: Value, index: Value, source: Value, accumulate: bool = False) -> Value:
-    written = scatter(b, flat(b, x), 0, flat(b, index), flat(b, source), "add" if accumulate else None)
+    written = _write_at(b, flat(b, x), 0, flat(b, index), flat(b, source), "add" if accumulate else None)
     return _shaped_as(b, written, x)
 
 

@@ -9,8 +9,11 @@ from onnx_ir import DataType, Value
 from converter.errors import Refusal
 from converter.ir.builder import Builder
 from converter.ir.sizes import Int
+from converter.ops.arithmetic import is_finite
+from converter.ops.indices import require_in_range
 from converter.ops.promotion import Operand, promote
 from converter.ops.tensors import arange, filled
+from frontends.pytorch.rules.assertions import checked_indices, located
 from frontends.pytorch.rules.numeric import as_bool, by_parts, countable, flat, part, reduce
 from frontends.pytorch.rules.table import rule
 
@@ -72,7 +75,7 @@ def searchsorted(
     sorter: Value | None = None,
 ) -> Value:
     edges, x = (countable(b, operand) for operand in promote(b, sorted_sequence, x))
-    edges = edges if sorter is None else b.GatherElements(edges, sorter, axis=-1)
+    edges = edges if sorter is None else b.GatherElements(edges, checked_indices(b, sorter), axis=-1)
     found = _bisect(b, edges, flat(b, x) if b.rank(edges) == 1 else x, right or side == "right")
     found = found if b.rank(found) == b.rank(x) else b.Reshape(found, b.shape(x), allowzero=1)
     return b.cast(found, DataType.INT32 if out_int32 else None)
@@ -91,6 +94,7 @@ def _at_least(b: Builder, indices: Value, length: Int) -> Int:
 @rule("aten.one_hot")
 def one_hot(b: Builder, x: Value, num_classes: Int = -1) -> Value:
     classes = _at_least(b, x, 0) if num_classes == -1 else num_classes
+    require_in_range(b, x, classes, located(b, "0 <= class < num_classes"))
     return b.cast(b.Equal(b.Unsqueeze(x, [-1]), arange(b, classes)), DataType.INT64)
 
 
@@ -100,7 +104,7 @@ def _tally(b: Builder, indices: Value, weights: Value, length: Int) -> Value:
 
 @rule("aten.bincount")
 def bincount(b: Builder, x: Value, weights: Value | None = None, minlength: Int = 0) -> Value:
-    indices = b.cast(x, DataType.INT64)
+    indices = checked_indices(b, b.cast(x, DataType.INT64))
     if weights is None:
         weights = filled(b, b.shape(x), 1, DataType.INT64)
     elif b.dtype(weights) != DataType.FLOAT:
@@ -115,6 +119,7 @@ def histc(b: Builder, x: Value, bins: int = 100, min: float = 0, max: float = 0)
     x = flat(b, x)
     low, high = b.const(min, b.dtype(x)), b.const(max, b.dtype(x))
     if min == max:
+        b.require(is_finite(b, x), located(b, "finite values"))
         low, high = reduce(b, "ReduceMin", x), reduce(b, "ReduceMax", x)
         margin = b.cast(b.Equal(low, high), b.dtype(x))
         low, high = b.Sub(low, margin), b.Add(high, margin)

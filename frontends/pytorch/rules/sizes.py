@@ -16,6 +16,7 @@ from converter.ir.weights import array_of
 from converter.ops import arithmetic
 from converter.ops.complex import Tensor, real_part
 from converter.ops.promotion import Operand, as_number, result_type
+from frontends.pytorch.rules.assertions import proven_at_most
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.rules.views import reshape, shape_of
 
@@ -80,6 +81,12 @@ def _bitwise(op_type: str) -> Callable[..., Operand]:
     return apply
 
 
+def _at_most(b: Builder, left: Operand, right: Operand) -> Operand:
+    if isinstance(left, int | Size) and isinstance(right, int | Size) and proven_at_most(left, right):
+        return True
+    return _on_numbers("LessOrEqual")(b, left, right)
+
+
 _PYTHON = {
     "add": _on_numbers("Add", operator.add),
     "sub": _on_numbers("Sub", operator.sub),
@@ -96,9 +103,9 @@ _PYTHON = {
     "eq": _on_numbers("Equal"),
     "ne": _on_numbers(lambda b, left, right: b.Not(b.Equal(left, right))),
     "lt": _on_numbers("Less"),
-    "le": _on_numbers("LessOrEqual"),
+    "le": _at_most,
     "gt": _on_numbers("Greater"),
-    "ge": _on_numbers("GreaterOrEqual"),
+    "ge": lambda b, left, right: _at_most(b, right, left),
     "sym_not": _on_numbers("Not", dtype=DataType.BOOL),
     "and_": _bitwise("And"),
     "or_": _bitwise("Or"),
@@ -110,8 +117,23 @@ _PYTHON = {
     "sym_log2": _on_numbers(lambda b, x: arithmetic.logarithm(b, x, 2), dtype=DataType.DOUBLE),
     **{f"sym_{name.lower()}": _on_numbers(name, dtype=DataType.DOUBLE) for name in ("Sqrt", "Sin", "Cos", "Tanh")},
 }
+_BINARY = "add sub mul floordiv mod truediv sym_max sym_min eq ne lt le gt ge and_ or_ xor"
+
+
+def _register(name: str, function: Callable[..., Operand]) -> None:
+    """The rule table checks a call against the signature, so a damaged file with too few arguments is refused."""
+
+    def unary(b: Builder, number: Operand) -> Operand:
+        return function(b, number)
+
+    def binary(b: Builder, left: Operand, right: Operand) -> Operand:
+        return function(b, left, right)
+
+    rule(f"python.{name}")(binary if name in _BINARY.split() else unary)
+
+
 for _name, _function in _PYTHON.items():
-    rule(f"python.{_name}")(_function)
+    _register(_name, _function)
 
 
 @rule("python.pow")

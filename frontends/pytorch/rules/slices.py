@@ -6,10 +6,12 @@ import itertools
 from collections.abc import Sequence
 
 from converter.errors import Refusal
+from converter.ir import symbols
 from converter.ir.builder import Builder, Value
-from converter.ir.sizes import Int
+from converter.ir.sizes import Int, Size
 from converter.ops.complex import Tensor, map_parts, real_part, zip_parts
 from converter.ops.tensors import TO_THE_END
+from frontends.pytorch.rules.assertions import located, require_at_most, size_name
 from frontends.pytorch.rules.numeric import positions
 from frontends.pytorch.rules.table import rule
 from frontends.pytorch.rules.views import axis_of, expand, rank_of, squeeze, unsqueeze
@@ -48,7 +50,14 @@ def _from_start(b: Builder, index: Int, size: Int) -> Int:
 @rule("aten.narrow")
 def narrow(b: Builder, self: Tensor, dim: int, start: Int | Value, length: Int) -> Tensor:
     first = _from_start(b, b.size(start) if isinstance(start, Value) else start, b.dim(real_part(self), dim))
+    _require_inside(b, real_part(self), dim, first, length)
     return slice_(b, self, dim, first, first + length)
+
+
+def _require_inside(b: Builder, x: Value, axis: int, first: Int, length: Int) -> None:
+    """PyTorch rejects such a range if it leaves the axis. A Slice would shorten it."""
+    for smaller, larger in ((0, first), (0, length), (first + length, b.dim(x, axis))):
+        require_at_most(b, smaller, larger, f"positions within {size_name(b, x, axis)}")
 
 
 @rule("aten.slice_scatter")
@@ -76,6 +85,7 @@ def slice_scatter(
 def select_scatter(b: Builder, self: Tensor, src: Tensor, dim: int, index: Int) -> Tensor:
     axis = axis_of(dim, rank_of(b, self))
     start = _from_start(b, index, b.dim(real_part(self), axis))
+    _require_inside(b, real_part(self), axis, start, 1)
     return slice_scatter(b, self, unsqueeze(b, src, axis), axis, start, None if index == -1 else start + 1)
 
 
@@ -108,12 +118,25 @@ def split(b: Builder, self: Tensor, split_size: Int | list[Int], dim: int = 0) -
 
 
 @rule("aten.chunk", "aten.unsafe_chunk")
-def chunk(b: Builder, self: Tensor, chunks: int, dim: int = 0) -> Sequence[Tensor]:
+def chunk(b: Builder, self: Tensor, chunks: int, dim: int = 0, *, parts: int | None = None) -> Sequence[Tensor]:
+    """PyTorch gives fewer parts than `chunks` if the last would be empty. `parts` is how many the graph expects."""
     size = b.dim(real_part(self), dim)
     each = (size + (chunks - 1)) // chunks
     if isinstance(size, int) and size:
         return split(b, self, each, dim)
-    return [slice_(b, self, dim, each * number, each * (number + 1)) for number in range(_count(chunks))]
+    parts = _count(parts or chunks)
+    if isinstance(size, Size) and (parts != chunks or not _is_multiple(size, chunks)):
+        # An empty axis gives `chunks` parts.
+        found = b.Where(b.Equal(size.vector, 0), chunks, b.const([(size + each - 1) // b.max(each, 1)]))
+        b.require(
+            b.Equal(found, parts), located(b, f"{size_name(b, real_part(self), dim)} that splits into {parts} chunks")
+        )
+    return [slice_(b, self, dim, each * number, each * (number + 1)) for number in range(parts)]
+
+
+def _is_multiple(size: Size, factor: int) -> bool:
+    whole = size.symbol
+    return whole is not None and symbols.multiply(symbols.floor_divide(whole, factor), factor) == whole
 
 
 @rule("aten.tensor_split")

@@ -12,6 +12,7 @@ from converter.ir.sizes import Int
 from converter.ops.arithmetic import is_float
 from converter.ops.layout import move_axis
 from converter.ops.tensors import arange
+from frontends.pytorch.rules.assertions import require_at_most
 from frontends.pytorch.rules.comparison import isnan
 from frontends.pytorch.rules.numeric import countable, flat, part, positions, reduce
 from frontends.pytorch.rules.reductions import any_
@@ -66,6 +67,7 @@ def _ranked(b: Builder, x: Value, dim: int, keepdim: bool, rank_of: Callable[[Va
 
 @rule("aten.kthvalue")
 def kthvalue(b: Builder, x: Value, k: Int, dim: int = -1, keepdim: bool = False) -> Pair:
+    require_at_most(b, 1, k, "k >= 1")
     return _ranked(b, x, dim, keepdim, lambda _: b.const(k - 1))
 
 
@@ -147,7 +149,17 @@ def unique_without_counts(b: Builder, x: Value, sorted: bool = True, return_inve
 def unique_along(
     b: Builder, x: Value, dim: int, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
 ) -> list[Value]:
-    return list(_distinct(b, x, dim % b.rank(x)))
+    axis = dim % b.rank(x)
+    if not is_float(b, x):
+        return list(_distinct(b, x, axis))
+    # A slice with a NaN equals no other, and onnxruntime's Unique cannot order it. So compare keys, in which NaN is
+    # infinity and a last column gives each such slice a number of its own.
+    rows = b.cast(b.Flatten(move_axis(b, x, axis, 0), axis=1), DataType.DOUBLE)
+    numbers = b.Add(arange(b, b.dim(x, axis), DataType.DOUBLE, trailing=1), 1)
+    own = b.Where(any_(b, b.IsNaN(rows), 1, True), numbers, 0)
+    keys = b.Concat(b.Where(b.IsNaN(rows), math.inf, rows), own, axis=1)
+    _, firsts, inverse, counts = b.node("Unique", [keys], {"axis": 0}, 4)
+    return [b.Gather(x, firsts, axis=axis), inverse, counts]
 
 
 @rule("aten.unique_dim_consecutive")

@@ -14,6 +14,7 @@ from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int, Size
 from converter.ops.complex import Tensor, map_parts, real_part
 from converter.ops.tensors import arange, checked_axis, transposed
+from frontends.pytorch.rules.assertions import located, require_at_most, size_name
 from frontends.pytorch.rules.table import rule
 
 
@@ -110,10 +111,13 @@ def unflatten(b: Builder, self: Tensor, dim: int, sizes: Sequence[Int]) -> Tenso
 
 
 @rule("aten.squeeze")
-def squeeze(b: Builder, self: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
-    """A dynamic axis is never squeezed, as capture also assumed, because the rank cannot depend on a size."""
+def squeeze(b: Builder, self: Tensor, dim: int | Sequence[int] | None = None, *, rank_matters: bool = True) -> Tensor:
+    """An ONNX tensor's rank cannot depend on a size. So a dynamic axis is kept, and checked not to be 1."""
     dims = b.dims(real_part(self))
     named = range(len(dims)) if dim is None else [dim] if isinstance(dim, int) else dim
+    for axis in named if dims and rank_matters else ():
+        if isinstance(size := b.dim(real_part(self), axis), Size):
+            b.require(b.Not(b.Equal(size.vector, 1)), located(b, f"{size_name(b, real_part(self), axis)} != 1"))
     axes = sorted(axis_of(axis, len(dims)) for axis in named if dims and dims[axis] == 1)
     return map_parts(lambda x: b.Squeeze(x, axes), self) if axes else self
 
@@ -213,6 +217,9 @@ def unfold(b: Builder, self: Tensor, dimension: int, size: Int, step: Int) -> Te
     if not rank:
         return expand_to(b, self, [size])
     axis = axis_of(dimension, rank)
+    require_at_most(
+        b, size, b.dim(real_part(self), axis), f"a window no longer than {size_name(b, real_part(self), axis)}"
+    )
     count = (b.dim(real_part(self), axis) - size) // step + 1
     windows = b.Add(b.Mul(arange(b, count, trailing=1), b.const(step)), arange(b, size))
     return movedim(b, map_parts(lambda x: b.Gather(x, windows, axis=axis), self), axis + 1, -1)

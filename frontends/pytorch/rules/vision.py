@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from onnx_ir import DataType, Value
 
 from converter.errors import Refusal
@@ -57,6 +59,10 @@ def ps_roi_align(
     bins, regions = height * width, b.dim(rois, 0)
     channels = b.dim(x, 1) // bins
     pooled = roi_align(b, x, rois, spatial_scale, height, width, sampling_ratio, True)
+    if sampling_ratio <= 0:  # torchvision then averages no samples for a box without area, which gives NaN
+        extents = b.Mul(b.Sub(part(b, rois, 1, 3), part(b, rois, 1, 1, 3)), spatial_scale)
+        samples = b.ReduceProd(b.Ceil(b.Div(extents, [width, height])), [1])
+        pooled = b.Where(along(b, b.Equal(samples, 0), 0, 4), math.nan, pooled)
     own = b.Gather(b.Reshape(pooled, [-1, channels, bins * bins]), b.Mul(arange(b, bins), bins + 1), axis=2)
     return b.assume_shape(b.Reshape(own, [-1, channels, height, width]), [regions, channels, height, width]), None
 

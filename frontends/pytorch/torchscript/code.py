@@ -48,6 +48,19 @@ class Block:
     def always_raises(self) -> bool:
         return any(instruction.kind == "prim.RaiseException" for instruction in self.instructions)
 
+    @property
+    def error_message(self) -> str:
+        """The constant parts of the message that the block raises."""
+        text = next(x for x in self.instructions if x.kind == "prim.RaiseException").node.inputsAt(0)
+        parts, pending = [], [text]
+        while pending:
+            text = pending.pop()
+            if isinstance(constant := text.toIValue(), str):
+                parts.append(constant)
+            elif text.node().kind() in ("aten::add", "aten::format"):
+                pending += [x for x in text.node().inputs() if x.type().kind() == "StringType"][::-1]
+        return "".join(parts)
+
 
 @functools.cache
 def _parsed(text: str) -> Any:

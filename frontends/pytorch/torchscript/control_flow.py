@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from converter.ir.builder import Builder, Signature, Value
+from converter.ir.checks import checks_in, text_of
 from converter.ir.nodes import detach
 from converter.ir.sizes import Int
 from frontends.pytorch.graph.nodes import Ref
+from frontends.pytorch.rules.assertions import assertion_text, located
 from frontends.pytorch.torchscript.heap import Box, Failed, Heap, Place, Raised
 from frontends.pytorch.torchscript.merging import Merging, signatures
 
@@ -30,26 +32,36 @@ class ControlFlow:
     def __init__(self, b: Builder, heap: Heap, merging: Merging) -> None:
         self._b, self._heap, self._merging = b, heap, merging
 
+    def forbid(self, condition: Any, outcome: bool, message: str) -> None:
+        """Check that the condition does not have the outcome for which the script raises this message."""
+        b = self._b
+        condition = b.const(condition, ir.DataType.BOOL)
+        message = message.removeprefix("AssertionError: ")
+        b.require(b.Not(condition) if outcome else condition, located(b, assertion_text(message)))
+
     def branch(self, condition: Any, then: Callable[[], Results], otherwise: Callable[[], Results]) -> Results:
-        """Lower both sides into an If. If one side always raises, the other is run unconditionally."""
+        """Lower both sides into an If. If one side always raises, that becomes a check, and the other always runs."""
         b, merging, paths = self._b, self._merging, list[_Path]()
-        for side, other in ((then, otherwise), (otherwise, then)):
+        for outcome, side, other in ((True, then, otherwise), (False, otherwise, then)):
             try:
                 paths.append(self._lower_path([], side))
-            except Raised:
+            except Raised as raised:
                 for path in paths:
                     _discard(path.graph)
+                self.forbid(condition, outcome, raised.args[0])
                 return other()
         before = {place: merging.content(place) for path in paths for place in path.written}
         states = [(before | path.written, path.results) for path in paths]
         form = merging.widen(*states)
         values: list[Value] = []
-        if count := len(signatures(form)):
+        checked = _checks(*paths)
+        if count := len(signatures(form)) + len(checked):
             first, second = (
-                self._with_outputs(path, [], form, state) for path, state in zip(paths, states, strict=True)
+                self._with_outputs(path, [], form, state, checked) for path, state in zip(paths, states, strict=True)
             )
             branches = {"then_branch": first, "else_branch": second}
             values = b.node("If", [b.const(condition, ir.DataType.BOOL)], branches, count)
+            self._keep(values, checked)
         else:
             for path in paths:
                 _discard(path.graph)
@@ -72,8 +84,10 @@ class ControlFlow:
             spoiled = self._heap.count_spoiled()
             try:
                 path = self._lower_path([*_COUNTERS, *signatures(form)], body)
-            except Raised:
-                return initial  # the body always raises, so a successful run never enters it
+            except Raised as raised:  # the body always raises, so a successful run never enters it
+                has_steps = b.const(True) if count is None else b.Greater(b.const(count), 0)
+                self.forbid(b.And(b.const(condition, ir.DataType.BOOL), has_steps), True, raised.args[0])
+                return initial
             before = {place: merging.content(place) for place in path.written if place not in form[0]}
             start[0].update(before)
             state = {place: path.written[place] for place in start[0]}, path.results[1:]
@@ -84,13 +98,20 @@ class ControlFlow:
         values: list[Value] = []
         if isinstance(goes_on := path.results[0], Failed):
             raise goes_on
-        if carried := merging.pack(form, start):
+        carried, checked = merging.pack(form, start), _checks(path)
+        if carried or checked:
             limits = [None if count is None else b.const(count), b.const(condition, ir.DataType.BOOL)]
-            graph = self._with_outputs(path, [goes_on], form, state)
-            values = b.node("Loop", [*limits, *carried], {"body": graph}, len(carried))
+            graph = self._with_outputs(path, [goes_on], form, state, checked)
+            values = b.node("Loop", [*limits, *carried], {"body": graph}, len(carried) + len(checked))
+            self._keep(values, checked)
         else:
             _discard(path.graph)
         return self._enter(form, iter(values))
+
+    def _keep(self, results: Sequence[Value], checked: Sequence[str]) -> None:
+        """An If or Loop with checks inside must run even if no output needs it, so a check reads its last result."""
+        for text in checked:
+            self._b.require(results[-1], text)
 
     def _lower_path(self, inputs: Sequence[Signature], block: Callable[..., Results]) -> _Path:
         found: list[Any] = []
@@ -103,9 +124,11 @@ class ControlFlow:
 
         return _Path(self._b.body(inputs, build), *found)
 
-    def _with_outputs(self, path: _Path, leading: Sequence[Any], form: Any, state: Any) -> ir.Graph:
+    def _with_outputs(
+        self, path: _Path, leading: Sequence[Any], form: Any, state: Any, checked: Sequence[str]
+    ) -> ir.Graph:
         """Add the outputs to the path's subgraph. They are known only after all paths have been lowered."""
-        ending = self._b.body([], lambda: [*leading, *self._merging.pack(form, state)])
+        ending = self._b.body([], lambda: [*leading, *self._merging.pack(form, state), *[True] * len(checked)])
         nodes, outputs = list(ending), list(ending.outputs)
         ending.outputs.clear()
         ending.remove(nodes)
@@ -124,6 +147,11 @@ class ControlFlow:
             content = self._merging.unpack(form[0][place], iter(parts[place]))
             heap.write(place, heap.read(content) if isinstance(content, Ref) else content)
         return tuple(self._merging.unpack(form[1], values))
+
+
+def _checks(*paths: _Path) -> list[str]:
+    """The wording of the first check on these paths, if there is one."""
+    return [text_of(check) for path in paths for check in checks_in(path.graph)][:1]
 
 
 def _drop_copy(graph: ir.Graph, position: int, output: Value) -> None:

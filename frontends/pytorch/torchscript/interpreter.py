@@ -128,8 +128,10 @@ class Interpreter:
     ) -> Results:
         if isinstance(condition, int):
             return then() if condition else otherwise()
-        if any(block.always_raises for block in instruction.blocks):  # an assertion
-            return otherwise() if instruction.blocks[0].always_raises else then()
+        for raises_if, block, other in zip((True, False), instruction.blocks, (otherwise, then), strict=True):
+            if block.always_raises:  # an assertion
+                self._control.forbid(_usable(condition), raises_if, block.error_message)
+                return other()
         return self._control.branch(_usable(condition), then, otherwise)
 
     def _loop(self, body: Callable[..., Results], count: Int, goes_on: Any, *initial: Any) -> Results:

@@ -132,7 +132,7 @@ def convert_script(script: Any, options: SourceOptions) -> Program:
                 answers.inner = layer_results(script._c, name, list(given.values()), set(inner))
         return answers
 
-    program = Program("pytorch", "torchscript", {MAIN: lowered}, interface.constraints)
+    program = Program("pytorch", "torchscript", {MAIN: lowered})
     if _training(script):
         program.notes.append("the module was in training mode, and was converted as in eval mode")
     given = None if options.sample is None else inputs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from converter.ir import symbols
 from converter.ir.builder import Value
 from converter.ir.sizes import Size
 from converter.ops.complex import COMPLEX_PARTS, real_part, type_of
+from frontends.pytorch.graph.guards import Condition
 from frontends.pytorch.graph.nodes import Placement, Ref, flatten
 from frontends.pytorch.live.tensors import argument, element_type
 from frontends.pytorch.rules import rule
@@ -207,5 +209,6 @@ def to_list(m: Machine, tensor: Ref, *_: Any) -> Any:
 def note_squeezed(m: Machine, x: Ref, *axes: Any) -> Any:
     dims = m.b.dims(real_part(m.heap.read(x)))
     named = [dims[axis] for axis in flatten(m.heap.plain(axes))] if axes and dims else dims
-    m.squeezed += [size for size in named if isinstance(size, str) and not symbols.is_ours(size)]
+    sizes = [size for size in named if isinstance(size, str) and not symbols.is_ours(size)]
+    m.squeezed += [Condition(ast.Compare(ast.Name(size), [ast.NotEq()], [ast.Constant(1)])) for size in sizes]
     return DECLINED

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from converter.ir.builder import Builder
+from frontends.pytorch.graph.guards import Condition
 from frontends.pytorch.torchscript.attributes import Attributes
 from frontends.pytorch.torchscript.code import Instruction
 from frontends.pytorch.torchscript.heap import Heap
@@ -28,7 +29,7 @@ class Machine:
     attributes: Attributes
     instruction: Instruction = field(init=False)
     gradients: list[bool] = field(default_factory=lambda: [True])  # whether gradients are enabled, for each open `with`
-    squeezed: list[str] = field(default_factory=list)  # dynamic sizes whose axis a `squeeze` would drop if they were 1
+    squeezed: list[Condition] = field(default_factory=list)  # as in `Interface`
 
 
 def operation(*kinds: str, moves: bool = False) -> Callable[[Operation], Operation]:

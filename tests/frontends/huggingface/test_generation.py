@@ -23,11 +23,13 @@ def test_llama_has_optimums_names_and_one_attention_a_layer(tmp_path):
     assert [x.name for x in report.inputs[:3]] == ["input_ids", "attention_mask", "position_ids"]
     assert [x.name for x in report.inputs[3:]] == [f"past_key_values.{name}" for name in cache]
     assert [y.name for y in report.outputs] == ["logits", *(f"present.{name}" for name in cache)]
-    assert report.constraints == ["total_sequence_length == past_sequence_length + sequence_length"]
+    assert report.constraints[0] == "total_sequence_length == past_sequence_length + sequence_length"
+    assert "input_ids >= 0 in model.embed_tokens" in report.constraints
     assert report.verification.samples == 8
     graph = operators(tmp_path / "out/onnx/model.onnx")
     assert graph.count("Attention") == 2
-    assert "Expand" not in graph[graph.index("Attention") :]  # keys and values are not repeated for each head
+    first = graph.index("Attention")
+    assert "Expand" not in graph[first : graph.index("Attention", first + 1)]  # keys are not repeated for each head
     assert (tmp_path / "out/onnx/model.onnx_data").exists()
     assert json.loads((tmp_path / "out/config.json").read_text())["transformers.js_config"]["use_external_data_format"]
     assert_same_tokens(tmp_path, model, LEFT_PADDED)

@@ -1,8 +1,10 @@
 """Converts a function or a module, and compares what onnxruntime gives with what PyTorch gives."""
 
+import re
 import tempfile
 from pathlib import Path
 
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
@@ -39,7 +41,7 @@ def assert_same_answers(path, module, inputs, tolerance=1e-4):
             raise AssertionError(f"output {number}: {error}") from error
 
 
-def check(function, sample, *others, shapes=(), saved=False, opset=None, **parts):
+def check(function, sample, *others, shapes=(), saved=False, opset=None, checks=True, **parts):
     """Capture on `sample`, and compare on it and on the `others`. With `saved`, go through a .pt2. Gives the report."""
     module = Function(function, **parts)
     with tempfile.TemporaryDirectory() as folder:
@@ -47,7 +49,7 @@ def check(function, sample, *others, shapes=(), saved=False, opset=None, **parts
         named = {f"x_{number}": shape for number, shape in enumerate(shapes)}
         if saved:
             model = save(module, sample, Path(folder, "m.pt2"), shapes)
-        report = convert(model, path, sample=sample, input_shapes=named, opset=opset, verify=True)
+        report = convert(model, path, sample=sample, input_shapes=named, opset=opset, checks=checks, verify=True)
         for inputs in (sample, *others):
             assert_same_answers(path, module, inputs)
     return report
@@ -60,3 +62,8 @@ def save(module, sample, path, shapes=()):
         dynamic[x] = {axis: torch.export.Dim.DYNAMIC for axis, size in enumerate(shape.split(",")) if size.isalpha()}
     torch.export.save(torch.export.export(module, sample, dynamic_shapes=dynamic), path)
     return path
+
+
+def assert_stops(path, inputs, condition):
+    with pytest.raises(Exception, match=f"check: .*{re.escape(condition)}"):
+        run_onnx(path, *(x.numpy() for x in inputs))

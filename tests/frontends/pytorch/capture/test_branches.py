@@ -5,7 +5,7 @@ import torch
 
 from converter import convert
 from converter.errors import UnsupportedModelError, VerificationError
-from frontends.pytorch.graph.guards import Condition, describe
+from frontends.pytorch.graph.guards import Condition, essential
 from tests.frontends.pytorch.modules import Function, check, numbers
 
 
@@ -43,8 +43,8 @@ def several(x):
         (several, "batch > 1"),
         (lambda x: x[0] if x.size(0) == 1 else -x, "batch != 1"),
         (lambda x: x if x.size(0) * x.size(1) == 49 else -x, "batch * length != 49"),
-        (lambda x: x.sum(1, keepdim=True).squeeze(), "batch != 1"),
-        (lambda x: torch.nn.functional.avg_pool1d(x, 2).squeeze(1), "length // 2 != 1"),
+        (lambda x: x.sum(1, keepdim=True).squeeze(), "batch != 1 in squeeze"),
+        (lambda x: torch.nn.functional.avg_pool1d(x, 2).squeeze(1), "size(1) != 1 in squeeze"),
     ],
 )
 def test_sizes_that_the_graph_does_not_serve_are_stated(function, constraint, tmp_path):
@@ -66,4 +66,4 @@ def test_verification_tries_a_batch_of_one(tmp_path):
 
 @pytest.mark.parametrize("text", ["length != 40", "past + length <= 4096"])
 def test_a_condition_that_few_sizes_break_is_told(text):
-    assert describe([Condition.of(text)]) == [text]
+    assert list(map(str, essential([Condition.of(text)]))) == [text]

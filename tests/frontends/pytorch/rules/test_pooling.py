@@ -1,6 +1,6 @@
 import torch.nn.functional as F
 
-from tests.frontends.pytorch.rules.against_eager import check, real
+from tests.frontends.pytorch.rules.against_eager import check, integers, real
 
 
 def test_windows_on_dynamic_sizes():
@@ -26,3 +26,18 @@ def test_unpooling_and_a_window_that_covers_the_image():
         }
 
     check(model, (real(2, 2, 5, 6),))
+
+
+def test_pooling_of_wide_integers_and_doubles():
+    def forward(x):
+        settings = {"kernel_size": 3, "stride": 2, "padding": 1, "ceil_mode": True}
+        return (
+            F.max_pool2d(x + 2**60, **settings),
+            F.max_pool2d(x.int(), 2, dilation=2, return_indices=True),
+            F.avg_pool2d(x, **settings),
+            F.avg_pool2d(x, **settings, count_include_pad=False),
+            F.avg_pool2d(x.double(), **settings, divisor_override=5),
+            F.adaptive_avg_pool2d(x.double(), 2),
+        )
+
+    check(forward, (integers(-99, 99, 1, 2, 6, 8),))

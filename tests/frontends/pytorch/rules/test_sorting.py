@@ -44,3 +44,11 @@ def test_searching_on_and_between_edges():
 def test_each_nan_is_distinct():
     values = torch.tensor([2, torch.nan, 1, 2, torch.nan, 0, 1])
     check(lambda x: {"unique": x.unique(return_inverse=True, return_counts=True)}, (values,))
+
+
+def test_rows_with_nan_are_all_distinct():
+    def forward(x):
+        rows, inverse, counts = torch.unique(x, dim=0, return_inverse=True, return_counts=True)
+        return rows[inverse], counts[inverse], rows.nan_to_num(100.0).sum(0)
+
+    check(forward, (torch.tensor([[1.0, 2], [1, 2], [3, 4], [0, torch.nan], [0, torch.nan]]),))
