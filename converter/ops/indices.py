@@ -16,6 +16,7 @@ from converter.ir.sizes import Int
 from converter.ir.weights import array_of
 
 _DEEPEST_PROOF = 24  # nodes
+_ASSUMED = "convert.not_negative"
 _ALL = slice(None)
 _NONE = slice(0)
 _FIRST = slice(1)
@@ -44,6 +45,11 @@ def require_in_range(b: Builder, indices: Value, size: Int, text: str) -> None:
     b.require(inside if never_negative(indices) else b.And(inside, b.Not(b.Less(indices, 0))), text)
 
 
+def assume_not_negative(x: Value) -> None:
+    """Record what the caller has proven in another way, as of a loop's counter."""
+    x.meta[_ASSUMED] = True
+
+
 def never_negative(x: Value) -> bool:
     """Whether the nodes that make this tensor prove that no element is negative. Sums are taken not to overflow."""
 
@@ -51,7 +57,7 @@ def never_negative(x: Value) -> bool:
     def proven(x: Value | None, depth: int) -> bool:
         if x is None or x.dtype is None or x.dtype.is_floating_point():
             return False
-        if x.dtype == DataType.BOOL or x.dtype.name.startswith("UINT"):
+        if x.dtype == DataType.BOOL or x.dtype.name.startswith("UINT") or x.meta.get(_ASSUMED):
             return True
         if (known := array_of(x)) is not None:
             return bool((known >= 0).all())

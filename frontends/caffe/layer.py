@@ -21,6 +21,7 @@ from frontends.caffe.caffemodel import Blob, read_blobs
 from frontends.caffe.net import Definition, Phase
 from frontends.caffe.settings import Shape, every, one
 from frontends.caffe.text import Message
+from frontends.common.state import Memory
 
 
 class _ShareMode(enum.Enum):
@@ -100,6 +101,11 @@ class Layer:
 
     _definition: Definition
     _store: Store
+    memory: Memory  # what the net keeps between runs
+
+    @property
+    def name(self) -> str:
+        return self._definition.name
 
     @property
     def tops(self) -> int:

@@ -12,9 +12,11 @@ import onnx_ir as ir
 
 from converter.errors import Refusal, UnsupportedModelError, UsageError
 from converter.ir.builder import Builder, Skipped, Value
-from converter.ir.program import MAIN, Program
-from converter.options import SourceOptions
+from converter.ir.program import MAIN, Arrays, Program
+from converter.ir.state import declare_state
+from converter.options import Dims, SourceOptions
 from converter.report import Problem
+from converter.samples.generate import random_inputs, trial_sizes
 from converter.system.source import Source
 from frontends.caffe import files
 from frontends.caffe.caffemodel import skipped_layers
@@ -25,6 +27,7 @@ from frontends.caffe.rules import rule
 from frontends.caffe.settings import settings_for
 from frontends.caffe.wiring import Read, Step, Wiring, Write
 from frontends.common.inputs import Declared, add_inputs
+from frontends.common.state import Memory
 from frontends.common.unused_weights import refuse_unused
 
 
@@ -47,13 +50,14 @@ def load(source: Source, options: SourceOptions) -> Program:
     b, store = Builder(), Store(net.layers, weights)
     inputs = add_inputs(b, {name: _declared(net, name) for name in starts}, options)
     values = {write: inputs[name] for name, write in starts.items()}
+    memory = Memory(b, [*inputs, *outputs])
     for step in steps:
         with b.lowering(step.layer.type, step.layer.name):
-            _lower(b, step, store, values)
+            _lower(b, step, Layer(step.layer, store, memory), values)
     b.check()
-    model = b.finish({name: _value(b, read, values) for name, read in outputs.items()})
+    model = b.finish({name: _value(b, read, values) for name, read in outputs.items()} | memory.outputs())
 
-    results = {str(value.name): blob for value, blob in zip(model.graph.outputs, outputs, strict=True)}
+    results = {str(value.name): blob for value, blob in zip(model.graph.outputs, outputs, strict=False)}
     file = weights if isinstance(weights, Path) else None
     if file:
         skipped = skipped_layers(file, {layer.name for layer in net.layers}, net.inputs)
@@ -61,7 +65,21 @@ def load(source: Source, options: SourceOptions) -> Program:
     reference = reference_for(net, steps, results, file, store.lenders, options.trust_code)
     found = prototxt if prototxt != source.path else None if options.weights else file
     notes = [f"read {found.name}, found beside {source.name}"] if found else []
-    return Program("caffe", "prototxt", {MAIN: model}, notes=notes + _notes(net, starts, steps), reference=reference)
+    program = Program("caffe", "prototxt", {MAIN: model}, notes=notes + _notes(net, starts), reference=reference)
+    declare_state(program, memory.first_values)
+    markers = [step.layer.bottoms[1] for step in steps if step.layer.type in ("LSTM", "RNN")]
+    if options.sample is None and inputs.keys() & markers:
+        program.samples = lambda _: [_sample({name: b.dims(x) for name, x in inputs.items()}, markers)]
+    return program
+
+
+def _sample(shapes: Mapping[str, Dims], markers: Sequence[str]) -> Arrays:
+    """Random inputs, with markers that start a sequence at the first step and at some later ones."""
+    sample = random_inputs(shapes, dict.fromkeys(shapes, ir.DataType.FLOAT), next(trial_sizes(shapes)))
+    for name in sample.keys() & markers:
+        sample[name] = (sample[name] > -0.5).astype(sample[name].dtype)
+        sample[name][0] = 0
+    return sample
 
 
 def _prototxt_and_weights(source: Source, options: SourceOptions) -> tuple[Path, Path | UsageError]:
@@ -98,7 +116,7 @@ def _declared(net: Net, name: str) -> Declared:
     return ir.DataType.FLOAT, None if dims is None else [size if size > 0 else None for size in dims]
 
 
-def _lower(b: Builder, step: Step, store: Store, values: dict[Write, Value]) -> None:
+def _lower(b: Builder, step: Step, context: Layer, values: dict[Write, Value]) -> None:
     layer = step.layer
     function = rule.require(layer.type)
     settings = settings_for(function, layer.settings())
@@ -107,7 +125,7 @@ def _lower(b: Builder, step: Step, store: Store, values: dict[Write, Value]) -> 
             f"it has {len(step.bottoms)} bottoms, which this layer type does not take", "correct the prototxt"
         )
     bottoms = [_value(b, read, values) for read in step.bottoms]
-    result = rule.apply(layer.type, b, [Layer(layer, store), *bottoms], settings)
+    result = rule.apply(layer.type, b, [context, *bottoms], settings)
     tops = [result] if isinstance(result, Value) else result
     if len(tops) != len(step.tops):
         raise Refusal(f"it lists {len(step.tops)} tops, but produces {len(tops)}", "correct the prototxt")
@@ -130,12 +148,9 @@ def _value(b: Builder, read: Read, values: Mapping[Write, Value]) -> Value:
     return numbers if b.dims(numbers) == b.dims(shaped) else b.Reshape(numbers, b.shape(shaped))
 
 
-def _notes(net: Net, inputs: Mapping[str, Write], steps: Sequence[Step]) -> list[str]:
-    notes = [
+def _notes(net: Net, inputs: Mapping[str, Write]) -> list[str]:
+    return [
         f"'{name}' is the top of the data layer '{layer.name}': apply its transform_param (mean, scale, crop) yourself"
         for name, layer in net.fed.items()
         if name in inputs and "transform_param" in layer.message and name == layer.tops[0]
     ]
-    if any(step.layer.type in ("LSTM", "RNN") and len(step.tops) == 1 for step in steps):
-        notes.append("recurrent layers start each run from a zero state; use expose_hidden to carry one between runs")
-    return notes

@@ -78,11 +78,14 @@ def main() -> None:
     except ImportError:
         sys.exit(IMPORT_FAILED)
     check_support(caffe, job)
+    nets: Dict[Any, Any] = {}
     for paths in job["runs"]:
         with np.load(paths["inputs"]) as archive:
             inputs = dict(archive)
-        # Build a new net for each run, since recurrent layers keep their state between runs.
-        net = build(caffe, job, inputs)
+        # Runs of one shape share a net, so that recurrent layers keep their state from one to the next.
+        shapes = tuple(array.shape for array in inputs.values())
+        net = nets.get(shapes) or build(caffe, job, inputs)
+        nets = {shapes: net}
         np.savez(paths["answers"], **run(net, job, inputs))
 
 

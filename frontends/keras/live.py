@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import importlib
 import inspect
 import tempfile
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from converter.errors import missing_extra
 from converter.ir.program import Answers, Arrays, Program
@@ -30,14 +33,41 @@ def load_live(source: Source, options: SourceOptions, form: str) -> Program:
     program, request = lower_model(records, options, form)
 
     def answers(_: str, runs: Sequence[Arrays], keys: Sequence[str]) -> list[Answers]:
-        return [Answers(*reference.run(model, request, inputs, keys)) for inputs in runs]
+        with _fresh_states(model):
+            return [Answers(*reference.run(model, request, inputs, keys)) for inputs in runs]
 
     program.reference = "Keras cannot start a model at an inner layer" if options.input_tensors else answers
     return program
 
 
+def _all_layers(model: Any) -> Iterator[Any]:
+    yield model
+    wrapped = (getattr(model, name, None) for name in ("layer", "forward_layer", "backward_layer"))
+    for part in [*getattr(model, "layers", ()), *wrapped]:
+        if part is not None:
+            yield from _all_layers(part)
+
+
+@contextlib.contextmanager
+def _fresh_states(model: Any) -> Iterator[None]:
+    """Inside, stateful layers start from zeros, as they do when Keras loads them. Their states are put back after."""
+    stateful = [layer for layer in _all_layers(model) if getattr(layer, "stateful", False)]
+    states = [state for layer in stateful for state in reference.flattened(getattr(layer, "states", None) or [])]
+    kept = [(state, state.numpy()) for state in states if state is not None]
+    try:
+        for state, value in kept:
+            state.assign(np.zeros_like(value))
+        yield
+    finally:
+        for state, value in kept:
+            state.assign(value)
+
+
 def _records(model: Any) -> Layer | None:
     """Save the model and read it back. Returns `None` if the saved file does not describe the computation."""
+    padded = [layer for layer in _all_layers(model) if getattr(layer, "output_padding", None) is not None]
+    if any("output_padding" not in layer.get_config() for layer in padded):  # Keras 3.12 forgets to save it
+        return None
     # The .keras writer of Keras 2 fails on some operations that its .h5 writer takes.
     form = "keras" if hasattr(model, "quantize") else "h5"
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():

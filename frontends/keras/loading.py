@@ -10,9 +10,11 @@ import onnx_ir as ir
 from converter.errors import Refusal, UsageError, suggest
 from converter.ir.builder import Builder
 from converter.ir.program import MAIN, Program, ScriptReference
+from converter.ir.state import declare_state
 from converter.options import SourceOptions
 from converter.system.source import Source
 from frontends.common.inputs import Declared, add_inputs
+from frontends.common.state import Memory
 from frontends.keras.calls import calls_needed, is_built_in, lower_graph
 from frontends.keras.config import names_only_keras
 from frontends.keras.model import Graph, Layer, Port, element_type, leaves
@@ -43,9 +45,13 @@ def lower_model(model: Layer, options: SourceOptions, form: str) -> tuple[Progra
         inputs = cuts | {name: port for name, port in inputs.items() if port in used_ports}
     b = Builder()
     values = add_inputs(b, {name: _declared(graph, port) for name, port in inputs.items()}, options)
+    memory = Memory(b, [*inputs, *outputs])
+    for layer in model.walk():
+        layer.memory = memory
     results = lower_graph(b, graph, {port: Tensor(values[name]) for name, port in inputs.items()}, outputs)
-    lowered = b.finish({name: b.cast(result.value, result.half) for name, result in results.items()})
+    lowered = b.finish({name: b.cast(result.value, result.half) for name, result in results.items()} | memory.outputs())
     program = Program("tensorflow", form, {MAIN: lowered})
+    declare_state(program, memory.first_values)
     if any(layer.policy.startswith("mixed_") for layer in model.walk()):
         program.notes.append("layers of mixed precision compute in float32; --precision fp16 narrows them")
     return program, {

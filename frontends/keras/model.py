@@ -12,6 +12,7 @@ from converter.errors import Refusal
 from converter.ir import dtypes
 from converter.ir.builder import Builder, Value
 from converter.ir.weights import Weight
+from frontends.common.state import Memory
 
 MODELS = ("Functional", "Sequential")
 Version = tuple[int, ...]
@@ -57,6 +58,8 @@ class Layer:
     graph: Graph | None = None
     weights: list[Weight] = field(default_factory=list)  # in the order in which Keras creates them
     vocabulary: list[str] | None = None
+    memory: Memory | None = None  # the whole model's, while it is lowered
+    _identity: object = field(default_factory=object)  # a copy with other settings keeps it
     _constants: dict[int, Value] = field(default_factory=dict)
 
     @property
@@ -71,6 +74,11 @@ class Layer:
     def dtype(self) -> DataType:
         """The float type that it computes in. Mixed precision is computed in float32, the type of its weights."""
         return {"float16": DataType.FLOAT16, "float64": DataType.DOUBLE}.get(self.policy, DataType.FLOAT)
+
+    @property
+    def identity(self) -> object:
+        """Equal for all records of one layer. A layer that several models share has a record in each."""
+        return self._identity if self.shared_id is None else self.shared_id
 
     def parts(self) -> list[Layer]:
         """The layers directly inside this one, in the order of their weights."""

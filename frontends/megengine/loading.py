@@ -5,31 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
-
-import onnx_ir as ir
 
 from converter.errors import UnreadableModelError, UnsupportedModelError
-from converter.ir.program import MAIN, Program, ScriptReference
+from converter.ir.program import MAIN, Program
+from converter.ir.state import declare_state
 from converter.options import Dims, SourceOptions
 from converter.system.source import Source
-from frontends.common.inputs import Declared
+from frontends.megengine.network import Lowered, Network
 
 _SYMBOLIC_HINT = (
     "keep the traced size, or trace the model again: at the size you need, or with symbolic_shape=True and no size "
     "written as a number"
 )
-
-
-class Network(Protocol):
-    """A file that has been read, and can be lowered at any input sizes."""
-
-    inputs: Mapping[str, Declared]
-    notes: list[str]
-
-    def lower(self, options: SourceOptions) -> ir.Model: ...
-
-    def reference(self, script: Path, options: SourceOptions) -> ScriptReference | str: ...
 
 
 def load(source: Source, options: SourceOptions, kind: str | None) -> Program:
@@ -39,9 +26,11 @@ def load(source: Source, options: SourceOptions, kind: str | None) -> Program:
             "save one with jit.trace(...).dump(path), or with megengine.save(trace_module(...), path)",
         )
     network = _read(source.path, options, kind)
-    model = _lower_at_given_sizes(network, options)
+    model, first_state = _lower_at_given_sizes(network, options)
     reference = network.reference(Path(__file__).with_name("reference.py"), options)
-    return Program("megengine", kind, {MAIN: model}, notes=network.notes, reference=reference)
+    program = Program("megengine", kind, {MAIN: model}, notes=network.notes, reference=reference)
+    declare_state(program, first_state)
+    return program
 
 
 def _read(path: Path, options: SourceOptions, kind: str) -> Network:
@@ -54,20 +43,20 @@ def _read(path: Path, options: SourceOptions, kind: str) -> Network:
     return TracedModule(path, options)
 
 
-def _lower_at_given_sizes(network: Network, options: SourceOptions) -> ir.Model:
+def _lower_at_given_sizes(network: Network, options: SourceOptions) -> Lowered:
     given = options.shapes_for(list(network.inputs))
     traced = {name: tuple(shape) for name, (_, shape) in network.inputs.items() if shape is not None}
     if not given or len(traced) < len(network.inputs):
         return network.lower(options)
     try:
-        model = network.lower(options)
+        lowered = network.lower(options)
     except UnsupportedModelError as refusal:
         if _refusal_at(network, options, {}):
             raise
         message = "the graph does not work at the sizes that --input-shape gives"
         raise UnsupportedModelError(message, _SYMBOLIC_HINT, refusal.problems) from refusal
     _check_dynamic_axes(network, options, given)
-    return model
+    return lowered
 
 
 def _check_dynamic_axes(network: Network, options: SourceOptions, given: Mapping[str, Dims]) -> None:

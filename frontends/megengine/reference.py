@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import json
 import struct
@@ -104,10 +105,18 @@ def interpret(module: Any, operands: list[Any], scope: str, seen: dict[str, Any]
     return [known[node] for node in graph._outputs]
 
 
+@functools.lru_cache(maxsize=1)
+def loaded_module(path: str) -> Any:
+    """One module serves all runs, so that each sees the state that the one before left."""
+    import megengine
+
+    return megengine.load(path)
+
+
 def run_traced(job: dict[str, Any], inputs: Any, inner: list[str]) -> dict[str, Any]:
     import megengine
 
-    module = megengine.load(job["path"])
+    module = loaded_module(job["path"])
     types = [node.dtype for node in module.graph.inputs[1:]]
     operands = [megengine.Tensor(inputs[name].astype(dtype)) for name, dtype in zip(job["inputs"], types)]
     seen = dict.fromkeys(inner)

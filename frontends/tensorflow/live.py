@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import inspect
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +19,13 @@ from converter.errors import Refusal, UnsupportedModelError, UsageError, first_l
 from converter.ir import dtypes
 from converter.ir.builder import Builder
 from converter.ir.program import MAIN, Answers, Arrays, Program
+from converter.ir.state import declare_state
 from converter.ir.weights import ArrayWeight
 from converter.options import SourceOptions
 from converter.samples.npz import read_sample
 from frontends.tensorflow.files import detect, protobuf
 from frontends.tensorflow.graph import signature
-from frontends.tensorflow.graph.nodes import Graph, Node, Tensor, origin
+from frontends.tensorflow.graph.nodes import Graph, Node, origin
 from frontends.tensorflow.lowering.model import translate
 from frontends.tensorflow.reference import to_numpy, to_tensorflow
 from frontends.tensorflow.rules.creation import stored_tensor
@@ -38,8 +40,12 @@ def load_function(function: Any, options: SourceOptions) -> Program:
         graph.top.node(x.op.name): value
         for x, value in zip(concrete.inputs[len(fed) :], concrete.captured_inputs, strict=True)
     }
-    for node in captured:
+    variables = {id(variable.handle): variable for variable in concrete.variables}
+    for node, value in captured.items():
         node.op = "VarHandleOp"
+        if (variable := variables.get(id(value))) is not None:
+            node.name = variable.name.removesuffix(":0")
+            node.definition.attr["shape"].shape.ParseFromString(variable.shape.as_proto().SerializeToString())
     inputs = {
         x.op.name: signature.Input(
             graph.top.tensor(x.name),
@@ -52,23 +58,29 @@ def load_function(function: Any, options: SourceOptions) -> Program:
     stated = signature.Interface(
         inputs, {name: graph.top.tensor(x.name) for name, x in zip(names, concrete.outputs, strict=False)}
     )
-    variables = {id(variable.handle): variable for variable in concrete.variables}
+
+    finders = (node for node in graph.executed(stated.outputs.values()) if node.op == "LookupTableFindV2")
+    lookups = {origin(node.inputs[0]).node: node for node in finders}
+    for node in lookups.keys() & captured:
+        node.op = "HashTableV2"
 
     @functools.cache
     def contents(b: Builder, node: Node) -> Any:
         value = captured[node]
         if id(value) in variables:
-            variable = variables[id(value)]
-            return stored_tensor(b, ArrayWeight(variable.numpy()), variable.name.removesuffix(":0"))
+            return stored_tensor(b, ArrayWeight(np.asarray(variables[id(value)].numpy())), node.name)
         if value.dtype == tf.resource:
-            return _table(value, node, graph, list(stated.outputs.values()))
+            return _table(value, lookups.get(node))
         return stored_tensor(b, ArrayWeight(np.asarray(value)), node.name)
 
     def reference(_: str, runs: Sequence[Arrays], keys: Sequence[str]) -> list[Answers]:
-        return [Answers(dict(zip(names, _call(concrete, fed, run), strict=True))) for run in runs]
+        with _left_as_found(concrete.variables):
+            return [Answers(dict(zip(names, _call(concrete, fed, run), strict=True))) for run in runs]
 
     translation = translate(graph, signature.apply_flags(stated, graph, options), contents, options)
-    program = Program("tensorflow", detect.FUNCTION, {MAIN: translation.model}, reference=reference)
+    program = Program("tensorflow", detect.FUNCTION, {MAIN: translation.model}, notes=translation.notes)
+    program.reference = reference
+    declare_state(program, translation.first_state)
     sample = {} if isinstance(options.sample, Path) else _leaves(_sample(function, options))
     if sample and sample.keys() >= inputs.keys():
         program.samples = lambda _: [{name: to_numpy(sample[name]) for name in inputs}]
@@ -164,18 +176,28 @@ def _output_names(concrete: Any) -> list[str]:
     return _keys(results, count) or [f"output_{index}" for index in range(count)]
 
 
+@contextlib.contextmanager
+def _left_as_found(variables: Sequence[Any]) -> Iterator[None]:
+    """Undo the function's assignments. Reading a variable copies nothing until it is written to."""
+    values = [variable.read_value() for variable in variables]
+    try:
+        yield
+    finally:
+        for variable, value in zip(variables, values, strict=True):
+            variable.assign(value)
+
+
 def _call(concrete: Any, fed: Sequence[Any], run: Arrays) -> list[Any]:
     tensors = [tf.constant(to_tensorflow(run[x.op.name], x.dtype), x.dtype) for x in fed]
     results = concrete._call_flat(tensors, concrete.captured_inputs)
     return [to_numpy(x) for x in tf.nest.flatten(results, expand_composites=True) if x is not None]
 
 
-def _table(handle: Any, node: Node, graph: Graph, outputs: Sequence[Tensor]) -> Table:
+def _table(handle: Any, lookup: Node | None) -> Table:
     """Read a captured lookup table. Its handle does not give its key and value types, so a lookup node must."""
-    for user in graph.executed(outputs):
-        if user.op == "LookupTableFindV2" and origin(user.inputs[0]).node is node:
-            keys, values = (user.definition.attr[name].type for name in ("Tin", "Tout"))
-            exported = tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=keys, Tvalues=values)
-            order = np.argsort(exported[0].numpy(), kind="stable")
-            return Table(*(part.numpy()[order] for part in exported))
-    raise Refusal("the function captures a resource that is neither a variable nor a table that it looks things up in")
+    if lookup is None:
+        raise Refusal("the function captures a resource that is neither a variable nor a table that it reads")
+    keys, values = (lookup.definition.attr[name].type for name in ("Tin", "Tout"))
+    exported = tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=keys, Tvalues=values)
+    order = np.argsort(exported[0].numpy(), kind="stable")
+    return Table(*(part.numpy()[order] for part in exported))

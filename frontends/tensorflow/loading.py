@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from converter._schemas import tensorflow_pb2 as pb
 from converter.errors import Refusal, UnreadableModelError, UsageError, damaged, suggest
 from converter.ir.program import MAIN, Program
+from converter.ir.state import declare_state
 from converter.options import SourceOptions
 from converter.system.source import Source
 from frontends.common.unused_weights import refuse_unused
@@ -67,7 +68,9 @@ def load(source: Source, options: SourceOptions) -> Program:
         "assets": {name: str(file.absolute().parent / asset) for name, asset in files.assets.items()},
     }
     reference = script_reference(request, translation)
-    return Program("tensorflow", kind, {MAIN: translation.model}, notes=translation.notes, reference=reference)
+    program = Program("tensorflow", kind, {MAIN: translation.model}, notes=translation.notes, reference=reference)
+    declare_state(program, translation.first_state)
+    return program
 
 
 def _meta_graph(file: Path, kind: str) -> tuple[int, pb.MetaGraph]:

@@ -10,17 +10,18 @@ from converter.ir.builder import Value
 from converter.ir.program import ScriptReference
 from converter.ops.complex import COMPLEX_PARTS
 from frontends.tensorflow.files import protobuf
-from frontends.tensorflow.graph import nodes, tf1_control_flow
+from frontends.tensorflow.graph import assignments, nodes, tf1_control_flow
 from frontends.tensorflow.graph.nodes import Tensor
-from frontends.tensorflow.lowering import variables, walk
+from frontends.tensorflow.lowering import variables
 from frontends.tensorflow.lowering.model import Translation
 from frontends.tensorflow.rules import rule
 
 # Besides the operators that have rules, TensorFlow may run these. None writes a file or calls Python.
 _STRUCTURAL = (
-    *nodes.CALLS, *nodes.BRANCHING, *nodes.LOOPING, *tf1_control_flow.OPERATORS, *walk.VARIABLES, *walk.TABLES,
-    *variables.ASSIGNMENTS, *variables.TABLE_IMPORTS, *variables.TABLE_FILES,
+    *nodes.CALLS, *nodes.BRANCHING, *nodes.LOOPING, *tf1_control_flow.OPERATORS, *assignments.VARIABLES,
+    *assignments.TABLES, *assignments.ASSIGNMENTS, *variables.TABLE_IMPORTS, *variables.TABLE_FILES,
     "IdentityN", "NoOp", "Placeholder", "PlaceholderV2", "RestoreV2", "OptionalFromValue", "OptionalNone", "FakeParam",
+    "StringFormat",
 )  # fmt: skip
 
 

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
+from converter.ops.indices import require_not_negative
 from frontends.caffe.layer import Layer
 from frontends.caffe.rules.activations import affine
 from frontends.caffe.rules.table import axis_of, require_images, require_same, rule
@@ -72,14 +73,15 @@ def embed(
     b: Builder, layer: Layer, ids: Value, *, num_output: Positive, input_dim: Positive, bias_term: bool = True
 ) -> Value:
     table, *bias = layer.weights([input_dim, num_output], *[[num_output]] * bias_term)
-    rows = b.Gather(table, b.cast(ids, ir.DataType.INT64), axis=0)
+    require_not_negative(b, ids := b.cast(ids, ir.DataType.INT64), f"no negative id at '{layer.name}'")
+    rows = b.Gather(table, ids, axis=0)
     return b.Add(rows, *bias) if bias else rows
 
 
 @rule("Eltwise")
 def eltwise(
     b: Builder,
-    _: Layer,
+    layer: Layer,
     first: Value,
     *others: Value,
     operation: Combination = Combination.SUM,
@@ -88,6 +90,8 @@ def eltwise(
     bottoms = [first, *others]
     for other in others:
         require_same(b.dims(first), b.dims(other))
+        if b.dims(first) != b.dims(other):  # ONNX would broadcast a dynamic size of 1
+            b.require(b.Equal(b.const(b.shape(first)), b.const(b.shape(other))), f"equal shapes at '{layer.name}'")
     if coeff and (len(coeff) != len(bottoms) or operation is Combination.PROD):
         raise Refusal("'coeff' needs one value for each bottom, and the operation SUM")
     if operation is Combination.MAX:

@@ -9,8 +9,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
+from converter.ir.nodes import is_op
+from converter.ir.weights import weight_of
 from frontends.caffe.layer import Layer
 from frontends.caffe.rules.arithmetic import features_from, project
 from frontends.caffe.rules.table import require_same, rule
@@ -45,7 +49,7 @@ def lstm(
         return [hidden, cell, hidden]
 
     *final, sequence = b.scan(states, scanned, step)
-    return [sequence, *(b.Unsqueeze(state, [0]) for state in final if expose_hidden)]
+    return [sequence, *_last_states(b, layer, final, expose_hidden)]
 
 
 @rule("RNN")
@@ -65,7 +69,7 @@ def rnn(
         return [b.Tanh(b.Gemm(b.Mul(hidden, marker), recurrent, projected, transB=1))] * 2
 
     final, sequence = b.scan(states, scanned, step)
-    return [b.Tanh(project(b, sequence, 2, matrix, bias)), *([b.Unsqueeze(final, [0])] if expose_hidden else [])]
+    return [b.Tanh(project(b, sequence, 2, matrix, bias)), *_last_states(b, layer, [final], expose_hidden)]
 
 
 def _prepare(
@@ -87,7 +91,33 @@ def _prepare(
         projected = b.Add(projected, project(b, static, 1, weights.pop(0)))
     for state in initial:
         require_same([1, b.dims(x)[1], units], b.dims(state))
-    states = [b.Squeeze(state, [0]) for state in initial] or [
-        b.Expand(b.const(0.0), [b.dim(x, 1), units])
-    ] * state_count
+    states = [b.Squeeze(state, [0]) for state in initial] or _hidden_states(b, layer, markers, state_count, units)
     return _Unrolled(states, [projected, b.Unsqueeze(markers, [2])], weights)
+
+
+def _hidden_states(b: Builder, layer: Layer, markers: Value, count: int, units: int) -> list[Value]:
+    """The initial states of a layer without `expose_hidden`. Caffe takes them from the run before.
+
+    Callers start each sequence with a marker of 0, which clears them, so they become inputs only if the net's own
+    markers never do.
+    """
+    shape, first_markers = [b.dim(markers, 1), units], b.Gather(markers, 0, axis=0)
+    if not _are_set(markers):
+        text = f"markers of 0 at the first step of '{layer.name}' (to continue a sequence, set its expose_hidden)"
+        b.require(b.Equal(first_markers, 0), text)
+        return [b.Expand(b.const(0.0), shape)] * count
+    zeros = np.zeros(list(map(int, shape)), np.float32)
+    return [layer.memory.recall((layer, index), f"{layer.name}_{'hc'[index]}", zeros) for index in range(count)]
+
+
+def _are_set(markers: Value) -> bool:
+    """Whether these are constants, as from DummyData, that continue a sequence at the first step."""
+    node = markers.producer()
+    weight = weight_of(node.inputs[0] if node and is_op(node, "Expand") else markers)
+    return weight is not None and bool(np.atleast_2d(weight.numpy())[0].any())
+
+
+def _last_states(b: Builder, layer: Layer, states: Sequence[Value], exposed: bool) -> list[Value]:
+    for index, state in enumerate(states):
+        layer.memory.keep((layer, index), state)
+    return [b.Unsqueeze(state, [0]) for state in states if exposed]

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
+from converter.ops.indices import require_not_negative
 from frontends.caffe.layer import Layer
 from frontends.caffe.rules.table import height_and_width, require_images, require_same, rule
 from frontends.caffe.settings import Positive
@@ -71,4 +72,5 @@ def _unpooled(b: Builder, x: Value, mask: Value, sizes: list[Int]) -> Value:
     require_same(b.dims(x), b.dims(mask))
     zeros = b.Expand(b.const(0.0), [*b.shape(x)[:2], math.prod(sizes)])
     positions = b.cast(b.Reshape(mask, [0, 0, -1]), ir.DataType.INT64)
+    require_not_negative(b, positions, "no negative position in a pooling mask")
     return b.Reshape(b.ScatterElements(zeros, positions, b.Reshape(x, [0, 0, -1]), axis=2), [0, 0, *sizes])

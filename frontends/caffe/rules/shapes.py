@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
+from converter.ops.indices import require_not_negative
 from frontends.caffe.layer import Layer
 from frontends.caffe.net import one_or_each
 from frontends.caffe.rules.table import axis_of, require_images, require_same, rule
@@ -77,7 +78,7 @@ def _either(axis: int | None, old: int | None, old_name: str) -> int:
 
 
 @rule("Crop")
-def crop(b: Builder, _: Layer, x: Value, like: Value, *, axis: int = 2, offset: Sequence[Natural] = ()) -> Value:
+def crop(b: Builder, layer: Layer, x: Value, like: Value, *, axis: int = 2, offset: Sequence[Natural] = ()) -> Value:
     if b.rank(x) != b.rank(like):
         raise Refusal(f"its bottoms have {b.rank(x)} and {b.rank(like)} axes")
     axes = list(range(axis_of(b, x, axis), b.rank(x)))
@@ -86,6 +87,7 @@ def crop(b: Builder, _: Layer, x: Value, like: Value, *, axis: int = 2, offset: 
     for index, end in zip(axes, ends, strict=True):
         if isinstance(size := b.dims(x)[index], int) and isinstance(end, int) and end > size:
             raise Refusal(f"on axis {index} the crop ends at {end}, past the size of {size}")
+        require_not_negative(b, b.const([b.dim(x, index) - end]), f"a crop that lies inside the blob at '{layer.name}'")
     return b.assume_shape(b.Slice(x, starts, ends, axes), [*b.dims(x)[: axes[0]], *b.dims(like)[axes[0] :]])
 
 
@@ -112,9 +114,10 @@ def shuffle_channels(b: Builder, _: Layer, x: Value, *, group: Positive = 1) -> 
 
 
 @rule("BatchReindex")
-def reindex(b: Builder, _: Layer, x: Value, order: Value) -> Value:
+def reindex(b: Builder, layer: Layer, x: Value, order: Value) -> Value:
     if b.rank(order) != 1:
         raise Refusal(f"its second bottom must have one axis, and has {b.rank(order)}")
+    b.require(b.Not(b.Less(order, 0)), f"no negative index at '{layer.name}'")
     return b.Gather(x, b.cast(order, ir.DataType.INT64), axis=0)
 
 

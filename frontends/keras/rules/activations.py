@@ -8,6 +8,7 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from converter.ops.layout import move_axis
+from frontends.common.checks import call_checked
 from frontends.keras import versions
 from frontends.keras.calls import activate
 from frontends.keras.model import Layer
@@ -175,7 +176,7 @@ def relu_layer(
 @rule("LeakyReLU")
 @keeps_mask
 def leaky_relu_layer(b: Builder, layer: Layer, x: Value, **slope: float) -> Value:
-    return leaky_relu(b, x, **slope)
+    return call_checked(leaky_relu, b, x, **slope)
 
 
 @rule("ELU")

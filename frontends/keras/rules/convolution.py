@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ops.layout import channels_first, channels_last
 from converter.ops.padding import pad_spatial, reach
+from frontends.common.checks import call_checked
 from frontends.keras.calls import activate
 from frontends.keras.model import Layer
 from frontends.keras.rules.operands import each, table_size
@@ -70,7 +71,7 @@ def convolve(
 def convolve_depthwise(b: Builder, x: Value, kernel: Any, bias: Value | None = None, **geometry: Any) -> Value:
     kernel = b.const(kernel, b.dtype(x))
     *sizes, channels, multiplier = (int(size) for size in b.shape(kernel))
-    return convolve(b, x, b.Reshape(kernel, [*sizes, 1, channels * multiplier]), bias, **geometry)
+    return call_checked(convolve, b, x, b.Reshape(kernel, [*sizes, 1, channels * multiplier]), bias, **geometry)
 
 
 @rule("ops.SeparableConv")
@@ -142,7 +143,8 @@ def convolution(
     elif layer.kind.startswith("Depthwise"):
         y = convolve_depthwise(b, x, kernel, bias, **geometry)
     else:
-        y = (convolve_transposed if layer.kind.endswith("Transpose") else convolve)(b, x, kernel, bias, **geometry)
+        operation: Callable[..., Value] = convolve_transposed if layer.kind.endswith("Transpose") else convolve
+        y = call_checked(operation, b, x, kernel, bias, **geometry)
     return activate(b, activation, y)
 
 

@@ -11,6 +11,7 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.weights import computed
+from converter.ops.indices import require_not_negative
 from frontends.keras.calls import activate, call_layer
 from frontends.keras.model import Layer, element_type
 from frontends.keras.rules.reductions import reduce_any
@@ -70,8 +71,10 @@ def einsum_dense(
     return activate(b, activation, biased(b, b.Einsum(x, kernel, equation=equation), bias))
 
 
-def _looked_up(b: Builder, table: Value, ids: Value, mask_zero: bool) -> Tensor:
+def _looked_up(b: Builder, layer: Layer, table: Value, ids: Value, mask_zero: bool) -> Tensor:
     indices = ids if b.dtype(ids) == DataType.INT64 else b.cast(ids, DataType.INT32)
+    if layer.dialect == 2:  # Keras 3 counts a negative id from the end, as ONNX does
+        require_not_negative(b, indices, f"no negative id at '{layer.name}'")
     return Tensor(b.Gather(table, indices, axis=0), b.Not(b.Equal(ids, 0)) if mask_zero else None)
 
 
@@ -89,7 +92,7 @@ def embedding(
     quantization_config: None = None,
 ) -> Tensor:
     (table,) = layer.variables(b, embeddings=True)
-    return _looked_up(b, table, ids, mask_zero)
+    return _looked_up(b, layer, table, ids, mask_zero)
 
 
 @rule("ReversibleEmbedding")
@@ -110,7 +113,7 @@ def reversible_embedding(
 ) -> Value | Tensor:
     table, kernel = layer.variables(b, embeddings=True, reverse_embeddings=not tie_weights)
     if not reverse:
-        return _looked_up(b, table, x, mask_zero)
+        return _looked_up(b, layer, table, x, mask_zero)
     dtype = element_type(reverse_dtype) if reverse_dtype else layer.dtype
     rows = b.Flatten(b.cast(x, dtype), axis=-1)
     logits = b.Gemm(rows, b.cast(table if tie_weights else kernel, dtype), transB=tie_weights)

@@ -9,6 +9,7 @@ from onnx_ir import DataType
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
+from converter.ops.indices import require_in_range, require_not_negative
 from frontends.keras.model import Layer, element_type
 from frontends.keras.rules.shapes import one_hot
 from frontends.keras.table import keeps_type, rule
@@ -41,6 +42,10 @@ def category_encoding(
     output_mode: str,
     sparse: bool = False,
 ) -> Value:
+    if layer.dialect == 2:
+        require_in_range(b, ids, num_tokens, f"ids from 0 to {num_tokens - 1} at '{layer.name}'")
+    elif output_mode == "count":
+        require_not_negative(b, b.cast(ids, DataType.INT64), f"no negative id at '{layer.name}'")
     return _encoded(b, ids, output_mode, num_tokens, layer.dtype, sparse, count_weights)
 
 
@@ -104,6 +109,8 @@ def lookup(
     if mask_token is not None:
         table[mask_token] = 0 if masks else -2
     ids_found = _mapped(b, x, list(table), list(table.values()), len(masks) if num_oov_indices == 1 else -1)
+    if num_oov_indices == 0:
+        b.require(b.Not(b.Equal(ids_found, -1)), f"only tokens that are in the vocabulary of '{layer.name}'")
     if num_oov_indices > 1:
         ids_found = b.Where(b.Equal(ids_found, -1), b.Add(b.Mod(x, num_oov_indices), len(masks)), ids_found)
     depth = max_tokens if pad_to_max_tokens and max_tokens else first + len(tokens)

@@ -12,6 +12,7 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.layout import channels_first, channels_last
+from frontends.common.checks import call_checked
 from frontends.keras.model import Layer
 from frontends.keras.rules.convolution import Sizes, convolve, from_onnx_layout, to_onnx_layout
 from frontends.keras.rules.operands import each, floats, spatial_axes
@@ -97,7 +98,7 @@ def resize_of_tensorflow(
 
 @rule("Resizing")
 def resizing(b: Builder, layer: Layer, x: Value, *, height: int, width: int, **settings: Any) -> Value:
-    return b.cast(resize(b, b.cast(x, layer.dtype), size=[height, width], **settings), layer.dtype)
+    return b.cast(call_checked(resize, b, b.cast(x, layer.dtype), size=[height, width], **settings), layer.dtype)
 
 
 @rule("UpSampling1D", "UpSampling2D", "UpSampling3D")

@@ -7,6 +7,7 @@ from typing import Any
 
 from converter.ir.builder import Builder, Value
 from converter.ops.pooling import adaptive_average_along, adaptive_windows
+from frontends.common.checks import call_checked
 from frontends.keras.model import Layer
 from frontends.keras.rules.activations import zeroed
 from frontends.keras.rules.convolution import Sizes, for_all_axes, from_onnx_layout, to_onnx_layout
@@ -32,12 +33,12 @@ def _pool(
 
 @rule("ops.MaxPool")
 def max_pool(b: Builder, x: Value, **geometry: Any) -> Value:
-    return _pool(b, pools.max_pool, x, **geometry)
+    return call_checked(_pool, b, pools.max_pool, x, **geometry)
 
 
 @rule("ops.AveragePool")
 def average_pool(b: Builder, x: Value, **geometry: Any) -> Value:
-    return _pool(b, pools.average_pool, x, **geometry)
+    return call_checked(_pool, b, pools.average_pool, x, **geometry)
 
 
 def _kinds(prefix: str) -> list[str]:

@@ -3,27 +3,33 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+import numpy as np
 from onnx_ir import DataType
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
+from converter.ir.sizes import Int
 from converter.ops.layout import move_axis
 from converter.ops.tensors import filled
+from frontends.common.checks import call_checked
 from frontends.keras import versions
 from frontends.keras.calls import call_layer, is_built_in
 from frontends.keras.model import Layer, leaves, map_leaves
 from frontends.keras.rules.cells import Cell, lstm_step, run_cell, scan
 from frontends.keras.rules.convolution import convolve
-from frontends.keras.rules.operands import reversed_along, truth
+from frontends.keras.rules.operands import reversed_along, table_size, truth
 from frontends.keras.rules.reductions import reduce_any
 from frontends.keras.table import Tensor, keeps_mask, rule
 
 # Takes a sequence, initial states (or none) and a mask; returns the outputs and then the last states.
 Run = Callable[[Value, Sequence[Value], Value | None], list[Value]]
+# Takes the sequence; returns the shape of each state, without the batch.
+StateSizes = Callable[[Value], Sequence[Sequence[Int]]]
 
 _OPERATORS = {"SimpleRNN": "RNN", "GRU": "GRU", "LSTM": "LSTM"}
 _WITHOUT_EFFECT = {"units", "filters", "kernel_size", "unit_forget_bias", "dropout", "recurrent_dropout",
@@ -45,12 +51,9 @@ class _SequenceSettings:
     def take(cls, settings: dict[str, Any]) -> _SequenceSettings:
         return cls(**{field.name: settings.pop(field.name) for field in fields(cls) if field.name in settings})
 
-    def run(self, b: Builder, run: Run, inputs: Any, initial_state: Any, masks: Any) -> list[Value]:
-        if self.stateful:
-            raise Refusal(
-                "it is stateful, and an ONNX model keeps nothing from one run to the next",
-                "rebuild it with stateful=False, taking initial_state and giving return_state",
-            )
+    def run(
+        self, b: Builder, layer: Layer, run: Run, sizes: StateSizes, inputs: Any, initial_state: Any, masks: Any
+    ) -> list[Value]:
         # Keras 2 passes states as inputs.
         x, *states = (value for value in leaves([inputs, initial_state]) if value is not None)
         mask = next((truth(b, mask) for mask in leaves(masks) if mask is not None), None)
@@ -58,7 +61,12 @@ class _SequenceSettings:
             x, mask = move_axis(b, x, 0, 1), mask and move_axis(b, mask, 0, 1)
         if self.go_backwards:
             x, mask = reversed_along(b, x, [1]), mask and reversed_along(b, mask, [1])
+        if self.stateful and (layer.dialect == 2 or not states):
+            states = _recalled(b, layer, [[b.dim(x, 0), *dims] for dims in sizes(x)], states)
         y, *last = run(x, states, mask)
+        for position, state in enumerate(last if self.stateful else ()):
+            assert layer.memory is not None
+            layer.memory.keep((layer.identity, position), b.assume_shape(state, b.dims(states[position])))
         if mask is not None:
             # A masked step repeats the output before it, which starts as zeros.
             shown = (
@@ -70,6 +78,25 @@ class _SequenceSettings:
         elif self.time_major:
             y = move_axis(b, y, 1, 0)
         return [y, *last] if self.return_state else [y]
+
+
+def _recalled(b: Builder, layer: Layer, shapes: Sequence[Sequence[Int]], given: Sequence[Value]) -> list[Value]:
+    """The states that a stateful layer's last call left. Keras 2 takes the `given` ones if those are all zero."""
+    assert layer.memory is not None
+    states = []
+    for position, shape in enumerate(shapes):
+        table_size(math.prod(shape))
+        first = np.zeros(list(map(int, shape)), layer.dtype.numpy())
+        name = f"{layer.name}_state" + f"_{position}" * (len(shapes) > 1)
+        states.append(layer.memory.recall((layer.identity, position), name, first))
+    if not given:
+        return states
+    used = functools.reduce(b.Or, (reduce_any(b, b.Not(b.Equal(state, 0)), None) for state in states))
+    return [b.Where(used, kept, initial) for kept, initial in zip(states, given, strict=True)]
+
+
+def _state_sizes(b: Builder, cells: Sequence[Cell]) -> StateSizes:
+    return lambda _: [[b.dim(cell.recurrent_kernel, 0)] for cell in cells for _ in range(cell.state_count)]
 
 
 def _cell(
@@ -97,8 +124,8 @@ def _check_without_effect(settings: dict[str, object]) -> None:
 @keeps_mask
 def recurrent(b: Builder, layer: Layer, x: Any, initial_state: Any = None, mask: Any = None, **settings: Any) -> Any:
     sequence = _SequenceSettings.take(settings)
-    cell = _cell(b, layer, _OPERATORS[layer.kind], **settings)
-    return sequence.run(b, functools.partial(run_cell, b, cell), x, initial_state, mask)
+    cell = call_checked(_cell, b, layer, _OPERATORS[layer.kind], **settings)
+    return sequence.run(b, layer, functools.partial(run_cell, b, cell), _state_sizes(b, [cell]), x, initial_state, mask)
 
 
 @rule("RNN")
@@ -112,7 +139,9 @@ def of_cells(
     for part in parts:
         if not is_built_in(part) or not part.kind.endswith("Cell"):
             raise Refusal(f"its cell '{part.kind}' is custom code", "export a SavedModel and convert that")
-    cells = [_cell(b, part, _OPERATORS[part.kind.removesuffix("Cell")], **part.settings) for part in parts]
+    cells = [
+        call_checked(_cell, b, part, _OPERATORS[part.kind.removesuffix("Cell")], **part.settings) for part in parts
+    ]
 
     def run(y: Value, states: Sequence[Value], on: Value | None) -> list[Value]:
         # No cell depends on a later one, so each can run over the whole sequence in turn.
@@ -122,12 +151,12 @@ def of_cells(
             last += own
         return [y, *last]
 
-    return sequence.run(b, run, x, initial_state, mask)
+    return sequence.run(b, layer, run, _state_sizes(b, cells), x, initial_state, mask)
 
 
 @rule("SimpleRNNCell", "GRUCell", "LSTMCell")
 def single_step(b: Builder, layer: Layer, x: Value, states: Any, **settings: Any) -> list[Value]:
-    cell = _cell(b, layer, _OPERATORS[layer.kind.removesuffix("Cell")], **settings)
+    cell = call_checked(_cell, b, layer, _OPERATORS[layer.kind.removesuffix("Cell")], **settings)
     _, *last = run_cell(b, cell, b.Unsqueeze(x, [1]), list(leaves(states)), None)
     return [last[0], *last]
 
@@ -146,21 +175,26 @@ def stacked_step(b: Builder, layer: Layer, x: Value, states: Any, *, cells: Sequ
 def conv_lstm(b: Builder, layer: Layer, x: Any, initial_state: Any = None, mask: Any = None, **settings: Any) -> Any:
     sequence = _SequenceSettings.take(settings)
     geometry = {name: settings.pop(name) for name in ("strides", "padding", "data_format", "dilation_rate")}
-    cell = _cell(b, layer, "LSTM", **settings)
+    cell = call_checked(_cell, b, layer, "LSTM", **settings)
     axis = 1 if geometry["data_format"] == "channels_first" else -1
 
     def step(driven: Value, states: Sequence[Value]) -> list[Value]:
         fed_back = convolve(b, states[0], cell.recurrent_kernel, padding="same", data_format=geometry["data_format"])
         return lstm_step(b, cell, b.Add(driven, fed_back), states[1], axis)
 
-    def run(frames: Value, states: Sequence[Value], on: Value | None) -> list[Value]:
-        driven = convolve(b, _time_into_batch(b, frames), cell.kernel, cell.bias, **geometry)
-        shape = [b.dim(frames, 0), *b.shape(driven)[1:]]
-        shape[axis] //= 4
-        zeros = filled(b, shape, 0, b.dtype(frames))
-        return scan(b, step, _time_from_batch(b, driven, frames), states or [zeros, zeros], on)
+    def drive(frames: Value) -> Value:
+        return convolve(b, _time_into_batch(b, frames), cell.kernel, cell.bias, **geometry)
 
-    return sequence.run(b, run, x, initial_state, mask)
+    def sizes(frames: Value) -> list[list[Int]]:
+        shape = b.shape(drive(frames))
+        shape[axis] //= 4
+        return [shape[1:]] * 2
+
+    def run(frames: Value, states: Sequence[Value], on: Value | None) -> list[Value]:
+        states = states or [filled(b, [b.dim(frames, 0), *dims], 0, b.dtype(frames)) for dims in sizes(frames)]
+        return scan(b, step, _time_from_batch(b, drive(frames), frames), states, on)
+
+    return sequence.run(b, layer, run, sizes, x, initial_state, mask)
 
 
 @rule("Bidirectional")

@@ -18,7 +18,6 @@ from frontends.keras.model import element_type, leaves
 from frontends.keras.rules.operands import Axes, alike, axes_of, each, reversed_along, table_size
 from frontends.keras.table import rule
 from frontends.tensorflow.rules import creation, shapes, slicing
-from frontends.tensorflow.rules.tensor_utils import bounded
 
 
 def _integers(b: Builder, values: Any) -> Value:
@@ -111,9 +110,7 @@ def split_of_tensorflow(
 
 @rule("ops.Unstack", "tf.unstack")
 def unstack(b: Builder, x: Value, num: int | None = None, axis: int = 0) -> list[Value]:
-    return [
-        b.Gather(x, index, axis=axis) for index in range(bounded(b.dim(x, axis) if num is None else num, "results"))
-    ]
+    return slicing.unpack(b, x, num=int(b.dim(x, axis)) if num is None else num, axis=axis)
 
 
 @rule("ops.Tile")
@@ -144,7 +141,7 @@ def repeat(b: Builder, x: Value, repeats: Any, axis: int | None = None) -> Value
 
 @rule("ops.BroadcastTo", "tf.broadcast_to")
 def broadcast_to(b: Builder, x: Any, shape: Any) -> Value:
-    return b.Expand(b.const(x), _integers(b, shape))
+    return shapes.broadcast_to(b, b.const(x), _integers(b, shape))
 
 
 @rule("ops.FullLike")
@@ -180,7 +177,7 @@ def fill(b: Builder, shape: Any, value: Any) -> Value:
 @rule("tf.range")
 def arange(b: Builder, start: Any, limit: Any = None, delta: Any = 1, dtype: str | None = None) -> Value:
     bounds = alike(b, 0, start, delta) if limit is None else alike(b, start, limit, delta)
-    return b.Range(*(b.cast(bound, element_type(dtype) if dtype else None) for bound in bounds))
+    return creation.range_(b, *(b.cast(bound, element_type(dtype) if dtype else None) for bound in bounds))
 
 
 @rule("ops.Flip", "tf.reverse")
@@ -237,7 +234,8 @@ def gather(
 
 @rule("tf.gather_nd", "tf.v1.gather_nd")
 def gather_nd(b: Builder, x: Any, indices: Any, batch_dims: int = 0) -> Value:
-    return b.GatherND(b.const(x), b.const(indices, DataType.INT64), batch_dims=batch_dims)
+    slicing.require_indices(b, indices := b.const(indices, DataType.INT64))
+    return b.GatherND(b.const(x), indices, batch_dims=batch_dims)
 
 
 @rule("ops.TakeAlongAxis")

@@ -19,6 +19,7 @@ from frontends.common.inputs import Declared, add_inputs
 from frontends.megengine.element_types import ElementType, Quantized, element_type, stored_type
 from frontends.megengine.mge.layouts import in_plain_layout
 from frontends.megengine.mge.reader import CONSTANTS, INPUT, Operator, Tensor, read_graph
+from frontends.megengine.network import Lowered
 from frontends.megengine.rules import rule
 from frontends.megengine.rules.quantization import converted, dequantized, integers
 
@@ -46,8 +47,8 @@ class DumpedGraph:
         self.inputs: Mapping[str, Declared] = {name: self._declared(number) for name, number in self.fed.items()}
         self.notes = [self._clip_note(operator) for operator in self.operators if self._is_lost_clip(operator)]
 
-    def lower(self, options: SourceOptions) -> ir.Model:
-        return _Lowering(self, options).model()
+    def lower(self, options: SourceOptions) -> Lowered:
+        return Lowered(_Lowering(self, options).model(), {})
 
     def reference(self, script: Path, options: SourceOptions) -> ScriptReference | str:
         request = {

@@ -43,5 +43,8 @@ def diagonal(b: Builder, x: Value, k: int = 0) -> Value:
         size = b.dim(x, 0) + abs(k)
         return b.Where(on_diagonal(b, size, size, k), b.Pad(x, [max(k, 0), max(-k, 0)]), 0)
     rows, columns = b.shape(x)
-    steps = b.Range(0, b.min(rows - max(-k, 0), columns - max(k, 0)), 1)
+    length = b.min(rows - max(-k, 0), columns - max(k, 0))
+    if k:  # for a diagonal outside the matrix, MegEngine stops or reads past the tensor
+        b.require(b.Greater(b.const([length]), 0), f"a matrix that has the diagonal {k}")
+    steps = b.Range(0, length, 1)
     return b.GatherND(x, b.Add(b.Unsqueeze(steps, [1]), [max(-k, 0), max(k, 0)]))

@@ -11,6 +11,7 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.weights import array_of
+from converter.ops.indices import require_not_negative
 from frontends.megengine.rules.shapes import broadcast, broadcast_sizes, one_size
 from frontends.megengine.rules.table import choose, rule
 
@@ -146,6 +147,7 @@ def increase_by_vectors(b: Builder, x: Value, value: Value, *operands: Value, it
 
 
 def _one_each(b: Builder, x: Value, positions: Value, axis: int) -> Value:
+    require_not_negative(b, positions, "no negative index in a one-hot operator")
     return positions if b.rank(x) == b.rank(positions) == 1 else b.Unsqueeze(positions, [axis])
 
 

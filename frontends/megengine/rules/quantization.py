@@ -9,15 +9,20 @@ import numpy as np
 from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
-from converter.ir.nodes import is_op, setting
+from converter.ir.nodes import is_op
 from converter.ir.weights import Array, array_of, weight_of
 from converter.ops.arithmetic import round_away_from_zero
 from frontends.megengine.element_types import ElementType, Quantized
 from frontends.megengine.rules.table import rule
 
-# QuantizeLinear rounds ties to even, and MegEngine away from zero. With fewer steps than this, an error of one step is
-# too large, so we round explicitly.
+# With fewer steps than this, a runtime has no integer kernel to fuse a layer into.
 _FINE_STEPS = 254
+# Runtimes fuse these with the QuantizeLinear that follows, so nothing may stand between the two.
+_FUSED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Add", "Mul")
+# These put no value between two steps of their input's grid.
+_KEEP_GRID = ("Relu", "MaxPool", "GlobalMaxPool", "Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Slice")
+_MEANS = ("AveragePool", "GlobalAveragePool", "Resize")
+_SLIGHTLY_LESS = 1 - 2**-22
 
 
 def _grid(b: Builder, kind: Quantized) -> tuple[Value, Value]:
@@ -56,27 +61,29 @@ def integers(b: Builder, x: Value, kind: Quantized, bounds: tuple[int, int] | No
         return b.const(weight.mapped(rounded, kind.stored), name=x.name)
     if kind.stored == DataType.INT32:  # QuantizeLinear cannot produce int32
         return b.cast(round_away_from_zero(b, b.Div(x, kind.scale)), kind.stored)
-    if highest - lowest < _FINE_STEPS:
-        x = b.Mul(round_away_from_zero(b, b.Div(x, kind.scale)), kind.scale)
-    else:
-        x = _with_ties_broken(b, x, kind)
+    x, scale = _with_ties_broken(b, x, kind) if highest - lowest >= _FINE_STEPS else (_rounded(b, x, kind), kind.scale)
     if narrowed:
         x = b.Clip(x, *((bound - kind.zero_point) * kind.scale for bound in (lowest, highest)))
-    return b.QuantizeLinear(x, *_grid(b, kind))
+    return b.QuantizeLinear(x, b.const(scale, DataType.FLOAT), _grid(b, kind)[1])
 
 
-def _with_ties_broken(b: Builder, x: Value, kind: Quantized) -> Value:
-    """Nudge a mean away from zero.
+def _rounded(b: Builder, x: Value, kind: Quantized) -> Value:
+    return b.Mul(round_away_from_zero(b, b.Div(x, kind.scale)), kind.scale)
 
-    A mean of integers is often a tie, which MegEngine rounds away from zero and QuantizeLinear to even.
-    """
-    mean = x.producer()
-    if not is_op(mean, "AveragePool", "GlobalAveragePool", "Resize") or not mean.inputs[0]:
-        return x
-    if quantization_of(mean.inputs[0]) != kind or setting(mean, "mode") == "nearest":
-        return x
-    nudge = kind.scale / 4096
-    return b.Add(x, nudge if kind.stored == DataType.UINT8 else b.Mul(b.Sign(x), nudge))
+
+def _with_ties_broken(b: Builder, x: Value, kind: Quantized) -> tuple[Value, float]:
+    """A value and a scale with which QuantizeLinear rounds as MegEngine does: ties away from zero, and not to even."""
+    source = x
+    while is_op(node := source.producer(), *_KEEP_GRID) and node and node.inputs[0]:
+        source = node.inputs[0]
+    if quantization_of(source) == kind:
+        return x, kind.scale
+    if is_op(node, *_FUSED):
+        return x, kind.scale * _SLIGHTLY_LESS  # a tie is then a little more than half a step
+    if is_op(node, *_MEANS) and node and node.inputs[0] and quantization_of(node.inputs[0]) == kind:
+        nudge = kind.scale / 4096  # a mean of integers is often a tie, which floats miss by a rounding error
+        return b.Add(x, nudge if kind.stored == DataType.UINT8 else b.Mul(b.Sign(x), nudge)), kind.scale
+    return _rounded(b, x, kind), kind.scale
 
 
 def converted(b: Builder, x: Value, kind: ElementType) -> Value:

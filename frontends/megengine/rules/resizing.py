@@ -13,6 +13,7 @@ from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ir.weights import array_of
 from converter.ops.arithmetic import round_away_from_zero
+from converter.ops.indices import require_not_negative
 from frontends.common.checks import call_checked
 from frontends.megengine.rules.shapes import sizes
 from frontends.megengine.rules.table import choose, rule
@@ -99,6 +100,7 @@ def warp_perspective(
 ) -> Value:
     choose({"LINEAR": None}, settings["interpolation"], "interpolation")
     if len(operands) == 2:  # the first says which image each matrix warps
+        require_not_negative(b, operands[0], "no negative mat_idx in warp_perspective")
         x = b.Gather(x, operands[0], axis=0)
     size, coarse = sizes(b, operands[-1]), _uses_fixed_point(b, x, channels_last)
     if not coarse and _aligns_corners(b, x, matrices, size):

@@ -10,17 +10,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import onnx_ir as ir
-
 from converter.errors import BAD_VALUE_ERRORS, Refusal, UnreadableModelError, first_line
 from converter.ir.builder import Builder, Skipped, Value
 from converter.ir.program import ScriptReference
+from converter.ir.weights import weight_of
 from converter.options import SourceOptions
 from converter.system import limits
 from frontends.common.checks import expect, expect_each
 from frontends.common.inputs import Declared, add_inputs
 from frontends.common.pickles import Global, Record
+from frontends.common.state import Memory
 from frontends.megengine.element_types import Quantized, stored_type
+from frontends.megengine.network import Lowered
 from frontends.megengine.rules.quantization import converted, dequantized, integers, quantization_of
 from frontends.megengine.traced.reader import Contents, Layer, arguments, global_named, graph_of, read_module, type_of
 from frontends.megengine.traced.releases import upgraded
@@ -48,6 +49,7 @@ class TracedModule:
         self.path = path
         self.root = read_module(path)
         self.notes: list[str] = []
+        self._changed: set[Record] = set()  # the module's own tensors that a call writes to
         with _well_formed(path):
             self.graph = graph_of(self.root)
             nodes = {str(node.state["_name"]): node.state for node in self.graph["_inputs"][1:]}
@@ -64,9 +66,15 @@ class TracedModule:
                 name = str(node.state["_name"])
                 self.outputs[name if name not in self.outputs else f"{name}_{index}"] = node
 
-    def lower(self, options: SourceOptions) -> ir.Model:
+    def lower(self, options: SourceOptions) -> Lowered:
+        known = len(self._changed)
+        lowered = self._lower(options)
+        # A tensor may be read before it is written to, so start again once it is known to be state.
+        return lowered if len(self._changed) == known else self._lower(options)
+
+    def _lower(self, options: SourceOptions) -> Lowered:
         b = Builder()
-        lowering = _Lowering(b, self.path)
+        lowering = _Lowering(b, self.path, memory := Memory(b, [*self.inputs, *self.outputs]), self._changed)
         fed = add_inputs(b, self.inputs, options)
         inputs = [_Box(dequantized(b, value, self.types[name])) for name, value in fed.items()]
         with _well_formed(self.path):
@@ -77,7 +85,7 @@ class TracedModule:
                 expect(result.value, Value | int | float, f"the output '{name}'")
                 grid = quantization_of(result.value) if _is_quantized(node) else None
                 outputs[name] = integers(b, result.value, grid) if grid else b.const(result.value)
-            return b.finish(outputs)
+            return Lowered(b.finish(outputs | lowering.next_state()), memory.first_values)
 
     def reference(self, script: Path, options: SourceOptions) -> ScriptReference | str:
         if not options.trust_code:
@@ -128,7 +136,8 @@ def _writes_in_place(expression: Record) -> bool:
 def _needed(graph: Mapping[str, Any]) -> list[Record]:
     wanted, needed = set(graph["_outputs"]), []
     for expression in reversed(graph["_exprs"]):
-        if wanted.intersection(expression.state["outputs"] or ()):
+        results = expression.state["outputs"] or ()
+        if wanted.intersection(results) or (results and _writes_in_place(expression)):
             needed.append(expression)
             wanted.update(expression.state["inputs"])
     return needed[::-1]
@@ -143,7 +152,7 @@ class _Box:
     """A mutable box for a node's value, so that an in-place write in a submodule also changes the caller's tensor."""
 
     value: Any  # None if the expression that produces it was refused
-    is_attribute: bool = False
+    tensor: Record | None = None  # if it is one of the module's own
 
 
 class _Lowering:
@@ -153,8 +162,9 @@ class _Lowering:
     result to the scope.
     """
 
-    def __init__(self, b: Builder, path: Path) -> None:
-        self.b = b
+    def __init__(self, b: Builder, path: Path, memory: Memory, changed: set[Record]) -> None:
+        self.b, self._memory, self._changed = b, memory, changed
+        self._own: dict[Record, _Box] = {}
         self.contents = Contents(b, path)
         self.count = self.depth = 0
 
@@ -177,6 +187,24 @@ class _Lowering:
                         self.b.record(result.value, f"{scope}{node.state['_name']}")
         return [known[node] for node in graph["_outputs"]]
 
+    def _boxed(self, attribute: Any) -> _Box:
+        """All reads of one of the module's tensors share a box. If the module writes to it, it starts as an input."""
+        tensor = self.contents.records.get(attribute) if isinstance(attribute, Value) else None
+        if tensor is None:
+            return _Box(attribute)
+        if tensor not in self._own:
+            if tensor in self._changed:
+                if (first := weight_of(attribute)) is None:
+                    raise Refusal("the module writes to this quantized tensor", "keep it in floats")
+                attribute = self._memory.recall(tensor, attribute.name or "state", first.numpy())
+            self._own[tensor] = _Box(attribute, tensor)
+        return self._own[tensor]
+
+    def next_state(self) -> dict[str, Value]:
+        for tensor, box in self._own.items():
+            self._memory.keep(tensor, box.value)
+        return self._memory.outputs()
+
     def _origin(self, expression: Record, operands: Sequence[Any], module: Layer) -> tuple[str, str]:
         state = expression.state
         name = f"{module.path}.{state['outputs'][0].state['_name']}".lstrip(".")
@@ -197,9 +225,7 @@ class _Lowering:
         if kind == "Constant":
             return [_Box(self.contents.plain(state["value"]))]
         if kind == "GetAttr":
-            return [
-                _Box(self._attribute(operands[0], expect(state["name"], str, "an attribute's name")), is_attribute=True)
-            ]
+            return [self._boxed(self._attribute(operands[0], expect(state["name"], str, "an attribute's name")))]
         if (
             state.get("method") == "__call__"
             and isinstance(operands[0], Layer)
@@ -213,11 +239,8 @@ class _Lowering:
         results = self._apply_rule(expression, operator, operands)
         target = next((each for each in given if isinstance(each.value, Value)), _Box(None))
         if _writes_in_place(expression):
-            if target.is_attribute:
-                raise Refusal(
-                    "it writes to a tensor of the module, and an ONNX model keeps nothing from one run to the next",
-                    "pass that tensor in as an argument, and return its new value",
-                )
+            if target.tensor is not None:
+                self._changed.add(target.tensor)
             (target.value,) = results
             return [target]
         return [

@@ -204,6 +204,7 @@ class Contents:
     def __init__(self, b: Builder, path: Path) -> None:
         self._b, self._path = b, path
         self._tensors: dict[Record, Value] = {}
+        self.records: dict[Value, Record] = {}  # the reverse
 
     def plain(self, item: Any, name: str = "") -> Any:
         steps = iter(range(_LARGEST_ARGUMENT))
@@ -227,6 +228,7 @@ class Contents:
                     kind = type_of(record.args[1])
                     stored = self._b.const(self._array(record.args[0]), stored_type(kind), name=name or None)
                     self._tensors[record] = dequantized(self._b, stored, kind)
+                    self.records[self._tensors[record]] = record
                 return self._tensors[record]
             case "_reconstruct" | "_frombuffer":
                 array = self._array(record)

@@ -2,36 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-from frontends.tensorflow.graph import dilated_conv, gelu, tf1_control_flow
-from frontends.tensorflow.graph.nodes import IDENTITIES, Graph, Node, Tensor, origin, resolved
+from frontends.tensorflow.graph.nodes import Node, Tensor, resolved
 
 Users = dict[Tensor, list[Node | None]]  # `None` means that the tensor is a model output
-
-
-def prepare(graph: Graph, outputs: Sequence[Tensor]) -> list[Node]:
-    """Link the nodes that run for these outputs, apply the graph rewrites to them, and return them."""
-    executed = graph.executed(outputs)
-    for loop in (*reversed(executed), *tf1_control_flow.structure(executed)):  # inner loops first
-        if loop.op == "While":
-            _alias_invariants(loop)
-    for node in executed:
-        if node.op == "BatchToSpaceND":
-            dilated_conv.restore_dilation(node)
-        elif node.op == "Mul":
-            gelu.use_erf(node)
-        # Skipped early, since they are a third of a SavedModel's nodes.
-        elif node.op in IDENTITIES and len(node.inputs) == 1:
-            node.aliases[0] = node.inputs[0]
-    return executed
-
-
-def _alias_invariants(loop: Node) -> None:
-    """Replace each loop variable that never changes with its initial value. TF2 passes weights into a loop this way."""
-    for position, variable in enumerate(loop.parameters):
-        if origin(loop.bodies[1][position]).node is variable:
-            variable.aliases[0] = loop.aliases[position] = loop.inputs[position]
 
 
 def needed_tensors(outputs: Iterable[Tensor]) -> Users:

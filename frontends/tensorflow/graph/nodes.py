@@ -48,10 +48,12 @@ class Node:
     definition: pb.Node = field(default_factory=pb.Node)
     inputs: list[Tensor] = field(default_factory=list)
     control: list[Node] = field(default_factory=list)  # control dependencies: nodes that must run, but pass no data
+    # For each function that it calls: the nodes that must have run before that function returns.
+    inner: list[list[Node]] = field(default_factory=list)
     bodies: list[list[Tensor]] = field(default_factory=list)
     parameters: list[Node] = field(default_factory=list)
     stands_for: Tensor | None = None  # for a Parameter: the loop's output for the same variable
-    guards: frozenset[Guard] = frozenset()
+    guards: frozenset[Guard] = frozenset()  # those of TF1's branches that it is in
     aliases: dict[int, Tensor] = field(default_factory=dict)  # by port: outputs that are just other tensors
     fed: dict[int, Tensor] = field(default_factory=dict)  # by port: outputs that a model input replaces
     linked: bool = False
@@ -97,10 +99,9 @@ class Scope:
         arguments: Mapping[str, Tensor] | None = None,
         calls: tuple[str, ...] | None = (),
         depth: int = 0,
-        guards: frozenset[Guard] = frozenset(),
     ) -> None:
         self.graph, self.arguments, self.calls, self.depth = graph, arguments or {}, calls, depth
-        self.nodes = {node.name: Node(node.op, node.name, self, node, guards=guards) for node in definitions}
+        self.nodes = {node.name: Node(node.op, node.name, self, node) for node in definitions}
         graph.size += len(self.nodes) + 1
         limits.check("the number of nodes", graph.size, limits.NODES)
         limits.check("the nesting of functions", depth, limits.NESTING)
@@ -182,10 +183,8 @@ class Graph:
     def _link_branches(self, node: Node) -> None:
         node.op = BRANCHING[node.op]
         if node.inputs and node.op == "If":
-            for side, role in ((True, "then_branch"), (False, "else_branch")):
-                node.bodies.append(
-                    self._instantiate(node, node.attribute(role), node.inputs[1:], guard=(node.inputs[0], side))
-                )
+            roles = ("then_branch", "else_branch")
+            node.bodies = [self._instantiate(node, node.attribute(role), node.inputs[1:]) for role in roles]
         elif node.inputs:
             names = node.definition.attr["branches"].list.func
             node.bodies = [self._instantiate(node, function.name, node.inputs[1:]) for function in names]
@@ -193,23 +192,17 @@ class Graph:
             raise self.damaged(f"the branches of '{node.name}' are missing, or differ in their number of results")
 
     def _instantiate(
-        self,
-        user: Node,
-        name: object,
-        arguments: Sequence[Tensor],
-        calls: tuple[str, ...] | None = None,
-        guard: Guard | None = None,
+        self, user: Node, name: object, arguments: Sequence[Tensor], calls: tuple[str, ...] | None = None
     ) -> list[Tensor]:
         """Make a new copy of the named function for this caller, and return its results."""
         function = self._functions.get(str(name))
         if function is None or len(function.signature.input_arg) != len(arguments):
             raise self.damaged(f"'{user.name}' calls '{name}', which is missing or takes other arguments")
         by_name = {formal.name: given for formal, given in zip(function.signature.input_arg, arguments, strict=True)}
-        guards = user.guards | {guard} if guard else user.guards
-        scope = Scope(self, function.node_def, by_name, calls, user.scope.depth + 1, guards)
+        scope = Scope(self, function.node_def, by_name, calls, user.scope.depth + 1)
         results = [scope.tensor(function.ret[output.name]) for output in function.signature.output_arg]
-        user.control += [scope.node(effect) for effect in sorted(function.control_ret.values())]
-        user.control += [result.node for result in results if result.port not in result.node.fed]
+        effects = [scope.node(effect) for effect in sorted(function.control_ret.values())]
+        user.inner.append([*(result.node for result in results if result.port not in result.node.fed), *effects])
         return results
 
 
@@ -217,6 +210,15 @@ def parameter(node: Node, loop: Node, position: int) -> Node:
     """Turn the node into the loop's variable at this position."""
     node.op, node.stands_for, node.inputs, node.linked = "Parameter", Tensor(loop, position), [], True
     return node
+
+
+def add_loop_variable(loop: Node, initial: Tensor) -> Tensor:
+    """Give a While one more variable, and return its value in the body. The caller sets its next value."""
+    position = len(loop.parameters)
+    loop.parameters.append(parameter(Node("", loop.name, loop.scope), loop, position))
+    loop.inputs.insert(position, initial)
+    loop.bodies[1].append(Tensor(loop.parameters[position], 0))
+    return loop.bodies[1][position]
 
 
 def new_node(like: Node, op: str, *inputs: Tensor, definition: pb.Node | None = None) -> Tensor:
@@ -229,4 +231,5 @@ def new_node(like: Node, op: str, *inputs: Tensor, definition: pb.Node | None = 
 
 
 def predecessors(node: Node) -> list[Node]:
-    return [*node.control, *(tensor.node for tensor in node.inputs if tensor.port not in tensor.node.fed)]
+    called = (end for ends in node.inner for end in ends)
+    return [*node.control, *called, *(tensor.node for tensor in node.inputs if tensor.port not in tensor.node.fed)]

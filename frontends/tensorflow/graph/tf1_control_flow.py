@@ -72,23 +72,26 @@ def _branches(executed: Sequence[Node]) -> list[Node]:
         for results, tensor in zip(branch.bodies, node.inputs[:: 1 if first_is_true else -1], strict=True):
             results.append(tensor)
     for branch in branches.values():
-        branch.inputs += _captured(branch.inputs[0], [*branch.bodies[0], *branch.bodies[1]])
+        _capture(branch)
     return list(branches.values())
 
 
-def _captured(condition: Tensor, results: Sequence[Tensor]) -> list[Tensor]:
-    """The tensors that the branches read from outside."""
-    outer, seen, pending = [], set(), list(results)
+def _capture(branch: Node) -> None:
+    """Give a new If the tensors that its branches read from outside, and the outer nodes that they wait for."""
+    sides = {(branch.inputs[0], False), (branch.inputs[0], True)}
+    seen: set[Tensor] = set()
+    pending = [*branch.bodies[0], *branch.bodies[1]]
     while pending:
         tensor = pending.pop()
         if tensor in seen:
             continue
         seen.add(tensor)
-        if _guards(tensor).isdisjoint({(condition, False), (condition, True)}):
-            outer.append(tensor)
-        else:
-            pending += tensor.node.inputs
-    return outer
+        if _guards(tensor).isdisjoint(sides):
+            branch.inputs.append(tensor)
+            continue
+        branch.control += [other for other in tensor.node.control if other.guards.isdisjoint(sides)]
+        pending += [Tensor(other, 0) for other in tensor.node.control if not other.guards.isdisjoint(sides)]
+        pending += tensor.node.inputs
 
 
 def _loops(found: Mapping[str, Sequence[Node]]) -> list[Node]:
@@ -97,9 +100,9 @@ def _loops(found: Mapping[str, Sequence[Node]]) -> list[Node]:
     In TF1, a loop variable passes through Enter, Merge and a Switch on the LoopCond, and from there to NextIteration or
     Exit.
     """
-    captured: defaultdict[str, list[Tensor]] = defaultdict(list)
+    entries: defaultdict[str, list[Node]] = defaultdict(list)
     for enter in found["Enter"]:
-        captured[_frame(enter)].append(enter.inputs[0])
+        entries[_frame(enter)].append(enter)
     conditions = {switch.inputs[0].node: switch.inputs[1] for switch in found["Switch"] if not _condition(switch)}
     loops: dict[str, Node] = {}
     for merge in found["Merge"]:
@@ -116,7 +119,8 @@ def _loops(found: Mapping[str, Sequence[Node]]) -> list[Node]:
         if merge in conditions and conditions[merge] not in loop.bodies[0]:
             loop.bodies[0].append(conditions[merge])
     for frame, loop in loops.items():
-        loop.inputs += captured[frame]
+        loop.inputs += [enter.inputs[0] for enter in entries[frame]]
+        loop.control += entries[frame]
         if len(loop.bodies[0]) != 1:
             raise loop.scope.graph.damaged(f"the loop '{frame}' does not have exactly one condition")
     for node in found["Exit"]:

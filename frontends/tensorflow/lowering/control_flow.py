@@ -7,6 +7,7 @@ an example value that shows how to rebuild the original from those tensors.
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -17,8 +18,9 @@ from converter.ir.builder import Builder, Signature, Value
 from converter.ir.nodes import detach, dims_of
 from converter.ir.weights import array_of
 from converter.ops.complex import Complex
+from converter.ops.indices import assume_not_negative
 from frontends.tensorflow.graph.nodes import Node, Tensor, resolved
-from frontends.tensorflow.lowering.stacking import stacked_item
+from frontends.tensorflow.lowering.stacking import counts_steps, stacked_item
 from frontends.tensorflow.rules.comparison import to_bool
 from frontends.tensorflow.rules.tensor_list import TensorList, enlarged
 
@@ -37,8 +39,6 @@ class Lowering(Protocol):
 
     def evaluate_inside(self, tensors: Sequence[Tensor], variables: Mapping[Node, Any] | None = None) -> list[Any]: ...
 
-    def decide(self, condition: Tensor, outcome: bool) -> None: ...
-
 
 def lower_branches(lowering: Lowering, node: Node) -> dict[int, Any]:
     b, selector = lowering.b, lowering.value(node.inputs[0])
@@ -48,8 +48,6 @@ def lower_branches(lowering: Lowering, node: Node) -> dict[int, Any]:
     tests = [to_bool(b, selector)] if is_if else [b.Equal(selector, index) for index in range(len(bodies) - 1)]
     if all(array_of(test) is not None for test in tests):
         taken = next((index for index, test in enumerate(tests) if array_of(test)), len(tests))
-        if is_if:
-            lowering.decide(node.inputs[0], taken == 0)
         return dict(zip(ports, lowering.evaluate(bodies[taken]), strict=True))
 
     # An empty list does not know the rank of its items, so take each result's form from a branch that does.
@@ -80,8 +78,11 @@ def lower_loop(lowering: Lowering, node: Node) -> dict[int, Any]:
     ports = [port for port in used if port not in items]
     variables = [node.parameters[port] for port in ports]
     wanted = [*(step[port] for port in ports), *items.values()]
+    counters = [counts_steps(Tensor(variable, 0), node, initial) for variable in variables]
 
     def advance(values: Sequence[Any]) -> list[Any]:
+        for counter in itertools.compress(values, counters):
+            assume_not_negative(counter)  # so that indexing with it needs no check at each step
         return lowering.evaluate_inside(wanted, dict(zip(variables, values, strict=True)))
 
     def should_continue(values: Sequence[Any]) -> Value:

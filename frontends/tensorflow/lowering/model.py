@@ -10,15 +10,18 @@ import onnx_ir as ir
 
 from converter.errors import UnsupportedModelError, UsageError
 from converter.ir.builder import Builder, Skipped, Value
+from converter.ir.program import Arrays
 from converter.ops import fourier
 from converter.ops.complex import COMPLEX_PARTS, Complex
 from converter.options import SourceOptions
 from frontends.common.inputs import Declared, add_inputs, check_fixed_sizes
-from frontends.tensorflow.graph import liveness
+from frontends.common.state import Memory
+from frontends.tensorflow.graph.liveness import needed_tensors
 from frontends.tensorflow.graph.nodes import Graph, Node, Tensor
+from frontends.tensorflow.graph.preparation import prepare
 from frontends.tensorflow.graph.signature import Input, Interface
-from frontends.tensorflow.lowering.variables import refuse_changes
-from frontends.tensorflow.lowering.walk import Lowering
+from frontends.tensorflow.lowering.state import bind_state, carried_over
+from frontends.tensorflow.lowering.walk import Lowering, can_lower
 
 
 @dataclasses.dataclass
@@ -27,6 +30,7 @@ class Translation:
     interface: Interface  # without the optional inputs that no output needs
     recorded: Mapping[str, tuple[Tensor, Value]]
     notes: list[str]
+    first_state: Arrays  # by the name of its input
 
 
 def translate(
@@ -35,35 +39,66 @@ def translate(
     feeds = {name: Tensor(Node("Input", name, graph.top, linked=True), 0) for name in interface.inputs}
     for name, given in interface.inputs.items():
         given.tensor.node.fed[given.tensor.port] = feeds[name]
-    outputs = list(interface.outputs.values())
-    executed = liveness.prepare(graph, outputs)
-    users = liveness.needed_tensors(outputs)
-    inputs = {name: given for name, given in interface.inputs.items() if given.required or feeds[name] in users}
+    outputs, assertions, changes = prepare(graph, list(interface.outputs.values()))
+    read = needed_tensors([*outputs, *(change.after for change in carried_over(changes, outputs))])
+    inputs = {name: given for name, given in interface.inputs.items() if given.required or feeds[name] in read}
+    assertions, notes = _checkable(assertions, [feeds[name] for name in feeds if name not in inputs])
 
     # Accept `x:0` for the input `x`, since that is how TensorFlow's tools print it.
     shapes = {name.removesuffix(":0"): shape for name, shape in options.input_shapes.items()}
     options = dataclasses.replace(options, input_shapes=shapes)
     assumed = _assumed_scalars(inputs, options)
-    notes = [f"'{name}' states no shape and is taken as a scalar; --input-shape gives it another" for name in assumed]
+    notes += [f"'{name}' states no shape and is taken as a scalar; --input-shape gives it another" for name in assumed]
 
-    b = Builder()
-    lowering = Lowering(b, users, stored)
-    for name, value in _add_inputs(b, inputs, assumed, options).items():
-        is_complex = inputs[name].dtype in COMPLEX_PARTS
-        lowering.bind(feeds[name].node, Complex(*fourier.unpack(b, value)) if is_complex else value)
+    while True:
+        state = carried_over(changes, [*outputs, *assertions])
+        wanted = [*outputs, *(change.after for change in state), *assertions]
+        lowering = Lowering(b := Builder(), needed_tensors(wanted), stored)
+        for name, value in _add_inputs(b, inputs, assumed, options).items():
+            is_complex = inputs[name].dtype in COMPLEX_PARTS
+            lowering.bind(feeds[name].node, Complex(*fourier.unpack(b, value)) if is_complex else value)
+        bind_state(lowering, state, stored, memory := Memory(b, [*inputs, *interface.outputs]))
+        results = _evaluated(lowering, wanted, assumed)
+        # An assignment may be in a branch that is never taken. Then start again, with that variable as a constant.
+        constant = [change for change in state if lowering.value(change.after) is lowering.value(change.before)]
+        if not constant:
+            break
+        for change in constant:
+            change.before.node.aliases[0] = Tensor(change.handle, 0)
+    names = [*interface.outputs, *memory.outputs()]
+    model = b.finish({name: _output(b, name, x) for name, x in zip(names, results, strict=False)})
+    return Translation(model, Interface(inputs, interface.outputs), lowering.recorded, notes, memory.first_values)
+
+
+def _checkable(assertions: Sequence[Tensor], dropped_inputs: Sequence[Tensor]) -> tuple[list[Tensor], list[str]]:
+    """The assertions that the converted model can check, and a note for each one that it cannot."""
+
+    def obstacles(tensors: Sequence[Tensor]) -> list[Node]:
+        return [x.node for x in needed_tensors(tensors) if x in dropped_inputs or not can_lower(x.node)]
+
+    if not obstacles(assertions):
+        return list(assertions), []
+    found = {assertion: obstacles([assertion]) for assertion in assertions}
+    notes = [
+        f"'{assertion.node.name}' is not checked: it needs '{nodes[0].name}', which the converted model lacks"
+        for assertion, nodes in found.items()
+        if nodes
+    ]
+    return [assertion for assertion, nodes in found.items() if not nodes], notes
+
+
+def _evaluated(lowering: Lowering, wanted: Sequence[Tensor], assumed_scalars: Sequence[str]) -> list[Any]:
     try:
-        results = lowering.evaluate(outputs)
+        return lowering.evaluate(wanted)
     except Skipped:
-        if assumed:
-            message = f"the input '{assumed[0]}' states no shape, and the graph does not convert with a scalar there"
-            raise UsageError(message, f"give it with --input-shape {assumed[0]}=...", list(b.problems)) from None
-        b.check()
+        if assumed_scalars:
+            name = assumed_scalars[0]
+            message = f"the input '{name}' states no shape, and the graph does not convert with a scalar there"
+            raise UsageError(message, f"give it with --input-shape {name}=...", list(lowering.b.problems)) from None
+        lowering.b.check()
         raise
     except KeyError as error:
         raise UsageError(f"an output's node has no result {error}", "check the number after the colon") from error
-    refuse_changes(lowering, executed)
-    model = b.finish({name: _output(b, name, x) for name, x in zip(interface.outputs, results, strict=True)})
-    return Translation(model, Interface(inputs, interface.outputs), lowering.recorded, notes)
 
 
 def _assumed_scalars(inputs: Mapping[str, Input], options: SourceOptions) -> list[str]:

@@ -26,6 +26,14 @@ _REASONS = {
         "ONNX cannot reproduce the numbers that TensorFlow derives from a seed",
         "export the model for inference, with training=False",
     ),
+    r"LookupTable(Insert|Remove|Import).*": (
+        "it changes a table that the outputs read, and ONNX has no tables that change",
+        "fill the table before exporting, and export a signature that only reads it",
+    ),
+    r"(Resource)?(Sparse)?Apply.*": (
+        "it is a step of an optimizer, and changes a variable that the outputs read",
+        "export a signature that does not train",
+    ),
     r"_SwitchN": (
         "it is what remains of a tf.switch_case after freezing",
         "convert the SavedModel or the tf.function that was frozen",

@@ -31,7 +31,7 @@ def stacked_item(loop: Node, port: int, initial: Mapping[int, Any], users: Users
     fits = (
         origin(inputs[_WRITES[write.node.op]]) == variable
         and not write.node.attribute("resize_if_index_out_of_bounds")
-        and _counts_steps(origin(inputs[1]), loop, initial)
+        and counts_steps(origin(inputs[1]), loop, initial)
         and set(users[variable]) <= {write.node, loop}
         and set(users[write]) == {loop}
         and sum(origin(result) in (variable, write) for result in loop.bodies[1]) == 1
@@ -40,7 +40,8 @@ def stacked_item(loop: Node, port: int, initial: Mapping[int, Any], users: Users
     return inputs[2] if fits else None
 
 
-def _counts_steps(index: Tensor, loop: Node, initial: Mapping[int, Any]) -> bool:
+def counts_steps(index: Tensor, loop: Node, initial: Mapping[int, Any]) -> bool:
+    """Whether this is a variable of the loop that takes the values 0, 1, 2 and so on."""
     counter = index.node.stands_for
     if counter is None or counter.node is not loop or not isinstance(start := initial[counter.port], Value):
         return False

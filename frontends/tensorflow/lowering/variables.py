@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,19 +18,15 @@ from converter.system.source import read_text
 from frontends.common.checks import expect
 from frontends.common.order import needed_in_order
 from frontends.tensorflow.files.checkpoint import Checkpoint
+from frontends.tensorflow.graph.assignments import ASSIGNMENTS, TABLES, VARIABLES, resource_key
 from frontends.tensorflow.graph.liveness import needed_tensors
 from frontends.tensorflow.graph.nodes import Graph, Node, Tensor, origin
-from frontends.tensorflow.lowering.walk import TABLES, VARIABLES, Lowering
+from frontends.tensorflow.lowering.walk import Lowering
 from frontends.tensorflow.rules.creation import stored_tensor
 from frontends.tensorflow.rules.lookup import Table
 
-ASSIGNMENTS = ("Assign", "AssignVariableOp")
 TABLE_IMPORTS = ("LookupTableImport", "LookupTableImportV2", "InitializeTable", "InitializeTableV2")
 TABLE_FILES = ("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")
-_WRITERS = re.compile(
-    r"Assign.*|(Resource)?(Scatter(Nd)?[A-Z][a-z]+|(Sparse)?Apply.*|CountUpTo)|.*StridedSliceAssign"
-    r"|LookupTable(Insert|Remove|Import).*"
-)
 _WHOLE_LINE, _LINE_NUMBER = -2, -1
 
 
@@ -54,14 +49,16 @@ class State:
         self._open_asset = open_asset
         self._restored_names = functools.cache(lambda node: [self._array(tensor) for tensor in node.inputs[1:3]])
         self._values: dict[Node, Any] = {}
+        self._tensors = functools.cache(stored_tensor)
         self.used_fillers: list[str] = []  # initializers that the reference must run besides restoring
 
     def contents(self, b: Builder, handle: Node) -> Any:
         if handle not in self._values:
             read = self._table if handle.op in TABLES else self._variable
-            stored = read(handle)
-            self._values[handle] = stored_tensor(b, stored, handle.name) if isinstance(stored, Weight) else stored
-        return self._values[handle]
+            self._values[handle] = read(handle)
+        if isinstance(stored := self._values[handle], Weight):
+            return self._tensors(b, stored, handle.name)
+        return stored
 
     @functools.cached_property
     def _writes(self) -> Mapping[object, list[Node]]:
@@ -74,7 +71,7 @@ class State:
         writes: dict[object, list[Node]] = {}
         for node in nodes:
             if node.op in fillers and len(node.inputs) > 1:
-                writes.setdefault(_resource_key(origin(node.inputs[0]).node), []).append(node)
+                writes.setdefault(resource_key(origin(node.inputs[0]).node), []).append(node)
         return writes
 
     def _variable(self, handle: Node) -> Weight:
@@ -83,7 +80,7 @@ class State:
                 f"the graph reads the variable '{handle.name}', and there is no checkpoint to take it from",
                 "name the checkpoint with --weights PREFIX, or freeze the graph",
             )
-        values = [origin(write.inputs[1]) for write in self._writes.get(_resource_key(handle), ())]
+        values = [origin(write.inputs[1]) for write in self._writes.get(resource_key(handle), ())]
         restored = [tensor for tensor in values if tensor.node.op == "RestoreV2"]
         if restored:
             weight = self._restored(restored[-1])
@@ -91,7 +88,7 @@ class State:
             weight = self._checkpoint().read(handle.name.encode())  # the key that a TF1 Saver would give it
         elif values and values[-1].node.op == "Const":
             weight = expect(values[-1].node.attribute("value"), Weight, "a constant's value")
-            self.used_fillers.append(self._writes[_resource_key(handle)][-1].name)
+            self.used_fillers.append(self._writes[resource_key(handle)][-1].name)
         else:
             raise Refusal(
                 "this variable is not in the checkpoint; it may belong to a metric",
@@ -108,7 +105,7 @@ class State:
         return self._checkpoint().read(keys.flat[tensor.port], parts.flat[tensor.port])
 
     def _table(self, handle: Node) -> Table:
-        writes = self._writes.get(_resource_key(handle))
+        writes = self._writes.get(resource_key(handle))
         if not writes:
             raise Refusal("nothing in the model fills this table", "export a SavedModel, which keeps its initializer")
         self.used_fillers.append(writes[-1].name)
@@ -121,7 +118,7 @@ class State:
     def _table_from_file(self, handle: Node, reader: Node) -> Table:
         name = origin(reader.inputs[1]).node
         if name.op in VARIABLES:  # TF2 keeps an asset's path in a variable
-            name = origin(self._writes[_resource_key(name)][-1].inputs[1]).node
+            name = origin(self._writes[resource_key(name)][-1].inputs[1]).node
         lines = read_text(self._open_asset(name)).removesuffix("\n").split("\n")
         if (count := expect(reader.attribute("vocab_size", -1), int, "'vocab_size'")) >= 0:
             lines = lines[:count]
@@ -167,22 +164,3 @@ def _computed(value: Value) -> Array:
                 raise Refusal("the table's contents cannot be computed ahead of time")
             x.const_value = ArrayWeight(results[x.index() or 0])
     return np.asarray(array_of(value))
-
-
-def _resource_key(handle: Node) -> object:
-    """A key for the resource behind a handle. Handles with the same `shared_name` are the same resource."""
-    return expect(handle.attribute("shared_name"), str | None, "'shared_name'") or handle
-
-
-def refuse_changes(lowering: Lowering, executed: Iterable[Node]) -> None:
-    """Refuse nodes that change a variable or table that the outputs read, since an ONNX model keeps no state."""
-    read = set(map(_resource_key, lowering.handles))
-    for node in executed:
-        if node.inputs and _WRITERS.fullmatch(node.op) and lowering.may_run(node):
-            handle = origin(node.inputs[0]).node
-            if _resource_key(handle) in read:
-                with lowering.b.lowering(node.op, node.name):
-                    raise Refusal(
-                        f"it changes '{handle.name}', which the outputs read, and ONNX keeps no state between runs",
-                        "export the model with its state as inputs and outputs",
-                    )

@@ -13,16 +13,15 @@ from converter.ir.builder import Builder, Skipped, Value
 from converter.ops.complex import Complex
 from frontends.common.order import needed_in_order
 from frontends.tensorflow.files import protobuf
+from frontends.tensorflow.graph.assignments import TABLES, VARIABLES
 from frontends.tensorflow.graph.liveness import Users
-from frontends.tensorflow.graph.nodes import Guard, Node, Tensor, origin, resolved
+from frontends.tensorflow.graph.nodes import Node, Tensor, resolved
 from frontends.tensorflow.graph.output_names import OUTPUT_NAMES
 from frontends.tensorflow.lowering import control_flow
 from frontends.tensorflow.lowering.refusals import refuse_known
 from frontends.tensorflow.rules import rule
 from frontends.tensorflow.rules.complex_numbers import apply_to_complex
 
-VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
-TABLES = ("HashTable", "HashTableV2", "MutableHashTable", "MutableHashTableV2")
 CONTROL_FLOW = {
     "If": control_flow.lower_branches,
     "Case": control_flow.lower_branches,
@@ -33,8 +32,13 @@ CONTROL_FLOW = {
 INERT_ATTRIBUTES = frozenset(
     {"N", "PARAMS_RAGGED_RANK", "OUTPUT_RAGGED_RANK", "RAGGED_RANK", "num_row_partition_tensors", "use_cudnn_on_gpu",
      "grad_a", "grad_b", "grad_x", "grad_y", "a_is_sparse", "b_is_sparse", "sparse_gradient", "validate_indices",
-     "incompatible_shape_error"}
+     "incompatible_shape_error", "use_locking"}
 )  # fmt: skip
+
+
+def can_lower(node: Node) -> bool:
+    """Whether we know this operator. Its attributes or inputs may still be refused."""
+    return node.op in rule or node.op in (*CONTROL_FLOW, *VARIABLES, *TABLES, "Parameter", "Input")
 
 
 class Lowering:
@@ -44,11 +48,9 @@ class Lowering:
         self.b = b
         self.users = users
         self.recorded: dict[str, tuple[Tensor, Value]] = {}  # by their keys in verification
-        self.handles: list[Node] = []  # the variables and tables that were read
         self._stored = stored
         self._results: dict[Node, Mapping[int, Any] | None] = {}  # `None` after a refusal
         self._depth = 0  # how many branches and loops enclose the current node
-        self._ruled_out: set[Guard] = set()
         self._uses_of_name: Counter[str] = Counter()
 
     def bind(self, node: Node, value: Any) -> None:
@@ -90,18 +92,10 @@ class Lowering:
             while len(self._results) > outer_count:
                 self._results.popitem()
 
-    def decide(self, condition: Tensor, outcome: bool) -> None:
-        if not self._depth:
-            self._ruled_out.add((origin(condition), not outcome))
-
-    def may_run(self, node: Node) -> bool:
-        return not any((origin(condition), side) in self._ruled_out for condition, side in node.guards)
-
     def _lower(self, node: Node) -> Mapping[int, Any]:
         if node.op in CONTROL_FLOW and node.bodies:
             return CONTROL_FLOW[node.op](self, node)
         if node.op in VARIABLES or node.op in TABLES:
-            self.handles.append(node)
             return {0: self._stored(self.b, node)}
         if node.op not in rule:
             refuse_known(node)

@@ -1,6 +1,8 @@
 """TensorFlow's rules, one file for each family of operators. Importing a file registers its rules."""
 
 from frontends.tensorflow.rules import (  # noqa: F401
+    assertions,
+    assignments,
     bits,
     colour,
     comparison,

@@ -7,11 +7,12 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from converter.ir.weights import Weight, computed
+from converter.ir.weights import Weight, array_of, computed
 from converter.ops.complex import COMPLEX_PARTS, Complex
+from converter.ops.indices import require_not_negative
 from converter.ops.tensors import arange, filled
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import constant, int64, trailing
+from frontends.tensorflow.rules.tensor_utils import constant, here, int64, trailing
 
 # Smaller constants are mostly axes and sizes, which need no name and can be shared.
 _NAMED_ELEMENTS = 9
@@ -51,7 +52,12 @@ def ones_like(b: Builder, x: Value) -> Value:
 
 @rule("Range")
 def range_(b: Builder, start: Value, limit: Value, delta: Value) -> Value:
-    dtype = b.dtype(start)
+    dtype, step = b.dtype(start), array_of(delta)
+    text = f"a range whose step leads towards its limit{here(b)}"  # ONNX would give an empty one
+    if step is not None and step > 0 and dtype.is_integer():
+        require_not_negative(b, limit if array_of(start) == 0 else b.Sub(limit, start), text)
+    else:
+        b.require(b.Not(b.Less(b.Mul(b.Sub(limit, start), b.Sign(delta)), 0)), text)
     if not dtype.is_floating_point():
         return b.Range(start, limit, delta)
     wide = dtype if dtype.bitwidth >= 32 else DataType.FLOAT

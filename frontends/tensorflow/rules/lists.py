@@ -14,6 +14,7 @@ from converter.ir.sizes import Int
 from converter.ir.weights import array_of
 from converter.ops.tensors import arange, filled
 from frontends.tensorflow.files.protobuf import Shape
+from frontends.tensorflow.rules.slicing import require_indices
 from frontends.tensorflow.rules.table import rule
 from frontends.tensorflow.rules.tensor_list import TensorList, enlarged
 from frontends.tensorflow.rules.tensor_utils import int64, merge_leading, sizes, trailing
@@ -93,6 +94,7 @@ def gather(b: Builder, items: TensorList, indices: Value, element_shape: Value) 
 
 
 def _gathered(b: Builder, items: TensorList, indices: Value) -> Value:
+    require_indices(b, indices)
     shapes = items.sizes and b.Gather(items.sizes, indices, axis=0)
     return _trimmed(b, items, b.Gather(items.stacked(b), indices, axis=0), shapes)
 

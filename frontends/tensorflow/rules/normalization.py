@@ -6,6 +6,7 @@ from converter.ir.builder import Builder, Value
 from converter.ops.layout import channels_first, channels_last
 from converter.ops.normalization import deviation, moments, scale_and_shift
 from converter.ops.tensors import arange
+from frontends.tensorflow.rules.slicing import require_indices
 from frontends.tensorflow.rules.table import rule
 from frontends.tensorflow.rules.tensor_utils import int64, product, trailing
 from frontends.tensorflow.rules.windows import Layout
@@ -87,6 +88,7 @@ def cross_entropy(b: Builder, logits: Value, labels: Value) -> tuple[Value, Valu
 
 @rule("SparseSoftmaxCrossEntropyWithLogits")
 def sparse_cross_entropy(b: Builder, logits: Value, labels: Value) -> tuple[Value, Value]:
+    require_indices(b, labels)
     labels = trailing(b, int64(b, labels), 1)
     loss = b.Neg(b.Squeeze(b.GatherElements(log_softmax(b, logits), labels, axis=1), [1]))
     return loss, b.Sub(softmax(b, logits), b.cast(b.Equal(labels, arange(b, b.dim(logits, 1))), b.dtype(logits)))

@@ -12,6 +12,7 @@ from converter.ir.sizes import Int, Size
 from converter.ops.layout import channels_first, channels_last
 from converter.ops.resize import Filter, keys_cubic, lanczos, piecewise_cubic, triangle, weighted_gather
 from converter.ops.tensors import arange
+from frontends.tensorflow.rules.slicing import require_indices
 from frontends.tensorflow.rules.table import rule
 from frontends.tensorflow.rules.tensor_utils import int64, merge_leading, sizes, trailing, unstack, within
 
@@ -168,6 +169,7 @@ def crop_and_resize(
     extrapolation_value: float = 0.0,
 ) -> Value:
     (_, height, width, _), (rows, columns) = b.shape(x), sizes(b, size)
+    require_indices(b, images)
     top, left, bottom, right = (b.Gather(boxes, corner, axis=1) for corner in range(4))
     ys = b.Unsqueeze(_crop_positions(b, top, bottom, height, rows), [2])
     xs = b.Unsqueeze(_crop_positions(b, left, right, width, columns), [1])

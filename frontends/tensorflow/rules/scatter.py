@@ -11,11 +11,13 @@ from onnx_ir import DataType
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.arithmetic import is_float
+from converter.ops.indices import require_in_range
 from converter.ops.tensors import arange, filled, transposed
-from frontends.tensorflow.rules.slicing import require_checked_indices, strided_slice
+from frontends.tensorflow.rules.slicing import require_checked_indices, require_indices, strided_slice
 from frontends.tensorflow.rules.table import rule
 from frontends.tensorflow.rules.tensor_utils import (
     bounded,
+    here,
     int64,
     merge_leading,
     product,
@@ -45,9 +47,17 @@ def coordinates(b: Builder, positions: Value, dims: Sequence[Int], axis: int) ->
     return stack(b, [b.Mod(step, b.const(size)) for step, size in zip(steps, dims, strict=True)], axis)
 
 
+def require_inside(b: Builder, indices: Value, dims: Sequence[Int]) -> None:
+    """Check rows of coordinates. One that is too large would still give a valid position in the flattened tensor."""
+    require_indices(b, indices)
+    if len(dims) > 1:
+        b.require(b.Less(int64(b, indices), b.const(list(dims))), f"indices that lie inside the tensor{here(b)}")
+
+
 def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value, reduction: str | None = None) -> Value:
     indices = indices if b.rank(indices) > 1 else trailing(b, indices, 1)
     dims, depth = b.shape(x), int(b.dim(indices, -1))
+    require_inside(b, indices, dims[:depth])
     rows = merge_leading(b, flat_positions(b, indices, dims[:depth]), b.rank(indices) - 1)
     updates = merge_leading(b, updates, b.rank(indices) - 1)
     return reshape(b, scatter_rows(b, merge_leading(b, x, depth), rows, updates, reduction), dims)
@@ -128,8 +138,15 @@ def _counted_segments(reduction: str) -> Callable[..., Value]:
     return lambda b, x, ids, count: segments(b, x, ids, b.size(count), reduction, _neutral(b, x, reduction))
 
 
+def _require_sorted(b: Builder, ids: Value) -> None:
+    ids = int64(b, ids)
+    earlier = b.Slice(b.Concat([0], ids, axis=0), [0], [-1])
+    b.require(b.LessOrEqual(earlier, ids), f"segment ids that are sorted and not negative{here(b)}")
+
+
 def _sorted_segments(reduction: str) -> Callable[..., Value]:
     def reduce(b: Builder, x: Value, ids: Value) -> Value:
+        _require_sorted(b, ids)
         count, start = one_past_largest(b, ids), _neutral(b, x, reduction)
         if reduction in ("add", "mul"):
             return segments(b, x, ids, count, reduction, start)
@@ -146,6 +163,9 @@ for _name, _reduction in {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min
 
 def _averaged(b: Builder, x: Value, ids: Value, count: Value | None, kind: str) -> Value:
     length = one_past_largest(b, ids) if count is None else b.size(count)
+    _require_sorted(b, ids)
+    if count is not None:
+        require_in_range(b, ids, length, f"segment ids below the number of segments{here(b)}")
     totals = segments(b, x, ids, length)
     if kind == "Sum":
         return totals
@@ -154,7 +174,11 @@ def _averaged(b: Builder, x: Value, ids: Value, count: Value | None, kind: str) 
 
 
 def _sparse_segments(kind: str) -> Callable[..., Value]:
-    return lambda b, x, rows, ids, count=None: _averaged(b, b.Gather(x, rows, axis=0), ids, count, kind)
+    def reduce(b: Builder, x: Value, rows: Value, ids: Value, count: Value | None = None) -> Value:
+        require_indices(b, rows)
+        return _averaged(b, b.Gather(x, rows, axis=0), ids, count, kind)
+
+    return reduce
 
 
 rule("SegmentMean")(lambda b, x, ids: _averaged(b, x, ids, None, "Mean"))
@@ -162,24 +186,30 @@ for _name in ("Sum", "Mean", "SqrtN"):
     rule(f"SparseSegment{_name}", f"SparseSegment{_name}WithNumSegments")(_sparse_segments(_name))
 
 
-@rule("Bincount")
-def bincount(b: Builder, ids: Value, size: Value, weights: Value) -> Value:
+def _binned(b: Builder, ids: Value, size: Value, weights: Value) -> Value:
     # If `weights` is empty, each id counts as 1.
     ids, weights = merge_leading(b, ids, b.rank(ids)), merge_leading(b, weights, b.rank(weights))
     ones = filled(b, [b.dim(ids, 0) - b.dim(weights, 0)], 1, b.dtype(weights))
     return segments(b, b.Concat(weights, ones, axis=0), ids, b.size(size))
 
 
+@rule("Bincount")
+def bincount(b: Builder, ids: Value, size: Value, weights: Value) -> Value:
+    require_indices(b, ids)
+    return _binned(b, ids, size, weights)
+
+
 @rule("DenseBincount")
 def dense_bincount(b: Builder, ids: Value, size: Value, weights: Value, *, binary_output: bool = False) -> Value:
+    require_indices(b, ids)
     ids, bins = int64(b, ids), b.size(size)
     weights = filled(b, [0], 0, b.dtype(weights)) if binary_output else weights
     if b.rank(ids) == 2:
         rows = b.dim(ids, 0)
         ids = b.Where(b.Less(ids, b.const(bins)), b.Add(ids, trailing(b, b.Mul(arange(b, rows), b.const(bins)), 1)), -1)
-        counts = reshape(b, bincount(b, ids, b.const(rows * bins), weights), [rows, bins])
+        counts = reshape(b, _binned(b, ids, b.const(rows * bins), weights), [rows, bins])
     else:
-        counts = bincount(b, ids, size, weights)
+        counts = _binned(b, ids, size, weights)
     return b.Min(counts, 1) if binary_output else counts
 
 
@@ -191,6 +221,7 @@ def where(b: Builder, x: Value) -> Value:
 @rule("DynamicPartition")
 def partition(b: Builder, x: Value, ids: Value, *, num_partitions: int) -> list[Value]:
     x, ids = merge_leading(b, x, b.rank(ids)), merge_leading(b, ids, b.rank(ids))
+    require_in_range(b, ids, num_partitions, f"partitions from 0 to {num_partitions - 1}{here(b)}")
     return [b.Compress(x, b.Equal(ids, number), axis=0) for number in range(bounded(num_partitions, "partitions"))]
 
 
@@ -198,6 +229,7 @@ def partition(b: Builder, x: Value, ids: Value, *, num_partitions: int) -> list[
 def stitch(b: Builder, *inputs: Value) -> Value:
     pairs = list(zip(inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :], strict=True))
     rows = b.Concat(*(merge_leading(b, ids, b.rank(ids)) for ids, _ in pairs), axis=0)
+    require_indices(b, rows)
     updates = b.Concat(*(merge_leading(b, x, b.rank(ids)) for ids, x in pairs), axis=0)
     return scatter_rows(
         b, filled(b, [one_past_largest(b, rows), *b.shape(updates)[1:]], 0, b.dtype(updates)), rows, updates
@@ -206,9 +238,11 @@ def stitch(b: Builder, *inputs: Value) -> Value:
 
 @rule("InvertPermutation")
 def invert_permutation(b: Builder, order: Value) -> Value:
+    b.require(b.Equal(members(b, order, b.dim(order, 0)), 1), f"a permutation{here(b)}")
     return scatter_rows(b, order, order, arange(b, b.dim(order, 0), b.dtype(order)))
 
 
 @rule("UnravelIndex")
 def unravel_index(b: Builder, positions: Value, dims: Value) -> Value:
+    require_in_range(b, positions, product(sizes(b, dims)), f"indices that lie inside the tensor{here(b)}")
     return b.cast(coordinates(b, int64(b, positions), sizes(b, dims), 0), b.dtype(positions))

@@ -9,12 +9,22 @@ from onnx_ir import DataType
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ir.weights import weight_of
+from converter.ops.indices import require_not_negative
 from converter.ops.padding import fixed
 from converter.ops.tensors import arange, transposed
 from frontends.tensorflow.files.protobuf import Shape
 from frontends.tensorflow.rules import tensor_utils
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import constant, constants, int64, product, sizes, stack
+from frontends.tensorflow.rules.tensor_utils import (
+    constant,
+    constants,
+    here,
+    int64,
+    product,
+    require_at_most,
+    sizes,
+    stack,
+)
 from frontends.tensorflow.rules.windows import Layout
 
 
@@ -24,16 +34,9 @@ def identity(b: Builder, x: Value) -> Value:
     return x
 
 
-@rule("CheckNumerics", "CheckNumericsV2", "PreventGradient")
-def checked(b: Builder, x: Value, *, message: str = "") -> Value:
+@rule("PreventGradient")
+def prevent_gradient(b: Builder, x: Value, *, message: str = "") -> Value:
     return x
-
-
-@rule("EnsureShape")
-def ensure_shape(b: Builder, x: Value, *, shape: Shape) -> Value:
-    if shape is None or (x.shape is not None and all(s in (None, d) for s, d in zip(shape, b.dims(x), strict=True))):
-        return x
-    return b.assume_shape(b.Identity(x), shape)
 
 
 @rule("PlaceholderWithDefault")
@@ -121,7 +124,12 @@ def tile(b: Builder, x: Value, multiples: Value) -> Value:
 
 @rule("BroadcastTo")
 def broadcast_to(b: Builder, x: Value, shape: Value) -> Value:
-    return b.assume_shape(b.Expand(x, int64(b, shape)), sizes(b, shape))
+    wanted = sizes(b, shape)
+    for size, target in zip(reversed(b.shape(x)), reversed(wanted), strict=False):
+        if size != target and size != 1:  # Expand would keep the larger size, even where the target is 1
+            fits = b.Or(b.Equal(b.const([size]), b.const([target])), b.Equal(b.const([size]), 1))
+            b.require(fits, f"a shape that the tensor can broadcast to{here(b)}")
+    return b.assume_shape(b.Expand(x, int64(b, shape)), wanted)
 
 
 @rule("BroadcastArgs")
@@ -139,6 +147,7 @@ def broadcast_shapes(b: Builder, first: Value, second: Value) -> Value:
 
 def _amounts(b: Builder, paddings: Value) -> tuple[list[Int], list[Int]]:
     pairs = sizes(b, paddings)
+    require_not_negative(b, b.const(pairs), f"no negative padding or cropping{here(b)}")
     return pairs[::2], pairs[1::2]
 
 
@@ -151,6 +160,9 @@ def pad(b: Builder, x: Value, paddings: Value, fill: Value | None = None) -> Val
 @rule("MirrorPad")
 def mirror_pad(b: Builder, x: Value, paddings: Value, *, mode: str) -> Value:
     before, after = _amounts(b, paddings)
+    for amount, size in zip(before + after, b.shape(x) * 2, strict=True):
+        if amount != 0:
+            require_at_most(b, amount + (mode == "REFLECT"), size, f"a padding that fits inside the tensor{here(b)}")
     if mode == "REFLECT":
         return b.Pad(x, before + after, mode="reflect")
     for axis, (first, last) in enumerate(zip(before, after, strict=True)):

@@ -7,10 +7,21 @@ from collections.abc import Sequence
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int, Size
+from converter.ops.indices import require_not_negative
 from converter.ops.layout import move_axis
 from converter.ops.tensors import TO_THE_END, flipped, transposed
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import axis_of, bounded, constants, int64, sizes, trailing
+from frontends.tensorflow.rules.tensor_utils import (
+    axis_of,
+    bounded,
+    constants,
+    here,
+    int64,
+    require_at_most,
+    require_size,
+    sizes,
+    trailing,
+)
 
 
 def _bounds(b: Builder, x: Value, axis: int, start: Int | None, end: Int | None, step: int) -> tuple[Int, Int]:
@@ -64,10 +75,14 @@ def strided_slice(
     return b.Unsqueeze(x, new_axes) if new_axes else x
 
 
+def _may_be_negative(size: Int) -> bool:
+    return size.symbol is None if isinstance(size, Size) else size < 0
+
+
 @rule("Slice")
 def slice_(b: Builder, x: Value, begin: Value, size: Value) -> Value:
     def end_of(start: Int, length: Int) -> Int:
-        if isinstance(length, Size) and length.symbol is None:  # it may be -1, which takes the rest
+        if isinstance(length, Size) and _may_be_negative(length):  # -1 takes the rest
             return b.size(b.Where(b.Less(length.vector, 0), TO_THE_END, b.const([start + length])))
         return TO_THE_END if length == -1 else start + length
 
@@ -75,6 +90,10 @@ def slice_(b: Builder, x: Value, begin: Value, size: Value) -> Value:
     axes = [axis for axis in range(len(starts)) if starts[axis] != 0 or lengths[axis] not in (-1, b.dim(x, axis))]
     if not axes:
         return x
+    for axis in axes:  # ONNX would shorten a slice that does not fit
+        start, length, text = starts[axis], lengths[axis], f"a slice that lies inside the tensor{here(b)}"
+        require_not_negative(b, b.const([start, length + 1]), text)
+        require_at_most(b, start + (b.max(length, 0) if _may_be_negative(length) else length), b.dim(x, axis), text)
     part = b.Slice(x, [starts[axis] for axis in axes], [end_of(starts[axis], lengths[axis]) for axis in axes], axes)
     return b.assume_shape(part, [None if length == -1 else length for length in lengths])
 
@@ -106,6 +125,7 @@ def split_by_sizes(b: Builder, x: Value, lengths: Value, axis: Value, *, num_spl
 
 @rule("Unpack")
 def unpack(b: Builder, x: Value, *, num: int, axis: int = 0) -> list[Value]:
+    require_size(b, b.dim(x, axis_of(b, x, axis)), num, f"{num} items to unstack{here(b)}")
     return [b.Gather(x, index, axis=axis_of(b, x, axis)) for index in range(bounded(num, "results"))]
 
 
@@ -114,6 +134,7 @@ def gather(b: Builder, x: Value, indices: Value, axis: Value | None = None, *, b
     batch = batch_dims + b.rank(indices) if batch_dims < 0 else batch_dims
     along = batch if axis is None else axis_of(b, x, axis)
     indices = indices if b.dtype(indices).bitwidth >= 32 else int64(b, indices)
+    require_indices(b, indices)
     if not batch:
         return b.Gather(x, indices, axis=along)
     y = b.GatherND(move_axis(b, x, along, batch), trailing(b, int64(b, indices), 1), batch_dims=batch)
@@ -128,7 +149,13 @@ def gather_nd(b: Builder, x: Value, indices: Value, *, bad_indices_policy: str =
     require_checked_indices(bad_indices_policy)
     if b.dim(indices, -1) == 0:
         return b.Expand(x, [*b.shape(indices)[:-1], *b.shape(x)])
+    require_indices(b, indices)
     return b.GatherND(x, int64(b, indices))
+
+
+def require_indices(b: Builder, indices: Value) -> None:
+    """TensorFlow rejects a negative index, which ONNX would count from the end."""
+    require_not_negative(b, indices, f"no negative index{here(b)}")
 
 
 def require_checked_indices(policy: str) -> None:
@@ -148,6 +175,7 @@ def reverse_by_mask(b: Builder, x: Value, mask: Value) -> Value:
 
 @rule("ReverseSequence")
 def reverse_sequence(b: Builder, x: Value, lengths: Value, *, seq_dim: int, batch_dim: int = 0) -> Value:
+    require_not_negative(b, lengths, f"no negative length{here(b)}")
     leading = [axis_of(b, x, seq_dim), axis_of(b, x, batch_dim)]
     order = leading + [axis for axis in range(b.rank(x)) if axis not in leading]
     # For a length of 0, onnxruntime does not return the input unchanged. For a length of 1 it does.

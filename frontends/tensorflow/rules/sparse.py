@@ -9,23 +9,31 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
+from converter.ops.indices import require_in_range
 from converter.ops.tensors import TO_THE_END, arange, transposed
 from frontends.tensorflow.rules.scatter import (
     coordinates,
     flat_positions,
     members,
     one_past_largest,
+    require_inside,
     scatter_nd,
     scatter_rows,
     segments,
 )
+from frontends.tensorflow.rules.slicing import require_indices
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import int64, reshape, sizes, stack, trailing
+from frontends.tensorflow.rules.tensor_utils import here, int64, reshape, sizes, stack, trailing
 
 
 @rule("SparseToDense")
-def sparse_to_dense(b: Builder, indices: Value, shape: Value, values: Value, default: Value) -> Value:
+def sparse_to_dense(
+    b: Builder, indices: Value, shape: Value, values: Value, default: Value, *, validate_indices: bool = True
+) -> Value:
     indices = trailing(b, indices, 2 - b.rank(indices))
+    if validate_indices:
+        steps = _lengths(b, flat_positions(b, indices, sizes(b, shape)))
+        b.require(b.Greater(steps, 0), f"sparse indices in order, without repeats{here(b)}")
     return scatter_nd(b, b.Expand(default, int64(b, shape)), indices, b.Expand(values, [b.dim(indices, 0)]))
 
 
@@ -42,6 +50,7 @@ def fill_empty_rows(
 ) -> tuple[Value, Value, Value, Value]:
     count, rank = b.shape(indices)
     height = sizes(b, shape)[0]
+    require_in_range(b, b.Gather(indices, 0, axis=1), height, f"indices that lie inside the tensor{here(b)}")
     empty = b.Equal(members(b, b.Gather(indices, 0, axis=1), height), 0)
     added = b.Compress(arange(b, height), empty, axis=0)
     indices = b.Concat(indices, b.Pad(trailing(b, added, 1), [0, 0, 0, rank - 1]), axis=0)
@@ -66,6 +75,7 @@ def sparse_product(
 ) -> Value:
     rows, columns = (b.Gather(indices, int(axis), axis=1) for axis in (adjoint_a, not adjoint_a))
     terms = b.Mul(b.Gather(transposed(b, x, [1, 0] if adjoint_b else [0, 1]), columns, axis=0), trailing(b, values, 1))
+    require_inside(b, indices, sizes(b, shape))
     return segments(b, terms, rows, sizes(b, shape)[adjoint_a])
 
 
@@ -105,6 +115,7 @@ def ragged_gather(b: Builder, *inputs: Value) -> tuple[Value, ...]:
     *nested, values, chosen = inputs
     if b.rank(chosen) != 1:
         raise Refusal("only a vector of indices is supported")
+    require_indices(b, chosen)
     results = []
     for given in nested:
         splits = int64(b, given)

@@ -11,6 +11,7 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.tensors import filled
+from frontends.tensorflow.rules.slicing import require_indices
 
 # The size recorded for an item that was never written. A Slice to this size takes the whole stored row.
 _UNWRITTEN = 2**31 - 1
@@ -57,6 +58,7 @@ class TensorList:
         return b.Expand(b.const([_UNWRITTEN] * len(dims) if self.items is None else dims), [length, len(dims)])
 
     def read(self, b: Builder, index: Value) -> Value:
+        require_indices(b, index)
         item = b.Gather(self.stacked(b), index, axis=0)
         if self.sizes is None or not b.rank(item):
             return item
@@ -68,6 +70,7 @@ class TensorList:
         count, *dims = b.shape(new)
         before = self if self.element is not None else self.declaring([-1] * len(dims))
         indices = b.cast(indices, DataType.INT64)
+        require_indices(b, indices)
         length = b.size(b.ReduceMax(b.Concat(indices, [-1], axis=0))) + 1 if grow or self.grows else self.length(b)
         items = enlarged(b, before.stacked(b), [length, *dims])
         places = b.Unsqueeze(indices, [1])

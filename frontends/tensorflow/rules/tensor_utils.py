@@ -11,6 +11,7 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
+from converter.ops.indices import require_not_negative
 from converter.ops.tensors import checked_axis
 from frontends.tensorflow.rules.matrix_tracking import fixed_elements
 
@@ -46,6 +47,22 @@ def constants(b: Builder, x: Value, what: str) -> list[int]:
 def constant(b: Builder, x: Value, what: str) -> int:
     (number,) = constants(b, x, what)
     return number
+
+
+def require_size(b: Builder, found: Int, wanted: Int, text: str) -> None:
+    """Make the model stop unless two sizes are equal. Adds nothing if they are proven to be."""
+    if found != wanted:
+        b.require(b.Equal(b.const([found]), b.const([wanted])), text)
+
+
+def require_at_most(b: Builder, size: Int, most: Int, text: str) -> None:
+    if size != most:
+        require_not_negative(b, b.const([most - size]), text)
+
+
+def here(b: Builder) -> str:
+    """The source's node that is being lowered, for the wording of a check."""
+    return f" at '{b.origins[0].name}'" if b.origins else ""
 
 
 def axis_of(b: Builder, x: Value, axis: Value | int) -> int:

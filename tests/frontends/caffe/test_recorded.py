@@ -33,7 +33,10 @@ def test_answers(name, options, tmp_path):
         ("layers", {"data": "batch,3,height,width"}),
         ("windows", {"line": "2,2,length", "volume": "a,2,4,c,d"}),
         ("shapes", {"data": "n,c,h,w", "small": "n,2,a,b", "index": "m", "marker": "n,1", "shared": "p,q,r"}),
-        ("recurrent", {"steps": "t,n,2,2", "marker": "t,n", "static": "n,3", "h0": "1,n,3", "c0": "1,n,3"}),
+        (
+            "recurrent",
+            {"steps": "t,n,2,2", "marker": "t,n", "starts": "t,n", "static": "n,3", "h0": "1,n,3", "c0": "1,n,3"},
+        ),
         ("fork_ssd_detections", {"data": "batch,3,height,width"}),
         ("fork_interp", {"data": "batch,3,height,width"}),
     ],

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.frontends.keras.models import TOKENS, assert_cases, is_keras_3, normal
+from tests.frontends.keras.models import TOKENS, assert_cases, assert_converts, is_keras_3, normal
+from tests.support import assert_close, run_onnx
 
 ACTIVATIONS = "linear relu sigmoid tanh softmax elu selu softplus softsign swish gelu exponential hard_sigmoid mish"
 NEWER_ACTIVATIONS = """relu6 leaky_relu celu glu hard_silu hard_swish hard_tanh hard_shrink soft_shrink tanh_shrink
@@ -238,3 +239,21 @@ def test_spectrograms(keras):
         24, 6, window="hamming", num_mel_bins=4, power_to_db=False, mag_exp=1.0
     )(x[:, :, 0])
     assert_cases(keras, cases, normal(2, 70, 2))
+
+
+def test_the_model_stops_on_ids_that_keras_rejects(either):
+    layers = either.layers
+    for layer in (
+        layers.Embedding(5, 2),
+        layers.CategoryEncoding(5, output_mode="count"),
+        layers.IntegerLookup(vocabulary=[1, 2], num_oov_indices=0),
+    ):
+        model = either.Model(ids := either.Input((2,), dtype="int64"), layer(ids))
+        assert_converts(model, np.int64([[1, 2]]))
+        try:
+            want = model(np.int64([[1, -1]]))
+        except Exception:
+            with pytest.raises(Exception, match="check: "):
+                run_onnx("model.onnx", np.int64([[1, -1]]))
+        else:
+            assert_close(run_onnx("model.onnx", np.int64([[1, -1]]))[0], want)

@@ -1,9 +1,11 @@
 """Recurrent layers, against both versions of Keras."""
 
+import numpy as np
 import pytest
 
-from tests.frontends.keras.models import TOKENS, assert_cases, is_keras_3, normal
-from tests.support import operators
+from converter import convert
+from tests.frontends.keras.models import TOKENS, assert_cases, is_keras_3, normal, saved, seeded
+from tests.support import assert_close, operators, run_onnx
 
 # It traces each recurrent layer several times over.
 SLOW_IN_KERAS_2 = pytest.mark.parametrize(
@@ -88,3 +90,23 @@ def test_frames(either):
         "distributed": layers.TimeDistributed(per_frame),
     }
     assert_cases(either, cases, normal(2, 3, 5, 4, 2), suffix=".h5")
+
+
+def test_stateful_layers_carry_their_states_from_call_to_call(either):
+    layers, x = either.layers, either.Input(batch_shape=(2, None, 4))
+    frames = layers.Reshape((-1, 4, 1))(x)
+    results = [
+        layers.LSTM(3, stateful=True, name="lstm")(x),
+        layers.Bidirectional(layers.GRU(2, stateful=True, return_sequences=True))(x),
+        layers.RNN([layers.SimpleRNNCell(2), layers.GRUCell(3, "elu")], stateful=True)(x),
+        layers.ConvLSTM1D(2, 3, stateful=True)(frames),
+    ]
+    model = seeded(either.Model(x, results))
+    report = convert(saved(model, ".keras" if is_keras_3(either) else ".h5"), "model.onnx", verify=False)
+    assert {"lstm_state_0", "lstm_state_1"} <= {port.name for port in report.inputs}
+    states = [np.zeros(port.shape, np.float32) for port in report.inputs[1:]]
+    for steps in (3, 1, 2):
+        got = run_onnx("model.onnx", normal(2, steps, 4), *states)
+        states = got[len(results) :]
+        for found, want in zip(got, model(normal(2, steps, 4)), strict=False):
+            assert_close(found, want)

@@ -92,7 +92,6 @@ def test_keras_is_not_given_a_file_that_names_other_modules(keras):
 
 def test_what_onnx_cannot_do(keras):
     layers = keras.layers
-    assert "stateful" in refusal(saved(chain(keras, layers.GRU(2, stateful=True), shape=(2, 3), batch_size=1)))
     x = keras.Input([3])
     assert "training=True" in refusal(saved(keras.Model(x, layers.Dropout(0.5)(x, training=True))))
     assert "several results" in refusal(saved(chain(keras, layers.GRU(2, return_state=True), shape=(2, 3))))

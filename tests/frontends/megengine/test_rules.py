@@ -5,9 +5,15 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from onnx_ir import DataType
 
 from converter import convert
 from converter.errors import UnsupportedModelError, UsageError
+from converter.ir.builder import Builder
+from converter.targets.onnxruntime.checks import spell_out_checks
+from frontends.megengine.element_types import Quantized
+from frontends.megengine.rules.quantization import integers
+from frontends.megengine.traced.rules.indexing import one_hot
 from tests.support import assert_close, operators, run_onnx
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -19,9 +25,32 @@ def test_gives_the_recorded_answers(model, matches_record):
     matches_record(model)
 
 
-def test_a_module_that_keeps_state_between_runs_is_refused(tmp_path):
-    with pytest.raises(UnsupportedModelError, match="writes to a tensor of the module"):
-        convert(FIXTURES / "stateful.traced.tm", tmp_path / "m.onnx", verify=False)
+def test_a_tensor_that_the_module_writes_to_becomes_state(tmp_path):
+    report = convert(FIXTURES / "stateful.traced.tm", tmp_path / "m.onnx", verify=False)
+    assert (report.inputs[-1].name, report.outputs[-1].name) == ("cache", "cache_next")
+    x, cache = np.float32([1, 2, 3]), np.zeros((4, 3), np.float32)
+    for calls, position in enumerate([0, 2, 3], start=1):
+        total, cache = run_onnx(tmp_path / "m.onnx", x, np.int32([position]), cache)
+        assert_close(total, calls * x)
+
+
+@pytest.mark.parametrize("after", ["an input", "a product"])
+def test_quantizing_rounds_halves_away_from_zero(after):
+    b, x = Builder(), np.arange(-9, 10, dtype=np.float32) / 4
+    fed = b.input("x", DataType.FLOAT, [19])
+    fed = fed if after == "an input" else b.MatMul(fed, np.eye(19, dtype=np.float32))
+    model = b.finish({"y": integers(b, fed, Quantized(DataType.INT8, 0.5))})
+    assert_close(run_onnx(model, x)[0], np.trunc(2 * x + np.copysign(0.5, x)).astype(np.int8))
+
+
+def test_one_hot_stops_where_megengine_does():
+    b = Builder()
+    model = b.finish({"y": one_hot(b, b.input("ids", DataType.INT32, [2]), 3)})
+    spell_out_checks(model)
+    assert run_onnx(model, np.int32([2, 0]))[0].tolist() == [[0, 0, 1], [1, 0, 0]]
+    for wrong in (-1, 3):
+        with pytest.raises(Exception, match="check: indices below"):
+            run_onnx(model, np.int32([wrong, 0]))
 
 
 def test_float16_stays_float16(matches_record):

@@ -8,6 +8,7 @@ from onnx_ir import DataType
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
+from converter.ops.indices import require_in_range
 from frontends.megengine.rules import indexing
 from frontends.megengine.rules.shapes import one_size
 from frontends.megengine.traced.rules.table import rule
@@ -71,6 +72,7 @@ def take_one_each(b: Builder, src: Value, index: Any, axis: int = 1, keepdims: b
 
 @rule("F.one_hot")
 def one_hot(b: Builder, inp: Value, num_classes: Any) -> Value:
+    require_in_range(b, inp, one_size(b, num_classes), "indices below num_classes in F.one_hot, and none negative")
     classes = b.cast(b.Range(0, one_size(b, num_classes), 1), b.dtype(inp))
     return b.cast(b.Equal(b.Unsqueeze(inp, [-1]), classes), b.dtype(inp))
 

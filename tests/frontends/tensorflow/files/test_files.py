@@ -134,7 +134,6 @@ def test_a_graph_can_be_cut_inside_a_function(saved, out):
     [
         ({}, UsageError, "'classify', 'count', 'look_up'"),
         ({"signature": "clasify"}, UsageError, "'classify'"),
-        ({"signature": "count"}, UnsupportedModelError, "keeps no state"),
         ({"signature": "classify", "output_tensors": ["poled"]}, UsageError, "did you mean 'pooled'"),
         ({"signature": "classify", "output_tensors": ["activation"]}, UsageError, "2 calls"),
         ({"signature": "classify", "input_shapes": {"image": "n,9,5,3"}}, UsageError, "built for 5"),
