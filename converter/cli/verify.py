@@ -17,7 +17,7 @@ from converter.report import ModelReport, Report
 _OPTIONS = [name for name in flags.of_groups(SourceOptions, VerificationOptions) if name != "verify"]
 
 
-@command_with(*_OPTIONS, "rename", "channels_first")
+@command_with(*_OPTIONS, "rename", "channels_first", "precision", "quantize", "calibration")
 def command(
     source: Annotated[str, typer.Argument(metavar="SOURCE", help="The model as it was given to convert.")],
     converted: Annotated[

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from converter.formats.cir import snapshot
 from converter.formats.onnx_file import written
 from converter.ir.nodes import fed_inputs
 from converter.ir.ports import Interface
+from converter.ir.program import Arrays
 from converter.ir.weights import Array
 from converter.samples.generate import feed, fitted
 from converter.samples.npz import npz_files, read_inputs
@@ -42,28 +44,41 @@ def calibrated_ranges(
     graph.remove(probes, safe=True)
     cast_around_missing_kernels(probed)
 
+    samples = [(file, functools.partial(_inputs, file, interface, graph)) for file in files]
     with written(probed) as path:
-        session = plain_session(path)
+        # The session must be gone before its files are: Windows does not delete a file that is mapped.
+        return dict(zip(values, _ranges(path, len(values), samples), strict=True))
 
-        def observations() -> Iterator[tuple[int, Array]]:
-            for file in files:
-                inputs = feed(interface, fed_inputs(graph), fitted(read_inputs(file), interface.inputs, str(file)))
-                try:
-                    arrays = session.run([f"calibration:{index}" for index in range(len(values))], inputs)
-                except Exception as error:  # onnxruntime's exceptions have no common base class
-                    raise UsageError(
-                        f"the model does not run on {file}: {first_line(error)}",
-                        "give inputs with the model's shapes and types",
-                    ) from error
-                yield from enumerate(array[np.isfinite(array)] for array in arrays)
 
-        bounds = [(0.0, 0.0)] * len(values)
+def _inputs(file: Path, interface: Interface, graph: ir.Graph) -> Arrays:
+    return feed(interface, fed_inputs(graph), fitted(read_inputs(file), interface.inputs, str(file)))
+
+
+def _ranges(path: Path, count: int, samples: Sequence[tuple[Path, Callable[[], Arrays]]]) -> list[tuple[float, float]]:
+    session = plain_session(path)
+
+    def observations() -> Iterator[tuple[int, Array]]:
+        for file, read in samples:
+            inputs = read()
+            try:
+                arrays = session.run([f"calibration:{index}" for index in range(count)], inputs)
+            except Exception as error:  # onnxruntime's exceptions have no common base class
+                raise UsageError(
+                    f"the model does not run on {file}: {first_line(error)}",
+                    "give inputs with the model's shapes and types",
+                ) from error.with_traceback(None)
+            yield from enumerate(array[np.isfinite(array)] for array in arrays)
+
+    try:
+        bounds = [(0.0, 0.0)] * count
         for index, array in observations():
             bounds[index] = float(array.min(initial=bounds[index][0])), float(array.max(initial=bounds[index][1]))
-        counts = np.zeros((len(values), _BINS))
+        counts = np.zeros((count, _BINS))
         for index, array in observations():
             counts[index] += np.histogram(array[array != 0].astype(np.float64), _BINS, bounds[index])[0]
-    return {value: _clipped(*bounds[index], counts[index]) for index, value in enumerate(values)}
+    finally:
+        session = None  # an error's traceback would keep it alive
+    return [_clipped(*bounds[index], counts[index]) for index in range(count)]
 
 
 def _clipped(low: float, high: float, counts: Array) -> tuple[float, float]:

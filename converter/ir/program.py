@@ -37,7 +37,9 @@ class ScriptReference:
 
     The job holds `request`, and also `inner` (the keys wanted) and `runs`, a list of `{"inputs", "answers"}` paths.
     The script reads each `inputs` (an .npz by input name), and writes `out:NAME` and `inner:KEY` arrays to `answers`.
-    It exits with status 6 if its framework does not import. Paths in `request` must be absolute.
+    If the source rejects a run's inputs, it writes why to that path plus `.failed`, and goes on. It exits with status 6
+    if its framework does not import, and with 7 if it cannot be the reference for this model. Any other status before
+    the first run means that the model does not load. Paths in `request` must be absolute.
     """
 
     script: Path
@@ -55,7 +57,11 @@ class Program:
     side_files: dict[str, bytes] = field(default_factory=dict)  # by relative path, for an output folder
     # How to run the source model. A string instead gives the reason why it cannot be run.
     reference: LiveReference | ScriptReference | str = "this format has no framework to compare with"
-    # Inputs to verify a model on, by its name. Called only to verify; without it, inputs are generated.
+    # Inputs to verify a model on, by its name. Called only to verify; without it, inputs are generated. One is enough,
+    # since verification varies the sizes and values of the first.
     samples: Callable[[str], list[Arrays]] | None = None
+    samples_suffice: bool = False  # `samples` are varied already, in ways that only the frontend knows to be valid
+    # Whether a varied sample may be used. Conditions that the model checks at run time need not be repeated here.
+    admits: Callable[[Arrays], bool] = lambda sample: True
     # For each model that keeps state between calls, the first values in order. See `state.py`.
     first_state: dict[str, list[NDArray[Any]]] = field(default_factory=dict)

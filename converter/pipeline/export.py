@@ -61,6 +61,7 @@ class Export:
         self._lowered = snapshot(self.model) if self.verifier.may_run else None
         self.constraints = constraints_of(self.model.graph)
         self._uncompressed: Callable[[], ir.Model] | None = None
+        self._with_checks: Callable[[], ir.Model] | None = None
 
     def write(self, path: Path, data: str, report: ModelReport) -> bool:
         """Write and verify the model, and fill in `report`. Returns whether a data file was written."""
@@ -116,6 +117,8 @@ class Export:
         if not self._from_onnx:
             require_shared_sizes(self.model.graph, self.opset)
         self.constraints = constraints_of(self.model.graph)
+        if self.constraints and not self.output.checks and self.verifier.may_run:
+            self._with_checks = snapshot(self.model)
         (spell_out_checks if self.output.checks else drop_checks)(self.model)
 
     def _compress(self) -> Compression | None:
@@ -126,7 +129,9 @@ class Export:
         return None
 
     def _verify(self, path: Path, report: ModelReport) -> None:
-        report.verification = self.verifier.verify(path, by_layer=self.verification.report is not None)
+        with self._checked_copy() as checked:
+            by_layer = self.verification.report is not None
+            report.verification = self.verifier.verify(path, by_layer=by_layer, checked=checked)
         if report.compression and self._uncompressed and report.verification.status != "skipped":
             # Verify the uncompressed model too: compression's wide tolerance could hide a wrong conversion.
             before = trial(self._uncompressed(), self.verifier, None)
@@ -137,10 +142,19 @@ class Export:
         if report.verification.status == "failed":
             raise self._failure_with_cause(report.verification)
 
+    def _checked_copy(self) -> contextlib.AbstractContextManager[Path | None]:
+        """Under `--no-checks`, only a copy with the checks can tell which samples meet the model's conditions."""
+        if self._with_checks is None:
+            return contextlib.nullcontext()
+        model = self._with_checks()
+        spell_out_checks(model)
+        cast_around_missing_kernels(model)
+        return onnx_file.written(model)
+
     def _failure_with_cause(self, result: Verification) -> Exception:
         assert self._lowered is not None
         self.progress("finding the cause", 0, 0)
-        tolerance = None if self.compression.compresses else result.tolerance
+        tolerance = None if self.compression.compresses else self.verification.tolerance
         result.cause = find_failing_step(self._lowered(), self._convert_and_optimize, self.verifier, tolerance)
         hint = "report this as a bug; if the error is only rounding, allow it with --tolerance"
         if result.cause is None and self.compression.compresses:

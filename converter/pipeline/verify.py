@@ -42,6 +42,9 @@ def verify_existing(source: Source, converted: Path, options: Options) -> Report
                     paths[name], by_layer=options.verification.report is not None
                 )
                 if model_report.verification.status == "failed":
-                    hint = "see the error by layer with --report FILE.html, or allow more with --tolerance"
+                    hint = (
+                        "see the error by layer with --report FILE.html, or allow more with --tolerance; "
+                        "for a smaller model, give its --precision or --quantize"
+                    )
                     raise failure(str(paths[name]), model_report.verification, hint)
     return report

@@ -30,7 +30,7 @@ class Comparison:
 
     name: str
     agrees: bool
-    relative_error: float | None = None  # the largest difference divided by the largest expected value
+    relative_error: float | None = None  # the largest difference divided by the largest expected value of its channel
     absolute_error: float | None = None
     cosine_similarity: float | None = None
     top1_agreement: float | None = None
@@ -51,6 +51,7 @@ class Verification:
     cause: str | None = None  # on failure, the conversion step that introduced the difference
     outputs: list[Comparison] = field(default_factory=list)
     layers: list[Comparison] = field(default_factory=list)
+    unreached: list[str] = field(default_factory=list)  # the sides of branches, and loop bodies, that no sample ran
     notes: list[str] = field(default_factory=list)
 
 

@@ -35,12 +35,7 @@ class _Attempt(NamedTuple):
     ones: bool = False  # fill integer inputs with 1, in case the model divides by them or takes them as lengths
 
 
-_ATTEMPTS = (
-    (_Attempt(2, 64, 32), _Attempt(3, 32, 32)),
-    (_Attempt(2, 8, 0, True),),
-    (_Attempt(1, 224, 0),),
-    (_Attempt(1, 1, 0, True),),
-)
+_ATTEMPTS = (_Attempt(2, 64, 32), _Attempt(2, 8, 0, True), _Attempt(1, 224, 0), _Attempt(1, 1, 0, True))
 
 
 def matched(values: Mapping[str, T], names: Sequence[str], what: str) -> list[T]:
@@ -55,9 +50,9 @@ def matched(values: Mapping[str, T], names: Sequence[str], what: str) -> list[T]
     return list(values.values())
 
 
-def given_samples(sample: Any, ports: Sequence[Port]) -> list[Arrays]:
+def given_samples(sample: Any, ports: Sequence[Port], most: int | None = None) -> list[Arrays]:
     if isinstance(sample, Path):
-        return [fitted(read_inputs(file), ports, str(file)) for file in npz_files(sample)]
+        return [fitted(read_inputs(file), ports, str(file)) for file in npz_files(sample)[:most]]
     given = read_sample(sample)
     if not isinstance(given, Mapping):
         given = {f"#{index}": x for index, x in enumerate(given)}
@@ -150,8 +145,8 @@ def trial_sizes(shapes: Mapping[str, Dims]) -> Iterator[Sizes]:
 
 def generated_samples(
     ports: Sequence[Port], tables: Mapping[str, int], ranges: Mapping[str, Range]
-) -> Iterator[list[Arrays]]:
-    """Sets of samples to try in turn, since the source may refuse some sizes or values."""
+) -> Iterator[Arrays]:
+    """Samples to try in turn, since the source may refuse some sizes or values."""
     random = np.random.default_rng(0)
     for port in ports:
         if port.dtype is None or port.dims is None:
@@ -159,53 +154,65 @@ def generated_samples(
                 f"cannot generate '{port.name}', whose type or rank is unknown; give --sample or --expect"
             )
     fixed = all(isinstance(size, int) for port in ports for size in port.dims or ())
-    for attempt in _ATTEMPTS[:2] if fixed else _ATTEMPTS:
-        samples = []
-        for sizes in attempt:
-            chosen: dict[str, int] = {}
-            shapes = {
-                port.name: [
-                    size
-                    if isinstance(size, int)
-                    else chosen.setdefault(size, sizes.second + sizes.step * (axis - 1) if axis else sizes.first)
-                    for axis, size in enumerate(port.dims or ())
-                ]
-                for port in ports
+    for sizes in _ATTEMPTS[:2] if fixed else _ATTEMPTS:
+        chosen: dict[str, int] = {}
+        shapes = {
+            port: [
+                size
+                if isinstance(size, int)
+                else chosen.setdefault(size, sizes.second + sizes.step * (axis - 1) if axis else sizes.first)
+                for axis, size in enumerate(port.dims or ())
+            ]
+            for port in ports
+        }
+        if all(math.prod(shape) <= MOST_ELEMENTS for shape in shapes.values()):
+            yield {
+                port.name: random_values(random, port, shape, tables.get(port.name), ranges.get(port.name), sizes.ones)
+                for port, shape in shapes.items()
             }
-            if all(math.prod(shape) <= MOST_ELEMENTS for shape in shapes.values()):
-                samples.append(
-                    {
-                        p.name: _values(random, p, shapes[p.name], tables.get(p.name), ranges.get(p.name), sizes.ones)
-                        for p in ports
-                    }
-                )
-        if samples:
-            yield samples
 
 
 def with_ranges(sample: Arrays, ports: Sequence[Port], ranges: Mapping[str, Range]) -> Arrays:
     """The sample, with new random values for each input that `--input-range` names."""
     random, ranged = np.random.default_rng(0), [port for port in ports if port.name in ranges]
-    return sample | {p.name: _values(random, p, sample[p.name].shape, None, ranges[p.name], False) for p in ranged}
+    return sample | {p.name: random_values(random, p, sample[p.name].shape, None, ranges[p.name]) for p in ranged}
 
 
-def _values(
-    random: np.random.Generator, port: Port, shape: Sequence[int], rows: int | None, bounds: Range | None, ones: bool
+def is_mask(port: Port) -> bool:
+    return "mask" in port.name.lower()
+
+
+def random_values(
+    random: np.random.Generator,
+    port: Port,
+    shape: Sequence[int],
+    rows: int | None,
+    bounds: Range | None,
+    ones: bool = False,
 ) -> NDArray[Any]:
+    """Values that suit an input. `rows` is the size of the table that it indexes."""
     assert port.dtype is not None and port.outer_dtype is not None
     if port.dtype == ir.DataType.STRING:
         return np.asarray(random.choice(["a", "the", "cat", "dog", "1"], shape))
     whole = _is_whole(port.outer_dtype)
     if bounds is None:
-        if "mask" in port.name.lower() or (ones and whole):
+        if is_mask(port) or (ones and whole):
             bounds = (1, 1)
         elif rows:
-            bounds, whole = (0, rows - 1), True
+            return _ids(random, rows, shape).astype(port.dtype.numpy())
         elif port.outer_dtype == ir.DataType.UINT8:
             bounds = (0, 255)
     if bounds is not None and not _has_values(*bounds, whole=whole):
         raise UsageError(f"--input-range leaves '{port.name}' no values", "write NAME=LOW,HIGH")
     return _uniform(random, shape, bounds, whole=whole).astype(port.dtype.numpy())
+
+
+def _ids(random: np.random.Generator, rows: int, shape: Sequence[int]) -> NDArray[Any]:
+    """As many different rows as fit, with the first and the last among them."""
+    count = math.prod(shape)
+    inner = 1 + random.choice(max(rows - 2, 0), min(max(rows - 2, 0), count), replace=False)
+    ids = np.concatenate([[rows - 1, 0], inner] if count > 2 else [inner, [rows - 1, 0]])
+    return random.permutation(np.resize(ids, count)).reshape(shape)
 
 
 def _has_values(low: float, high: float, *, whole: bool) -> bool:

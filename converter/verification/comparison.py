@@ -8,18 +8,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from converter.ir.weights import Array
 from converter.report import Comparison
 from converter.samples.npz import plain
+from converter.verification.scales import SMALLEST_SCALE, magnitudes
 
-# Errors are relative to the largest expected value, but at least to this: smaller values are rounding noise.
-_SMALLEST_SCALE = 1e-6
+# A value that rounding noise moves in the source may be off by this many times as much.
+_NOISE_MARGIN = 8
 
 
-def compare(name: str, got: Any, want: Any, tolerance: float) -> Comparison:
+def compare(
+    name: str, got: Any, want: Any, tolerance: float, scale: Array | None = None, noisy: Sequence[Any] = ()
+) -> Comparison:
     """Compare one value. Integers and strings must be equal.
 
-    Floats may differ by `tolerance` times the largest expected value, and must have NaN and infinity in the same
-    places.
+    Floats may differ by `tolerance` times `scale`, by default the largest expected value, and must have NaN and
+    infinity in the same places. `noisy` holds what the source gives under rounding noise: what that changes is excused.
     """
     if isinstance(got, list):  # a sequence
         if len(got) != len(want):
@@ -33,17 +37,32 @@ def compare(name: str, got: Any, want: Any, tolerance: float) -> Comparison:
         return Comparison(
             name, False, message=f"has the shape {list(got.shape)}, and the source gives {list(want.shape)}"
         )
-    if "f" not in (got.dtype.kind, want.dtype.kind) or "U" in (got.dtype.kind, want.dtype.kind):
-        wrong = int(np.count_nonzero(got != want))
-        return Comparison(name, not wrong, message=f"{wrong} of {want.size} values differ" if wrong else None)
-    finite = np.isfinite(want) & np.isfinite(got)
-    misplaced = int(np.count_nonzero(~finite & (got != want) & ~(np.isnan(got) & np.isnan(want))))
-    ours, theirs = got[finite].astype(np.float64), want[finite].astype(np.float64)
-    largest = max(float(np.abs(theirs).max(initial=0)), _SMALLEST_SCALE)
-    ours, theirs = ours / largest, theirs / largest
-    relative = float(np.abs(ours - theirs).max(initial=0))
-    lengths = float(np.linalg.norm(ours) * np.linalg.norm(theirs))
-    result = Comparison(name, relative <= tolerance and not misplaced, relative, relative * largest)
+    others = [other for other in map(plain, noisy) if other.shape == want.shape]
+    if "f" in (got.dtype.kind, want.dtype.kind) and "U" not in (got.dtype.kind, want.dtype.kind):
+        return _compare_floats(name, got, want, tolerance, scale, others)
+    unstable = np.any([other != want for other in others], axis=0)
+    wrong = int(np.count_nonzero(_unexcused(got != want, unstable)))
+    return Comparison(name, not wrong, message=f"{wrong} of {want.size} values differ" if wrong else None)
+
+
+def _compare_floats(
+    name: str, got: Array, want: Array, tolerance: float, scale: Array | None, others: Sequence[Array]
+) -> Comparison:
+    if scale is None:
+        scale = np.asarray(max(float(magnitudes(got, want).max(initial=0)), SMALLEST_SCALE))
+    distance = _distance(got, want)
+    if others:
+        spread, allowed = np.max([_distance(other, want) for other in others], axis=0), tolerance * scale
+        wrong = _unexcused(distance > allowed + _NOISE_MARGIN * spread, spread > allowed)
+        distance = np.where((distance > allowed) & ~wrong, 0, distance)
+    misplaced = int(np.count_nonzero(np.isinf(distance)))
+    distance = np.where(np.isinf(distance), 0, distance)
+    relative = float((distance / scale).max(initial=0))
+    result = Comparison(name, relative <= tolerance and not misplaced, relative, float(distance.max(initial=0)))
+    finite, largest = np.isfinite(want) & np.isfinite(got), float(scale.max(initial=SMALLEST_SCALE))
+    ours, theirs = got[finite].astype(np.float64) / largest, want[finite].astype(np.float64) / largest
+    with np.errstate(over="ignore"):
+        lengths = float(np.linalg.norm(ours) * np.linalg.norm(theirs))
     result.cosine_similarity = min(1.0, float(ours @ theirs) / lengths) if 0 < lengths < np.inf else None
     if want.ndim >= 2 and want.shape[-1] > 1 and want.size:
         result.top1_agreement = float(np.mean(got.argmax(-1) == want.argmax(-1)))
@@ -52,6 +71,20 @@ def compare(name: str, got: Any, want: Any, tolerance: float) -> Comparison:
     elif not result.agrees:
         result.message = f"relative error {relative:.3g}, above {tolerance:g}"
     return result
+
+
+def _distance(got: Array, want: Array) -> Array:
+    """Infinite where NaN or infinity is misplaced."""
+    with np.errstate(all="ignore"):
+        distance = np.abs(got.astype(np.float64) - want)
+    same = (got == want) | (np.isnan(got) & np.isnan(want))
+    return np.where(same, 0, np.where(np.isnan(distance), np.inf, distance))
+
+
+def _unexcused(wrong: Array, unstable: Any) -> Array:
+    """A few noisy runs flip only some of the close decisions, so a smaller number of others is excused with them."""
+    rest = np.asarray(wrong & ~unstable)
+    return np.zeros_like(rest) if 2 * np.count_nonzero(rest) <= np.count_nonzero(unstable) else rest
 
 
 def at_tokens(output: Any, mask: NDArray[Any] | None) -> Any:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import re
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +17,30 @@ import onnx_ir as ir
 from converter.errors import first_line
 from converter.formats.onnx_file import write_external
 from converter.formats.onnx_reader import read_onnx
+from converter.ir.checks import CHECK
 from converter.ir.dtypes import HALVES
-from converter.ir.nodes import QUANTIZING, all_nodes, draws_random_numbers, fed_inputs, is_op
+from converter.ir.nodes import all_nodes, fed_inputs, is_op
 from converter.ir.origins import source_tensors
 from converter.ir.ports import Interface
 from converter.ir.program import Arrays
 from converter.ir.shapes.inference import infer_shapes
 from converter.samples.generate import feed, matched
-from converter.system.ort import plain_session
+from converter.system.ort import onnxruntime, plain_session
 from converter.system.source import Source
 from converter.verification.rounding import round_explicitly
+from converter.verification.signature import signature_differences
 
-TOLERANCES = {"fp32": 1e-3, "fp16": 2e-2, "bf16": 0.1, "int8": 0.3, "int4": 0.6}
+_FAILED_CHECK = re.compile(rf"Name:'({CHECK}: .*?)' Status Message", re.DOTALL)
 
 
 class RunFailed(Exception):
     """onnxruntime does not run the converted model on these inputs."""
+
+    def __init__(self, error: Exception, *, timed_out: bool = False) -> None:
+        super().__init__(first_line(error))
+        self.timed_out = timed_out
+        self.check = match[1] if (match := _FAILED_CHECK.search(str(error))) else None  # the name of its node
+        self.in_branch = "running If node" in str(error) and not timed_out
 
 
 class Converted:
@@ -38,27 +49,28 @@ class Converted:
         self.path = path
         self._interface = interface
         infer_shapes(self.model)
+        self.differences = list(signature_differences(interface, *self._ends()))
         nodes = list(all_nodes(self.model.graph))
         types = {value.dtype for node in nodes for value in (*node.inputs, *node.outputs) if value is not None}
         self.half = next((dtype for dtype in reversed(HALVES) if dtype in types), None)
-        self.precision = _precision(nodes, types)
-        self.is_random = any(map(draws_random_numbers, nodes))
+        self.has_loops = any(is_op(node, "Loop") for node in nodes)
         if self.half:
             round_explicitly(self.model)
             self.path = scratch / "rounding.onnx"
             write_external(self.model, self.path, "rounding.data")
             self.model = read_onnx(Source(self.path), self.path)
+        self.inputs, self.outputs = self._ends()
+        self.longest_run = 0.0  # in seconds
+        self._results: dict[int, tuple[Arrays, list[Any]]] = {}  # holds each sample, so that its id stays its own
 
-    @functools.cached_property
-    def inputs(self) -> list[ir.Value]:
-        """The model's inputs, in the order of the source's."""
-        values = {value.name or "": value for value in fed_inputs(self.model.graph)}
-        return matched(values, [port.outer_name for port in self._interface.inputs], "the converted model")
-
-    @functools.cached_property
-    def outputs(self) -> list[ir.Value]:
-        values = {value.name or "": value for value in self.model.graph.outputs}
-        return matched(values, [port.outer_name for port in self._interface.outputs], "the converted model")
+    def _ends(self) -> tuple[list[ir.Value], list[ir.Value]]:
+        """The model's inputs and outputs, in the order of the source's."""
+        graph, interface = self.model.graph, self._interface
+        inputs, outputs = (
+            matched({x.name or "": x for x in values}, [port.outer_name for port in ports], "the converted model")
+            for values, ports in ((fed_inputs(graph), interface.inputs), (graph.outputs, interface.outputs))
+        )
+        return inputs, outputs
 
     @functools.cached_property
     def recorded(self) -> list[ir.Value]:
@@ -66,39 +78,58 @@ class Converted:
         values = (value for node in self.model.graph for value in node.outputs)
         return [v for v in values if isinstance(v.type, ir.TensorType) and source_tensors(v)]
 
-    def answers(self, samples: Sequence[Arrays]) -> list[list[Any]]:
-        """The outputs for each sample, in the source's order and layout."""
-        runs = self._run(self.path, self.outputs, samples)
-        orders = [port.permutation and np.argsort(port.permutation) for port in self._interface.outputs]
-        return [
-            [y if order is None else y.transpose(order) for y, order in zip(run, orders, strict=True)] for run in runs
-        ]
+    @functools.cached_property
+    def _session(self) -> Any:
+        return self.open(None)
 
-    def inner(self, sample: Arrays) -> dict[ir.Value, Any]:
-        proto = onnx.load(self.path, load_external_data=False)
-        fetched = {}
-        for value in self.recorded:
-            fetched[value] = ir.Value(name=f"{value.name}:probe")
-            wide = {"to": onnx.TensorProto.FLOAT} if value.dtype == ir.DataType.BFLOAT16 else {}
-            names = [value.name or ""], [f"{value.name}:probe"]
-            proto.graph.node.append(onnx.helper.make_node("Cast" if wide else "Identity", *names, **wide))  # type: ignore[arg-type]
-            proto.graph.output.add(name=names[1][0])
-        (arrays,) = self._run(proto.SerializeToString(), list(fetched.values()), [sample])
-        return dict(zip(fetched, arrays, strict=True))
+    def run(self, sample: Arrays, seconds: float | None = None) -> list[Any]:
+        """The outputs, in the source's order and layout."""
+        if id(sample) not in self._results:
+            session, start = self._session, time.monotonic()
+            results = self.fetch(session, [y.name or "" for y in self.outputs], sample, seconds)
+            self.longest_run = max(self.longest_run, time.monotonic() - start)
+            orders = (port.permutation for port in self._interface.outputs)
+            outputs = [y.transpose(np.argsort(order)) if order else y for y, order in zip(results, orders, strict=True)]
+            self._results[id(sample)] = sample, outputs
+        return self._results[id(sample)][1]
 
-    def _run(self, model: Path | bytes, wanted: Sequence[ir.Value], samples: Sequence[Arrays]) -> list[list[Any]]:
-        feeds = [feed(self._interface, self.inputs, sample) for sample in samples]
+    def with_state(self, samples: Sequence[Arrays], first: Arrays, pairs: Mapping[str, str]) -> Iterator[Arrays]:
+        """The samples as consecutive calls: each with the state that the model gave for the one before."""
+        state, names = first, [port.name for port in self._interface.outputs]
+        for sample in samples:
+            yield (whole := sample | state if state else sample)
+            state = {name: self.run(whole)[names.index(pairs[name])] for name in state}
+
+    def inner(self, values: Sequence[ir.Value], sample: Arrays) -> dict[ir.Value, Any]:
+        proto, names = self.proto(), [f"{value.name}:probe" for value in values]
+        for value, name in zip(values, names, strict=True):
+            wide: Any = {"to": onnx.TensorProto.FLOAT} if value.dtype == ir.DataType.BFLOAT16 else {}
+            node = onnx.helper.make_node("Cast" if wide else "Identity", [value.name or ""], [name], **wide)
+            proto.graph.node.append(node)
+            proto.graph.output.add(name=name)
+        return dict(zip(values, self.fetch(self.open(proto), names, sample), strict=True))
+
+    def proto(self) -> onnx.ModelProto:
+        return onnx.load(self.path, format="protobuf", load_external_data=False)
+
+    def open(self, edited: onnx.ModelProto | None) -> Any:
+        """A session for the model, or for an edited copy of `proto()`."""
         try:
-            session = plain_session(model, data_folder=self.path.parent if isinstance(model, bytes) else None)
-            return [session.run([value.name for value in wanted], inputs) for inputs in feeds]
+            if edited is None:
+                return plain_session(self.path)
+            return plain_session(edited.SerializeToString(), data_folder=self.path.parent)
         except Exception as error:  # onnxruntime's exceptions have no common base class
-            raise RunFailed(first_line(error)) from error
+            raise RunFailed(error) from error
 
-
-def _precision(nodes: Sequence[ir.Node], types: set[ir.DataType | None]) -> str:
-    """The lowest precision that the model computes in."""
-    if types & {ir.DataType.INT4, ir.DataType.UINT4}:
-        return "int4"
-    if any(is_op(node, *QUANTIZING) for node in nodes):
-        return "int8"
-    return "bf16" if ir.DataType.BFLOAT16 in types else "fp16" if ir.DataType.FLOAT16 in types else "fp32"
+    def fetch(self, session: Any, names: Sequence[str], sample: Arrays, seconds: float | None = None) -> list[Any]:
+        inputs, settings = feed(self._interface, self.inputs, sample), onnxruntime().RunOptions()
+        settings.log_severity_level = 4
+        timer = threading.Timer(seconds or 0, setattr, (settings, "terminate", True))
+        if seconds:
+            timer.start()
+        try:
+            return list(session.run(names, inputs, settings))
+        except Exception as error:
+            raise RunFailed(error, timed_out=settings.terminate) from error
+        finally:
+            timer.cancel()

@@ -2,221 +2,182 @@
 
 from __future__ import annotations
 
-import dataclasses
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-import onnx_ir as ir
-
-from converter.errors import SetupError, UsageError, VerificationError
+from converter.errors import SetupError, UnreadableModelError, UsageError, VerificationError
 from converter.ir import dtypes
-from converter.ir.nodes import QUANTIZING, dims_of, fed_inputs, is_op
 from converter.ir.origins import source_tensors
-from converter.ir.ports import Interface, Port
+from converter.ir.ports import Interface
 from converter.ir.program import Answers, Arrays, NoReference, Program
-from converter.options import CompressionOptions, Options, VerificationOptions, by_input
+from converter.options import Options
 from converter.report import Comparison, Problem, Verification
-from converter.samples import generate
-from converter.samples.npz import Run, read_runs
-from converter.verification.comparison import at_tokens, compare, extreme, severity, why_uninformative, worst
-from converter.verification.converted import TOLERANCES, Converted, RunFailed
+from converter.samples.npz import Run
+from converter.verification.comparison import extreme
+from converter.verification.converted import Converted, RunFailed
 from converter.verification.divergence import compare_layers, first_divergence
-from converter.verification.references import SourceFailed, ask
+from converter.verification.outputs import Outputs
+from converter.verification.precision import Precision, precision_after, precision_of
+from converter.verification.reach import random_values_in
+from converter.verification.references import SourceFailed
+from converter.verification.trials import Trials
 
 LOWERING = "lowering"  # the name of a conversion's first step, as a `Verification.cause`
 # `--save-expect` also records intermediate values, if together they are no larger than this.
 _RECORDED_INNER_BYTES = 32 << 20
+_MOST_SIDES_NAMED = 5
 
 
 class Verifier:
     """Verifies converted files against one source model. The source's outputs are computed once and reused."""
 
-    def __init__(
-        self,
-        program: Program,
-        name: str,
-        interface: Interface,
-        options: VerificationOptions,
-        sample: Any,
-        compression: CompressionOptions,
-    ) -> None:
-        self._sample = sample
-        self._program, self._name, self._interface, self._options = program, name, interface, options
-        self.may_run = options.verify is not False and (bool(options.expect) or not isinstance(program.reference, str))
-        self._tables = generate.vocabularies(program.models[name].graph) if self.may_run else {}
-        inputs = {value.name or "": None for model in program.models.values() for value in fed_inputs(model.graph)}
-        self._ranges = by_input(options.input_ranges, list(inputs), "--input-range")
-        self._quantized = not compression.quantize and any(
-            is_op(node, *QUANTIZING) for node in program.models[name].graph
-        )
-        self.runs: list[Run] = []
+    def __init__(self, program: Program, name: str, interface: Interface, options: Options) -> None:
+        self._program, self._interface, self._options = program, interface, options.verification
+        self._has_sample = options.source.sample is not None
+        has_reference = bool(self._options.expect) or not isinstance(program.reference, str)
+        self.may_run = self._options.verify is not False and has_reference
+        if self.may_run:
+            graph = program.models[name].graph
+            self._trials = Trials(program, name, interface, options)
+            self._own_precision = precision_of(graph)
+            self._asked_precision = precision_after(self._own_precision, options.compression)
+            drawn = random_values_in(graph)
+            self._random_outputs = {value.name or "" for value in graph.outputs if value in drawn}
 
-    def verify(self, path: Path, *, by_layer: bool = False) -> Verification:
-        """Compare the outputs. Layers are compared too if the outputs differ, or if `by_layer` is set."""
+    @property
+    def runs(self) -> list[Run]:
+        """What `--save-expect` records. Extreme samples are left out, since the file may judge a smaller model."""
+        return [Run(trial.inputs, trial.answers) for trial in self._trials.chosen if trial.typical]
+
+    def verify(self, path: Path, *, by_layer: bool = False, checked: Path | None = None) -> Verification:
+        """Compare the outputs. Layers are compared too if the outputs differ, or if `by_layer` is set.
+
+        If the file lacks its run-time checks, `checked` is a copy with them. It tells which samples are allowed.
+        """
         options = self._options
         if options.verify is False:
             return Verification(reason="--no-verify was given")
         if not self.may_run:
             return self._skipped(NoReference(self._program.reference))
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as other_scratch:
             converted = Converted(path, self._interface, Path(scratch))
+            if converted.differences:
+                return Verification("failed", "; ".join(converted.differences))
             try:
-                self.runs = self.runs or self._source_runs(converted)
+                if not self._trials.chosen:
+                    guide = Converted(checked, self._interface, Path(other_scratch)) if checked else converted
+                    self._trials.choose(guide)
             except (NoReference, SourceFailed) as error:
                 return self._skipped(error)
-            result, worst_run = self._compare_outputs(converted, options.tolerance)
-            if worst_run and converted.recorded and (by_layer or result.status == "failed"):
-                self._compare_layers(converted, worst_run, result)
-            if options.save_expect and converted.recorded:
-                inner = self._inner(converted, self.runs[0])
+            result, outputs = self._compare_outputs(converted, self._asked_precision, options.tolerance)
+            if result.status == "skipped" and self._is_required:
+                raise UsageError(f"cannot verify: {result.reason}", "compare an earlier tensor, with --output-tensor")
+            if outputs and converted.recorded and (by_layer or result.status == "failed"):
+                self._compare_layers(converted, outputs, result)
+            if options.save_expect and outputs and converted.recorded:
+                inner = self._inner(converted, outputs, 0)
                 small = sum(array.nbytes for array in inner.values()) <= _RECORDED_INNER_BYTES
-                self.runs[0].answers.inner = inner if small else {}
+                outputs.used[0].answers.inner = inner if small else {}
         return result
 
     def agrees(self, path: Path, tolerance: float | None) -> Verification:
-        """Compare only the outputs, reusing the samples of an earlier `verify`."""
+        """Compare only the outputs of a model that is not compressed, on the samples of an earlier `verify`."""
         with tempfile.TemporaryDirectory() as scratch:
             converted = Converted(path, self._interface, Path(scratch))
-            return self._compare_outputs(converted, tolerance)[0]
+            if converted.differences or not self._trials.chosen:
+                return Verification("failed" if converted.differences else "passed", "; ".join(converted.differences))
+            return self._compare_outputs(converted, self._own_precision, tolerance)[0]
+
+    @property
+    def _is_required(self) -> bool:
+        options = self._options
+        return bool(options.verify or options.expect or options.save_expect or options.reference_python)
 
     def _skipped(self, error: NoReference | SourceFailed) -> Verification:
-        options = self._options
-        required = options.verify or options.save_expect or options.reference_python
         if isinstance(error, NoReference):
-            if required:
+            if self._is_required:
                 raise SetupError(f"cannot verify: {error}", "install the framework, or verify with --expect") from error
             return Verification(reason=str(error))
-        if required or self._sample is not None:
+        if self._is_required or self._has_sample:
             raise UsageError(
                 f"cannot verify, since the source model does not run: {error}",
                 "give a --sample on which it runs, or --expect",
             ) from error
         return Verification(reason=f"the source model does not run on generated inputs ({error}); give --sample")
 
-    def _source_runs(self, converted: Converted) -> list[Run]:
-        if expect := self._options.expect:
-            recorded = read_runs(expect, self._name)
-            return [
-                Run(generate.fitted(inputs, self._interface.inputs, str(expect)), answers)
-                for inputs, answers in recorded
-            ]
-        failure: Exception | None = None
-        for attempt in self._attempts(converted):
-            samples = [generate.representable(sample, self._interface.inputs) for sample in attempt]
-            try:
-                return [Run(*pair) for pair in zip(samples, self._ask(samples), strict=True)]
-            except SourceFailed as error:
-                failure = failure or error
-        raise failure or NoReference("its inputs are too large to generate; give --sample")
-
-    def _attempts(self, converted: Converted) -> Iterator[list[Arrays]]:
-        sample, ports, own = self._sample, self._interface.inputs, self._program.samples
-        if own and not (isinstance(sample, Path) and sample.is_dir()):
-            ranges = self._ranges if sample is None else {}
-            yield [generate.with_ranges(arrays, ports, ranges) for arrays in own(self._name)]
-        elif sample is not None:
-            yield generate.given_samples(sample, ports)
-        else:
-            narrowed = [_with_sizes_of(value, port) for port, value in zip(ports, converted.inputs, strict=True)]
-            yield from generate.generated_samples(narrowed, self._tables, self._ranges)
-
-    def _ask(self, samples: Sequence[Arrays], inner: Sequence[str] = ()) -> list[Answers]:
-        return ask(self._program, self._name, samples, inner, self._options.reference_python)
-
-    def _compare_outputs(self, converted: Converted, tolerance: float | None) -> tuple[Verification, Run | None]:
-        if tolerance is None:
-            # A source that was already quantized gets a tighter tolerance: only a few values may round differently.
-            tolerance = TOLERANCES[
-                "fp16" if self._quantized and converted.precision.startswith("int") else converted.precision
-            ]
-        result = Verification("failed", tolerance=tolerance, samples=len(self.runs))
-        names = [port.name for port in self._interface.outputs]
-        wanted = [generate.matched(run.answers.outputs, names, "the reference") for run in self.runs]
+    def _compare_outputs(
+        self, converted: Converted, precision: Precision, tolerance: float | None
+    ) -> tuple[Verification, Outputs | None]:
+        trials, recorded = self._trials, bool(self._options.expect)
         try:
-            got = converted.answers([run.inputs for run in self.runs])
+            outputs = Outputs(converted, self._interface, trials, precision, tolerance, recorded=recorded)
+            compared = outputs.judge(self._random_outputs)
         except RunFailed as error:
-            result.reason = f"onnxruntime cannot run it on inputs that the source accepts: {error}"
-            return result, None
-        masks = [run.inputs.get("attention_mask") for run in self.runs]
-        if converted.precision.startswith("int") and any(mask is not None and not mask.all() for mask in masks):
-            # Skip padded positions: callers ignore them, and quantization noise can change them completely.
-            got, wanted = (
-                [[at_tokens(y, m) for y in run] for run, m in zip(side, masks, strict=True)] for side in (got, wanted)
-            )
-            result.notes.append("results at positions that attention_mask marks as padding were not compared")
-        table = [
-            [compare(*each, tolerance) for each in zip(names, *pair, strict=True)]
-            for pair in zip(got, wanted, strict=True)
-        ]
-        result.outputs = [worst(column) for column in zip(*table, strict=True)]
-        for output in result.outputs:
+            return Verification("failed", f"onnxruntime cannot run it on inputs that the source accepts: {error}"), None
+        if outputs.notes and not compared:
+            return Verification(reason="; ".join(dict.fromkeys(outputs.notes))), None
+        for output in compared:
             least, cosine = self._options.min_cosine, output.cosine_similarity
             if output.agrees and least is not None and cosine is not None and cosine < least:
                 output.agrees, output.message = False, f"cosine similarity {cosine:.6f}, below {least:g}"
-        result.max_error = extreme(max, (output.relative_error for output in result.outputs))
-        result.cosine_similarity = extreme(min, (output.cosine_similarity for output in result.outputs))
-        result.top1_agreement = next((y.top1_agreement for y in result.outputs if y.top1_agreement is not None), None)
-        for name, column in zip(names, zip(*wanted, strict=True), strict=True):
-            if why := why_uninformative(column):
-                result.notes.append(f"'{name}' is {why} on the samples, which proves nothing; give a real --sample")
+        result = Verification(
+            "passed" if all(output.agrees for output in compared) else "failed",
+            max_error=extreme(max, (output.relative_error for output in compared)),
+            tolerance=outputs.tolerance,
+            cosine_similarity=extreme(min, (output.cosine_similarity for output in compared)),
+            top1_agreement=next((y.top1_agreement for y in compared if y.top1_agreement is not None), None),
+            samples=len(outputs.used),
+            outputs=compared,
+            notes=[*dict.fromkeys(outputs.notes), *trials.notes],
+            unreached=trials.unreached,
+        )
+        if sides := trials.unreached:
+            more = f" and {len(sides) - _MOST_SIDES_NAMED} more" if len(sides) > _MOST_SIDES_NAMED else ""
+            result.notes.append(f"not compared, as no sample reached it: {', '.join(sides[:_MOST_SIDES_NAMED])}{more}")
         if converted.half:
             half = dtypes.name_of(converted.half)
             result.notes.append(f"{half} was checked by rounding each result in a float32 copy, not on {half} hardware")
-        if all(output.agrees for output in result.outputs):
-            result.status = "passed"
-        elif converted.is_random:
-            return Verification(reason="the model draws random numbers, so its outputs cannot be compared"), None
-        return result, max(
-            zip(self.runs, table, strict=True), key=lambda pair: max(map(severity, pair[1]), default=())
-        )[0]
+        return result, outputs
 
-    def _inner(self, converted: Converted, run: Run) -> Arrays:
+    def _inner(self, converted: Converted, outputs: Outputs, index: int) -> Arrays:
         if self._options.expect:
-            return run.answers.inner
+            return outputs.used[index].answers.inner
         keys = [tensor.key for value in converted.recorded for tensor in source_tensors(value)]
+        calls = outputs.used[0 if self._trials.first_state else index : index + 1]
         try:
-            return self._ask([run.inputs], list(dict.fromkeys(keys)))[0].inner
-        except (NoReference, SourceFailed):
+            answers = self._trials.ask([trial.inputs for trial in calls], list(dict.fromkeys(keys)))[-1]
+        except (NoReference, UnreadableModelError):
             return {}
+        return answers.inner if isinstance(answers, Answers) else {}
 
-    def _compare_layers(self, converted: Converted, run: Run, result: Verification) -> None:
-        assert result.tolerance is not None
+    def _compare_layers(self, converted: Converted, outputs: Outputs, result: Verification) -> None:
         # Use a tighter tolerance for float32 layers: an error may start small and grow on its way to the outputs.
-        tolerance = (
-            result.tolerance / 10 if converted.precision == "fp32" and result.status == "failed" else result.tolerance
-        )
-        expected = self._inner(converted, run)
+        tighter = result.status == "failed" and not self._asked_precision.is_coarse and not converted.half
+        index = outputs.worst_sample()
+        expected = self._inner(converted, outputs, index)
+        if not expected and self._options.expect:  # they are recorded for the first sample only
+            index, expected = 0, self._inner(converted, outputs, 0)
         if not expected:
             result.notes.append("the reference gave no intermediate values, so layers were not compared")
             return
         try:
-            layers = compare_layers(converted.inner(run.inputs), expected, tolerance)
+            got = converted.inner(converted.recorded, outputs.calls[index])
         except RunFailed as error:
             result.notes.append(f"layers were not compared: {error}")
             return
+        layers = compare_layers(got, expected, outputs.tolerance / (10 if tighter else 1))
         result.layers = [layer.comparison for layer in layers.values()]
-        wrong = [value for value, output in zip(converted.outputs, result.outputs, strict=True) if not output.agrees]
+        differing = {output.name for output in result.outputs if not output.agrees}
+        wrong = [
+            y for y, port in zip(converted.outputs, self._interface.outputs, strict=True) if port.name in differing
+        ]
         result.first_divergence = first_divergence(converted.model.graph, layers, wrong)
 
 
 def verifiers_for(program: Program, interfaces: Mapping[str, Interface], options: Options) -> dict[str, Verifier]:
     """One verifier for each of the program's models."""
-    return {
-        name: Verifier(program, name, interface, options.verification, options.source.sample, options.compression)
-        for name, interface in interfaces.items()
-    }
-
-
-def _with_sizes_of(value: ir.Value, port: Port) -> Port:
-    """The port, with a number for each size that is fixed in the converted model."""
-    dims = dims_of(value)
-    if port.permutation or dims is None or port.dims is None or len(dims) != len(port.dims):
-        return port
-    return dataclasses.replace(
-        port, dims=tuple(d if isinstance(d, int) else own for d, own in zip(dims, port.dims, strict=True))
-    )
+    return {name: Verifier(program, name, interface, options) for name, interface in interfaces.items()}
 
 
 def failure(what: str, result: Verification, hint: str) -> VerificationError:

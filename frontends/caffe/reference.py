@@ -10,6 +10,7 @@ import numpy as np
 
 Arrays = Dict[str, Any]
 IMPORT_FAILED = 6
+DECLINED = 7
 
 
 def declarations(inputs: Arrays) -> str:
@@ -55,18 +56,23 @@ def run(net: Any, job: Dict[str, Any], inputs: Arrays) -> Arrays:
     return answers
 
 
+def decline(reason: str) -> None:
+    print(reason, file=sys.stderr)
+    sys.exit(DECLINED)
+
+
 def check_support(caffe: Any, job: Dict[str, Any]) -> None:
     """Exit with a message if this build lacks a layer or a setting. Caffe itself would abort the process."""
     from google.protobuf import text_format
 
     lacking = sorted({layer["type"] for layer in job["layers"]} - set(caffe.layer_type_list()))
     if lacking:
-        sys.exit("this build of Caffe has no {} layer".format(" or ".join(lacking)))
+        decline("this build of Caffe has no {} layer".format(" or ".join(lacking)))
     try:
         text_format.Merge(job["text"], caffe.proto.caffe_pb2.NetParameter())
     except text_format.ParseError as error:
         if "no field named" in str(error):  # ignore other errors: this parser is stricter than Caffe's own
-            sys.exit("this build of Caffe lacks a setting: {}".format(error))
+            decline("this build of Caffe lacks a setting: {}".format(error))
 
 
 def main() -> None:

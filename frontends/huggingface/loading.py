@@ -60,7 +60,7 @@ def load(repository: Repository, options: SourceOptions) -> Program:
             raise UsageError(reason, "give a --sample as its tokenizer or preprocessor makes it") from error
 
     program.reference = lambda name, runs, inner: [answer(name, inputs, inner) for inputs in runs]
-    program.samples = samples
+    program.samples, program.samples_suffice = samples, True
     return program
 
 

@@ -122,11 +122,18 @@ def main() -> int:
     installed, saved_by = [int(part) for part in keras.__version__.split(".")[:2]], request["saved_by"]
     if any((installed < change) != (saved_by < change) for change in request["changes"]):
         saver = ".".join(map(str, saved_by))
-        sys.exit(f"Keras {keras.__version__} treats its masks or training flags unlike Keras {saver}, which saved it")
+        reason = f"Keras {keras.__version__} treats its masks or training flags unlike Keras {saver}, which saved it"
+        print(reason, file=sys.stderr)
+        return 7
     model = load(keras, request)
     for files in request["runs"]:
-        with np.load(files["inputs"]) as inputs:
-            outputs, inner = run(model, request, dict(inputs), request["inner"])
+        try:
+            with np.load(files["inputs"]) as inputs:
+                outputs, inner = run(model, request, dict(inputs), request["inner"])
+        except Exception as error:  # the source rejects these inputs
+            with open(files["answers"] + ".failed", "w", encoding="utf-8") as note:
+                note.write(type(error).__name__ + ": " + str(error))
+            continue
         arrays = {f"out:{name}": array for name, array in outputs.items()}
         np.savez(files["answers"], **arrays, **{f"inner:{key}": array for key, array in inner.items()})
     return 0

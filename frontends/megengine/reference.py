@@ -62,6 +62,13 @@ def real_values(array: Any) -> Any:
     return (array.astype(np.float32) - grid.get("zero_point", 0)) * np.float32(grid["scale"])
 
 
+def load_graph(job: dict[str, Any], outputs: list[int]) -> Any:
+    from megengine.core.tensor import megbrain_graph as graphs
+
+    with open(job["path"], "rb") as file:
+        return graphs.load_graph(with_outputs(file.read(), job["flatbuffer"], job["format"], outputs))
+
+
 def run_graph(job: dict[str, Any], inputs: Any, inner: list[str]) -> dict[str, Any]:
     import megengine
     from megengine.core.tensor import megbrain_graph as graphs
@@ -70,9 +77,7 @@ def run_graph(job: dict[str, Any], inputs: Any, inner: list[str]) -> dict[str, A
     wanted = {"out:" + name: variable for name, variable in job["outputs"].items()}
     wanted.update({"inner:" + key: job["variables"][key] for key in inner if key in job["variables"]})
     fed = job["inputs"]
-    with open(job["path"], "rb") as file:
-        patched = with_outputs(file.read(), job["flatbuffer"], job["format"], [*fed.values(), *wanted.values()])
-    loaded = graphs.load_graph(patched)
+    loaded = load_graph(job, [*fed.values(), *wanted.values()])
     loaded.graph.options.graph_opt_level = 0
     sources, results = loaded.output_vars_list[: len(fed)], loaded.output_vars_list[len(fed) :]
     feeders = [graphs.InputNode(device=x.comp_node, dtype=x.dtype, graph=loaded.graph) for x in sources]
@@ -133,9 +138,19 @@ def main(job_path: str) -> None:
     megengine.config.async_level = 0  # run synchronously, so that an error is raised where it happens
     with open(job_path, encoding="utf-8") as file:
         job = json.load(file)
+    # Load it once outside the runs, so that a damaged file is not taken for inputs that the model rejects.
+    if job["format"] == "tm":
+        megengine.load(job["path"])
+    else:
+        load_graph(job, [*job["inputs"].values(), *job["outputs"].values()])
     for run in job["runs"]:
-        with np.load(run["inputs"]) as inputs:
-            answers = (run_traced if job["format"] == "tm" else run_graph)(job, inputs, job["inner"])
+        try:
+            with np.load(run["inputs"]) as inputs:
+                answers = (run_traced if job["format"] == "tm" else run_graph)(job, inputs, job["inner"])
+        except Exception as error:  # the source rejects these inputs
+            with open(run["answers"] + ".failed", "w", encoding="utf-8") as note:
+                note.write(type(error).__name__ + ": " + str(error))
+            continue
         # Inner values are compared dequantized, and outputs as stored.
         arrays = {
             key: real_values(y) if key.startswith("inner:") else y.view(y.dtype.str) for key, y in answers.items()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -12,42 +13,38 @@ import onnx_ir as ir
 
 from converter.errors import first_line
 from converter.formats.onnx_reader import parse_whole
-from converter.ir.nodes import all_nodes, draws_random_numbers
 from converter.ir.origins import SOURCE_TENSORS, SourceTensor, is_damaged
 from converter.ir.program import Answers, Arrays, LiveReference, NoReference
 from converter.system import ort
 from converter.system.source import Source
 
 
-def reference_for(source: Source, model: ir.Model, edited: bool) -> LiveReference | str:
-    """A function that runs the source, or the reason why there is none.
+def reference_for(source: Source, model: ir.Model, edited: bool) -> LiveReference:
+    """A function that runs the source.
 
     `edited` is true if options have changed the model's inputs or outputs, so that the file cannot run as it is.
     """
-    for node in all_nodes(model.graph):
-        if draws_random_numbers(node):
-            return f"its {node.op_type} draws random numbers"
     types = {x.name or "": x.dtype if isinstance(x.type, ir.TensorType) else None for x in model.graph.inputs}
     outputs = [value.name or "" for value in model.graph.outputs]
     is_binary_file = source.path is not None and source.head(1) == b"\x08"
 
-    def answers(_: str, runs: Sequence[Arrays], keys: Sequence[str]) -> list[Answers]:
-        inner: dict[str, tuple[str, Sequence[int] | None]] = {}
+    @functools.lru_cache(maxsize=1)
+    def opened(keys: tuple[str, ...]) -> tuple[Any, dict[str, tuple[str, Sequence[int] | None]]]:
+        """A session, and the name and permutation of each inner value that it gives."""
         if source.path is not None and is_binary_file and not edited and not keys:
-            session = _session(source.path)
-        else:
-            proto = parse_whole(source)
-            known = dict(_inner_values(proto.graph))
-            inner = {key: known[key] for key in keys if key in known}
-            _rewire(proto.graph, types, [*outputs, *(name for name, _ in inner.values())])
-            session = _session(proto.SerializeToString(), data_folder=source.path and source.path.parent)
+            return _session(source.path), {}
+        proto = parse_whole(source)
+        known = dict(_inner_values(proto.graph))
+        inner = {key: known[key] for key in keys if key in known}
+        _rewire(proto.graph, types, [*outputs, *(name for name, _ in inner.values())])
+        return _session(proto.SerializeToString(), data_folder=source.path and source.path.parent), inner
+
+    def answers(_: str, runs: Sequence[Arrays], keys: Sequence[str]) -> list[Answers]:
+        session, inner = opened(tuple(keys))
         names = [output.name for output in session.get_outputs()]
         found = []
         for inputs in runs:
-            try:
-                results = dict(zip(names, session.run(None, inputs), strict=True))
-            except Exception as error:  # onnxruntime's exceptions have no common base class
-                raise NoReference(f"onnxruntime cannot run the source: {first_line(error)}") from error
+            results = dict(zip(names, session.run(None, inputs), strict=True))
             values = {
                 key: results[name].transpose(np.argsort(permutation)) if permutation else results[name]
                 for key, (name, permutation) in inner.items()

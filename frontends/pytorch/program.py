@@ -12,7 +12,7 @@ from frontends.pytorch.graph.input_sizes import Interface
 from frontends.pytorch.graph.nodes import Export
 from frontends.pytorch.live.installed import has_torch
 from frontends.pytorch.lowering.model import lower_export
-from frontends.pytorch.samples import verification_samples
+from frontends.pytorch.samples import set_samples
 
 # Runs the source model on inputs by name, and returns its results in order.
 Eager = Callable[[Arrays], Sequence[Any]]
@@ -48,5 +48,5 @@ def make_program(
         return Answers(dict(zip(output_names, replay.as_arrays(outputs), strict=True)), values)
 
     program.reference = lambda _, runs, inner: [answer(inputs, inner) for inputs in runs]
-    program.samples = lambda _: verification_samples(interface, types, sample(), answer, program.notes)
+    set_samples(program, interface, types, sample, answer)
     return program

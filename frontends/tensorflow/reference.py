@@ -100,7 +100,9 @@ def prune(nodes: Any, results: Any, effects: Any, allowed: Any) -> Any:
         if node.name not in kept:
             del nodes[index]
         elif node.op not in allowed:
-            sys.exit("TensorFlow would have to run %s at '%s', which is not known to be safe" % (node.op, node.name))
+            reason = "TensorFlow would have to run %s at '%s', which is not known to be safe" % (node.op, node.name)
+            print(reason, file=sys.stderr)
+            sys.exit(7)
         else:
             node.device = ""
             for name in ("_class", "_output_shapes", "_XlaMustCompile", "_gradient_op_type"):
@@ -171,6 +173,11 @@ def to_numpy(value: Any) -> Any:
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 
+def cause_of(error: Exception) -> str:
+    """TensorFlow wraps the kernel's message, which it keeps as the error's context, in a stack trace."""
+    return str(error.__context__ or error)
+
+
 def main(request: Any) -> None:
     meta = read_meta_graph(request)
     graph, saver, prefix = meta.graph_def, meta.saver_def, request["checkpoint"]
@@ -198,7 +205,12 @@ def main(request: Any) -> None:
                     placeholders[full_name(tensor)]: to_tensorflow(arrays[name], tf.as_dtype(dtype))
                     for name, (tensor, dtype) in request["inputs"].items()
                 }
-            answers = session.run(fetches, feeds)
+            try:
+                answers = session.run(fetches, feeds)
+            except Exception as error:  # the source rejects these inputs
+                with open(run["answers"] + ".failed", "w", encoding="utf-8") as note:
+                    note.write(type(error).__name__ + ": " + cause_of(error))
+                continue
             np.savez(run["answers"], **{key: to_numpy(value) for key, value in answers.items()})
 
 

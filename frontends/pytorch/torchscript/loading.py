@@ -24,7 +24,7 @@ from frontends.pytorch.graph.names import StatefulModelError, output_names
 from frontends.pytorch.live import tensors
 from frontends.pytorch.live.calls import Call, Method
 from frontends.pytorch.replay import as_arrays
-from frontends.pytorch.samples import verification_samples
+from frontends.pytorch.samples import set_samples
 from frontends.pytorch.torchscript.layers import layer_results
 from frontends.pytorch.torchscript.model import ScriptLowering, arguments_of
 
@@ -137,7 +137,7 @@ def convert_script(script: Any, options: SourceOptions) -> Program:
         program.notes.append("the module was in training mode, and was converted as in eval mode")
     given = None if options.sample is None else inputs
     program.reference = lambda _, runs, inner: [answer(inputs, inner) for inputs in runs]
-    program.samples = lambda _: verification_samples(interface, types, given, answer, program.notes)
+    set_samples(program, interface, types, lambda: given, answer)
     return program
 
 

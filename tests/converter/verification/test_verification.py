@@ -85,7 +85,7 @@ def test_recorded_answers_verify_without_the_source_and_blame_lowering(source, s
     with pytest.raises(SetupError, match="--expect"):
         convert(tmp_path / "net.cir", tmp_path / "a.onnx", verify=True)
     checked = convert(tmp_path / "net.cir", tmp_path / "a.onnx", expect=tmp_path / "answers.npz").verification
-    assert (checked.status, checked.samples) == ("passed", 2)
+    assert (checked.status, checked.samples) == ("passed", 3)
     with pytest.raises(VerificationError, match="before optimisation, so an operator was translated wrongly"):
         convert(spoilt, tmp_path / "b.onnx", expect=tmp_path / "answers.npz")
 
