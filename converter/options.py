@@ -153,7 +153,7 @@ class VerificationOptions(OptionGroup):
     expect: Path | None = option("FILE.npz", "Compare with the recorded arrays in:NAME and out:NAME.")
     save_expect: Path | None = option("FILE.npz", "Record the source's inputs and outputs, for --expect.")
     reference_python: Path | None = option("PATH", "The Python of an environment that has the source's framework.")
-    tolerance: float | None = option("X", "The error allowed, relative to an output's largest value.", bounds={"ge": 0})
+    tolerance: float | None = option("X", "The error allowed, relative to a channel's largest value.", bounds={"ge": 0})
     min_cosine: float | None = option("X", "Also require this cosine similarity of each output.", bounds={"le": 1})
     input_ranges: Mapping[str, tuple[float, float]] = option(
         "NAME=LOW,HIGH", "The range of a generated input.", {},

@@ -22,7 +22,7 @@ FLAGS = {
         --metadata --precision --quantize --calibration --activations --keep-fp32 --verify --no-verify""",
     "inspect": f"{SOURCE} --graph",
     "operators": "--from",
-    "verify": f"{SOURCE} {CHECKING}",
+    "verify": f"{SOURCE} {CHECKING} --precision --quantize --calibration",
     "weights list": "",
     "weights externalize": "-o --output --data --tensor --append --update --max-file-size",
     "weights inline": "-o --output",

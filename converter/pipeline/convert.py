@@ -8,6 +8,7 @@ from pathlib import Path
 
 from converter.errors import reporting
 from converter.formats.cir import write_cir
+from converter.ir.state import first_state
 from converter.options import Options
 from converter.pipeline.describe import describe_model
 from converter.pipeline.export import Export, Progress
@@ -17,6 +18,7 @@ from converter.pipeline.publish import publish_result
 from converter.pipeline.read import read_program
 from converter.pipeline.side_files import check_side_files
 from converter.report import Report
+from converter.samples.npz import encode_arrays
 from converter.system.publishing import check_targets, staging
 from converter.system.source import Source
 from converter.verification.evidence import evidence, evidence_files, page_on_failure
@@ -39,6 +41,7 @@ def convert_model(
         layout = plan_layout(source, program, output, options.output, start_folder)
         folder = start_folder / layout.folder
         targets = [*(start_folder / path for path in layout.paths()), *evidence_files(options.verification)]
+        targets += [folder / layout.models[name].state for name in program.first_state]
         check_targets(targets, [*source.files, *given_files(options)])
         check_side_files(folder, layout.side_files)
         verifiers = verifiers_for(program, interfaces, options)
@@ -62,6 +65,9 @@ def convert_model(
                     files, report.opset = layout.models[name], export.opset
                     if export.write(stage.path(files.graph), files.data, model_report):
                         others.append(files.data_path)
+                    if state := first_state(program, name):
+                        stage.path(files.state).write_bytes(encode_arrays(state))
+                        others.append(files.state)
                 report.constraints = list(dict.fromkeys([*report.constraints, *export.constraints]))
             if report.constraints and not options.output.checks:
                 report.notes.append("--no-checks was given: the model does not check what it needs of its inputs")

@@ -25,6 +25,11 @@ class ModelFiles(NamedTuple):
     def data_path(self) -> str:
         return posixpath.normpath(posixpath.join(posixpath.dirname(self.graph), self.data))
 
+    @property
+    def state(self) -> str:
+        """The file with the state for the first call, if the model has any."""
+        return f"{self.graph.removesuffix('.onnx')}.state.npz"
+
 
 @dataclass(frozen=True)
 class Layout:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import filecmp
 import json
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from converter.errors import UsageError, damaged
+from converter.system.publishing import Stage
 
 CONFIG = "config.json"
 _HINTS = "transformers.js_config"
@@ -35,6 +37,16 @@ def check_side_files(folder: Path, files: Mapping[str, bytes]) -> None:
                 f"{folder / name} would be replaced, but it is not from the last conversion into that folder",
                 "choose another folder with -o, or move that file away",
             )
+
+
+def check_state_file(stage: Stage, graph: str, name: str) -> None:
+    """A file of first state belongs to the graph that it is named after, and is replaced only together with that."""
+    path = stage.folder / name
+    if path.exists() and not (stage.folder / graph).exists() and not filecmp.cmp(stage.path(name), path, shallow=False):
+        raise UsageError(
+            f"{path} would be replaced, but it is not from an earlier conversion",
+            "choose another name with -o, or move that file away",
+        )
 
 
 def _written_earlier(folder: Path, wanted: Collection[str]) -> Collection[str]:

@@ -17,7 +17,7 @@ import onnx_ir as ir
 
 from converter.ir.nodes import is_op, operands, static_dims, with_inner
 from converter.ir.program import Arrays
-from converter.ir.weights import Array, array_of
+from converter.ir.weights import Array
 from converter.samples.variations import Variations
 from converter.verification.converted import RunFailed
 from converter.verification.coverage import Coverage, Side
@@ -91,11 +91,8 @@ def _clues(sides: Iterable[Side], inputs: Mapping[ir.Value, str]) -> _Clues:
 
 
 def _number(value: ir.Value | None) -> list[float]:
-    node = value.producer() if value else None
-    if is_op(node, "Constant") and "value" in node.attributes and static_dims(value) in ((), (1,)):
-        array: Array | None = node.attributes["value"].as_tensor().numpy()
-    else:
-        array = array_of(value) if static_dims(value) in ((), (1,)) else None
+    tensor = ir.convenience.get_const_tensor(value) if value and static_dims(value) in ((), (1,)) else None
+    array = None if tensor is None else tensor.numpy()
     return [float(array.item())] if array is not None and array.dtype.kind in "iuf" and np.isfinite(array).all() else []
 
 

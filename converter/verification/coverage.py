@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -48,16 +49,20 @@ class Coverage:
         self._converted = converted
         self._sides = _sides_in(converted.model.graph)
         self.unreached = list(self._sides)
-        if self._sides:
-            proto = converted.proto()
-            self._counts = _Counting(len(self._sides)).count(proto.graph, None)
-            proto.graph.output.add(name=self._counts)
-            self._session = converted.open(proto)
+
+    @functools.cached_property
+    def _counting(self) -> tuple[Any, str]:
+        """A session, and the name of its output with the counts."""
+        proto = self._converted.proto()
+        counts = _Counting(len(self._sides)).count(proto.graph, None)
+        proto.graph.output.add(name=counts)
+        return self._converted.open(proto), counts
 
     def add(self, sample: Arrays, seconds: float | None = None) -> bool:
         """Run the sample. Returns whether it reached a side that none before it did."""
+        session, name = self._counting
         try:
-            (counts,) = self._converted.fetch(self._session, [self._counts], sample, seconds)
+            (counts,) = self._converted.fetch(session, [name], sample, seconds)
         except RunFailed as error:
             if error.check:  # the side that holds the check was reached, and there is nothing in it to compare
                 self.unreached = [s for s in self.unreached if all(node.name != error.check for node in s.body)]

@@ -16,7 +16,7 @@ from converter.samples.generate import matched
 from converter.samples.npz import plain
 from converter.samples.variations import same_sample, with_rounding_noise
 from converter.verification.comparison import at_tokens, compare, severity, why_uninformative, worst
-from converter.verification.converted import Converted, RunFailed
+from converter.verification.converted import Converted
 from converter.verification.precision import Precision
 from converter.verification.reach import random_values_in, reached_from
 from converter.verification.scales import magnitudes, scales_for
@@ -135,7 +135,7 @@ class Outputs:
                 self.notes.append(f"'{name}' was not compared on samples where it depends on the order of tied scores")
 
     def _excuse_noise(self) -> None:
-        if self._precision.is_quantized:
+        if self._precision.is_quantized or self._recorded:
             return
         differing = self._differing()
         self._add_noisy_answers({index for indices in differing.values() for index in indices})
@@ -158,19 +158,10 @@ class Outputs:
         if not indices or all(same_sample(trial.inputs, x) for trial, x in zip(trials, rounds[0], strict=True)):
             return
         requests = rounds if self._trials.first_state else [[sample for samples in rounds for sample in samples]]
-        answers = [outputs for samples in requests for outputs in self._answers(samples)]
-        for trial, outputs in zip(trials * _NOISY_RUNS, answers, strict=True):
-            trial.noisy = [*(trial.noisy or ()), *([self._by_name(outputs)] if outputs else [])]
-
-    def _answers(self, samples: Sequence[Arrays]) -> list[Arrays | None]:
-        if not self._recorded:
-            return [result.outputs if isinstance(result, Answers) else None for result in self._trials.ask(samples)]
-        try:  # recorded answers cannot be asked again, so the converted model stands in
-            calls = self._trials.calls(self._converted, samples)
-            runs = [dict(zip(self._names, self._converted.run(call), strict=True)) for call in calls]
-        except RunFailed:
-            return [None] * len(samples)
-        return [None] * len(samples) if random_values_in(self._converted.model.graph) else list(runs)
+        results = [result for samples in requests for result in self._trials.ask(samples)]
+        for trial, result in zip(trials * _NOISY_RUNS, results, strict=True):
+            if isinstance(result, Answers):
+                trial.noisy = [*(trial.noisy or ()), self._by_name(result.outputs)]
 
     def _verdict(self, name: str) -> Comparison:
         column, pairs = self._table[name], self._pairs(name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -202,15 +203,12 @@ class Trials:
 
     def _cover_branches(self, converted: Converted) -> None:
         samples = [trial.inputs for trial in self.chosen]
-        try:
-            coverage = Coverage(converted)
+        coverage = Coverage(converted)
+        with contextlib.suppress(RunFailed):  # the comparison reports it
             for call in self.calls(converted, samples):
-                if not coverage.unreached:
-                    return
-                converted.run(call)
-                coverage.add(call)
-        except RunFailed:
-            return  # the comparison reports it
+                if coverage.unreached:
+                    converted.run(call)  # this times a normal run
+                    coverage.add(call)
         if coverage.unreached and self._variations and not (self.first_state or self._is_folder):
             inputs = dict(zip(converted.inputs, (port.name for port in self._ports), strict=True))
             seconds, missed = 3 + 10 * converted.longest_run, coverage.unreached
@@ -221,10 +219,8 @@ class Trials:
             if len(answered) < len(found):  # a side counts only if the source answered too
                 coverage.unreached = missed
                 for trial in answered:
-                    try:
+                    with contextlib.suppress(RunFailed):
                         coverage.add(trial.inputs)
-                    except RunFailed:
-                        break  # the comparison reports it
         self.unreached = list(dict.fromkeys(map(str, coverage.unreached)))
 
 

@@ -47,8 +47,14 @@ class Verifier:
 
     @property
     def runs(self) -> list[Run]:
-        """What `--save-expect` records. Extreme samples are left out, since the file may judge a smaller model."""
-        return [Run(trial.inputs, trial.answers) for trial in self._trials.chosen if trial.typical]
+        """What `--save-expect` records.
+
+        Extreme samples are left out, since the file may judge a smaller model. So are those that needed the source's
+        answers under noise, which a file cannot give.
+        """
+        typical = [trial for trial in self._trials.chosen if trial.typical]
+        stable = [trial for trial in typical if not trial.noisy]
+        return [Run(trial.inputs, trial.answers) for trial in stable or typical]
 
     def verify(self, path: Path, *, by_layer: bool = False, checked: Path | None = None) -> Verification:
         """Compare the outputs. Layers are compared too if the outputs differ, or if `by_layer` is set.

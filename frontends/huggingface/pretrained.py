@@ -56,7 +56,8 @@ class Pretrained:
     @functools.cached_property
     def _loaded(self) -> Any:
         folder, variant = self._repository.folder, self._repository.variant
-        model = self.task.builder.from_pretrained(folder, config=self._config, variant=variant, **self._settings)
+        with self._building():
+            model = self.task.builder.from_pretrained(folder, config=self._config, variant=variant, **self._settings)
         return self._add_head(model)
 
     def _add_head(self, model: Any) -> Any:

@@ -1,13 +1,17 @@
+import contextlib
+import weakref
+
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto
 
-from converter import UsageError, VerificationError, convert
+from converter import UsageError, VerificationError, convert, verify
+from converter.compression import calibration as module
 from converter.weights import list_weights
-from tests.models import TEXT, TEXT_WEIGHTS, images, saved
+from tests.models import TEXT, TEXT_WEIGHTS, contents, images, saved
 from tests.onnx_support import fused_operators, rewriting_session
-from tests.support import assert_close, run_onnx
+from tests.support import assert_close, command_json, run_onnx
 
 OVERFLOWING = """
 <ir_version: 10, opset_import: ["" : 21]>
@@ -92,9 +96,9 @@ def test_dynamic_covers_products_and_embeddings(tmp_path):
 
 def test_int4_is_fused_by_onnxruntime_and_covers_gemm(tmp_path):
     for model, products in (((TEXT, TEXT_WEIGHTS), 3), ((), 1)):
-        report = convert(saved(tmp_path / "m.onnx", *model), tmp_path / "out.onnx", quantize="int4")
+        report = convert(saved(tmp_path / "m.onnx", *model), tmp_path / f"{products}.onnx", quantize="int4")
         assert report.verification.cosine_similarity > 0.99
-        assert fused_operators(tmp_path / "out.onnx").count("MatMulNBits") == products
+        assert fused_operators(tmp_path / f"{products}.onnx").count("MatMulNBits") == products
 
 
 def test_static_has_int8_weights_uint8_activations_and_int32_biases(tmp_path, calibration):
@@ -186,3 +190,85 @@ def test_int8_activations_do_not_saturate_with_fusions_on(tmp_path):
     np.savez(tmp_path / "typical.npz", **inputs)
     convert(source, tmp_path / "out.onnx", quantize="static", calibration=tmp_path, activations="int8", sample=inputs)
     assert_close(rewriting_session(tmp_path / "out.onnx").run(None, inputs)[0], inputs["x"] @ weights, 0.01)
+
+
+def classifier(folder, *, scale=1, outlier=0):
+    random = np.random.default_rng(0)
+    first, second = (random.uniform(-0.1, 0.1, (64, width)).astype(np.float32) for width in (64, 40))
+    bias, second[0] = np.eye(1, 64, dtype=np.float32)[0] * outlier, 0
+    graph = """(float[n, 64] x) => (float[n, 40] y) {
+        a = Gemm(x, first, bias)  b = Relu(a)  y = Gemm(b, second, offset) }"""
+    offset = np.full(40, outlier / 100, np.float32)
+    return small(folder, graph, first=first * scale, second=second, bias=bias, offset=offset)
+
+
+def test_a_model_that_loses_its_classes_is_not_published(tmp_path):
+    with pytest.raises(VerificationError, match="cosine similarity") as caught:
+        convert(classifier(tmp_path, outlier=300), tmp_path / "out.onnx", quantize="dynamic")
+    assert caught.value.report.verification.max_error < 0.3
+    assert not (tmp_path / "out.onnx").exists()
+    assert convert(tmp_path / "m.onnx", tmp_path / "out.onnx", quantize="dynamic", tolerance=0.3).status == "ok"
+
+
+def test_an_int4_layer_at_half_its_scale_fails(tmp_path):
+    convert(classifier(tmp_path, scale=0.5), tmp_path / "halved.onnx", quantize="int4")
+    convert(classifier(tmp_path), tmp_path / "right.onnx", quantize="int4")
+    command_json("verify", tmp_path / "m.onnx", tmp_path / "right.onnx", "--quantize", "int4")
+    with pytest.raises(VerificationError, match=r"0\.5\d times the source's|0\.4\d times the source's"):
+        verify(tmp_path / "m.onnx", tmp_path / "halved.onnx", quantize="int4")
+
+
+def test_a_calibrated_model_is_verified_on_its_calibration_data(tmp_path):
+    (tmp_path / "typical").mkdir()
+    np.savez(tmp_path / "typical/0.npz", x=images(4) * 100 + 100)
+    options = {"quantize": "static", "calibration": tmp_path / "typical", "save_expect": tmp_path / "used.npz"}
+    assert convert(saved(tmp_path / "m.onnx"), tmp_path / "out.onnx", **options).verification.samples == 1
+    assert np.array_equal(np.load(tmp_path / "used.npz")["in:x"], images(4) * 100 + 100)
+
+
+SAVINGS = {
+    "compressed": lambda file, x: np.savez_compressed(file, x=x),
+    "unnamed": lambda file, x: np.savez(file, x),
+    "float64": lambda file, x: np.savez(file, x=x.astype(np.float64)),
+    "big_endian": lambda file, x: np.savez(file, x=x.astype(">f4")),
+    "fortran_order": lambda file, x: np.savez(file, x=np.asfortranarray(x)),
+    "with_labels": lambda file, x: np.savez(file, x=x, label=np.arange(len(x))),
+}
+
+
+@pytest.mark.parametrize("how", SAVINGS)
+def test_calibration_is_the_same_however_it_was_saved(tmp_path, calibration, how):
+    (other := tmp_path / "other [1]").mkdir()
+    for seed in range(4):
+        with (other / f"Bild {9 - seed}.NPZ").open("wb") as file:
+            SAVINGS[how](file, images(4, seed))
+    for stray in ("._Bild 9.NPZ", ".DS_Store", "Thumbs.db"):
+        (other / stray).write_bytes(b"\0\5\x16\7")
+    for folder in (calibration, other):
+        convert(saved(tmp_path / "m.onnx"), folder / "out/m.onnx", quantize="static", calibration=folder, verify=False)
+    assert contents(other / "out") == contents(calibration / "out")
+
+
+def test_calibration_closes_its_model_before_removing_it(tmp_path, calibration, monkeypatch):
+    """Windows cannot remove a file that a session has mapped."""
+    sessions, alive, real_session, real_written = weakref.WeakSet(), [], module.plain_session, module.written
+
+    def session(path):
+        sessions.add(opened := real_session(path))
+        return opened
+
+    @contextlib.contextmanager
+    def written(model):
+        with real_written(model) as path:
+            try:
+                yield path
+            finally:
+                alive.append(len(sessions))
+
+    monkeypatch.setattr(module, "plain_session", session)
+    monkeypatch.setattr(module, "written", written)
+    convert(saved(tmp_path / "m.onnx"), tmp_path / "out.onnx", quantize="static", calibration=calibration, verify=False)
+    np.savez(calibration / "9.npz", x=np.zeros(3))
+    with pytest.raises(UsageError, match=r"9\.npz"):
+        convert(tmp_path / "m.onnx", tmp_path / "out.onnx", quantize="static", calibration=calibration, verify=False)
+    assert alive == [0, 0]
