@@ -13,7 +13,7 @@ from converter.errors import UsageError
 from converter.formats.onnx_file import data_name
 from converter.ir.program import Program
 from converter.options import OPTIONS, Options, OutputOptions
-from converter.pipeline.side_files import final_side_files
+from converter.pipeline.side_files import final_side_files, state_file
 from converter.system.source import Source
 
 
@@ -27,8 +27,7 @@ class ModelFiles(NamedTuple):
 
     @property
     def state(self) -> str:
-        """The file with the state for the first call, if the model has any."""
-        return f"{self.graph.removesuffix('.onnx')}.state.npz"
+        return state_file(self.graph)
 
 
 @dataclass(frozen=True)

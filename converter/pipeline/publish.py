@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Sequence
 
-from converter.pipeline.side_files import CONFIG, check_side_files
+from converter.pipeline.side_files import CONFIG, check_side_files, check_state_file, state_file
 from converter.system.publishing import Stage
 
 
@@ -23,6 +23,9 @@ def _check_ownership(stage: Stage, graphs: Sequence[str], others: Sequence[str])
     from converter.weights.ownership import check_data_files  # here, so that a cached batch need not load onnx
 
     for graph in graphs:
+        if (state := state_file(graph)) in existing:
+            check_state_file(stage, graph, state)
+            existing.remove(state)
         # Data files lie in their graph's folder, and are named after it if there are several. Side files lie above.
         prefix = graph if len(graphs) > 1 else posixpath.join(posixpath.dirname(graph), "")
         check_data_files(stage, graph, [name for name in existing if name.startswith(prefix)])

@@ -39,6 +39,11 @@ def check_side_files(folder: Path, files: Mapping[str, bytes]) -> None:
             )
 
 
+def state_file(graph: str) -> str:
+    """The file with the state for a model's first call."""
+    return f"{graph.removesuffix('.onnx')}.state.npz"
+
+
 def check_state_file(stage: Stage, graph: str, name: str) -> None:
     """A file of first state belongs to the graph that it is named after, and is replaced only together with that."""
     path = stage.folder / name

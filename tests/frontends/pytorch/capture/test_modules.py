@@ -52,7 +52,7 @@ def test_an_exported_program_keeps_its_names_and_dynamic_sizes(tmp_path):
         assert [(x.name, list(x.shape)) for x in report.inputs] == [("Image", ["rows", 3]), ("input", ["rows", 1])]
         assert names(report.outputs) == ["sum", "pair_0", "pair_1"]
         assert report.constraints[:2] == ["rows <= 8", "rows > 0 in min_1"]
-        assert report.verification.samples == 3
+        assert report.verification.samples == 4
 
 
 def test_a_module_in_training_mode_is_handed_back_unchanged(tmp_path):
@@ -72,7 +72,7 @@ def test_a_divisibility_is_reported_and_fixes_nothing(tmp_path):
     module = Function(patches)
     report = convert(module, tmp_path / "m.onnx", sample=(numbers(1, 64),), input_shapes={"x_0": "batch,height"})
     assert report.constraints == ["height % 32 == 0"]
-    assert report.verification.samples == 2
+    assert report.verification.samples == 4
     assert_same_answers(tmp_path / "m.onnx", module, (numbers(3, 32),))
 
 
@@ -120,7 +120,7 @@ def test_smaller_sizes_are_made_up_where_the_model_refuses_the_first(tmp_path):
             return x + self.sliced[: x.size(1)] + self.indexed(torch.arange(x.size(1)))[:, 0]
 
     report = convert(Positions(), tmp_path / "m.onnx", input_shapes={"x": "batch,length"}, verify=True)
-    assert report.verification.samples == 3
+    assert report.verification.samples == 4
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def test_verification_replays_the_graph_and_loads_no_pickle(saved, tmp_path, mon
     monkeypatch.delattr(torch.export, "load")
     monkeypatch.delattr(torch, "load")
     report = convert(rewritten(saved, tmp_path / "z.pt2", compression=zipfile.ZIP_DEFLATED), tmp_path / "m.onnx")
-    assert (report.verification.status, report.verification.samples) == ("passed", 3)
+    assert (report.verification.status, report.verification.samples) == ("passed", 4)
     assert_same_answers(tmp_path / "m.onnx", Model(), (numbers(1, 4, 8),))
 
 
