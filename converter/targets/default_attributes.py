@@ -13,8 +13,8 @@ import onnx_ir as ir
 
 from converter.ir.nodes import all_nodes, signature
 
-# The default axis of several operators has changed between opsets, and not every runtime has followed.
-_ALWAYS_STATED = ("axis",)
+# The default axis of several operators has changed between opsets, and OpenCV cannot load a Resize without its mode.
+_ALWAYS_STATED = ("axis", "mode")
 _SCALARS = (onnx.AttributeProto.INT, onnx.AttributeProto.FLOAT, onnx.AttributeProto.STRING)
 
 

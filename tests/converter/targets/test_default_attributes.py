@@ -9,7 +9,7 @@ from tests.converter.passes.support import graph
 
 def test_only_attributes_that_say_something_are_written(tmp_path):
     body = """a = HardSigmoid<alpha=0.25, beta=0.5>(x); b = HardSigmoid<alpha=0.2, beta=0.4>(a)
-              c = Pad<mode="constant">(b, [0, 1, 0, 1]); y = Softmax<axis=-1>(c)"""
+              c = Resize<mode="nearest", exclude_outside=0>(b, , [1.0, 2.0]); y = Softmax<axis=-1>(c)"""
     convert(to_proto(graph("float[N, 4] x", body)), tmp_path / "m.onnx", optimize=False, verify=True)
     nodes = onnx.load(tmp_path / "m.onnx").graph.node
-    assert [[attribute.name for attribute in node.attribute] for node in nodes] == [["alpha"], ["beta"], [], ["axis"]]
+    assert [" ".join(attribute.name for attribute in x.attribute) for x in nodes] == ["alpha", "beta", "mode", "axis"]
