@@ -78,7 +78,7 @@ def _why_not(action: Callable[..., object], *arguments: object) -> str | None:
     except Refusal as refusal:
         return refusal.message
     except BAD_VALUE_ERRORS as error:
-        return f"its inputs or attributes are invalid: {type(error).__name__}: {first_line(error)}"
+        return f"either it is invalid, or we have a bug: {type(error).__name__}: {first_line(error)}"
     return None
 
 

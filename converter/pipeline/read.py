@@ -10,7 +10,6 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from converter.errors import (
-    BAD_VALUE_ERRORS,
     REPORT_BUG,
     ConversionError,
     InternalError,
@@ -61,7 +60,8 @@ def read_program(source: Source, options: SourceOptions) -> Program:
         if error.problems:
             error.message = f"{source.name}: {error.message}"
         raise
-    except (*BAD_VALUE_ERRORS, DecodeError, EOFError, RecursionError, struct.error) as error:
+    # Readers report a bad value with a ValueError. A failed lookup or division is a check that is missing: our bug.
+    except (ValueError, DecodeError, EOFError, RecursionError, struct.error) as error:
         if not may_be_damaged:
             raise
         raise UnreadableModelError(

@@ -45,7 +45,7 @@ def _read_arrays(paths: Sequence[Path]) -> NDArray[Any]:
     try:
         arrays: list[NDArray[Any]] = [np.load(path) for path in paths]
         return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
-    except (OSError, ValueError, EOFError) as error:
+    except Exception as error:  # numpy's parser of headers raises many kinds
         raise UsageError(
             f"{', '.join(map(str, paths))} cannot be read: {first_line(error)}", "save it with numpy.save"
         ) from error

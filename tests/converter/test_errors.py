@@ -87,6 +87,19 @@ def test_a_bug_of_ours_is_a_conversion_error_that_says_so(monkeypatch, call):
     assert (caught.value.exit_status, type(caught.value.__cause__)) == (1, TypeError)
 
 
+@pytest.mark.parametrize("bug", [lambda *_: {}["key"], lambda *_: [][0], lambda *_: 1 // 0])
+def test_a_bug_in_a_reader_is_not_blamed_on_the_file(monkeypatch, bug):
+    monkeypatch.setattr("converter.formats.onnx_reader._Reader", bug)
+    status, text = failure(convert, saved("m.onnx"))
+    assert (status, text.startswith("a bug in convert")) == (1, True)
+
+
+def test_an_array_with_a_damaged_header_is_wrong_use():
+    np.save("x.npy", images())
+    Path("x.npy").write_bytes(Path("x.npy").read_bytes().replace(b"}", b"("))
+    assert "x.npy cannot be read" in command("run", saved("m.onnx"), "--input", "x.npy", status=2).stderr
+
+
 def test_a_rule_that_crashes_is_a_bug_unless_the_model_is_a_file(monkeypatch):
     import torch
 
