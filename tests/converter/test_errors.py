@@ -172,3 +172,17 @@ def test_no_error_shows_the_secret_of_a_url(flags):
     done = subprocess.run([CONVERT, *flags, url, "--json", "--debug"], capture_output=True, text=True)
     assert done.returncode in (2, 3) and "models.invalid/m.onnx" in done.stdout
     assert "hunter2" not in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("marker", "offset", "byte"),
+    [(b"}", 0, b"("), (b"{", 0, b")"), (b"PK\1\2", 6, b"\xff"), (b"PK\1\2", 8, b"\1"), (b"PK\1\2", 10, b"\x63")],
+    ids=["open header", "unmatched bracket", "zip version", "encrypted", "compression method"],
+)
+def test_a_damaged_sample_is_wrong_use(marker, offset, byte):
+    np.savez("x.npz", x=np.zeros(4096))  # large, so that the header is parsed before the checksum is reached
+    data = Path("x.npz").read_bytes()
+    at = data.index(marker, data.index(b"NUMPY")) + offset
+    Path("x.npz").write_bytes(data[:at] + byte + data[at + 1 :])
+    status, text = failure(convert, saved("m.onnx"), "out.onnx", sample="x.npz")
+    assert (status, "cannot be read as an .npz file" in text) == (2, True)
