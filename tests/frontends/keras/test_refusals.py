@@ -217,3 +217,13 @@ def test_each_built_in_layer_has_a_rule_or_a_documented_reason(either):
     listed = (ROOT / "docs/keras.md").read_text().partition("## Layers that are not converted")[2]
     assert "Lambda" in lacking
     assert [name for name in sorted(lacking) if f"`{name}`" not in listed] == []
+
+
+@pytest.mark.parametrize("kind", ["Conv2D", "DepthwiseConv2D", "SeparableConv2D", "MaxPooling2D"])
+def test_an_unknown_setting_is_refused(kind):
+    import keras
+
+    layer = getattr(keras.layers, kind)(*[2] * (2 if kind in ("Conv2D", "SeparableConv2D") else 1))
+    path = saved(chain(keras, layer, shape=(4, 4, 3)), ".keras")
+    edited = edit_config(path, lambda config: config["config"]["layers"][-1]["config"].update(wobble=1))
+    assert "wobble" in refusal(edited)
