@@ -27,7 +27,7 @@ def convert(model: object, output: str | os.PathLike[str] | None = None, **optio
 @library_call()
 def inspect(model: object, *, graph: bool = False, **options: Any) -> Inspection:
     """Describe a model, and list what in it cannot be converted."""
-    return inspect_model(Source(model), Options.of(**options).source, graph)
+    return inspect_model(Source(model), Options.of(**options), graph)
 
 
 @library_call()

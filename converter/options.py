@@ -17,6 +17,7 @@ from converter.errors import UsageError, suggest
 DEFAULT_OPSET = 21
 LOWEST_OPSET = 13
 NEWEST_OPSET = 28  # the newest that the oldest supported onnxruntime loads
+TARGETS = ("onnxruntime", "openvino", "tensorrt", "web", "coreml", "qnn", "opencv", "tract")
 
 Dims = tuple[int | str, ...]
 Shape = Sequence[int | str | None]
@@ -106,6 +107,7 @@ class OutputOptions(OptionGroup):
     title = "Output"
 
     to: Literal["onnx", "ir"] | None = option(None, "What to write. Default: onnx.")
+    target: str | None = option("NAME", f"Fit the model to a runtime: {', '.join(TARGETS)}.")
     data: Path | None = option("FILE", "Where weights of 1 KiB or more go, beside OUT. Default: OUT.data.")
     inline_weights: bool = option(None, "Write one file, which must stay below 2 GB.", False)
     opset: int | None = option(
@@ -242,7 +244,7 @@ class Options:
     def __post_init__(self) -> None:
         """Refuse options that contradict each other."""
         output, compression = self.output, self.compression
-        only_for_onnx = output.given(("opset", "optimize", "checks", "data", "inline_weights"))
+        only_for_onnx = output.given(("target", "opset", "optimize", "checks", "data", "inline_weights"))
         only_for_onnx += compression.given(("precision", "quantize"))
         references = self.verification.given(("expect", "save_expect", "reference_python"))
         for active, what, conflicts in (

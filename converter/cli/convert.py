@@ -11,7 +11,7 @@ import typer
 from converter.cli.console import print_table, progress_bar
 from converter.cli.running import Outcome, command_with
 from converter.options import OPTIONS, Options
-from converter.report import ModelReport, Report, TensorInfo, Verification
+from converter.report import ModelReport, Problem, Report, Target, TensorInfo, Verification
 from converter.report.text import size_text, tensor_text, verification_text
 from converter.system.source import Source
 
@@ -59,9 +59,34 @@ def _summary(report: Report) -> Iterator[tuple[str, str]]:
             if shrunk.unchanged:
                 yield "", f"left as they were: {', '.join(shrunk.unchanged[:5])}{', ...' * (len(shrunk.unchanged) > 5)}"
         yield from verification_rows(model.verification)
+        if model.target:
+            yield from _target_rows(model.target, model.verification)
     yield from (("needs", constraint) for constraint in report.constraints)
     yield from (("note", note) for note in report.notes)
     yield "time", f"{report.seconds:.1f} s"
+
+
+def _target_rows(target: Target, in_onnxruntime: Verification) -> Iterator[tuple[str, str]]:
+    result = target.verification
+    if result is in_onnxruntime:
+        yield "target", target.runtime
+    elif result.status == "passed":
+        yield "target", f"verified in {target.runtime}: {verification_text(result)}"
+        yield from (("note", note) for note in result.notes if note not in in_onnxruntime.notes)
+    else:
+        yield (
+            "target",
+            f"opened in {target.runtime}, but not run: {result.reason}" if target.opened else f"{result.reason}",
+        )
+    layers: dict[tuple[str, str], list[Problem]] = {}
+    for problem in target.on_cpu:
+        layers.setdefault((problem.operator, problem.message), []).append(problem)
+    for first, *others in layers.values():
+        more, hint = f" and {len(others)} more" if others else "", f"; try: {first.hint}" if first.hint else ""
+        yield "on the CPU", f"{first.operator} at '{first.name}'{more}: {first.message}{hint}"
+    if target.unchecked:
+        yield "note", f"for {target.runtime}, the model does not check: {', '.join(target.unchecked)}"
+    yield from (("note", note) for note in target.notes)
 
 
 def interface_rows(model: ModelReport) -> Iterator[tuple[str, str]]:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from converter.pipeline.inspect import Inspection
 
 
-@command_with(*flags.of_groups(SourceOptions))
+@command_with(*flags.of_groups(SourceOptions), "target")
 def command(
     model: Model,
     graph: Annotated[
@@ -37,6 +37,10 @@ def command(
         print_table(_summary(found))
         if found.problems:
             say("\n" + str(UnsupportedModelError("cannot be converted:", None, found.problems)))
+        if target := found.target:
+            for title, problems in (("refused by", target.refused), ("left to the CPU by", target.on_cpu)):
+                if problems:
+                    say("\n" + str(UnsupportedModelError(f"{title} {target.runtime}:", None, problems)))
         if found.graph:
             say("\n" + found.graph)
 
@@ -49,6 +53,11 @@ def _summary(found: Inspection) -> Iterator[tuple[str, str]]:
         yield "models", ", ".join(found.models)
     yield from interface_rows(ModelReport(found.inputs, found.outputs))
     yield from (("needs", constraint) for constraint in found.constraints)
+    if target := found.target:
+        counts = {"refused": len(target.refused), "on the CPU": len(target.on_cpu)}
+        verdict = ", ".join(f"{count} {what}" for what, count in counts.items() if count) or "every layer fits"
+        yield "target", f"{target.runtime}: {verdict}"
+        yield from (("note", note) for note in target.notes)
     yield "weights", f"{found.parameters:,} parameters, {size_text(found.bytes)}"
     yield from (("", f"{size_text(size)} in {file}") for file, size in found.weight_files.items())
     width = len(str(max(found.operators.values(), default=0)))

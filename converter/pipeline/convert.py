@@ -17,6 +17,7 @@ from converter.pipeline.output_paths import given_files, plan_layout, with_absol
 from converter.pipeline.publish import publish_result
 from converter.pipeline.read import read_program
 from converter.pipeline.side_files import check_side_files
+from converter.pipeline.target import read_with_profile
 from converter.report import Report
 from converter.samples.npz import encode_arrays
 from converter.system.publishing import check_targets, staging
@@ -34,7 +35,7 @@ def convert_model(
             options = options.changed(to="ir")
         progress("reading", 0, 0)
         read = functools.partial(read_program, source, options.source)
-        program = read()
+        program, profile = read_with_profile(source, options)
         report.source = {"framework": program.framework, "format": program.format}
         report.constraints, report.notes = program.constraints, program.notes
         interfaces = plan_interfaces(program.models, options.source.input_types, options.output)
@@ -55,8 +56,8 @@ def convert_model(
             others = list(layout.side_files)
             for name, model in program.models.items():
                 export = Export(
-                    program, model, interfaces[name], verifiers[name],
-                    options.output, options.compression, options.verification, progress, read,
+                    program, model, interfaces[name], verifiers[name], profile,
+                    options.output, options.compression, options.verification, options.source.sample, progress, read,
                 )  # fmt: skip
                 model_report = report.add_model(name, describe_model(model), several=len(program.models) > 1)
                 if options.output.to == "ir":

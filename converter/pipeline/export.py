@@ -21,16 +21,30 @@ from converter.ir.program import MAIN, Program
 from converter.ir.shapes.declared import restore_declared_shapes
 from converter.ops.shared_sizes import require_shared_sizes, sizes_kept_apart
 from converter.opsets import convert_opset
-from converter.options import DEFAULT_OPSET, LOWEST_OPSET, CompressionOptions, OutputOptions, VerificationOptions
+from converter.options import (
+    DEFAULT_OPSET,
+    LOWEST_OPSET,
+    CompressionOptions,
+    Options,
+    OutputOptions,
+    SourceOptions,
+    VerificationOptions,
+)
 from converter.passes import optimize
 from converter.pipeline.describe import describe_model
-from converter.report import Compression, ModelReport, Verification
+from converter.pipeline.interface import plan_interfaces
+from converter.pipeline.read import read_program
+from converter.pipeline.target import fit_or_refuse, opset_for, takes_one_file
+from converter.report import Compression, ModelReport, Target, Verification
+from converter.system.source import Source
+from converter.targets import Profile
 from converter.targets.default_attributes import drop_default_attributes
 from converter.targets.onnxruntime.checks import drop_checks, spell_out_checks
 from converter.targets.onnxruntime.edges import write_exact_forms
 from converter.targets.onnxruntime.kernels import cast_around_missing_kernels
-from converter.targets.onnxruntime.residuals import keep_residuals_unfused
 from converter.verification.blame import find_failing_step, trial
+from converter.verification.converted import Converted
+from converter.verification.in_target import open_in, verify_in
 from converter.verification.verifier import Verifier, failure
 
 # Called with the name of the current step, the bytes done and the total bytes. Both are 0 if the step has no size.
@@ -43,15 +57,17 @@ class Export:
     model: ir.Model
     interface: Interface
     verifier: Verifier
+    profile: Profile
     output: OutputOptions
     compression: CompressionOptions
     verification: VerificationOptions
+    sample: object
     progress: Progress
     read_again: Callable[[], Program]
 
     def __post_init__(self) -> None:
         self._from_onnx = self.program.framework == "onnx"
-        own_opset = self.model.opset_imports.get("", DEFAULT_OPSET) if self._from_onnx else DEFAULT_OPSET
+        own_opset = opset_for(self.model, self.profile, from_onnx=self._from_onnx)
         self.opset = self.output.opset or max(own_opset, _lowest_opset_for(self.compression))
         # An ONNX model may be meant for another runtime. It gets casts for onnxruntime only if we change it anyway.
         passes_through = self._from_onnx and self.opset == own_opset and not self.compression.compresses
@@ -61,6 +77,7 @@ class Export:
         self._lowered = snapshot(self.model) if self.verifier.may_run else None
         self.constraints = constraints_of(self.model.graph)
         self._uncompressed: Callable[[], ir.Model] | None = None
+        self._keeps_checks = self.output.checks and self.profile.enforces_checks
         self._with_checks: Callable[[], ir.Model] | None = None
 
     def write(self, path: Path, data: str, report: ModelReport) -> bool:
@@ -72,13 +89,19 @@ class Export:
                 self._convert_and_optimize(self.model)
             compression = self._compress()
             self._finish_checks()
-            if self._needs_casts:
+            target = None
+            if self.profile.name:
+                target = fit_or_refuse(self.model, self.profile, [] if self._keeps_checks else self.constraints)
+            elif self._needs_casts:
                 cast_around_missing_kernels(self.model)
         drop_default_attributes(self.model.graph)
         restore_declared_shapes(self.model)
-        vars(report).update(vars(describe_model(self.model)), compression=compression)
+        vars(report).update(vars(describe_model(self.model)), compression=compression, target=target)
+        for step in self.profile.last_steps:
+            step(self.model)
 
-        has_data = _write_files(self.model, path, data, self.output, self.progress)
+        inline = takes_one_file(self.model, self.profile, self.output)
+        has_data = _write_files(self.model, path, None if inline else data, self.progress)
 
         self.progress("checking", 0, 0)
         _check_valid(path)
@@ -88,6 +111,8 @@ class Export:
         else:
             self.progress("verifying", 0, 0)
             self._verify(path, report)
+        if target:
+            self._run_in_target(target, path, [data] if has_data else [], report.verification)
         return has_data
 
     def verify_only(self, report: ModelReport) -> None:
@@ -110,16 +135,17 @@ class Export:
         after(f"the step to opset {self.opset}")
         if self.output.optimize:
             optimize(model, lambda name: after(f"the pass {name}"))
-            if keep_residuals_unfused(model.graph, move_biases=not self.compression.quantize):
-                after("the pass keep_residuals_unfused")
+            for rewrite in self.profile.passes(self.compression):
+                if rewrite(model.graph):
+                    after(f"the pass {rewrite.__name__}")
 
     def _finish_checks(self) -> None:
         if not self._from_onnx:
             require_shared_sizes(self.model.graph, self.opset)
         self.constraints = constraints_of(self.model.graph)
-        if self.constraints and not self.output.checks and self.verifier.may_run:
+        if self.constraints and not self._keeps_checks and self.verification.verify is not False:
             self._with_checks = snapshot(self.model)
-        (spell_out_checks if self.output.checks else drop_checks)(self.model)
+        (spell_out_checks if self._keeps_checks else drop_checks)(self.model)
 
     def _compress(self) -> Compression | None:
         if self.compression.compresses and self.verifier.may_run:
@@ -142,8 +168,42 @@ class Export:
         if report.verification.status == "failed":
             raise self._failure_with_cause(report.verification)
 
+    def _run_in_target(self, target: Target, path: Path, data: list[str], in_onnxruntime: Verification) -> None:
+        engine = self.profile.engine
+        if self.profile.runtime == Converted.runtime:
+            target.opened, target.verification = self._must_load, in_onnxruntime
+            return
+        self.progress(f"running in {target.runtime}", 0, 0)
+        open_in(target, engine, path, data)
+        if engine is None or not target.opened:
+            return
+        with self._checked_copy() as checked:
+            if in_onnxruntime.status == "passed" or self.verification.verify is False:
+                result = verify_in(target, engine, self.verifier, path, data, checked)
+            else:
+                result = verify_in(target, engine, self._against_onnxruntime(checked or path), path, data, checked)
+                result.notes.append(f"{target.runtime} was compared with onnxruntime, and not with the source")
+        target.verification = result
+        if result.status == "failed":
+            hint = "fix the inputs' sizes with --input-shape; if the error is only rounding, allow it with --tolerance"
+            raise failure(f"the converted model in {target.runtime}", result, hint)
+
+    def _against_onnxruntime(self, path: Path) -> Verifier:
+        """For a source that cannot be run: a verifier whose source is the converted file."""
+        ports = self.interface.inputs
+        unchanged = len(self.program.models) == 1 and all(x.name == x.outer_name and not x.permutation for x in ports)
+        options = Options(
+            SourceOptions(sample=self.sample if unchanged and isinstance(self.sample, Path) else None),
+            compression=self.compression if unchanged else CompressionOptions(),
+            verification=VerificationOptions(
+                tolerance=self.verification.tolerance, input_ranges=self.verification.input_ranges if unchanged else {}
+            ),
+        )
+        program = read_program(Source(path), options.source)
+        return Verifier(program, MAIN, plan_interfaces(program.models, {}, options.output)[MAIN], options)
+
     def _checked_copy(self) -> contextlib.AbstractContextManager[Path | None]:
-        """Under `--no-checks`, only a copy with the checks can tell which samples meet the model's conditions."""
+        """If the checks were left out, only a copy with them can tell which samples meet the model's conditions."""
         if self._with_checks is None:
             return contextlib.nullcontext()
         model = self._with_checks()
@@ -161,6 +221,8 @@ class Export:
             result.cause = _as_flag(self.compression)
             layer = result.first_divergence.name if result.first_divergence else "PATTERN"
             hint = f"--keep-fp32 {layer}, or allow the error with --tolerance"
+        elif result.cause is None and self.profile.name:
+            result.cause = f"a rewrite for --target {self.profile.name}"
         elif result.cause and result.cause.startswith("the pass"):
             hint = "--no-optimize, and report this as a bug"
         return failure("the converted model", result, hint)
@@ -203,10 +265,10 @@ def _as_flag(options: CompressionOptions) -> str:
     return f"--quantize {options.quantize}" if options.quantize else f"--precision {options.precision}"
 
 
-def _write_files(model: ir.Model, path: Path, data: str, options: OutputOptions, progress: Progress) -> bool:
-    """Returns whether a data file was written."""
+def _write_files(model: ir.Model, path: Path, data: str | None, progress: Progress) -> bool:
+    """Without `data`, the weights stay in the graph's file. Returns whether a data file was written."""
     advance = functools.partial(progress, "writing")
-    if options.inline_weights:
+    if data is None:
         onnx_file.write_inline(model, path, advance)
         return False
     return onnx_file.write_external(model, path, data, advance)

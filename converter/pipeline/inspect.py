@@ -21,10 +21,10 @@ from converter.ir.nodes import NESTED, all_nodes, captured_values
 from converter.ir.origins import origins_of
 from converter.ir.program import Program
 from converter.ir.weights import Weight, weight_of
-from converter.options import NEWEST_OPSET, SourceOptions
+from converter.options import NEWEST_OPSET, Options
 from converter.pipeline.describe import describe_model, describe_value
-from converter.pipeline.read import read_program
-from converter.report import Problem, TensorInfo
+from converter.pipeline.target import inspect_for, read_with_profile
+from converter.report import Problem, Target, TensorInfo
 from converter.report.text import tensor_text
 from converter.system.source import Source
 
@@ -44,22 +44,25 @@ class Inspection:
     models: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    target: Target | None = None  # with `--target`, if the model has no `problems`
     graph: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {"status": "ok", **dataclasses.asdict(self)}
 
 
-def inspect_model(source: Source, options: SourceOptions, with_graph: bool) -> Inspection:
+def inspect_model(source: Source, options: Options, with_graph: bool) -> Inspection:
     problems: list[Problem] = []
+    target = None
     try:
-        program = read_program(source, options)
+        program, profile = read_with_profile(source, options)
+        target = inspect_for(program, profile) if profile.name else None
     except UnsupportedModelError as error:
-        (frontend, kind), problems = detect(source, options.from_), list(error.problems)
+        (frontend, kind), problems = detect(source, options.source.from_), list(error.problems)
         if not problems:
             raise
         program = Program(frontend.framework, kind or "", {"model": error.partial} if error.partial else {})
-    result = Inspection({"framework": program.framework, "format": program.format}, problems=problems)
+    result = Inspection({"framework": program.framework, "format": program.format}, problems=problems, target=target)
     result.models, result.constraints = list(program.models), list(program.constraints)
     operators = Counter(problem.operator for problem in problems)
     weights: dict[Weight, None] = {}

@@ -67,12 +67,27 @@ class Compression:
 
 
 @dataclass
+class Target:
+    """How the model fits the runtime that `--target` names."""
+
+    name: str
+    runtime: str
+    refused: list[Problem] = field(default_factory=list)  # only `inspect` has any; a conversion fails with them
+    on_cpu: list[Problem] = field(default_factory=list)  # layers that an accelerator leaves to the CPU
+    unchecked: list[str] = field(default_factory=list)  # the constraints that the model does not check there
+    notes: list[str] = field(default_factory=list)
+    opened: bool = False  # whether the runtime itself has loaded the model
+    verification: Verification = field(default_factory=Verification)  # in that runtime
+
+
+@dataclass
 class ModelReport:
     inputs: list[TensorInfo] = field(default_factory=list)
     outputs: list[TensorInfo] = field(default_factory=list)
     nodes: int = 0
     verification: Verification = field(default_factory=Verification)
     compression: Compression | None = None
+    target: Target | None = None
     state: dict[str, str] = field(default_factory=dict)  # each input that is state, and the output to feed it next
 
 

@@ -34,7 +34,7 @@ _FAILED_CHECK = re.compile(rf"Name:'({CHECK}: .*?)' Status Message", re.DOTALL)
 
 
 class RunFailed(Exception):
-    """onnxruntime does not run the converted model on these inputs."""
+    """The runtime does not run the converted model on these inputs."""
 
     def __init__(self, error: Exception, *, timed_out: bool = False) -> None:
         super().__init__(first_line(error))
@@ -44,6 +44,10 @@ class RunFailed(Exception):
 
 
 class Converted:
+    runtime = "onnxruntime"
+    # On a CPU onnxruntime computes half types in float32, so a copy that rounds each result is run instead.
+    imitates_halves = True
+
     def __init__(self, path: Path, interface: Interface, scratch: Path) -> None:
         self.model = read_onnx(Source(path), path)
         self.path = path
@@ -52,7 +56,7 @@ class Converted:
         self.differences = list(signature_differences(interface, *self._ends()))
         nodes = list(all_nodes(self.model.graph))
         types = {value.dtype for node in nodes for value in (*node.inputs, *node.outputs) if value is not None}
-        self.half = next((dtype for dtype in reversed(HALVES) if dtype in types), None)
+        self.half = next((dtype for dtype in reversed(HALVES) if dtype in types and self.imitates_halves), None)
         self.has_loops = any(is_op(node, "Loop") for node in nodes)
         if self.half:
             round_explicitly(self.model)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from converter.errors import SetupError, UnreadableModelError, UsageError, VerificationError
@@ -56,7 +56,14 @@ class Verifier:
         stable = [trial for trial in typical if not trial.noisy]
         return [Run(trial.inputs, trial.answers) for trial in stable or typical]
 
-    def verify(self, path: Path, *, by_layer: bool = False, checked: Path | None = None) -> Verification:
+    def verify(
+        self,
+        path: Path,
+        *,
+        by_layer: bool = False,
+        checked: Path | None = None,
+        runner: Callable[[Path, Interface, Path], Converted] = Converted,
+    ) -> Verification:
         """Compare the outputs. Layers are compared too if the outputs differ, or if `by_layer` is set.
 
         If the file lacks its run-time checks, `checked` is a copy with them. It tells which samples are allowed.
@@ -67,7 +74,7 @@ class Verifier:
         if not self.may_run:
             return self._skipped(NoReference(self._program.reference))
         with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as other_scratch:
-            converted = Converted(path, self._interface, Path(scratch))
+            converted = runner(path, self._interface, Path(scratch))
             if converted.differences:
                 return Verification("failed", "; ".join(converted.differences))
             try:
@@ -120,7 +127,8 @@ class Verifier:
             outputs = Outputs(converted, self._interface, trials, precision, tolerance, recorded=recorded)
             compared = outputs.judge(self._random_outputs)
         except RunFailed as error:
-            return Verification("failed", f"onnxruntime cannot run it on inputs that the source accepts: {error}"), None
+            reason = f"{converted.runtime} cannot run it on inputs that the source accepts: {error}"
+            return Verification("failed", reason), None
         if outputs.notes and not compared:
             return Verification(reason="; ".join(dict.fromkeys(outputs.notes))), None
         for output in compared:

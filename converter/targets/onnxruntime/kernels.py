@@ -35,11 +35,22 @@ rule = RuleTable("kernels")
 def cast_around_missing_kernels(model: ir.Model) -> None:
     """A node with no exact replacement is left as it is. The check of the written file then reports it."""
     irreplaceable: set[ir.Node] = set()
-    while missing := [node for node in all_nodes(model.graph) if node not in irreplaceable and _lacks_kernel(node)]:
+    while missing := [node for node in all_nodes(model.graph) if node not in irreplaceable and lacks_kernel(node)]:
         irreplaceable.update(node for node in missing if node.graph is not None and not _replace(node))
 
 
-def _lacks_kernel(node: ir.Node) -> bool:
+def is_unknown(node: ir.Node) -> bool:
+    """Whether this is an operator of another domain that onnxruntime does not define."""
+    return node.domain != "" and (node.domain, node.op_type) not in _defined()
+
+
+@functools.cache
+def _defined() -> set[tuple[str, str]]:
+    schemas = ort.onnxruntime().capi.onnxruntime_pybind11_state.get_all_operator_schema()
+    return {(schema.domain, schema.name) for schema in schemas}
+
+
+def lacks_kernel(node: ir.Node) -> bool:
     opset = node.version or 0
     if node.domain != "" or schema_for(node.op_type, opset) is None or (binding := binding_of(node, opset)) is None:
         return False

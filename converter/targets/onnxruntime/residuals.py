@@ -27,9 +27,13 @@ from converter.passes.sweep import Replacement, Rewrite, sweep
 _NORMALIZING = (["LayerNormalization"], ["ReduceMean", "Sub"])
 
 
-def keep_residuals_unfused(graph: ir.Graph, *, move_biases: bool = True) -> bool:
-    """Biases should stay in a model that will be quantized: onnxruntime adds them inside its integer products."""
-    return sweep(graph, Rewrite(["Add"], functools.partial(_unfused, move_biases=move_biases)))
+def keep_residuals_unfused(graph: ir.Graph) -> bool:
+    return sweep(graph, Rewrite(["Add"], functools.partial(_unfused, move_biases=True)))
+
+
+def residuals_as_sums(graph: ir.Graph) -> bool:
+    """For a model that will be quantized. Its biases stay, since onnxruntime adds them inside its integer products."""
+    return sweep(graph, Rewrite(["Add"], functools.partial(_unfused, move_biases=False)))
 
 
 def _unfused(node: ir.Node, move_biases: bool) -> Replacement:

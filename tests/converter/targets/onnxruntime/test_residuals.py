@@ -5,7 +5,7 @@ import pytest
 
 from converter.formats.onnx_writer import to_proto
 from converter.system.ort import onnxruntime
-from converter.targets.onnxruntime.residuals import keep_residuals_unfused
+from converter.targets.onnxruntime.residuals import keep_residuals_unfused, residuals_as_sums
 from tests.converter.passes.support import graph, normal, op_types
 from tests.support import assert_close, run_onnx
 
@@ -41,9 +41,9 @@ def test_a_residual_stays_unfused_and_is_a_sum_only_as_a_last_resort(body, left,
         assert "SkipLayerNormalization" not in after_onnxruntime(model, tmp_path)
 
 
-def test_a_bias_can_be_told_to_stay():
+def test_a_bias_stays_in_a_model_that_will_be_quantized():
     model = graph("float[N, 4, 4] x", f"{DENSE}; s = Add(t, x); {NORM}")
-    keep_residuals_unfused(model.graph, move_biases=False)
+    residuals_as_sums(model.graph)
     assert op_types(model) == "MatMul Add Sum LayerNormalization"
 
 

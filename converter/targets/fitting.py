@@ -1,0 +1,115 @@
+"""Fits a model to a profile: replaces the nodes that can be replaced, and lists those that are left."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+
+import onnx_ir as ir
+
+from converter.errors import Refusal
+from converter.ir.builder import Builder
+from converter.ir.editing import remove_if_unused, remove_unused, replace_node
+from converter.ir.nodes import all_nodes, bodies, dims_of, fed_inputs, operands, static_dims, with_inner
+from converter.ir.origins import Origin, origins_of
+from converter.report import Problem
+from converter.targets.facts import is_size_arithmetic
+from converter.targets.profile import Limit, Profile
+from converter.targets.substitutes import substitute_for
+from converter.targets.substitutes.table import held
+
+# A substitute's own nodes may need substitutes. This also ends a circle of them.
+_DEEPEST = 4
+_ELSEWHERE = "choose another --target, or end the graph before this layer with --output-tensor"
+
+
+def fit(model: ir.Model, profile: Profile) -> bool:
+    """Returns whether anything changed."""
+    fitter = _Fitter(profile)
+    unfit = [node for node in all_nodes(model.graph) if fitter.limit_of(node)]
+    changed = [node.graph is not None and fitter.replace(node, _DEEPEST) for node in unfit]
+    if unfit:
+        remove_unused(model.graph)
+    return any(changed)
+
+
+def misfits(model: ir.Model, profile: Profile) -> list[Problem]:
+    """What the runtime refuses, gets wrong or leaves to the CPU, by source layer."""
+    return list(dict.fromkeys(_Fitter(profile).problems(model.graph)))
+
+
+def dynamic_inputs(model: ir.Model, profile: Profile) -> list[Problem]:
+    """The inputs that keep a runtime that needs fixed sizes from taking any of the model."""
+    problems = []
+    for x in fed_inputs(model.graph) if profile.needs_fixed_sizes else ():
+        if static_dims(x) is None:
+            sizes = ",".join(str(size) if isinstance(size, int) else "N" for size in dims_of(x) or ("N", "N"))
+            hint = f"--input-shape {x.name}={sizes}, with a number for each N"
+            problems.append(Problem(x.name or "", "input", f"{profile.runtime} needs fixed sizes", hint))
+    return problems
+
+
+class _Fitter:
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile
+        self._limits_for = functools.cache(self._limits)
+
+    def _limits(self, domain: str, op_type: str) -> list[Limit]:
+        name, known = f"{domain}.{op_type}" if domain else op_type, self._profile.operators
+        if known is not None and name not in known:
+            return [Limit(name, f"has no {name}", instead=None if domain else substitute_for(op_type))]
+        return [limit for limit in self._profile.limits if {name, "*"}.intersection(limit.operators.split())]
+
+    def limit_of(self, node: ir.Node) -> Limit | None:
+        limit = next((limit for limit in self._limits_for(node.domain, node.op_type) if limit.applies(node)), None)
+        # A runtime that falls back computes sizes on the CPU in any case.
+        return None if limit and self._profile.falls_back and is_size_arithmetic(node) else limit
+
+    def replace(self, node: ir.Node, depth: int) -> bool:
+        """Replace the node only if all that takes its place fits. Returns whether the graph fits here now."""
+        if (limit := self.limit_of(node)) is None:
+            return True
+        if limit.instead is None or not depth:
+            return False
+        try:
+            found = limit.instead(Builder.before(node), node, *node.inputs)
+        except Refusal:
+            return False
+        if found is None:
+            return False
+        with held([found] if isinstance(found, ir.Value) else found) as holder:
+            added = _nodes_between(operands(node), holder.inputs)
+            fits = all(new.graph is None or self.replace(new, depth - 1) for new in added)
+            results = holder.inputs
+        if fits:
+            replace_node(node, results)
+        for producer in (result.producer() for result in results if result is not None):
+            if producer is not None:
+                remove_if_unused(producer)
+        return fits and node.graph is None
+
+    def problems(self, graph: ir.Graph) -> Iterator[Problem]:
+        for node in graph:
+            if limit := self.limit_of(node):
+                yield self._problem(node, limit)
+            else:
+                for body in bodies(node):
+                    yield from self.problems(body)
+
+    def _problem(self, node: ir.Node, limit: Limit) -> Problem:
+        origin = next(iter(origins_of(node)), Origin(node.op_type, node.name or ""))
+        subject = "" if origin.operator == node.op_type else f"it becomes ONNX's {node.op_type}, and "
+        hint = limit.hint or (None if self._profile.falls_back else _ELSEWHERE)
+        return Problem(origin.name, origin.operator, f"{subject}{self._profile.runtime} {limit.reason}", hint)
+
+
+def _nodes_between(inputs: Sequence[ir.Value], results: Sequence[ir.Value | None]) -> list[ir.Node]:
+    """The nodes that compute `results` from `inputs`, with those of their subgraphs."""
+    found: dict[ir.Node, None] = {}
+    known, pending = set(inputs), list(results)
+    while pending:
+        value = pending.pop()
+        if value is not None and value not in known and (node := value.producer()) and node not in found:
+            found.update(dict.fromkeys(with_inner(node)))
+            pending += operands(node)
+    return list(reversed(found))

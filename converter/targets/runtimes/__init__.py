@@ -1,0 +1,1 @@
+"""The profiles that `--target` names, one in each file."""
