@@ -18,9 +18,9 @@ CHECKING = """--rename --channels-first --expect --save-expect --reference-pytho
     --input-range --report"""
 FLAGS = {
     "MODEL": f"""{SOURCE} {CHECKING} -o --output --to --data --inline-weights --opset --optimize --no-optimize
-        --checks --no-checks
+        --checks --no-checks --target
         --metadata --precision --quantize --calibration --activations --keep-fp32 --verify --no-verify""",
-    "inspect": f"{SOURCE} --graph",
+    "inspect": f"{SOURCE} --graph --target",
     "operators": "--from",
     "verify": f"{SOURCE} {CHECKING} --precision --quantize --calibration",
     "weights list": "",
@@ -47,7 +47,7 @@ def test_names():
 
 
 def test_arguments():
-    assert set(OPTIONS) == words("""from_ to data weights weights_prefix ignore_weights
+    assert set(OPTIONS) == words("""from_ to target data weights weights_prefix ignore_weights
         method args task signature input_shapes input_types input_ranges input_tensors output_tensors rename
         channels_first metadata sample opset precision quantize calibration activations keep_fp32 optimize checks
         inline_weights verify expect save_expect reference_python tolerance min_cosine report trust_code plugins""")

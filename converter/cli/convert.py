@@ -71,13 +71,10 @@ def _target_rows(target: Target, in_onnxruntime: Verification) -> Iterator[tuple
     if result is in_onnxruntime:
         yield "target", target.runtime
     elif result.status == "passed":
-        yield "target", f"verified in {target.runtime}: {verification_text(result)}"
+        yield "target", f"verified in {target.opened_in}: {verification_text(result)}"
         yield from (("note", note) for note in result.notes if note not in in_onnxruntime.notes)
     else:
-        yield (
-            "target",
-            f"opened in {target.runtime}, but not run: {result.reason}" if target.opened else f"{result.reason}",
-        )
+        yield "target", f"opened in {target.opened_in}, but not run: " * bool(target.opened_in) + f"{result.reason}"
     layers: dict[tuple[str, str], list[Problem]] = {}
     for problem in target.on_cpu:
         layers.setdefault((problem.operator, problem.message), []).append(problem)
@@ -85,7 +82,7 @@ def _target_rows(target: Target, in_onnxruntime: Verification) -> Iterator[tuple
         more, hint = f" and {len(others)} more" if others else "", f"; try: {first.hint}" if first.hint else ""
         yield "on the CPU", f"{first.operator} at '{first.name}'{more}: {first.message}{hint}"
     if target.unchecked:
-        yield "note", f"for {target.runtime}, the model does not check: {', '.join(target.unchecked)}"
+        yield "note", f"for {target.runtime}, the model does not check what it needs of its inputs"
     yield from (("note", note) for note in target.notes)
 
 

@@ -169,24 +169,25 @@ class Export:
             raise self._failure_with_cause(report.verification)
 
     def _run_in_target(self, target: Target, path: Path, data: list[str], in_onnxruntime: Verification) -> None:
-        engine = self.profile.engine
-        if self.profile.runtime == Converted.runtime:
-            target.opened, target.verification = self._must_load, in_onnxruntime
+        if target.runtime == Converted.runtime:
+            target.opened_in, target.verification = target.runtime if self._must_load else None, in_onnxruntime
             return
-        self.progress(f"running in {target.runtime}", 0, 0)
+        if (engine := self.profile.engine) is None:
+            target.verification.reason = f"not run in {target.runtime}: only checked against its table of operators"
+            return
+        self.progress(f"running in {engine.name}", 0, 0)
         open_in(target, engine, path, data)
-        if engine is None or not target.opened:
+        if not target.opened_in:
             return
         with self._checked_copy() as checked:
-            if in_onnxruntime.status == "passed" or self.verification.verify is False:
-                result = verify_in(target, engine, self.verifier, path, data, checked)
-            else:
-                result = verify_in(target, engine, self._against_onnxruntime(checked or path), path, data, checked)
-                result.notes.append(f"{target.runtime} was compared with onnxruntime, and not with the source")
-        target.verification = result
+            has_reference = in_onnxruntime.status == "passed" or self.verification.verify is False
+            verifier = self.verifier if has_reference else self._against_onnxruntime(checked or path)
+            result = target.verification = verify_in(engine, verifier, path, data, checked or path)
+        if not has_reference:
+            result.notes.append(f"{engine.name} was compared with onnxruntime, and not with the source")
         if result.status == "failed":
             hint = "fix the inputs' sizes with --input-shape; if the error is only rounding, allow it with --tolerance"
-            raise failure(f"the converted model in {target.runtime}", result, hint)
+            raise failure(f"the converted model in {engine.name}", result, hint)
 
     def _against_onnxruntime(self, path: Path) -> Verifier:
         """For a source that cannot be run: a verifier whose source is the converted file."""

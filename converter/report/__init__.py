@@ -76,7 +76,7 @@ class Target:
     on_cpu: list[Problem] = field(default_factory=list)  # layers that an accelerator leaves to the CPU
     unchecked: list[str] = field(default_factory=list)  # the constraints that the model does not check there
     notes: list[str] = field(default_factory=list)
-    opened: bool = False  # whether the runtime itself has loaded the model
+    opened_in: str | None = None  # what has loaded the model, if the runtime is installed
     verification: Verification = field(default_factory=Verification)  # in that runtime
 
 

@@ -40,13 +40,14 @@ def misfits(model: ir.Model, profile: Profile) -> list[Problem]:
 
 def dynamic_inputs(model: ir.Model, profile: Profile) -> list[Problem]:
     """The inputs that keep a runtime that needs fixed sizes from taking any of the model."""
-    problems = []
-    for x in fed_inputs(model.graph) if profile.needs_fixed_sizes else ():
-        if static_dims(x) is None:
-            sizes = ",".join(str(size) if isinstance(size, int) else "N" for size in dims_of(x) or ("N", "N"))
-            hint = f"--input-shape {x.name}={sizes}, with a number for each N"
-            problems.append(Problem(x.name or "", "input", f"{profile.runtime} needs fixed sizes", hint))
-    return problems
+    inputs = [x for x in fed_inputs(model.graph) if profile.needs_fixed_sizes and static_dims(x) is None]
+    flags = " ".join(f"--input-shape {x.name}={_with_blanks(dims_of(x))}" for x in inputs)
+    message, hint = f"{profile.runtime} needs fixed sizes", f"{flags}, with a number for each N"
+    return [Problem(x.name or "", "input", message, hint) for x in inputs]
+
+
+def _with_blanks(dims: Sequence[int | str] | None) -> str:
+    return "N,..." if dims is None else ",".join(str(size) if isinstance(size, int) else "N" for size in dims)
 
 
 class _Fitter:

@@ -23,28 +23,23 @@ from converter.verification.converted import Converted, RunFailed
 from converter.verification.verifier import Verifier
 
 
-def open_in(target: Target, engine: Engine | None, path: Path, data: Sequence[str]) -> None:
-    """Sets `target.opened`, or else the reason why the model is not run there."""
+def open_in(target: Target, engine: Engine, path: Path, data: Sequence[str]) -> None:
+    """Sets `target.opened_in`, or else the reason why the model is not run there."""
     try:
-        if engine is None:
-            raise NotInstalled("the model was only checked against its published table of operators")
         engine.run(path, data, [], [])
-        target.opened = True
+        target.opened_in = engine.name
     except NotInstalled as why:
-        target.verification = Verification(reason=f"not run in {target.runtime}: {why}")
+        target.verification = Verification(reason=f"not run in {engine.name}: {why}")
     except EngineFailed as error:
         raise UnsupportedModelError(
-            f"{target.runtime} cannot load the converted model: {error}",
+            f"{engine.name} cannot load the converted model: {error}",
             "fix the inputs' sizes with --input-shape; if that does not help, report it, so that the profile can learn",
         ) from error
 
 
-def verify_in(
-    target: Target, engine: Engine, verifier: Verifier, path: Path, data: Sequence[str], checked: Path | None
-) -> Verification:
-    """`checked` is a copy of the model with its run-time checks, if it has lost any."""
-    runner = functools.partial(_InTarget, runtime=target.runtime, engine=engine, data=data)
-    return verifier.verify(path, checked=checked or path, runner=runner)
+def verify_in(engine: Engine, verifier: Verifier, path: Path, data: Sequence[str], checked: Path) -> Verification:
+    """`checked` is the model with its run-time checks."""
+    return verifier.verify(path, checked=checked, runner=functools.partial(_InTarget, engine=engine, data=data))
 
 
 class _InTarget(Converted):
@@ -52,11 +47,9 @@ class _InTarget(Converted):
 
     imitates_halves = False
 
-    def __init__(
-        self, path: Path, interface: Interface, scratch: Path, *, runtime: str, engine: Engine, data: Sequence[str]
-    ) -> None:
+    def __init__(self, path: Path, interface: Interface, scratch: Path, engine: Engine, data: Sequence[str]) -> None:
         super().__init__(path, interface, scratch)
-        self.runtime, self._engine, self._data = runtime, engine, data
+        self.runtime, self._engine, self._data = engine.name, engine, data
         self._in_onnxruntime = functools.cache(lambda: Converted.open(self, None))
         self._ready: dict[int, list[Any]] = {}
 

@@ -39,6 +39,7 @@ class EngineFailed(Exception):
 
 @dataclass(frozen=True)
 class Engine:
+    name: str  # as messages name it
     command: Sequence[str]  # starts the runner
     install: str  # how to get the runtime
     module: str | None = None  # a Python module that the runner imports
@@ -70,14 +71,16 @@ class Engine:
             return [list(map(_load, run)) for run in json.loads((folder / "results.json").read_bytes())]
 
 
-def in_python(runtime: str, module: str) -> Engine:
-    """One of the runtimes of `python_runner.py`. Its extra has the same name."""
-    return Engine((*process.PYTHON, str(_HERE / "python_runner.py"), runtime), f"the '{runtime}' extra has it", module)
+def in_python(name: str, module: str) -> Engine:
+    """One of the runtimes of `python_runner.py`. Its extra has the same name, in lower case."""
+    command = (*process.PYTHON, str(_HERE / "python_runner.py"), name.lower())
+    return Engine(name, command, f"the '{name.lower()}' extra has it", module)
 
 
 IN_NODE = Engine(
+    "onnxruntime-web's WebAssembly provider",
     ("node", str(_HERE / "node_runner.cjs")),
-    "npm install onnxruntime-web, and set NODE_PATH to its node_modules folder",
+    "npm install onnxruntime-web, and set NODE_PATH to that node_modules folder",
 )
 
 

@@ -46,5 +46,5 @@ PROFILE = Profile(
         Limit("Softplus", "overflows above 88", instead=elementwise.softplus),
     ),
     inline_weights=True,
-    engine=engines.in_python("opencv", "cv2"),
+    engine=engines.in_python("OpenCV", "cv2"),
 )  # fmt: skip

@@ -61,5 +61,5 @@ PROFILE = Profile(
         _Type.DOUBLE: "OpenVINO computes float64 in float32",
         _Type.INT64: "OpenVINO holds int64 in 32 bits, and its integer arithmetic is exact up to 2**24",
     },
-    engine=engines.in_python("openvino", "openvino"),
+    engine=engines.in_python("OpenVINO", "openvino"),
 )  # fmt: skip
