@@ -6,6 +6,11 @@ from pathlib import Path
 import torch
 
 from converter import convert
+from converter.ir.builder import Builder
+from converter.targets.onnxruntime.kernels import cast_around_missing_kernels
+from frontends.pytorch.graph.nodes import flatten
+from frontends.pytorch.live.tensors import element_type
+from frontends.pytorch.rules import rule
 from tests.frontends.pytorch.modules import assert_same_answers
 
 
@@ -28,3 +33,15 @@ def check(function, *runs, tolerance=1e-5, checks=True, **dynamic):
         convert(module, path, sample=runs[0], input_shapes=dynamic, verify=False, checks=checks)
         for run in runs:
             assert_same_answers(path, module, run, tolerance)
+
+
+def check_rule(operator, *args, **kwargs):
+    """Apply an operator's rule directly, with each tensor as an input."""
+    b, tensors = Builder(), [x for x in args if torch.is_tensor(x)]
+    given = [
+        b.input(f"x{at}", element_type(x.dtype), x.shape) if torch.is_tensor(x) else x for at, x in enumerate(args)
+    ]
+    results = flatten(rule.apply(str(operator), b, given, kwargs))
+    model = b.finish({f"y{at}": y for at, y in enumerate(results)})
+    cast_around_missing_kernels(model)
+    assert_same_answers(model, lambda *_: operator(*args, **kwargs), tensors)

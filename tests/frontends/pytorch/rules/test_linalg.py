@@ -1,9 +1,7 @@
 import math
 
-import pytest
 import torch
 
-from converter import UnsupportedModelError
 from tests.frontends.pytorch.rules.against_eager import check, real
 
 
@@ -32,9 +30,11 @@ def test_matrix_norms():
     check(lambda x: {"norms": [torch.linalg.norm(x, order, (2, 0)) for order in (1, -1, math.inf)]}, (real(2, 3, 4),))
 
 
-def test_spectral_norm_is_refused():
-    with pytest.raises(UnsupportedModelError, match="singular values"):
-        check(lambda x: {"norm": torch.linalg.matrix_norm(x, 2)}, (real(3, 3),))
+def test_norms_from_singular_values():
+    def model(x):
+        return [torch.linalg.matrix_norm(x, order, (2, 0), keepdim=order == 2) for order in (2, -2, "nuc")]
+
+    check(model, (real(3, 2, 4),))
 
 
 def test_triangular_systems_ignore_the_other_half():
