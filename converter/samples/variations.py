@@ -46,8 +46,8 @@ class Variations:
         batch = {name: rows + 2 * (self.sizes[name] == rows) for name in self.sizes if name in self._batches}
         longer = {name: (size + 4) | 1 for name, size in self._lengths.items()}
         shorter = {name: max(size - 2, 0) | 1 for name, size in self._lengths.items()}
-        choices = (_unequal(batch | longer), batch | _unequal(longer), batch | longer, batch | shorter, batch, {})
-        return self._at_each(choices)
+        unequal = [_unequal(batch | longer), batch | _unequal(longer)]
+        return self._at_each([*unequal, batch | longer, batch | shorter, batch, {}])
 
     def single_row(self) -> Iterator[Arrays]:
         """A batch of one. Other sizes grow if they can, in steps that a network with strides accepts."""

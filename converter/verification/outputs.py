@@ -60,9 +60,10 @@ class Outputs:
             self._drop_padding()
         names = [name for name in self._names if all(name in wanted for wanted in self._wanted)]
         self._table = {name: self._compare(name, range(len(self.used))) for name in names}
-        for excuse in (lambda: self._excuse_random(random_in_source), self._excuse_ties, self._excuse_noise):
-            if self._differing():
-                excuse()
+        if self._differing():
+            self._excuse_random(random_in_source)
+            self._excuse_ties()
+            self._excuse_noise()
         results = [self._verdict(name) for name in names if self._table[name]]
         for name in names:
             if why := why_uninformative([wanted[name] for wanted in self._wanted]):

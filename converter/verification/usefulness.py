@@ -51,7 +51,7 @@ def _row_sums(got: Array, want: Array) -> list[float]:
     lengths = np.linalg.norm(theirs, axis=1)
     cosines = (ours * theirs).sum(1) / np.maximum(np.linalg.norm(ours, axis=1), np.finfo(np.float64).tiny)
     chosen = np.take_along_axis(centred[1], centred[0].argmax(1)[:, None], 1)[:, 0]
-    changed = np.count_nonzero(chosen < (1 - _CLOSE_SECOND) * centred[1].max(1))
+    changed = int(np.count_nonzero(chosen < (1 - _CLOSE_SECOND) * centred[1].max(1)))
     rows = len(theirs) * (want.ndim >= 2 and width == want.shape[-1])
     return [lengths.sum(), cosines.sum(), products, squares, rows, changed * bool(rows), want.size]
 
