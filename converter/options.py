@@ -68,6 +68,9 @@ class SourceOptions(OptionGroup):
         spelling="--arg", parse=json.loads, per_format=True,
     )  # fmt: skip
     task: str | None = option("TASK", "Hugging Face: the task, if the config does not say.", per_format=True)
+    adapter: str | None = option(
+        "ADAPTER", "Hugging Face: a LoRA adapter to merge in, as a folder or hf:ORG/NAME.", per_format=True
+    )
     signature: str | None = option("KEY", "A SavedModel's signature.", per_format=True)
     input_shapes: Mapping[str, Shape] = option(
         "NAME=D,D,...", "A number fixes a dimension; a word makes it dynamic.", {},

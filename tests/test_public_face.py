@@ -12,7 +12,7 @@ from converter.options import OPTIONS
 from converter.report import Report
 from tests.support import ROOT
 
-SOURCE = """--from --weights --weights-prefix --ignore-weights --method --arg --task --signature --input-shape
+SOURCE = """--from --weights --weights-prefix --ignore-weights --method --arg --task --adapter --signature --input-shape
     --input-type --input-tensor --output-tensor --sample --trust-code --plugin"""
 CHECKING = """--rename --channels-first --expect --save-expect --reference-python --tolerance --min-cosine
     --input-range --report"""
@@ -48,7 +48,7 @@ def test_names():
 
 def test_arguments():
     assert set(OPTIONS) == words("""from_ to target data weights weights_prefix ignore_weights
-        method args task signature input_shapes input_types input_ranges input_tensors output_tensors rename
+        method args task adapter signature input_shapes input_types input_ranges input_tensors output_tensors rename
         channels_first metadata sample opset precision quantize calibration activations keep_fp32 optimize checks
         inline_weights verify expect save_expect reference_python tolerance min_cosine report trust_code plugins""")
     for function, parameters in {

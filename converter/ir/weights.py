@@ -258,6 +258,12 @@ class _Mapped(Weight):
                 part = np.frombuffer(chunk[start : start + CHUNK_BYTES], self._base.dtype.numpy())
                 yield self._apply(part).view(np.uint8).data
 
+    def transposed(self, permutation: Sequence[int]) -> Weight:
+        if self._base.nbytes >= self.nbytes:
+            return super().transposed(permutation)
+        # Transposing holds the whole tensor in memory, so do it in the narrower type.
+        return _Mapped(self._base.transposed(permutation), self._function, self.dtype)
+
     def _apply(self, array: Array) -> Array:
         with np.errstate(all="ignore"):
             return np.asarray(self._function(array), self.dtype.numpy())

@@ -23,11 +23,15 @@ def _load(source: Source, options: SourceOptions) -> Program:
     # Importing transformers is slow, so report a wrong repository id first.
     repository = Repository(source, with_code=options.trust_code)
     from frontends.huggingface.loading import load
+    from frontends.huggingface.weights.checkpoint import Checkpoint
 
-    return load(repository, options)
+    checkpoint = Checkpoint(repository, options)
+    return checkpoint.finish(load(checkpoint, options))
 
 
 _FORMAT = Format(
-    "a Hugging Face model", ("task", "input_shapes", "ignore_weights"), "leave it out, or convert the model's source"
+    "a Hugging Face model",
+    ("task", "adapter", "input_shapes", "ignore_weights"),
+    "leave it out, or convert the model's source",
 )
 frontend = Frontend("huggingface", "pytorch", {"huggingface": _FORMAT}, recognise, _load)

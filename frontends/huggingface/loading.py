@@ -21,6 +21,7 @@ from frontends.huggingface.tasks.inputs import plan_inputs
 from frontends.huggingface.tasks.part import Part
 from frontends.huggingface.tasks.single_pass import single_pass
 from frontends.huggingface.unused_tensors import judge_unused
+from frontends.huggingface.weights.checkpoint import Checkpoint
 from frontends.pytorch import replay
 from frontends.pytorch.capture.export import capture
 from frontends.pytorch.graph.aliasing import needed_nodes
@@ -32,8 +33,8 @@ from frontends.pytorch.live.user_code import located
 from frontends.pytorch.lowering.model import lower_export
 
 
-def load(repository: Repository, options: SourceOptions) -> Program:
-    pretrained = Pretrained(repository, options)
+def load(checkpoint: Checkpoint, options: SourceOptions) -> Program:
+    repository, pretrained = checkpoint.repository, Pretrained(checkpoint, options)
     empty, program = pretrained.empty, Program("pytorch", "huggingface", {})
     with _capturing():
         parts = _parts(pretrained, repository, options)

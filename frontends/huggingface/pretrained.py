@@ -14,7 +14,6 @@ from converter.errors import (
     ConversionError,
     SetupError,
     UnreadableModelError,
-    UnsupportedModelError,
     UsageError,
     first_line,
 )
@@ -25,12 +24,14 @@ from frontends.huggingface.repository import Repository
 from frontends.huggingface.tasks.part import Function
 from frontends.huggingface.tasks.registry import FEATURES, choose_task
 from frontends.huggingface.tasks.sentences import SentenceHead
+from frontends.huggingface.weights.checkpoint import Checkpoint
 from frontends.pytorch.live import tensors
 
 
 class Pretrained:
-    def __init__(self, repository: Repository, options: SourceOptions) -> None:
-        self._repository = repository
+    def __init__(self, checkpoint: Checkpoint, options: SourceOptions) -> None:
+        self._checkpoint = checkpoint
+        self._repository = repository = checkpoint.repository
         self._settings = {"dtype": torch.float32, "trust_remote_code": options.trust_code}
         with self._building():
             self._config = _read_config(repository, options.trust_code)
@@ -41,23 +42,22 @@ class Pretrained:
             self.empty = build_empty_model(
                 self.task.builder,
                 self._config,
-                repository.weights(),
+                checkpoint.weights_for,
                 experts_implementation="batched_mm",
                 **self._settings,
             )
         self._add_head(self.empty.model)
 
     def run(self, function: Function, inputs: Arrays) -> Arrays:
-        """Run the model as `from_pretrained` loads it, independently of our own reading of the weights."""
+        """Run the model with its weights."""
         with tensors.quietly(), torch.no_grad():
             results = function(self._loaded, **{name: tensors.to_tensor(x) for name, x in inputs.items()})
         return {name: tensors.to_array(y) for name, y in results.items()}
 
     @functools.cached_property
     def _loaded(self) -> Any:
-        folder, variant = self._repository.folder, self._repository.variant
         with self._building():
-            model = self.task.builder.from_pretrained(folder, config=self._config, variant=variant, **self._settings)
+            model = self._checkpoint.load_model(self.task.builder, self._config, self.empty.weights, **self._settings)
         return self._add_head(model)
 
     def _add_head(self, model: Any) -> Any:
@@ -90,10 +90,6 @@ def _read_config(repository: Repository, trust_code: bool) -> Any:
         raise UsageError(
             f"{name} has custom model code, and converting it would run that code",
             "read its .py files, and pass --trust-code if you trust them",
-        )
-    if settings.get("quantization_config"):
-        raise UnsupportedModelError(
-            f"{name} is a quantized checkpoint", "convert the model that it was made from, with --quantize"
         )
     config = transformers.AutoConfig.from_pretrained(repository.folder, trust_remote_code=trust_code)
     config.return_dict = True

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import copy
 import fnmatch
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from converter.errors import SetupError, UnreadableModelError, UsageError, first_line
 from converter.ir.weights import Weight
 from converter.system.source import Source, read_text
-from frontends.huggingface.detect import HUB_CHECKPOINTS
+from frontends.huggingface.detect import ADAPTER_CONFIG, HUB_CHECKPOINTS
 from frontends.pytorch.files.checkpoints import read_weights, shard_names
 
 # The files that a runtime needs beside the graphs: configs, tokenizers, preprocessors and sentence-model stages.
@@ -27,6 +31,7 @@ _SIDE_FILES = (
 _STAGE_FILES = "[0-9]_*/config.json"
 # Weights that were saved with `variant="fp16"` or the like: one file, or the index of its shards.
 _VARIANT = re.compile(r"(?:pytorch_)?model\.(\w+)\.(?:safetensors|bin)|(?:pytorch_)?model\.\w+\.index\.(\w+)\.json")
+_HUB_FILE = re.compile(r"([^/]+/[^/]+)/(.+\.gguf)")
 
 
 def hub_client() -> Any:
@@ -46,12 +51,24 @@ class Repository:
         self.source = source
         self.variant: str | None = None  # what `from_pretrained` needs to find the file that `weights` has read
         self._id, _, revision = ("", "", "") if source.path else source.name.removeprefix("hf:").partition("@")
+        self.named_file: str | None = None  # if the user named a GGUF file, and not a whole repository
         if source.path:
-            self.folder = source.path
+            self.folder = source.path if source.path.is_dir() else source.path.parent
+            self.named_file = None if source.path.is_dir() else source.path.name
             return
-        self.folder = self._download(revision or None, _SIDE_FILES, skipped="*/*")
+        if found := _HUB_FILE.fullmatch(self._id):
+            self._id, self.named_file = found.groups()
+        self.folder = self._download(revision or None, [*_SIDE_FILES, ADAPTER_CONFIG], skipped="*/*")
         if with_code or (self.folder / "modules.json").exists():
             self._download(self.folder.name, [_STAGE_FILES, *["*.py"] * with_code], skipped="*/*/config.json")
+
+    def other(self, name: str, *, with_code: bool) -> Repository:
+        """Another folder or `hf:` repository that this conversion reads, such as an adapter."""
+        source = Source(name)
+        if not (source.path.is_dir() if source.path else name.startswith("hf:")):
+            raise UnreadableModelError(f"{name} is not a folder", "check the path, or write hf:ORG/NAME for the Hub")
+        source.files = self.source.files
+        return Repository(source, with_code=with_code)
 
     def _download(self, revision: str | None, patterns: Sequence[str], skipped: str) -> Path:
         """In the Hub's patterns `*` also matches `/`, so `skipped` must keep deeper folders out."""
@@ -85,6 +102,26 @@ class Repository:
         names += [path.relative_to(self.folder).as_posix() for path in self.folder.glob(_STAGE_FILES)]
         return {name: self._checked(name, may_be_empty=True).read_bytes() for name in sorted(names)}
 
+    def code_files(self) -> dict[str, bytes]:
+        names = [name for name in self._names_at_hand() if name.endswith(".py")]
+        return {name: self._checked(name, may_be_empty=True).read_bytes() for name in names}
+
+    def file(self, *names: str) -> Path | None:
+        """The first of these files that the model has. It is downloaded if need be."""
+        if self.source.path and self.named_file in names:
+            return self.source.path
+        found = self._first_of(names)
+        return None if found is None else self._checked(found)
+
+    def names_like(self, pattern: re.Pattern[str], *, all_of_them: bool = False) -> list[str]:
+        """The files whose path matches. Without `all_of_them`, the Hub is asked only if none is here yet."""
+        here = (path.relative_to(self.folder).as_posix() for depth in ("*", "*/*") for path in self.folder.glob(depth))
+        names = list(filter(pattern.fullmatch, here))
+        if self._id and (all_of_them or not names):
+            with self._hub_errors():
+                names = hub_client().HfApi().list_repo_files(self._id, revision=self.folder.name)
+        return sorted(filter(pattern.fullmatch, names))
+
     def weights(self, subfolder: str = "") -> dict[str, Weight]:
         """The checkpoint's tensors, from one file or from shards. Their data is not loaded."""
         name = self._checkpoint(subfolder)
@@ -108,15 +145,12 @@ class Repository:
         if not found:
             raise UnreadableModelError(
                 f"{self.source.name} has no weights: found no {names[0]}{'' if stated else ', shards or .bin'}",
-                "choose a model that was saved from PyTorch, and check that all its files were copied",
+                "check that all its files were copied; to convert a GGUF file, add /FILE.gguf to the model's name",
             )
         return found
 
     def _only_variant(self) -> str | None:
-        names = self._names_at_hand()
-        if self._id and not any(map(_VARIANT.fullmatch, names)):
-            with self._hub_errors():
-                names = hub_client().HfApi().list_repo_files(self._id, revision=self.folder.name)
+        names = self.names_like(_VARIANT)
         variants = sorted({found[1] or found[2] for found in map(_VARIANT.fullmatch, names) if found})
         if len(variants) > 1:
             raise UsageError(
@@ -127,13 +161,12 @@ class Repository:
 
     def _names_at_hand(self) -> list[str]:
         """The files in the top folder, without the `._` files that macOS adds."""
-        return [path.name for path in self.folder.iterdir() if path.is_file() and not path.name.startswith("._")]
+        return [path.name for path in self.folder.glob("*") if path.is_file() and not path.name.startswith("._")]
 
     def _checked(self, name: str, *, may_be_empty: bool = False) -> Path:
         return self.source.beside(self.folder, name, may_be_empty=may_be_empty)
 
     def _first_of(self, names: Sequence[str]) -> str | None:
-        """The first of these files that the model has. It is downloaded if need be."""
         client = hub_client()
         cached = next((name for name in names if (self.folder / name).exists()), None)
         for name in names if self._id else ():
@@ -175,3 +208,20 @@ class Repository:
                 f"{name} is not in the cache, and cannot be downloaded: {first_line(error.__cause__ or error)}",
                 "check the id, the network and HF_HUB_OFFLINE; or download the model elsewhere, and give its folder",
             ) from error
+
+
+class AmendedRepository(Repository):
+    """A repository with other side files. They are in a temporary folder, since transformers reads only folders."""
+
+    def __init__(self, original: Repository, files: Mapping[str, bytes]) -> None:
+        self._original, self._id, self.variant, self.named_file = original, "", None, None
+        self.source = copy.copy(original.source)
+        self.source.files = {}  # the conversion does not depend on the temporary files
+        self.folder = Path(tempfile.mkdtemp())
+        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+        for name, content in files.items():
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / name).write_bytes(content)
+
+    def weights(self, subfolder: str = "") -> dict[str, Weight]:
+        return self._original.weights(subfolder)

@@ -107,7 +107,7 @@ def test_a_shard_outside_the_folder(folder):
         ({"num_attention_heads": "two"}, {}, UnreadableModelError, "cannot build"),
         ({"model_type": "unheard-of"}, {}, UnreadableModelError, "unheard-of"),
         ({"architectures": ["BertForPreTraining"]}, {}, UsageError, "give --task"),
-        ({"quantization_config": {"quant_method": "gptq"}}, {}, UnsupportedModelError, "quantized"),
+        ({"quantization_config": {"quant_method": "aqlm"}}, {}, UnsupportedModelError, "quantized"),
         ({}, {"task": "fill_mask"}, UsageError, "did you mean 'fill-mask'"),
         ({}, {"task": "object-detection"}, UsageError, "cannot do object-detection"),
         ({}, {"task": "token-classification"}, UnreadableModelError, "lack 'classifier.weight'"),

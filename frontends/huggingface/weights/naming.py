@@ -1,0 +1,83 @@
+"""Gives a checkpoint's tensors the names and shapes that the model has today, by transformers' own rules."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from transformers import core_model_loading
+from transformers.conversion_mapping import get_model_conversion_mapping
+
+from converter.ir.weights import Array, Weight, computed
+from frontends.pytorch.live import tensors
+
+# The tensors that one of transformers' weight converters takes: each one's key, the pattern it matched, and its data.
+Operands = list[tuple[str, str, Weight]]
+
+
+class Naming:
+    def __init__(self, model: Any, rules: Sequence[Any] | None = None) -> None:
+        """`rules` replace the model's own renamings and converters."""
+        self.model, self.own = model, model.state_dict(keep_vars=True)
+        rules = get_model_conversion_mapping(model) if rules is None else rules
+        self._renamings = [rule for rule in rules if isinstance(rule, core_model_loading.WeightRenaming)]
+        self._converters = [rule for rule in rules if isinstance(rule, core_model_loading.WeightConverter)]
+
+    def name_of(self, key: str) -> tuple[str, str | None]:
+        """The model's name for a saved tensor, and the pattern of the converter that splits or joins it, if any."""
+        name, pattern = core_model_loading.rename_source_key(
+            key, self._renamings, self._converters, self.model.base_model_prefix, self.own
+        )
+        return (key, None) if name not in self.own and key in self.own else (name, pattern)
+
+    def renamed(self, saved: Mapping[str, Weight], *, tie: bool = True) -> dict[str, Weight]:
+        """The checkpoint as transformers would load it: with current names, split or joined, and tied."""
+        weights: dict[str, Weight] = {}
+        groups: dict[str, Operands] = {}
+        for key in sorted(saved, key=core_model_loading.dot_natural_key):
+            name, pattern = self.name_of(key)
+            if pattern is None or name not in self.own:
+                weights[name] = saved[key]
+            else:
+                groups.setdefault(name, []).append((key, pattern, saved[key]))
+        by_pattern = {pattern: converter for converter in self._converters for pattern in converter.source_patterns}
+        for name, operands in groups.items():
+            weights |= _converted_lazily(self.model, by_pattern[operands[0][1]], name, operands)
+        for keys in self.tied_groups() if tie else ():  # a checkpoint stores a tied tensor under only one name
+            if held := [weights[key] for key in keys if key in weights]:
+                weights |= {key: held[0] for key in keys if key not in weights}
+        return weights
+
+    def tied_groups(self) -> list[list[str]]:
+        """The names of each tensor that has several."""
+        groups: dict[int, list[str]] = {}
+        for key in self.own:
+            groups.setdefault(id(self.own[self.model.all_tied_weights_keys.get(key, key)]), []).append(key)
+        return [keys for keys in groups.values() if len(keys) > 1]
+
+    def layer_of(self, name: str) -> Any:
+        return self.model.get_submodule(name.rpartition(".")[0])
+
+
+def _converted_lazily(model: Any, converter: Any, name: str, operands: Operands) -> dict[str, Weight]:
+    """Weights that a converter computes lazily. It runs now without data, to get names and shapes."""
+
+    def convert(sources: Sequence[Any]) -> dict[str, Any]:
+        fresh = copy.deepcopy(converter)
+        for (key, pattern, _), tensor in zip(operands, sources, strict=True):
+            fresh.add_tensor(name, key, pattern, tensor)
+        results = fresh.convert(name, model=model, config=model.config)
+        return {key: x[0] if isinstance(x, list) else x for key, x in results.items()}
+
+    def result(key: str, *arrays: Array) -> Array:
+        return tensors.to_array(convert([tensors.to_tensor(array) for array in arrays])[key])
+
+    weights = [weight for *_, weight in operands]
+    blanks = [torch.empty(weight.dims, dtype=tensors.argument(weight.dtype), device="meta") for weight in weights]
+    return {
+        key: computed(tensors.element_type(x.dtype), x.shape, functools.partial(result, key), *weights)
+        for key, x in convert(blanks).items()
+    }
