@@ -1,17 +1,22 @@
-"""A seeded Llama of 1.1 billion parameters, beside two builders that are written for each architecture."""
+"""Seeded Llamas: one of 1.1 billion parameters, beside two builders written for each architecture, and one of 7."""
 
 from __future__ import annotations
 
 import json
 import math
+import shutil
 from pathlib import Path
 
-from benchmarks.harness import Peer, Row, copying
+from benchmarks.harness import Peer, Row, Unavailable, copying
 
 LLAMA = {
     "hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 22, "num_attention_heads": 32,
     "num_key_value_heads": 4, "vocab_size": 32000, "max_position_embeddings": 2048, "dtype": "float32",
     "architectures": ["LlamaForCausalLM"],
+}  # fmt: skip
+LLAMA_7B = LLAMA | {
+    "hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32, "num_key_value_heads": 32,
+    "dtype": "bfloat16",
 }  # fmt: skip
 _SHARDS = 5
 
@@ -46,6 +51,33 @@ def write_llama(folder: Path) -> None:
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
 
 
+def write_large_llama(folder: Path, settings: dict = LLAMA_7B) -> None:
+    """One shard for each layer. Its tensors are overlapping windows of one random array, so this only has to write."""
+    import torch
+    from safetensors.torch import save_file
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    config = LlamaConfig(**settings)
+    with torch.device("meta"):
+        blanks = LlamaForCausalLM(config).state_dict()
+    needed = (2 + 4) * sum(x.numel() for x in blanks.values())  # the source, and the output in float32
+    if shutil.disk_usage(folder).free < needed:
+        raise Unavailable(f"it needs {needed / 1e9:.0f} GB of free disk")
+    folder /= "llama"
+    config.save_pretrained(folder)
+    largest, generator = max(x.numel() for x in blanks.values()), torch.Generator().manual_seed(0)
+    pool = ((torch.rand(largest + len(blanks), generator=generator) - 0.5) * 0.05).bfloat16()
+    homes = {key: f"{'.'.join(key.split('.')[:3])}.safetensors" for key in blanks}
+    for shard in dict.fromkeys(homes.values()):
+        tensors = {
+            key: pool[at : at + x.numel()].view(x.shape) + (x.ndim == 1)
+            for at, (key, x) in enumerate(blanks.items())
+            if homes[key] == shard
+        }
+        save_file(tensors, folder / shard, {"format": "pt"})
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": homes}))
+
+
 MOBIUS = Peer("Mobius", ["mobius", "build", "--config", "llama", "out"], ["mobius-onnx==0.1.0"])
 BUILDER = Peer(
     "onnxruntime-genai's builder",
@@ -53,4 +85,7 @@ BUILDER = Peer(
     ["onnxruntime-genai==0.18.0"],
 )
 IMPORTS = Peer("imports", ["python", "-c", "import torch.export; from transformers import LlamaForCausalLM"])
-ROWS = [Row("Llama, 1.1 B", write_llama, ["llama"], [MOBIUS, BUILDER, IMPORTS, copying("llama")])]
+ROWS = [
+    Row("Llama, 1.1 B", write_llama, ["llama"], [MOBIUS, BUILDER, IMPORTS, copying("llama")]),
+    Row("Llama, 7 B in bfloat16", write_large_llama, ["llama"], [IMPORTS]),
+]

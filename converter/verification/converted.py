@@ -27,6 +27,7 @@ from converter.ir.shapes.inference import infer_shapes
 from converter.samples.generate import feed, matched
 from converter.system.ort import onnxruntime, plain_session
 from converter.system.source import Source
+from converter.verification.in_parts import SessionInParts, needs_parts
 from converter.verification.rounding import round_explicitly
 from converter.verification.signature import signature_differences
 
@@ -119,6 +120,8 @@ class Converted:
     def open(self, edited: onnx.ModelProto | None) -> Any:
         """A session for the model, or for an edited copy of `proto()`."""
         try:
+            if needs_parts(proto := edited or self.proto()):
+                return SessionInParts(proto, self.path.parent)
             if edited is None:
                 return plain_session(self.path)
             return plain_session(edited.SerializeToString(), data_folder=self.path.parent)

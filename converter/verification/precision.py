@@ -7,6 +7,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from converter.ir.nodes import QUANTIZING, all_nodes, is_op
+from converter.ir.weights import weight_of
 from converter.options import CompressionOptions
 
 
@@ -36,8 +37,9 @@ def precision_of(source: ir.Graph) -> Precision:
     types = {value.dtype for node in nodes for value in (*node.inputs, *node.outputs) if value is not None}
     if ir.DataType.BFLOAT16 in types:
         return _BF16
-    # In a source that is already quantized, only a few values may round differently.
-    return _FP16 if ir.DataType.FLOAT16 in types or any(is_op(node, *QUANTIZING) for node in nodes) else FULL
+    # In a source that quantizes its activations, a few values may round differently. Quantized weights are exact.
+    rounds = any(is_op(node, *QUANTIZING) and weight_of(node.inputs[0]) is None for node in nodes)
+    return _FP16 if ir.DataType.FLOAT16 in types or rounds else FULL
 
 
 def precision_after(own: Precision, options: CompressionOptions) -> Precision:

@@ -137,7 +137,7 @@ def test_integers_are_kept_in_a_form_that_onnxruntime_fuses(form, tmp_path):
     useless_bias = {"model.layers.0.mlp.up_proj.bias": torch.zeros(128)}
     model = quantize(tmp_path, llama(tmp_path), form, **useless_bias)
     report = converted(tmp_path)
-    assert report.verification.status == "passed"
+    assert (report.verification.status, report.verification.tolerance) == ("passed", 1e-3)
     assert_same_logits(tmp_path, model)
     assert list(fused_operators(tmp_path)).count("MatMulNBits") == 7
     assert "quantization_config" not in json.loads((tmp_path / "out/config.json").read_text())
