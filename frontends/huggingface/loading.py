@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 from collections.abc import Iterator, Sequence
 
 from converter.errors import ConversionError, UnreadableModelError, UnsupportedModelError, UsageError, first_line
 from converter.ir.program import MAIN, Answers, Arrays, NoReference, Program
-from converter.ir.weights import ArrayWeight
 from converter.options import SourceOptions
 from frontends.common.unused_weights import first_few
 from frontends.huggingface.empty_model import EmptyModel
@@ -18,17 +16,16 @@ from frontends.huggingface.repository import Repository
 from frontends.huggingface.side_files import side_files
 from frontends.huggingface.tasks.generation import generation_parts
 from frontends.huggingface.tasks.inputs import plan_inputs
-from frontends.huggingface.tasks.part import Part
+from frontends.huggingface.tasks.part import Part, trace
 from frontends.huggingface.tasks.single_pass import single_pass
 from frontends.huggingface.unused_tensors import judge_unused
 from frontends.huggingface.weights.checkpoint import Checkpoint
 from frontends.pytorch import replay
-from frontends.pytorch.capture.export import capture
 from frontends.pytorch.graph.aliasing import needed_nodes
-from frontends.pytorch.graph.input_sizes import Interface, interface_of
+from frontends.pytorch.graph.input_sizes import Interface
+from frontends.pytorch.graph.names import stateful
 from frontends.pytorch.graph.nodes import Export
 from frontends.pytorch.live import tensors
-from frontends.pytorch.live.calls import Call, Method
 from frontends.pytorch.live.user_code import located
 from frontends.pytorch.lowering.model import lower_export
 
@@ -76,21 +73,20 @@ def _parts(pretrained: Pretrained, repository: Repository, options: SourceOption
     # A detector's preprocessor keeps the aspect ratio, so sizes vary, unless it sets both height and width.
     any_size = "pred_boxes" in task.outputs and "height" not in str(preprocessor.get("size"))
     inputs = plan_inputs(model, preprocessor, options, any_image_size=any_size)
-    return generation_parts(model, inputs) if task.generates else {MAIN: single_pass(inputs, task.outputs)}
+    return generation_parts(pretrained.empty, inputs) if task.generates else {MAIN: single_pass(inputs, task.outputs)}
 
 
 def _captured(empty: EmptyModel, part: Part) -> tuple[Export, Interface]:
-    empty.model.run_part = functools.partial(part.function, empty.model)
-    method = Method(empty.model, "run_part")
-    absent = dict.fromkeys(empty.missing, ArrayWeight(0))
-    export = capture(Call(method, method.bind(part.example, {})), part.example, part.shapes, empty.weights | absent)
+    captured = trace(empty, part.function, part.example, part.shapes, part.sums)
+    if captured.state:
+        raise stateful(next(iter(captured.state)))
+    export, interface, absent = captured.export, captured.interface, set(empty.missing)
     read = {name for node in needed_nodes(export.graph) for name in node.reads()}
     if missing := [stored.name for key, stored in export.weights.items() if key in read and stored.name in absent]:
         raise UnreadableModelError(
             f"the weights do not fit {type(empty.model).__name__}: they lack {first_few(missing)}",
             "check that config.json and the weights come from the same model, and that it was trained for this --task",
         )
-    interface = interface_of(export, part.shapes)
     part.finish(export, interface)
     return export, interface
 
@@ -108,7 +104,7 @@ def _capturing() -> Iterator[None]:
         raise
     except Exception as error:  # the model's own code may raise anything
         raise UnsupportedModelError(
-            f"torch.export cannot capture the model: {type(error).__name__}: {first_line(error)}{located(error)}",
+            f"the model cannot be traced: {type(error).__name__}: {first_line(error)}{located(error)}",
             "give fixed sizes with --input-shape, or try another --task; --debug shows the traceback",
         ) from error
 

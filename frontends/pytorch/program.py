@@ -14,8 +14,8 @@ from frontends.pytorch.live.installed import has_torch
 from frontends.pytorch.lowering.model import lower_export
 from frontends.pytorch.samples import set_samples
 
-# Runs the source model on inputs by name, and returns its results in order.
-Eager = Callable[[Arrays], Sequence[Any]]
+# Calls the source model once for each set of inputs, one call after the other. Returns each call's results in order.
+Eager = Callable[[Sequence[Arrays]], Sequence[Sequence[Any]]]
 
 
 def make_program(
@@ -28,6 +28,7 @@ def make_program(
     model = lower_export(export, interface)
     program = Program("pytorch", kind, {MAIN: model})
     output_names = [str(value.name) for value in model.graph.outputs]
+    del output_names[len(output_names) - len(interface.state) :]
     declared = {name: export.graph.declared.get(key) for key, name in export.inputs.items()}
     types = {name: tensor.dtype if tensor else DataType.INT64 for name, tensor in declared.items()}
 
@@ -44,9 +45,18 @@ def make_program(
             raise NoReference("torch is not installed here; verify with --expect FILE.npz")
         from frontends.pytorch import replay
 
-        outputs, values = replay.replay(export, inputs, inner) if inner or not eager else (eager(inputs), {})
+        return named(*replay.replay(export, inputs, inner) if inner or not eager else (eager([inputs])[0], {}))
+
+    def named(outputs: Sequence[Any], values: Arrays) -> Answers:
+        from frontends.pytorch import replay
+
         return Answers(dict(zip(output_names, replay.as_arrays(outputs), strict=True)), values)
 
-    program.reference = lambda _, runs, inner: [answer(inputs, inner) for inputs in runs]
+    def reference(_: str, runs: Sequence[Arrays], inner: Sequence[str]) -> list[Answers]:
+        if eager and interface.state:
+            return [named(outputs, {}) for outputs in eager(runs)]
+        return [answer(inputs, inner) for inputs in runs]
+
+    program.reference = reference
     set_samples(program, interface, types, sample, answer)
     return program

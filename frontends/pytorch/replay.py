@@ -94,6 +94,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     "higher_order.map_impl": lambda body, scanned, others: _scan(body, [], scanned, others),
     "python.same": lambda x: x,
     "python.round": round,
+    "python.check": lambda condition, text: None,
 }
 
 

@@ -16,13 +16,11 @@ from converter.errors import UnsupportedModelError
 from converter.ir.program import MAIN, Arrays
 from converter.options import Dims
 from converter.samples.generate import random_array
+from frontends.huggingface.empty_model import EmptyModel
 from frontends.huggingface.tasks.inputs import BATCH, LENGTH, Inputs, parameters_of
 from frontends.huggingface.tasks.merged_decoder import FLAG, PAST, PRESENT, merge_first_step
 from frontends.huggingface.tasks.part import Function, Part, Run, Tensors, result_shapes
 from frontends.huggingface.tasks.single_pass import single_pass
-from frontends.pytorch.graph.guards import Condition
-from frontends.pytorch.graph.input_sizes import Interface
-from frontends.pytorch.graph.nodes import Export
 
 _CACHED_STEPS = 3
 _PAST_LENGTH, _CAPTURED_PAST = "past_sequence_length", 4
@@ -30,7 +28,8 @@ _TOTAL = "total_sequence_length"
 _KEYS_AND_VALUES = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
-def generation_parts(model: Any, inputs: Inputs) -> dict[str, Part]:
+def generation_parts(empty: EmptyModel, inputs: Inputs) -> dict[str, Part]:
+    model = empty.model
     kinds = set(get_layer_types_and_kwargs(model.config.get_text_config(decoder=True))[0]) - _KEYS_AND_VALUES
     if kinds or _cache_parameter(model) not in parameters_of(model):
         raise UnsupportedModelError(
@@ -38,7 +37,7 @@ def generation_parts(model: Any, inputs: Inputs) -> dict[str, Part]:
             + (f" ({', '.join(sorted(kinds))})" if kinds else ""),
             "--task feature-extraction converts it without a cache",
         )
-    return _encoder_and_decoder(model, inputs) if model.config.is_encoder_decoder else {MAIN: _decoder(model, inputs)}
+    return _encoder_and_decoder(empty, inputs) if model.config.is_encoder_decoder else {MAIN: _decoder(empty, inputs)}
 
 
 def _cache_parameter(model: Any) -> str:
@@ -95,8 +94,8 @@ def _decoder_step(model: Any, **tensors: Any) -> Tensors:
     return {"logits": logits} | _presents({"": cache})
 
 
-def _decoder(model: Any, inputs: Inputs) -> Part:
-    takes_positions = "position_ids" in parameters_of(model)
+def _decoder(empty: EmptyModel, inputs: Inputs) -> Part:
+    takes_positions = "position_ids" in parameters_of(empty.model)
 
     def context(mask: Any, new: int) -> Arrays:
         positions = np.maximum(mask.cumsum(1) - 1, 0)[:, -new:]
@@ -116,7 +115,7 @@ def _decoder(model: Any, inputs: Inputs) -> Part:
         return [step for first in firsts for step in _steps(run, _decoder_step, first, advance)]
 
     text = inputs.example()
-    past = _as_past(result_shapes(model, _decoder_step, prompt(text)))
+    past = _as_past(result_shapes(empty, _decoder_step, prompt(text)))
     example = prompt(text, _CAPTURED_PAST)
     shapes: dict[str, Dims] = dict.fromkeys(example, (BATCH, LENGTH))
     shapes |= {"attention_mask": (BATCH, _TOTAL)} | _past_dims(past, _PAST_LENGTH)
@@ -125,16 +124,8 @@ def _decoder(model: Any, inputs: Inputs) -> Part:
         shapes,
         example | _blank(past, inputs.sizes[BATCH], _CAPTURED_PAST),
         samples,
-        _simplify_length_guards,
+        sums={_TOTAL: (_PAST_LENGTH, LENGTH)},
     )
-
-
-def _simplify_length_guards(_: Export, interface: Interface) -> None:
-    """Replace the many guards that all mean `total == past + new` for the mask's length with that one condition."""
-    lengths = (2, 3, 17, 1000, 10**6)
-    trials = [{BATCH: 2, LENGTH: new, _PAST_LENGTH: old, _TOTAL: old + new} for new in lengths for old in lengths]
-    interface.conditions = [x for x in interface.conditions if _TOTAL not in x.names or not all(map(x.holds, trials))]
-    interface.conditions.append(Condition.of(f"{_TOTAL} == {_PAST_LENGTH} + {LENGTH}"))
 
 
 def _cross_attention_step(model: Any, input_ids: Any, encoder_hidden_states: Any, **tensors: Any) -> Tensors:
@@ -151,9 +142,9 @@ def _cross_attention_step(model: Any, input_ids: Any, encoder_hidden_states: Any
     return {"logits": logits} | _presents(caches)
 
 
-def _encoder_and_decoder(model: Any, inputs: Inputs) -> dict[str, Part]:
+def _encoder_and_decoder(empty: EmptyModel, inputs: Inputs) -> dict[str, Part]:
     encoder = single_pass(inputs, ["last_hidden_state"])
-    vocabulary = model.config.get_text_config(decoder=True).vocab_size
+    vocabulary = empty.model.config.get_text_config(decoder=True).vocab_size
 
     def prompt(source: Arrays, states: Any, length: int) -> Arrays:
         mask = {"encoder_attention_mask": source["attention_mask"]} if "attention_mask" in source else {}
@@ -170,9 +161,9 @@ def _encoder_and_decoder(model: Any, inputs: Inputs) -> dict[str, Part]:
             steps += _steps(run, _cross_attention_step, first, lambda _: {FLAG: np.array([True])})
         return steps
 
-    rows, _, width = shape = result_shapes(model, encoder.function, encoder.example)["last_hidden_state"]
+    rows, _, width = shape = result_shapes(empty, encoder.function, encoder.example)["last_hidden_state"]
     example = prompt(encoder.example, np.zeros(shape, np.float32), 3)
-    past = _as_past(result_shapes(model, _cross_attention_step, example))
+    past = _as_past(result_shapes(empty, _cross_attention_step, example))
     own = {name: shape for name, shape in past.items() if ".decoder." in name}
     dims: dict[str, Dims] = {
         "encoder_attention_mask": (BATCH, "encoder_sequence_length"),

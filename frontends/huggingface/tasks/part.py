@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-import torch
-from torch._subclasses import FakeTensorMode
-
 from converter.ir.program import Arrays
+from converter.ir.weights import ArrayWeight
 from converter.options import Dims
+from frontends.huggingface.empty_model import EmptyModel
+from frontends.pytorch.capture.trace import Capture, capture
 from frontends.pytorch.graph.input_sizes import Interface
 from frontends.pytorch.graph.nodes import Export
-from frontends.pytorch.live import tensors
+from frontends.pytorch.live.calls import Call, Method
 
 Tensors = dict[str, Any]
 Function = Callable[..., Tensors]  # takes the model, and tensors by name
@@ -27,10 +28,25 @@ class Part:
     example: Arrays  # to capture on
     samples: Callable[[Run, Interface], list[Arrays]]  # to verify on
     finish: Callable[[Export, Interface], None] = lambda export, interface: None  # edits the graph after capture
+    sums: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the sizes that are sums of others
 
 
-def result_shapes(model: Any, function: Function, inputs: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
-    """The shapes of the results of `function`, found by running it on fake tensors."""
-    with FakeTensorMode(allow_non_fake_inputs=True) as mode, torch.no_grad():
-        results = function(model, **{name: mode.from_tensor(tensors.to_tensor(x)) for name, x in inputs.items()})
-    return {name: tuple(y.shape) for name, y in results.items()}
+def trace(
+    empty: EmptyModel,
+    function: Function,
+    inputs: Arrays,
+    shapes: Mapping[str, Dims],
+    sums: Mapping[str, tuple[str, ...]] | None = None,
+) -> Capture:
+    """Capture `function` on the model without loading its weights."""
+    empty.model.run_part = functools.partial(function, empty.model)
+    method = Method(empty.model, "run_part")
+    weights = empty.weights | dict.fromkeys(empty.missing, ArrayWeight(0))
+    return capture(Call(method, method.bind(inputs, {})), inputs, shapes, weights, sums)
+
+
+def result_shapes(empty: EmptyModel, function: Function, inputs: Arrays) -> dict[str, tuple[int, ...]]:
+    """The shapes of the results of `function` for these inputs."""
+    export = trace(empty, function, inputs, {}).export
+    layouts = (export.graph.declared[y.name].layout for y in export.graph.outputs)
+    return {name: layout.sizes for name, layout in zip(export.output_names, layouts, strict=True) if layout}

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from onnx_ir import DataType
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from converter.errors import ConversionError, UnsupportedModelError, UsageError, first_line
 from converter.ir import dtypes
 from converter.ir.program import Arrays, Program
+from converter.ir.state import declare_state
 from converter.options import Dims, SourceOptions
 from converter.samples.generate import random_inputs, trial_sizes
 from converter.samples.npz import read_sample
 from converter.samples.sizes import at_sizes, sizes_in
 from converter.system.source import Source
-from frontends.pytorch.capture.branches import settle_branches
-from frontends.pytorch.capture.export import capture, run_eagerly
-from frontends.pytorch.graph.input_sizes import interface_of
-from frontends.pytorch.graph.nodes import Export
+from frontends.pytorch.capture.eager import run_eagerly
+from frontends.pytorch.capture.questions import FixedSizeError
+from frontends.pytorch.capture.trace import Capture, capture
 from frontends.pytorch.live.calls import Call, Method
 from frontends.pytorch.live.load_weights import copy_for_loading, load_weights
 from frontends.pytorch.live.user_code import Project, located
@@ -54,23 +53,28 @@ def convert_module(module: Any, source: Source, options: SourceOptions, project:
     given = None if options.sample is None else call.sample
     types = {name: dtypes.named(kind) for name, kind in options.types_for(list(call.sample)).items()}
     attempts = (_in_types_that_run(call, inputs, types) for inputs in attempts)
-    export, example = _first_capture(call, shapes, attempts, given)
+    captured = _first_capture(call, shapes, attempts, given)
 
-    def eager(inputs: Arrays) -> list[Any]:
+    def eager(runs: Sequence[Arrays]) -> list[list[Any]]:
         with project.entered() if project else contextlib.nullcontext():
-            return run_eagerly(call, inputs)
+            return run_eagerly(call, runs, captured.changed)
 
-    interface = interface_of(export, shapes)
-    settle_branches(export, interface, example, eager)
-    program = make_program(export, interface, "source", lambda: given, eager)
+    program = make_program(captured.export, captured.interface, "source", lambda: given, eager)
+    declare_state(program, captured.state)
     program.notes += notes
     return program
 
 
 def _unwrapped(module: Any) -> Any:
-    while isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
-        module = module.module
-    return module._modules.get("_orig_mod", module)  # of `torch.compile`
+    """The module inside wrappers that add nothing to it. Its weights and inputs have the names that users know."""
+    while not (module._forward_hooks or module._forward_pre_hooks):
+        if type(module) in (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel):
+            module = module.module
+        elif "_orig_mod" in module._modules:  # of `torch.compile`
+            module = module._orig_mod
+        else:
+            break
+    return module
 
 
 def _made_up_call(method: Method, options: SourceOptions) -> tuple[Call, dict[str, Dims], Iterator[Arrays]]:
@@ -90,18 +94,19 @@ def _made_up_call(method: Method, options: SourceOptions) -> tuple[Call, dict[st
 
 
 def _stretched(sample: Arrays, shapes: Mapping[str, Dims]) -> Iterator[Arrays]:
-    """Capture fixes a size of 0 or 1. Doubling all sizes keeps sums among them, such as total = past + new."""
+    """The sample, and then larger ones if it has a size of 0 or 1: `squeeze` treats those in a special way.
+
+    Doubling all sizes keeps sums among them, such as total = past + new.
+    """
     sizes = sizes_in(sample, shapes)
-    yield at_sizes(sample, shapes, {name: max(size, 2) for name, size in sizes.items()})
+    yield sample
     if min(sizes.values(), default=2) < 2:
+        yield at_sizes(sample, shapes, {name: max(size, 2) for name, size in sizes.items()})
         yield at_sizes(sample, shapes, {name: max(2 * size, 2) for name, size in sizes.items()})
 
 
 def _in_types_that_run(call: Call, inputs: Arrays, types: Mapping[str, DataType]) -> Arrays:
-    """Tries the inputs as they are, as `--input-type` says, and wider. The pipeline casts to what the model takes.
-
-    Capture does not check types, so only running the model tells that it takes no int32 ids or uint8 image.
-    """
+    """Tries the inputs as they are, as `--input-type` says, and wider. The pipeline casts to what the model takes."""
     widened = {name: _WIDER.get(dtype, dtype) for name, dtype in types.items()}
     if all(inputs[name].dtype == dtype.numpy() for name, dtype in widened.items()):
         return inputs
@@ -112,56 +117,54 @@ def _in_types_that_run(call: Call, inputs: Arrays, types: Mapping[str, DataType]
     return next((choice for choice in choices if _failure(call, choice) is None), inputs)
 
 
-def _first_capture(
-    call: Call, shapes: Mapping[str, Dims], attempts: Iterator[Arrays], given: Arrays | None
-) -> tuple[Export, Arrays]:
-    """Captures on the first inputs that the model takes, and gives those too."""
-    refused: list[tuple[Arrays, Exception]] = []
+def _first_capture(call: Call, shapes: Mapping[str, Dims], attempts: Iterator[Arrays], given: Arrays | None) -> Capture:
+    """Captures on the first inputs that the model takes."""
+    errors: list[ConversionError] = []
     for inputs in attempts:
         try:
-            return capture(call, inputs, shapes), inputs
-        except ConversionError:
-            raise
+            captured = capture(call, inputs, shapes)
+        except FixedSizeError as error:
+            if given is None:
+                raise
+            errors.append(error)
+        except (ConversionError, MemoryError):
+            if not errors or given is None:
+                raise
         except Exception as error:  # the model's own code may raise anything
             failure = _failure(call, inputs)
             if failure is None:
-                raise _not_captured(error) from error
-            refused.append((inputs, failure))
-    inputs, failure = refused[0]
-    reason = f"{type(failure).__name__}: {first_line(failure)}{located(failure)}"
-    sizes = sizes_in(inputs, shapes)
-    if given is not None and _failure(call, given) is None:
-        sampled = sizes_in(given, shapes)
-        if changed := [name for name in sizes if sizes[name] != sampled[name]]:
-            raise UnsupportedModelError(
-                f"the dimension {' or '.join(map(repr, changed))} cannot be dynamic; at 2: {reason}",
-                "write the sample's size in its place in --input-shape, or give a sample in which it is 2 or more",
-            ) from failure
+                raise not_traced(error) from error
+            errors.append(_does_not_run(inputs, shapes, failure))
+            if given is not None and len(errors) == 1:
+                break
+        else:
+            if given is None or captured.interface.assumes_nothing_against(sizes_in(given, shapes)):
+                return captured
+    raise errors[0]
+
+
+def _does_not_run(inputs: Arrays, shapes: Mapping[str, Dims], failure: Exception) -> UsageError:
     described = ", ".join(f"{name}: {array.dtype}{list(array.shape)}" for name, array in inputs.items())
-    chosen = "".join(f", {name} = {size}" for name, size in sizes.items())
-    raise UsageError(
-        f"the model does not run on its example inputs ({described}{chosen}): {reason}",
+    chosen = "".join(f", {name} = {size}" for name, size in sizes_in(inputs, shapes).items())
+    error = UsageError(
+        f"the model does not run on its example inputs ({described}{chosen}): "
+        f"{type(failure).__name__}: {first_line(failure)}{located(failure)}",
         "give inputs that it takes, with --sample or with --input-shape and --input-type",
-    ) from failure
+    )
+    error.__cause__ = failure
+    return error
 
 
 def _failure(call: Call, inputs: Arrays) -> Exception | None:
     try:
-        run_eagerly(call, inputs)
-    except Exception as error:
+        run_eagerly(call, [inputs])
+    except Exception as error:  # the model's own code may raise anything
         return error
     return None
 
 
-def _not_captured(error: Exception) -> UnsupportedModelError:
-    if isinstance(error, GuardOnDataDependentSymNode):
-        return UnsupportedModelError(
-            f"the model has a branch or a size in Python that depends on a tensor's value{located(error)}, "
-            "and a graph would keep only one outcome",
-            "write the branch with torch.cond or torch.where, and a loop with torch.while_loop; "
-            "state what always holds with torch._check",
-        )
+def not_traced(error: Exception) -> UnsupportedModelError:
     return UnsupportedModelError(
-        f"torch.export cannot capture the model: {type(error).__name__}: {first_line(error)}{located(error)}",
-        "change that line so that torch.export.export takes it; --debug shows the traceback",
+        f"the model cannot be traced: {type(error).__name__}: {first_line(error)}{located(error)}",
+        "give fixed sizes with --input-shape, or change that line; --debug shows the traceback",
     )

@@ -38,7 +38,7 @@ ASSERTIONS = aten("""
     _assert_async _assert_scalar _functional_assert_async _functional_assert_scalar _linalg_check_errors
     sym_constrain_range sym_constrain_range_for_size _functional_sym_constrain_range
     _functional_sym_constrain_range_for_size
-""")
+""") | {"python.check"}
 _PLAIN_OPERATORS = {
     "aten.pow_.Scalar": "aten.pow.Tensor_Scalar",
     "aten.pow_.Tensor": "aten.pow.Tensor_Tensor",

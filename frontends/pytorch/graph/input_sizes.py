@@ -20,8 +20,8 @@ class Interface:
     conditions: list[Condition]
     sampled: dict[str, int]  # what each dynamic size was when the model was captured
     squeezed: list[Condition]  # that no squeezed size is 1; the rule for `squeeze` checks these itself
-    branches: list[tuple[Condition, str]] = field(default_factory=list)  # as in `Export`
     stated: list[Condition] = field(default_factory=list)  # conditions that always apply, even if they look incidental
+    state: dict[str, Dims] = field(default_factory=dict)  # the shapes of further inputs, which hold the model's state
 
     @property
     def checked(self) -> list[Condition]:
@@ -93,14 +93,10 @@ def interface_of(export: Export, wanted: Mapping[str, Dims]) -> Interface:
         condition = read(text)
         return condition if condition and condition.names else None
 
-    branches = [(condition, place) for text, place in export.branches.items() if (condition := on_inputs(text))]
     unsqueezed = [condition for size in _squeezed_sizes(export.graph) if (condition := on_inputs(f"{size} != 1"))]
-    # A branch in the model's code may test the very condition that a slice does, and then it is needed.
-    needless = [
-        x for x in _needless(export.graph, conditions, on_inputs) if not any(x.is_same_as(y) for y, _ in branches)
-    ]
+    needless = _needless(export.graph, conditions, on_inputs)
     conditions = [x for x in conditions if x not in needless]
-    return _with_pinned_sizes(Interface(shapes, conditions, sampled, unsqueezed, branches), export, wanted)
+    return _with_pinned_sizes(Interface(shapes, conditions, sampled, unsqueezed), export, wanted)
 
 
 def _needless(graph: Graph, conditions: list[Condition], read: Callable[[str], Condition | None]) -> list[Condition]:

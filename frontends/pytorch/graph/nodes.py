@@ -86,6 +86,7 @@ class Graph:
     outputs: list[Any]  # of the same kinds as a node's arguments
     declared: dict[str, Declared] = field(default_factory=dict)
     hints: dict[str, int] = field(default_factory=dict)  # the value of each symbolic integer during capture
+    sizes_are_proven: bool = False  # whether `declared` holds for every input, and not only near the sample's sizes
 
 
 class Stored(NamedTuple):
@@ -106,8 +107,6 @@ class Export:
     output_names: list[str]
     guards: list[str] = field(default_factory=list)  # Python text, on sizes such as `L['x'].size()[0]`
     ranges: dict[str, tuple[int | None, int | None]] = field(default_factory=dict)  # by symbol
-    # Conditions on those symbols that the model's Python code branched on, each with its file and line.
-    branches: dict[str, str] = field(default_factory=dict)
 
 
 def names_in(argument: Any) -> Iterator[str]:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-import torch.utils._pytree as pytree
 
 from converter.errors import UnsupportedModelError, UsageError, suggest
 from converter.ir.program import Arrays
 from frontends.pytorch.graph.names import Path
+from frontends.pytorch.live.nesting import is_array, nested_leaves, with_arrays
 from frontends.pytorch.live.tensors import to_array
 
 _Kind = inspect.Parameter
@@ -59,69 +58,43 @@ class Method:
             ) from error
 
 
-class Call(torch.nn.Module):  # type: ignore[misc]
-    """The module that is captured. It takes and returns a list of tensors; the sample's other values are constants."""
-
-    PREFIX = "model."  # starts every module path in the captured graph
+class Call:
+    """A call that takes and returns a list of tensors. The sample's other values are constants."""
 
     def __init__(self, method: Method, bound: inspect.BoundArguments) -> None:
-        super().__init__()
-        self.model, self.method = method.module, method.name
+        self.model, self._method, self._arguments = method.module, method, dict(bound.arguments)
         self.sample: Arrays = {}
         self.paths: list[Path] = []  # the path of each result, set by `forward`
-        self.rebuild = self._take_tensors(method, bound)
+        for path, x in nested_leaves(self._arguments):
+            if is_array(x):
+                spread = method.signature.parameters[str(path[0])].kind == _Kind.VAR_KEYWORD
+                self.sample["_".join(map(str, path[spread:]))] = x if isinstance(x, np.ndarray) else to_array(x)
 
-    def _take_tensors(self, method: Method, bound: inspect.BoundArguments) -> Any:
-        leaves, spec = pytree.tree_flatten_with_path(dict(bound.arguments), lambda x: isinstance(x, torch.Size))
-        for path, x in leaves:
-            if isinstance(x, torch.Tensor | np.ndarray):
-                keys = [str(key).strip(".[]'") for key in path]
-                spread = method.signature.parameters[keys[0]].kind == _Kind.VAR_KEYWORD
-                self.sample["_".join(keys[spread:])] = x if isinstance(x, np.ndarray) else to_array(x)
-            elif dataclasses.is_dataclass(x) and any(map(torch.is_tensor, getattr(x, "__dict__", {}).values())):
-                raise UsageError(
-                    f"the sample holds tensors inside a {type(x).__name__}, where they cannot become inputs",
-                    "register it with torch.export.register_dataclass, or pass the tensors in a dict",
-                )
-
-        def rebuild(tensors: Sequence[Any]) -> tuple[Any, Any]:
-            supply = iter(tensors)
-            given = [next(supply) if isinstance(x, torch.Tensor | np.ndarray) else x for _, x in leaves]
-            arguments = pytree.tree_unflatten(given, spec)
-            call = inspect.BoundArguments(method.signature, arguments)
-            # Pass arguments by name if possible: a decorator that adds keywords would not see positional ones.
-            if method.kinds.isdisjoint((_Kind.VAR_POSITIONAL, _Kind.POSITIONAL_ONLY)) and len(call.args) > 1:
-                return call.args[:1], dict(zip(method.parameters[1:], call.args[1:], strict=False)) | call.kwargs
-            return call.args, call.kwargs
-
-        return rebuild
+    def rebuild(self, tensors: Sequence[Any]) -> tuple[Any, Any]:
+        """The arguments and keywords, with `tensors` in place of the sample's."""
+        method = self._method
+        call = inspect.BoundArguments(method.signature, with_arrays(self._arguments, iter(tensors)))
+        # Pass arguments by name if possible: a decorator that adds keywords would not see positional ones.
+        if method.kinds.isdisjoint((_Kind.VAR_POSITIONAL, _Kind.POSITIONAL_ONLY)) and len(call.args) > 1:
+            return call.args[:1], dict(zip(method.parameters[1:], call.args[1:], strict=False)) | call.kwargs
+        return call.args, call.kwargs
 
     def forward(self, tensors: Sequence[Any]) -> list[Any]:
         args, kwargs = self.rebuild(tensors)
-        function = self.model if self.method == "forward" else getattr(self.model, self.method)
-        results = list(_leaves(function(*args, **kwargs), ()))
+        name = self._method.name
+        function = self.model if name == "forward" else getattr(self.model, name)
+        results = [(path, y) for path, y in nested_leaves(function(*args, **kwargs)) if _is_output(path, y)]
         self.paths[:] = [path for path, _ in results]
-        return [result for _, result in results]
+        return [torch.as_tensor(y) if isinstance(y, np.ndarray | np.generic) else y for _, y in results]
 
 
-def _leaves(result: Any, path: Path) -> Iterator[tuple[Path, Any]]:
-    children: Any
-    if result is None or isinstance(result, str):
-        return
-    if isinstance(result, torch.Tensor | int | float | torch.SymInt | torch.SymFloat | torch.SymBool):
-        yield path, result
-        return
-    if isinstance(result, Mapping):
-        children = ((str(key), child) for key, child in result.items())
-    elif dataclasses.is_dataclass(result):
-        children = ((field.name, getattr(result, field.name)) for field in dataclasses.fields(result))
-    elif isinstance(result, tuple | list):
-        children = zip(getattr(result, "_fields", range(len(result))), result, strict=True)
-    else:
-        where = f" as '{'.'.join(map(str, path))}'" if path else ""
-        raise UnsupportedModelError(
-            f"the model returns a {type(result).__name__}{where}, which is not a tensor, list, dict or dataclass",
-            "wrap the model so that it returns tensors; for a cache of transformers, pass --arg use_cache=false",
-        )
-    for key, child in children:
-        yield from _leaves(child, (*path, key))
+def _is_output(path: Path, result: Any) -> bool:
+    if result is None or isinstance(result, str | torch.dtype | torch.device | type):
+        return False
+    if isinstance(result, int | float | np.number | np.bool_ | torch.SymInt | torch.SymFloat) or is_array(result):
+        return True
+    where = f" as '{'.'.join(map(str, path))}'" if path else ""
+    raise UnsupportedModelError(
+        f"the model returns a {type(result).__name__}{where}, which is not a tensor or a number, and holds no tensor",
+        "wrap the model so that it returns tensors",
+    )

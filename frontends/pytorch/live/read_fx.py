@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -15,16 +14,12 @@ from converter.errors import Refusal
 from converter.ir.weights import ArrayWeight, Weight, constant
 from frontends.pytorch.graph.inline_blocks import inline_blocks
 from frontends.pytorch.graph.names import Path, argument_name, joined, output_names, stateful
-from frontends.pytorch.graph.nodes import Declared, Export, Graph, Layout, Node, Placement, Ref, Stored, flatten
-from frontends.pytorch.live.tensors import element_type, to_array
+from frontends.pytorch.graph.nodes import Declared, Export, Graph, Layout, Node, Ref, Stored, flatten
+from frontends.pytorch.live.tensors import constant_argument, element_type, to_array
 
 
-def read_export(program: Any, supplied: Mapping[str, Weight] | None = None, prefix: str = "") -> Export:
-    """Read an `ExportedProgram`.
-
-    Weights named in `supplied` replace the program's own. `prefix` is removed from weight names and module paths.
-    """
-    graph, _ = read_graph(program.graph_module, prefix)
+def read_export(program: Any) -> Export:
+    graph, _ = read_graph(program.graph_module)
     export = Export(graph, {}, {}, {}, [], list(getattr(program, "_guards_code", ())))
     tensors, tied = {**program.state_dict, **program.constants}, dict[Any, Weight]()
     signature = program.module_call_graph[0].signature
@@ -34,18 +29,14 @@ def read_export(program: Any, supplied: Mapping[str, Weight] | None = None, pref
         elif spec.kind == InputKind.USER_INPUT:
             export.inputs[spec.arg.name] = argument_name(spec.arg.name, signature.forward_arg_names or ())
         elif spec.kind in (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR):
-            name, x = spec.target.removeprefix(prefix), tensors[spec.target]
-            if supplied and name in supplied:
-                weight = supplied[name]
-            else:
-                weight = ArrayWeight(to_array(x))
-                weight = tied.setdefault((x.device, x.data_ptr(), x.dtype, x.shape, x.stride(), x.is_conj()), weight)
-            export.weights[spec.arg.name] = Stored(name, weight)
+            x = tensors[spec.target]
+            memory = (x.device, x.data_ptr(), x.dtype, x.shape, x.stride(), x.is_conj())
+            export.weights[spec.arg.name] = Stored(spec.target, tied.setdefault(memory, ArrayWeight(to_array(x))))
         else:
             export.fixed[spec.arg.name] = None
     specs = program.graph_signature.output_specs
     if changed := [spec.target for spec in specs if spec.kind == OutputKind.BUFFER_MUTATION]:
-        raise stateful(changed[0].removeprefix(prefix))
+        raise stateful(changed[0])
     graph.outputs = [y for y, spec in zip(graph.outputs, specs, strict=True) if spec.kind == OutputKind.USER_OUTPUT]
     export.output_names = output_names(_paths(signature.out_spec))
     for symbol, bounds in program.range_constraints.items():
@@ -60,7 +51,7 @@ def _paths(spec: Any) -> list[Path]:
     return joined(getattr(spec.context, "_fields", spec.context), [_paths(child) for child in spec.children()])
 
 
-def read_graph(module: Any, prefix: str = "") -> tuple[Graph, list[Any]]:
+def read_graph(module: Any) -> tuple[Graph, list[Any]]:
     """Returns the graph and the tensors that it holds as attributes, which become its last inputs."""
     graph, constants = Graph([], [], []), []
     held: dict[str, Graph] = {}
@@ -70,11 +61,7 @@ def read_graph(module: Any, prefix: str = "") -> tuple[Graph, list[Any]]:
             return held.get(x.name) or Ref(x.name)
         if isinstance(x, list | tuple):
             return [read(part) for part in x]
-        if isinstance(x, torch.dtype):
-            return element_type(x)
-        if isinstance(x, torch.device | torch.layout | torch.memory_format):
-            return Placement(str(x).removeprefix("torch."))
-        return x
+        return constant_argument(x)
 
     calls: dict[str, Node] = {}
     for node in module.graph.nodes:
@@ -90,7 +77,7 @@ def read_graph(module: Any, prefix: str = "") -> tuple[Graph, list[Any]]:
                 graph.inputs.append(node.name)
                 constants.append(constant(to_array(attribute)))
             elif isinstance(attribute, torch.fx.GraphModule):
-                held[node.name] = read_graph(attribute, prefix)[0]
+                held[node.name] = read_graph(attribute)[0]
         elif node.op != "call_function":
             raise Refusal(f"the graph calls '{node.target}', which is not an operator", "capture it with torch.export")
         elif node.target is operator.getitem and node.args[0].name in calls:
@@ -107,7 +94,7 @@ def read_graph(module: Any, prefix: str = "") -> tuple[Graph, list[Any]]:
                 read(node.args),
                 {key: read(value) for key, value in node.kwargs.items()},
                 [node.name] if returns and not several else [],
-                (path + ".").removeprefix(prefix)[:-1],
+                path,
                 node.meta.get("stack_trace") or "",
             )
             graph.nodes.append(call)

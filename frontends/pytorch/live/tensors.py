@@ -50,6 +50,15 @@ def argument(constant: Any) -> Any:
     return constant
 
 
+def constant_argument(x: Any) -> Any:
+    """A constant argument of a call, as a node holds it."""
+    if isinstance(x, torch.dtype):
+        return element_type(x)
+    if isinstance(x, torch.device | torch.layout | torch.memory_format):
+        return Placement(str(x).removeprefix("torch."))
+    return None if isinstance(x, torch.Generator) else x
+
+
 def to_array(tensor: torch.Tensor) -> Array:
     """The tensor as an array. It shares the tensor's memory if that is on the CPU."""
     if tensor.layout != torch.strided or tensor.is_meta or tensor.is_quantized:

@@ -21,13 +21,14 @@ def lower_export(export: Export, interface: Interface) -> ir.Model:
     _refuse_state(export)
     b = Builder()
     values, inputs = dict(export.fixed), []
+    shapes = interface.shapes | interface.state
     for key, name in export.inputs.items():
         with b.lowering("input", name):
             if (declared := export.graph.declared.get(key)) is None:
                 values[key] = b.size(b.input(name, ir.DataType.INT64, []))
                 continue
             pair = (2,) if declared.dtype in COMPLEX_PARTS else ()
-            x = b.input(name, COMPLEX_PARTS.get(declared.dtype, declared.dtype), (*interface.shapes[name], *pair))
+            x = b.input(name, COMPLEX_PARTS.get(declared.dtype, declared.dtype), (*shapes[name], *pair))
             values[key] = import_tensor(b, x, declared.dtype)
             inputs.append(x)
     require_conditions(b, inputs, interface.checked)

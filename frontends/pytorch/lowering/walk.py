@@ -48,6 +48,7 @@ class Lowering:
     def __init__(self, b: Builder, graph: Graph, outer: Lowering | None = None) -> None:
         self.b = b
         self.graph = graph
+        self.decomposes = True  # whether a call that no rule takes is lowered through PyTorch's decomposition
         self.cells: dict[str, Cell] = {}
         # Maps each of PyTorch's symbolic sizes to our dimension. A subgraph's entries are not visible outside it.
         self._sizes: ChainMap[str, Dim] = outer._sizes.new_child() if outer else ChainMap()
@@ -60,7 +61,8 @@ class Lowering:
         """Lower the main graph, collecting refusals and recording intermediate values. Returns its outputs."""
         for name, value in zip(self.graph.inputs, inputs, strict=True):
             self.bind(name, value)
-        self._loose.update(symbol for cut in loose_cuts(self.graph) for symbol in symbols_in(cut.size))
+        if not self.graph.sizes_are_proven:
+            self._loose.update(symbol for cut in loose_cuts(self.graph) for symbol in symbols_in(cut.size))
         nodes = aliasing.needed_nodes(self.graph)
         records = {name: (path, number) for name, path, number in inner_names(self.graph, nodes)}
         for node in nodes:
@@ -139,7 +141,7 @@ class Lowering:
         try:
             return self._by_rule(node, args, kwargs)
         except Refusal as refusal:
-            if node.operator in self._decomposing:
+            if node.operator in self._decomposing or not self.decomposes:
                 raise
             try:
                 decomposed = decompose(self.b, node, args, kwargs, self.graph)
@@ -271,7 +273,7 @@ class Lowering:
         # Use the declared sizes for dimensions that we could not infer, with three exceptions. The length of a slice
         # with constant bounds on a dynamic axis is right only for sizes near the sample's. So is a size with a loose
         # symbol. A size inherited from an input was already handled at the node that introduced it.
-        trusted = not (node.family == "aten.slice" and len(node.reads()) == 1)
+        trusted = self.graph.sizes_are_proven or not (node.family == "aten.slice" and len(node.reads()) == 1)
         inherited = {size for name in node.reads() for size in self._dims(name)}
         assumed = [
             (self._sizes.setdefault(text, size) if isinstance(text, str) else text)
@@ -291,6 +293,10 @@ def _with(parent: Tensor, source: str, argument: Any, value: Any) -> Any:
     if isinstance(argument, list):
         return [_with(parent, source, *pair) for pair in zip(argument, value, strict=True)]
     return parent if argument == Ref(source) else value
+
+
+def has_rule(node: Node) -> bool:
+    return _rule_name(aliasing.plain_form(node)) is not None
 
 
 def _rule_name(node: Node) -> str | None:

@@ -59,6 +59,12 @@ def assert_true(
         b.require(b.const(condition, DataType.BOOL), text or located(b, assertion_text(assert_msg)))
 
 
+@rule("python.check")
+def check(b: Builder, condition: Any, text: str) -> None:
+    """What a trace has assumed."""
+    b.require(b.const(condition, DataType.BOOL), text)
+
+
 @rule("aten.sym_constrain_range", "aten._functional_sym_constrain_range")
 @rule("aten.sym_constrain_range_for_size", "aten._functional_sym_constrain_range_for_size")
 def constrain_range(

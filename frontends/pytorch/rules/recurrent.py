@@ -17,14 +17,21 @@ class _Kind(NamedTuple):
     gates: str
     activation: str | None = None
 
-    def run(self, b: Builder, x: Value, directions: Sequence[Direction], states: Sequence[Value]) -> list[Value]:
+    def run(
+        self,
+        b: Builder,
+        x: Value,
+        directions: Sequence[Direction],
+        states: Sequence[Value],
+        lengths: Value | None = None,
+    ) -> list[Value]:
         settings: dict[str, Any] = {"linear_before_reset": 1} if self.op_type == "GRU" else {}
         if self.activation:
             settings["activations"] = [self.activation] * len(directions)
-        return recurrent_layer(b, self.op_type, x, directions, self.gates, states, **settings)
+        return recurrent_layer(b, self.op_type, x, directions, self.gates, states, lengths, **settings)
 
 
-def _stack_of(kind: _Kind) -> Callable[..., list[Value]]:
+def stacked_layers(kind: _Kind) -> Callable[..., list[Value]]:
     def layers(
         b: Builder,
         input: Value,
@@ -36,6 +43,7 @@ def _stack_of(kind: _Kind) -> Callable[..., list[Value]]:
         train: bool,
         bidirectional: bool,
         batch_first: bool,
+        lengths: Value | None = None,
     ) -> list[Value]:
         ways, each = 1 + bidirectional, 4 if has_biases else 2
         if train and dropout and num_layers > 1:
@@ -49,7 +57,7 @@ def _stack_of(kind: _Kind) -> Callable[..., list[Value]]:
         finals = []
         for first in range(0, len(directions), ways):
             states = [take_range(b, state, 0, first, first + ways) for state in ([hx] if isinstance(hx, Value) else hx)]
-            x, *last = kind.run(b, x, directions[first : first + ways], states)
+            x, *last = kind.run(b, x, directions[first : first + ways], states, lengths)
             finals.append(last)
         states = [b.Concat(*parts, axis=0) if num_layers > 1 else parts[0] for parts in zip(*finals, strict=True)]
         return [b.Transpose(x, perm=[1, 0, 2]) if batch_first else x, *states]
@@ -81,5 +89,5 @@ KINDS = {
     "rnn_relu": _Kind("RNN", "h", "Relu"),
 }
 for _name, _kind in KINDS.items():
-    rule(f"aten.{_name}.input")(_stack_of(_kind))
+    rule(f"aten.{_name}.input")(stacked_layers(_kind))
     rule(f"aten.{_name}_cell")(_cell_of(_kind))

@@ -115,7 +115,10 @@ _PYTHON = {
     "trunc": _to_integer(None),
     "sym_int": _to_integer(None),
     "sym_log2": _on_numbers(lambda b, x: arithmetic.logarithm(b, x, 2), dtype=DataType.DOUBLE),
-    **{f"sym_{name.lower()}": _on_numbers(name, dtype=DataType.DOUBLE) for name in ("Sqrt", "Sin", "Cos", "Tanh")},
+    **{
+        f"sym_{name.lower()}": _on_numbers(name, dtype=DataType.DOUBLE)
+        for name in ("Sqrt", "Sin", "Cos", "Tanh", "Log", "Exp")
+    },
 }
 _BINARY = "add sub mul floordiv mod truediv sym_max sym_min eq ne lt le gt ge and_ or_ xor"
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from converter import convert
-from converter.errors import UnsupportedModelError, VerificationError
+from converter.errors import UnsupportedModelError
 from frontends.pytorch.graph.guards import Condition, essential
-from tests.frontends.pytorch.modules import Function, check, numbers
+from tests.frontends.pytorch.modules import Function, assert_stops, check, numbers
 
 
 def converted(function, folder, verify=False):
@@ -15,21 +15,67 @@ def converted(function, folder, verify=False):
 
 
 @pytest.mark.parametrize(
-    ("function", "name"),
+    ("function", "shape", "condition"),
     [
-        (lambda x: x + 1 if x.size(0) == 1 else x * 3, "batch"),
-        (lambda x: x - x.mean(1, keepdim=True) if x.size(1) > 1 else x, "length"),
-        (lambda x: x * 3 if x.numel() - 1 else x, "batch"),
+        (lambda x: x + 1 if x.size(0) == 1 else x * 3, (1, 6), "batch != 1"),
+        (lambda x: x - x.mean(1, keepdim=True) if x.size(1) > 1 else x, (2, 1), "length > 1"),
+        (lambda x: x[:, -16:] if x.size(1) > 16 else x, (2, 17), "length <= 16"),
+        (lambda x: x.sum(0) if x.size(0) else torch.ones(6), (0, 6), "batch != 0"),
     ],
 )
-def test_other_numbers_at_a_size_of_one_are_refused_with_their_line(function, name, tmp_path):
-    line = function.__code__.co_firstlineno
-    with pytest.raises(UnsupportedModelError, match=rf"where '{name}' is 1.*test_branches.py:{line}\)"):
+def test_the_side_that_the_sample_does_not_take_stops_the_model(function, shape, condition, tmp_path):
+    assert converted(function, tmp_path, verify=True).constraints == [condition]
+    assert_stops(tmp_path / "m.onnx", (numbers(*shape),), condition)
+
+
+def only_warns(x):
+    if x.size(1) > 16 or x.max() > 9:
+        print("a large input")
+    return -x
+
+
+@pytest.mark.parametrize(
+    "function", [only_warns, lambda x: x if x.size(1) + 1 > x[:, :4].size(1) else -x, lambda x: x[:, :128]]
+)
+def test_a_question_that_is_proven_or_changes_nothing_needs_no_check(function, tmp_path):
+    assert converted(function, tmp_path).constraints == []
+
+
+def swallows_errors(x):
+    try:
+        if x.max() > 3:
+            x = x / 255
+    except BaseException:
+        pass
+    return x
+
+
+def test_a_branch_on_a_value_is_refused_by_its_line_whatever_the_model_catches(tmp_path):
+    line = swallows_errors.__code__.co_firstlineno + 2
+    with pytest.raises(UnsupportedModelError, match=rf"depends on a tensor's value .*test_branches.py:{line}\)"):
+        converted(swallows_errors, tmp_path)
+
+
+def falls_back(x):
+    try:
+        return torch.linalg.inv(x[:2, :2] * 0)
+    except RuntimeError:
+        return x
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (falls_back, "catches an error"),
+        (lambda x: torch.from_numpy(x.numpy() * 2), "NumPy"),
+        (lambda x: x * len(range(int(x.max() * 3))), "depends on a tensor's value"),
+        (lambda x: sum(row for row in x), "'batch' cannot be dynamic"),
+        (lambda x: x * {2: 5}.get(x.size(0), 1), "'batch' cannot be dynamic"),
+    ],
+)
+def test_what_would_freeze_the_sample_is_refused(function, message, tmp_path):
+    with pytest.raises(UnsupportedModelError, match=message):
         converted(function, tmp_path)
-
-
-def test_a_branch_that_only_saves_work_asks_nothing(tmp_path):
-    assert converted(lambda x: x.cumsum(1) if x.size(1) > 1 else x, tmp_path).constraints == []
 
 
 def several(x):
@@ -49,7 +95,7 @@ def several(x):
 )
 def test_sizes_that_the_graph_does_not_serve_are_stated(function, constraint, tmp_path):
     [found] = converted(function, tmp_path, verify=True).constraints
-    assert found.replace("length * batch", "batch * length") == constraint
+    assert found.startswith(constraint)
 
 
 def test_cond_keeps_both_sides():
@@ -59,9 +105,8 @@ def test_cond_keeps_both_sides():
     check(either, (numbers(2, 3),), (numbers(1, 3),), shapes=["batch,3"])
 
 
-def test_verification_tries_a_batch_of_one(tmp_path):
-    with pytest.raises(VerificationError):  # capture takes the first two rows to be two
-        converted(lambda x: x * x[:2].size(0), tmp_path, verify=True)
+def test_the_length_of_a_slice_follows_the_input():
+    check(lambda x: x * x[:2].size(0), (numbers(3, 3),), (numbers(1, 3),), (numbers(0, 3),), shapes=["batch,3"])
 
 
 @pytest.mark.parametrize("text", ["length != 40", "past + length <= 4096"])

@@ -124,7 +124,7 @@ def test_smaller_sizes_are_made_up_where_the_model_refuses_the_first(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("function", "sample"), [(lambda x: x / int(x.size(0)), numbers(2, 4)), (lambda x: x.view(4), numbers(1, 4))]
+    ("function", "sample"), [(lambda x: x * len([0] * x.size(0)), numbers(2, 4)), (lambda x: x.view(4), numbers(1, 4))]
 )
 def test_a_dimension_that_the_model_fixes_is_refused_by_name(function, sample, tmp_path):
     with pytest.raises(UnsupportedModelError, match="'rows' cannot be dynamic"):

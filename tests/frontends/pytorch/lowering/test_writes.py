@@ -96,9 +96,11 @@ class Counter(torch.nn.Module):
         return y
 
 
-def test_state_is_refused_where_the_outputs_depend_on_it(tmp_path):
+def test_a_buffer_is_state_only_where_the_outputs_depend_on_it(tmp_path):
+    program = torch.export.export(Counter(used=True), (numbers(2),))
     with pytest.raises(UnsupportedModelError, match="changes 'calls'"):
-        convert(Counter(used=True), tmp_path / "m.onnx", sample=(numbers(2),))
+        convert(program, tmp_path / "m.onnx")
+    assert convert(Counter(used=True), tmp_path / "m.onnx", sample=(numbers(2),)).inputs[-1].name == "calls"
     module = Counter(used=False)
     assert convert(module, tmp_path / "m.onnx", sample=(numbers(2),)).verification.status == "passed"
     assert module.calls == 0

@@ -22,7 +22,7 @@ def integers(low, high, *shape):
     return torch.randint(low, high, shape, generator=torch.Generator().manual_seed(high + sum(shape)))
 
 
-def check(function, *runs, tolerance=1e-5, checks=True, **dynamic):
+def check(function, *runs, tolerance=1e-5, **dynamic):
     """Each run is a tuple of the function's arguments, and the first is the sample.
 
     A keyword gives that argument's shape, with a word for each size that the runs vary.
@@ -30,7 +30,7 @@ def check(function, *runs, tolerance=1e-5, checks=True, **dynamic):
     module = type("Model", (torch.nn.Module,), {"forward": staticmethod(function)})().eval()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
-        convert(module, path, sample=runs[0], input_shapes=dynamic, verify=False, checks=checks)
+        convert(module, path, sample=runs[0], input_shapes=dynamic, verify=False)
         for run in runs:
             assert_same_answers(path, module, run, tolerance)
 

@@ -49,7 +49,7 @@ def test_a_python_branch_on_a_value_is_refused_with_its_line(tmp_path):
         convert(Function(branch), tmp_path / "m.onnx", sample=(numbers(2),))
 
 
-def test_autocast_is_refused_only_where_it_takes_effect(tmp_path):
+def test_exported_autocast_is_refused_only_where_it_takes_effect(tmp_path):
     def product(enabled):
         def multiply(x):
             with torch.autocast("cpu", enabled=enabled):
@@ -59,4 +59,4 @@ def test_autocast_is_refused_only_where_it_takes_effect(tmp_path):
 
     check(product(False), (numbers(2, 2),), saved=True)
     with pytest.raises(UnsupportedModelError, match="autocast"):
-        convert(Function(product(True)), tmp_path / "m.onnx", sample=(numbers(2, 2),), verify=False)
+        convert(torch.export.export(Function(product(True)), (numbers(2, 2),)), tmp_path / "m.onnx", verify=False)

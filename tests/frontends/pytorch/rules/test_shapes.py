@@ -40,7 +40,7 @@ def test_views_and_joins_on_dynamic_sizes():
 
 def test_a_fixed_bound_is_not_taken_for_the_size_of_a_short_axis():
     # torch.export assumes rows >= 4, since the model's code could have read the slice's length as the number 4.
-    check(lambda x: x[:4].flip(0).var(0), (numbers(6, 2),), (numbers(3, 2),), shapes=["rows,2"], checks=False)
+    check(lambda x: x[:4].flip(0).var(0), (numbers(6, 2),), (numbers(3, 2),), shapes=["rows,2"])
 
 
 def test_index_tensors_and_masks():

@@ -1,0 +1,72 @@
+"""Finds the model's own code on the call stack."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import linecache
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import FrameType
+
+import torch
+
+from frontends.pytorch.live.calls import Call
+
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_OURS = str(Path(__file__).parents[2]) + os.sep
+# These only pass a question on, from the code that asked it to the traced value.
+_FORWARDING = (
+    _OURS,
+    *(
+        _TORCH + name
+        for name in ("_tensor.py", "overrides.py", "_ops.py", "__init__.py", "fx", "utils" + os.sep + "_device.py")
+    ),
+)
+
+
+@functools.cache
+def is_library(file: str) -> bool:
+    return file.startswith((_TORCH, _OURS, "<frozen")) or file.endswith("contextlib.py")
+
+
+def frames_of_model(frame: FrameType | None) -> Iterator[FrameType]:
+    """From `frame` outwards, up to our call of the model."""
+    while frame and frame.f_code is not Call.forward.__code__:
+        yield frame
+        frame = frame.f_back
+
+
+def asking_frame() -> FrameType | None:
+    """The Python code that needs a plain value from a traced one."""
+    return next(
+        (x for x in frames_of_model(sys._getframe(1)) if not x.f_code.co_filename.startswith(_FORWARDING)), None
+    )
+
+
+def _users_frame() -> FrameType | None:
+    return next((x for x in frames_of_model(sys._getframe(1)) if not is_library(x.f_code.co_filename)), None)
+
+
+def location() -> str:
+    """The user's file and line that is running, to append to a message."""
+    frame = _users_frame()
+    return f" ({frame.f_code.co_filename}:{frame.f_lineno})" if frame else ""
+
+
+def running_line() -> str:
+    """The text of that line, to word a check."""
+    frame = _users_frame()
+    return (
+        linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip()[:120] if frame else ""
+    ) or "an assertion"
+
+
+def is_calling(frame: FrameType) -> bool:
+    """Whether the frame is in a call, as in `int(size)` or `max(a, b)`, and not in a test of its own."""
+    code, at = frame.f_code.co_code, frame.f_lasti
+    while dis.opname[code[at]] == "CACHE":
+        at -= 2
+    return "CALL" in dis.opname[code[at]]

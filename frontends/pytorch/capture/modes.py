@@ -1,0 +1,164 @@
+"""Puts the tracer between the model and PyTorch, at two levels.
+
+At the dispatcher, every call arrives as one ATen operator, and is recorded. One level up, at PyTorch's Python
+functions, we catch the calls whose C++ code would read a traced tensor's data or make a symbolic number plain.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from frontends.pytorch.capture.functions import FUNCTIONS
+from frontends.pytorch.capture.numbers import Number
+from frontends.pytorch.capture.operators import OPERATORS, require_fitting_sizes
+from frontends.pytorch.capture.quantized import call_quantized, is_quantized_call
+from frontends.pytorch.capture.sym_numbers import SYMBOLIC, decided, fixed, unwrap, wrap
+from frontends.pytorch.capture.tensors import LAYOUT_QUERIES, Traced, leaves, sample_value
+from frontends.pytorch.capture.tracer import Tracer
+
+# These layers of the dispatcher would split `linear` or `lstm` into smaller operators before we see them.
+_AUTOGRAD = ("AutogradFunctionality", "AutogradOther", "AutogradNestedTensor", "ADInplaceOrView")
+
+
+@contextlib.contextmanager
+def tracing(tracer: Tracer) -> Iterator[None]:
+    functions = _Functions(tracer)
+    with _autograd(enabled=False), _Operators(tracer, functions), functions:
+        yield
+
+
+@contextlib.contextmanager
+def _autograd(*, enabled: bool) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for key in _AUTOGRAD:
+            stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(getattr(torch.DispatchKey, key), not enabled))
+        yield
+
+
+class _Functions(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, tracer: Tracer) -> None:
+        super().__init__()
+        self._tracer = tracer
+        self.running: tuple[str, Sequence[Any], dict[str, Any]] = "", (), {}  # a C++ function's name and arguments
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        tracer, kwargs = self._tracer, kwargs or {}
+        if tracer.is_paused:
+            return function(*args, **kwargs)
+        if tracer.weights.replaced:
+            args = tuple(map(tracer.weights.current, args))
+        tracks_gradients = torch.is_grad_enabled() and any(
+            isinstance(x, Traced) and x.requires_grad for x in leaves((args, kwargs))
+        )
+        if tracks_gradients or function is torch.autograd.grad:
+            with _autograd(enabled=True):
+                return self._call(function, types, args, kwargs)
+        return self._call(function, types, args, kwargs)
+
+    def _call(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        own = FUNCTIONS.get(function)
+        if own and (result := own(self._tracer, *args, **kwargs)) is not NotImplemented:
+            return result
+        if not isinstance(function, FunctionType):
+            return self._call_cpp(function, args, kwargs)
+        if function.__module__ == "torch._tensor":  # such a method comes back here through `super()`
+            return function(*args, **kwargs)
+        with self:
+            return torch.overrides.redispatch_function(function, types, args, kwargs)
+
+    def _call_cpp(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """The argument parser asks for plain numbers wherever a schema says `int`. `_Operators` takes that back."""
+        questions = self._tracer.questions
+        args, kwargs = [_as_flag(x) for x in args], {key: _as_flag(x) for key, x in kwargs.items()}
+        outer, asked = (self.running, questions.postponed), list[Number]()
+        self.running, questions.postponed = (getattr(function, "__name__", ""), args, kwargs), asked
+        try:
+            result = function(*args, **kwargs)
+        finally:
+            self.running, questions.postponed = outer
+        for number in asked:
+            fixed(wrap(number))
+        return result
+
+
+def _as_flag(x: Any) -> Any:
+    return decided(x) if isinstance(x, torch.SymBool) else x
+
+
+class _Operators(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, tracer: Tracer, functions: _Functions) -> None:
+        super().__init__()
+        self._tracer, self._functions = tracer, functions
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or PyTorch would import its compiler, which takes a second
+
+    def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        tracer, kwargs = self._tracer, kwargs or {}
+        if operator in LAYOUT_QUERIES and isinstance(args[0], Traced):
+            with tracer.paused():
+                return LAYOUT_QUERIES[operator](args[0].entry, *args[1:])
+        if tracer.is_paused or operator.namespace == "profiler":
+            return operator(*args, **kwargs)
+        asked, tracer.questions.postponed = tracer.questions.postponed, None
+        try:
+            if asked:
+                args, kwargs = self._with_traced_numbers(operator, list(args), dict(kwargs), asked)
+            if is_quantized_call(operator, args):
+                return call_quantized(tracer, operator, args, kwargs)
+            own = OPERATORS.get(operator.overloadpacket)
+            if own and (result := own(tracer, operator, *args, **kwargs)) is not NotImplemented:
+                return result
+            result = tracer.call(operator, args, kwargs)
+            require_fitting_sizes(tracer, operator, args, result)
+            return result
+        except Exception as error:
+            tracer.questions.note_failure(error)
+            raise
+        finally:
+            tracer.questions.postponed = asked
+
+    def _with_traced_numbers(
+        self, operator: Any, args: list[Any], kwargs: dict[str, Any], asked: list[Number]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """Put back the numbers that the model passed and the parser made plain, and remove them from `asked`."""
+        name, passed, named = self._functions.running
+        if name != operator.overloadpacket.__name__:
+            return args, kwargs
+        parameters = operator._schema.arguments
+        count = sum(not parameter.kwarg_only for parameter in parameters)
+        if len(passed) > count > 0:  # as in `x.view(2, 3)`
+            passed = [*passed[: count - 1], passed[count - 1 :]]
+        originals = dict(zip((parameter.name for parameter in parameters), passed, strict=False)) | named
+        # The dispatcher leaves out the last arguments if they equal their defaults.
+        last = max((at for at, x in enumerate(parameters[:count]) if x.name in originals), default=0)
+        args += [parameter.default_value for parameter in parameters[len(args) : last + 1]]
+        pairs = zip(parameters, args, strict=False)
+        return (
+            [self._restored(originals.get(parameter.name), x, asked) for parameter, x in pairs],
+            {key: self._restored(originals.get(key), x, asked) for key, x in kwargs.items()},
+        )
+
+    def _restored(self, original: Any, parsed: Any, asked: list[Number]) -> Any:
+        if isinstance(parsed, list):
+            parts = leaves(original) * len(parsed) if len(leaves(original)) == 1 else leaves(original)
+            return (
+                [self._restored(*pair, asked) for pair in zip(parts, parsed, strict=True)]
+                if len(parts) == len(parsed)
+                else parsed
+            )
+        if type(parsed) not in (int, float):
+            return parsed
+        if isinstance(original, Traced):
+            original = self._tracer.item(original)
+        if not isinstance(original, SYMBOLIC) or sample_value(original) != parsed:
+            return parsed
+        asked[:] = [number for number in asked if number is not unwrap(original)]
+        return original

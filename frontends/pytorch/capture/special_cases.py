@@ -1,0 +1,26 @@
+"""Tests of sizes in well-known libraries that only save work: one side of each is right for every size."""
+
+from __future__ import annotations
+
+import linecache
+from types import FrameType
+
+# By package: the text of a test, and the outcome that leads to its general side.
+_GENERAL_OUTCOMES = {
+    "transformers": {
+        "not self.is_initialized or self.keys.numel() == 0": False,
+        "if batch_size != position_ids.shape[0]:": True,
+    },
+    "torchvision": {
+        "if [image_height, image_width] == output_size:": False,
+    },
+}
+
+
+def general_outcome(frame: FrameType) -> bool | None:
+    """The outcome that serves every size, if the frame is making one of these tests."""
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+    if package == "torchvision" and "short, long = " in line and len(frame.f_locals.get("size") or ()) == 2:
+        return True  # it is told both sides of the result, and so never reads these
+    return next((outcome for test, outcome in _GENERAL_OUTCOMES.get(package, {}).items() if test in line), None)

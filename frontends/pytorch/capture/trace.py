@@ -1,0 +1,133 @@
+"""Captures a call of a live module: the tracer's one way in."""
+
+from __future__ import annotations
+
+import dataclasses
+import pickle
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from converter.errors import ConversionError
+from converter.ir.program import Arrays
+from converter.ir.state import next_name
+from converter.ir.weights import Weight
+from converter.options import Dims
+from frontends.pytorch.capture import later_calls
+from frontends.pytorch.capture.eager import SEED, inference
+from frontends.pytorch.capture.numbers import Number
+from frontends.pytorch.capture.questions import Questions
+from frontends.pytorch.capture.rewriting import Rewriter
+from frontends.pytorch.capture.run import Plan, Run, first_value
+from frontends.pytorch.capture.tensors import Entry
+from frontends.pytorch.graph.guards import Condition
+from frontends.pytorch.graph.input_sizes import Interface
+from frontends.pytorch.graph.names import output_names
+from frontends.pytorch.graph.nodes import Export, Ref
+from frontends.pytorch.live.calls import Call
+from frontends.pytorch.live.tensors import to_array
+
+
+@dataclass
+class TracedInterface(Interface):
+    """The conditions of a trace are checks in its graph already. They are here so that verification can meet them."""
+
+    assumed: list[Number] = field(default_factory=list)  # where the model would compute something else
+    preferred: list[Number] = field(default_factory=list)  # where the model raises, or the graph may not fit
+
+    def assumes_nothing_against(self, sizes: Mapping[str, int]) -> bool:
+        known = self.sampled | dict(sizes)
+        return all(
+            x.value_at(known) or all(known.get(name) == self.sampled.get(name) for name in x.names)
+            for x in self.assumed
+        )
+
+    def admits(self, sizes: Mapping[str, int]) -> bool:
+        raises = any(x.value_at(self.sampled | dict(sizes)) is False for x in self.preferred)
+        return super().admits(sizes) and self.assumes_nothing_against(sizes) and not raises
+
+
+@dataclass
+class Capture:
+    export: Export
+    interface: TracedInterface
+    state: Arrays  # the first value of each piece of state, by its path
+    changed: list[str]  # the paths of all that a call changes in the module
+
+
+def capture(
+    call: Call,
+    inputs: Arrays,
+    shapes: Mapping[str, Dims],
+    supplied: Mapping[str, Weight] | None = None,
+    sums: Mapping[str, tuple[str, ...]] | None = None,
+) -> Capture:
+    """Trace the call on `inputs`. The sizes that `shapes` names stay dynamic. The model's own errors are raised.
+
+    `supplied` gives weights by path, for a module that holds only placeholders. `sums` names the sizes that are sums
+    of others, as the length of a decoder's mask is.
+    """
+    plan = Plan(call, inputs, shapes, supplied or {}, sums or {})
+    with inference(call.model), Rewriter() as rewriter:
+        try:
+            return _capture(plan, rewriter)
+        except ConversionError as refusal:
+            if not rewriter.called & {torch.compiler.is_exporting, torch.compiler.is_compiling}:
+                raise
+            try:
+                return _capture(dataclasses.replace(plan, tells_everyone=True), rewriter)
+            except Exception:  # the model's own code may raise anything
+                raise refusal from refusal.__cause__
+
+
+def _capture(plan: Plan, rewriter: Rewriter) -> Capture:
+    """Trace again until a run teaches us nothing new. For most models, the first is the last."""
+    while True:
+        torch.default_generator.manual_seed(SEED)
+        generators = _python_generators()
+        questions = Questions(plan.call.model, rewriter)
+        run = Run(plan, rewriter, questions)
+        try:
+            run.trace()
+            if questions.must_repeat:
+                plan = dataclasses.replace(plan, loads_weights=plan.loads_weights or questions.needs_weights)
+                continue
+            questions.raise_refusal()
+            paths = list(plan.call.paths)
+            changed = [*plan.state, *later_calls.changed_paths(run)]
+            better = later_calls.better_plan(run, rewriter, drew_in_python=generators != _python_generators())
+        finally:
+            run.undo()
+        if better is None:
+            return _finished(run, output_names(paths), changed)
+        plan = better
+
+
+def _python_generators() -> tuple[Any, ...]:
+    return random.getstate(), pickle.dumps(np.random.get_state(legacy=False))
+
+
+def _finished(run: Run, names: list[str], changed: list[str]) -> Capture:
+    plan, questions, graph = run.plan, run.questions, run.tracer.recording.graph
+    state = later_calls.needed_state(run)
+    results = [*run.outputs, *(run.next_state[path] for path in state)]
+    graph.outputs = [Ref(y.name) if isinstance(y, Entry | Number) else y for y in results]
+    inputs = {name: run.inputs[name] for name in (*plan.call.sample, *state)}
+    export = Export(
+        graph,
+        {x.name: name for name, x in inputs.items()},
+        run.tracer.weights.stored,
+        {},
+        [*names, *map(next_name, state)],
+    )
+    sums = [Condition.of(f"{total} == {' + '.join(parts)}") for total, parts in plan.sums.items()]
+    shapes = {name: run.inputs[name].dims for name in plan.call.sample}
+    sampled = {size: questions.sampled[size] for shape in shapes.values() for size in shape if isinstance(size, str)}
+    interface = TracedInterface(shapes, [], sampled, [], sums, {path: plan.state[path] for path in state})
+    interface.assumed, interface.preferred = questions.assumed, questions.preferred
+    first = {path: to_array(first_value(run.before.leaves[path])).copy() for path in state}
+    return Capture(export, interface, first, changed)
