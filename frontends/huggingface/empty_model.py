@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,9 +11,8 @@ from typing import Any
 import torch
 from transformers import initialization
 
-from converter.errors import UnreadableModelError
 from converter.ir.weights import Weight
-from frontends.pytorch.live import tensors
+from frontends.huggingface.weights.naming import fitted
 
 # Buffers that older checkpoints include.
 _OBSOLETE_BUFFERS = (r"rotary_emb\.inv_freq$", "position_ids$", "num_batches_tracked$")
@@ -48,19 +46,6 @@ def build_empty_model(
 
 def _matches(key: str, patterns: Sequence[str]) -> bool:
     return any(re.search(pattern, key) for pattern in patterns)
-
-
-def fitted(saved: Mapping[str, Weight], own: Mapping[str, Any]) -> dict[str, Weight]:
-    """The saved weights that the model has a place for, in the model's types. Tied ones stay one object."""
-    weights, cast = {}, functools.cache(Weight.cast)
-    for key in filter(own.__contains__, saved):
-        if (dims := list(saved[key].dims)) != (wanted := list(own[key].shape)):
-            raise UnreadableModelError(
-                f"the weights do not fit the config: '{key}' is {dims}, and should be {wanted}",
-                "check that config.json and the weights come from the same model",
-            )
-        weights[key] = cast(saved[key], tensors.element_type(own[key].dtype))
-    return weights
 
 
 def _leave_meta_device(model: Any, blank: set[str]) -> None:

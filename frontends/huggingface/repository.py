@@ -19,7 +19,7 @@ from typing import Any
 from converter.errors import SetupError, UnreadableModelError, UsageError, first_line
 from converter.ir.weights import Weight
 from converter.system.source import Source, read_text
-from frontends.huggingface.detect import ADAPTER_CONFIG, HUB_CHECKPOINTS
+from frontends.huggingface.detect import ADAPTER_CONFIG, HUB_CHECKPOINTS, PIPELINE_INDEX
 from frontends.pytorch.files.checkpoints import read_weights, shard_names
 
 # The files that a runtime needs beside the graphs: configs, tokenizers, preprocessors and sentence-model stages.
@@ -29,8 +29,6 @@ _SIDE_FILES = (
     "*.tiktoken", "chat_template.*", "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json",
 )  # fmt: skip
 _STAGE_FILES = "[0-9]_*/config.json"
-# Weights that were saved with `variant="fp16"` or the like: one file, or the index of its shards.
-_VARIANT = re.compile(r"(?:pytorch_)?model\.(\w+)\.(?:safetensors|bin)|(?:pytorch_)?model\.\w+\.index\.(\w+)\.json")
 _HUB_FILE = re.compile(r"([^/]+/[^/]+)/(.+\.gguf)")
 
 
@@ -49,7 +47,7 @@ class Repository:
     def __init__(self, source: Source, *, with_code: bool) -> None:
         hub_client()  # even for a local folder, since transformers will import it
         self.source = source
-        self.variant: str | None = None  # what `from_pretrained` needs to find the file that `weights` has read
+        self.variants: dict[str, str] = {}  # by subfolder, what `from_pretrained` needs to find the weights we read
         self._id, _, revision = ("", "", "") if source.path else source.name.removeprefix("hf:").partition("@")
         self.named_file: str | None = None  # if the user named a GGUF file, and not a whole repository
         if source.path:
@@ -58,7 +56,7 @@ class Repository:
             return
         if found := _HUB_FILE.fullmatch(self._id):
             self._id, self.named_file = found.groups()
-        self.folder = self._download(revision or None, [*_SIDE_FILES, ADAPTER_CONFIG], skipped="*/*")
+        self.folder = self._download(revision or None, [*_SIDE_FILES, ADAPTER_CONFIG, PIPELINE_INDEX], skipped="*/*")
         if with_code or (self.folder / "modules.json").exists():
             self._download(self.folder.name, [_STAGE_FILES, *["*.py"] * with_code], skipped="*/*/config.json")
 
@@ -102,6 +100,22 @@ class Repository:
         names += [path.relative_to(self.folder).as_posix() for path in self.folder.glob(_STAGE_FILES)]
         return {name: self._checked(name, may_be_empty=True).read_bytes() for name in sorted(names)}
 
+    def files_in(self, subfolder: str) -> dict[str, bytes]:
+        """The files of a tokenizer, scheduler or preprocessor that has a folder of its own."""
+        patterns = [f"{subfolder}/{pattern}" for pattern in (*_SIDE_FILES, "scheduler_config.json")]
+        if self._id:
+            self._download(self.folder.name, patterns, skipped="*/*/*")
+        names = sorted({path.name for pattern in patterns for path in self.folder.glob(pattern)})
+        if not names:
+            raise UnreadableModelError(f"{self.source.name} lacks its {subfolder}", "check that all its files were copied")
+        kept = (name for name in names if not name.startswith("._"))
+        return {name: self._checked(f"{subfolder}/{name}", may_be_empty=True).read_bytes() for name in kept}
+
+    def read(self, name: str) -> bytes:
+        """The content of a small file that the model must have."""
+        self._first_of([name])
+        return self._checked(name).read_bytes()
+
     def code_files(self) -> dict[str, bytes]:
         names = [name for name in self._names_at_hand() if name.endswith(".py")]
         return {name: self._checked(name, may_be_empty=True).read_bytes() for name in names}
@@ -122,9 +136,9 @@ class Repository:
                 names = hub_client().HfApi().list_repo_files(self._id, revision=self.folder.name)
         return sorted(filter(pattern.fullmatch, names))
 
-    def weights(self, subfolder: str = "") -> dict[str, Weight]:
+    def weights(self, subfolder: str = "", usual_names: Sequence[str] = HUB_CHECKPOINTS) -> dict[str, Weight]:
         """The checkpoint's tensors, from one file or from shards. Their data is not loaded."""
-        name = self._checkpoint(subfolder)
+        name = self._checkpoint(subfolder, usual_names)
         if not name.endswith(".json"):
             return read_weights(self._checked(name))
         weights: dict[str, Weight] = {}
@@ -134,14 +148,14 @@ class Repository:
             weights |= read_weights(self._checked(shard))
         return weights
 
-    def _checkpoint(self, subfolder: str) -> str:
+    def _checkpoint(self, subfolder: str, usual_names: Sequence[str]) -> str:
         """The name of the weights file, or of the index of its shards."""
         stated = None if subfolder else self.settings("config.json").get("transformers_weights")
-        names = [str(stated)] if stated else [Path(subfolder, name).as_posix() for name in HUB_CHECKPOINTS]
+        names = [str(stated)] if stated else [Path(subfolder, name).as_posix() for name in usual_names]
         found = self._first_of(names)
-        if found is None and not stated and not subfolder:
-            self.variant = self._only_variant()
-            found = self.variant and self._first_of([f".{self.variant}.".join(name.rsplit(".", 1)) for name in names])
+        if found is None and not stated and (variant := self._only_variant(names)):
+            self.variants[subfolder] = variant
+            found = self._first_of([f".{variant}.".join(name.rsplit(".", 1)) for name in names])
         if not found:
             raise UnreadableModelError(
                 f"{self.source.name} has no weights: found no {names[0]}{'' if stated else ', shards or .bin'}",
@@ -149,9 +163,10 @@ class Repository:
             )
         return found
 
-    def _only_variant(self) -> str | None:
-        names = self.names_like(_VARIANT)
-        variants = sorted({found[1] or found[2] for found in map(_VARIANT.fullmatch, names) if found})
+    def _only_variant(self, names: Sequence[str]) -> str | None:
+        """Weights that were saved with `variant="fp16"` have that word before the last dot of their usual name."""
+        pattern = re.compile("|".join(r"\.\w+\.".join(map(re.escape, name.rsplit(".", 1))) for name in names))
+        variants = sorted({name.split(".")[-2] for name in self.names_like(pattern)})
         if len(variants) > 1:
             raise UsageError(
                 f"{self.source.name} has no default weights, and several variants: {', '.join(variants)}",
@@ -214,7 +229,7 @@ class AmendedRepository(Repository):
     """A repository with other side files. They are in a temporary folder, since transformers reads only folders."""
 
     def __init__(self, original: Repository, files: Mapping[str, bytes]) -> None:
-        self._original, self._id, self.variant, self.named_file = original, "", None, None
+        self._original, self._id, self.variants, self.named_file = original, "", {}, None
         self.source = copy.copy(original.source)
         self.source.files = {}  # the conversion does not depend on the temporary files
         self.folder = Path(tempfile.mkdtemp())
@@ -223,5 +238,5 @@ class AmendedRepository(Repository):
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).write_bytes(content)
 
-    def weights(self, subfolder: str = "") -> dict[str, Weight]:
-        return self._original.weights(subfolder)
+    def weights(self, subfolder: str = "", usual_names: Sequence[str] = HUB_CHECKPOINTS) -> dict[str, Weight]:
+        return self._original.weights(subfolder, usual_names)

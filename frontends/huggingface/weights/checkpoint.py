@@ -64,7 +64,8 @@ class Checkpoint:
         """The model to verify against. Where it can, transformers reads the weights, independently of our reading."""
         fits = fits_for_verification(sum(weight.nbytes for weight in set(weights.values())))
         if self._is_plain and fits:
-            return builder.from_pretrained(self._base.folder, config=config, variant=self._base.variant, **settings)
+            variant = self._base.variants.get("")
+            return builder.from_pretrained(self._base.folder, config=config, variant=variant, **settings)
         model = build_empty_model(builder, config, lambda _: weights, **settings).model
         return fill(model, weights, on_demand=not fits)
 

@@ -11,6 +11,7 @@ import torch
 from transformers import core_model_loading
 from transformers.conversion_mapping import get_model_conversion_mapping
 
+from converter.errors import UnreadableModelError
 from converter.ir.weights import Array, Weight, computed
 from frontends.pytorch.live import tensors
 
@@ -60,6 +61,19 @@ class Naming:
 
     def layer_of(self, name: str) -> Any:
         return self.model.get_submodule(name.rpartition(".")[0])
+
+
+def fitted(saved: Mapping[str, Weight], own: Mapping[str, Any]) -> dict[str, Weight]:
+    """The saved weights that the model has a place for, in the model's types. Tied ones stay one object."""
+    weights, cast = {}, functools.cache(Weight.cast)
+    for key in filter(own.__contains__, saved):
+        if (dims := list(saved[key].dims)) != (wanted := list(own[key].shape)):
+            raise UnreadableModelError(
+                f"the weights do not fit the config: '{key}' is {dims}, and should be {wanted}",
+                "check that config.json and the weights come from the same model",
+            )
+        weights[key] = cast(saved[key], tensors.element_type(own[key].dtype))
+    return weights
 
 
 def _converted_lazily(model: Any, converter: Any, name: str, operands: Operands) -> dict[str, Weight]:

@@ -21,12 +21,16 @@ def fill(model: Any, weights: Mapping[str, Weight], *, on_demand: bool) -> Any:
     """With `on_demand`, a large weight is in memory only while an operator reads it."""
     load_for_good, load_briefly = functools.cache(_load), functools.lru_cache(_KEPT)(_load)
     for key, weight in weights.items():
-        path, _, name = key.rpartition(".")
-        owner = model.get_submodule(path)
         lazy = on_demand and weight.nbytes > _ALWAYS_LOADED_BYTES
-        tensor = _OnDemand(weight, load_briefly) if lazy else load_for_good(weight)
-        (owner._parameters if name in owner._parameters else owner._buffers)[name] = tensor
+        put(model, key, _OnDemand(weight, load_briefly) if lazy else load_for_good(weight))
     return model
+
+
+def put(model: Any, key: str, tensor: Any) -> None:
+    """Replace a parameter or buffer by any kind of tensor."""
+    path, _, name = key.rpartition(".")
+    owner = model.get_submodule(path)
+    (owner._parameters if name in owner._parameters else owner._buffers)[name] = tensor
 
 
 def _load(weight: Weight) -> Any:
