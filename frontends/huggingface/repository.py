@@ -107,7 +107,9 @@ class Repository:
             self._download(self.folder.name, patterns, skipped="*/*/*")
         names = sorted({path.name for pattern in patterns for path in self.folder.glob(pattern)})
         if not names:
-            raise UnreadableModelError(f"{self.source.name} lacks its {subfolder}", "check that all its files were copied")
+            raise UnreadableModelError(
+                f"{self.source.name} lacks its {subfolder}", "check that all its files were copied"
+            )
         kept = (name for name in names if not name.startswith("._"))
         return {name: self._checked(f"{subfolder}/{name}", may_be_empty=True).read_bytes() for name in kept}
 

@@ -30,6 +30,7 @@ _ROLES = {
 }  # fmt: skip
 _LAYER_KEY = re.compile(rf"(.+)\.({'|'.join(map(re.escape, _ROLES))})")
 _WRAPPED = ".base_layer"  # PEFT's name for a layer inside its adapter
+_WRAPPERS = re.compile(r"\.(base_layer|modules_to_save(\.default)?|token_adapter)(?=\.)")
 # Settings that make an adapter compute something other than a fixed change to each weight.
 _VARIANTS = (
     "alora_invocation_tokens", "arrow_config", "kasa_config", "layer_replication", "monteclora_config", "use_bdlora",
@@ -63,7 +64,7 @@ class Adapter:
             if found := _LAYER_KEY.fullmatch(key):
                 self._layers.setdefault(found[1], {})[_ROLES[found[2]]] = weight
             elif ".original_module." not in key:
-                self.replacements[re.sub(r"\.(base_layer|modules_to_save|token_adapter)(?=\.)", "", key)] = weight
+                self.replacements[_WRAPPERS.sub("", key)] = weight
 
     def _check_settings(self) -> None:
         settings = self.settings
