@@ -108,6 +108,18 @@ def save_saved_model(folder):
     tf.saved_model.save(module, str(folder / "saved"), signatures=signature)
 
 
+def save_tflite(folder):
+    from tests.frontends.tflite import test_models, test_operators
+    from tests.frontends.tflite.models import single
+
+    cases = [*test_operators.CASES[40::4], *test_operators.RECURRENT, *test_operators.QUANTIZED]
+    contents = [single(*case).content() for case in cases]
+    contents += [test_models.counter_file(folder / "saved", ["count"]), test_models.flex_file()] * 5
+    contents += [test_models.sparse_file((1, 4)), test_operators.detector(False, 2, 0.5).content()] * 3
+    for index, content in enumerate(contents):
+        (folder / f"{index}.tflite").write_bytes(content)
+
+
 def read_every_weight(path):
     return [weight.numpy() for weight in read_weights(path).values()]
 
@@ -138,6 +150,7 @@ TARGETS = {
     "index": Target(save_saved_model, "saved/variables/variables.index", lambda path: converted(path.parents[1])),
     "keras": Target(lambda folder: keras_model().save(folder / "net.keras"), "*.keras", converted),
     "h5": Target(lambda folder: keras_model().save(folder / "net.h5"), "*.h5", converted),
+    "tflite": Target(save_tflite, "*.tflite", converted),
     "prototxt": Target(save_caffe, "*.prototxt", convert_caffe),
     "caffemodel": Target(save_caffe, "*.caffemodel", convert_caffe),
     "mge": Target(copy_of("megengine/fixtures/*.mge"), "*.mge", converted),

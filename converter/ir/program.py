@@ -65,3 +65,6 @@ class Program:
     admits: Callable[[Arrays], bool] = lambda sample: True
     # For each model that keeps state between calls, the first values in order. See `state.py`.
     first_state: dict[str, list[NDArray[Any]]] = field(default_factory=dict)
+    # Set for a quantized source whose kernels round in ways that ONNX cannot repeat. Single steps then grow into
+    # quantization noise, which verification must allow. Holds the zero point of each output that is quantized.
+    zero_points: dict[str, int] | None = None

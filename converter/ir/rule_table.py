@@ -58,6 +58,13 @@ class RuleTable:
 
 
 @functools.cache
+def keywords_of(function: Callable[..., Any]) -> frozenset[str]:
+    """The keyword-only parameters that a rule names."""
+    parameters = inspect.signature(function).parameters.values()
+    return frozenset(parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY)
+
+
+@functools.cache
 def _misfit(function: Callable[..., Any], inputs: int, attributes: tuple[str, ...]) -> str | None:
     signature = inspect.signature(function)
     try:

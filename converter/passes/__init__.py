@@ -18,6 +18,7 @@ from converter.passes.equal_weights import merge_equal_weights, merge_small_cons
 from converter.passes.layout import sink_transposes
 from converter.passes.normalizations import normalization, normalize_in_place
 from converter.passes.pads import absorb_padding
+from converter.passes.quantized_weights import rearrange_before_dequantizing
 from converter.passes.reductions import choose_keepdims, mean_as_pooling
 from converter.passes.rotary import rotary_embedding
 from converter.passes.sweep import sweep
@@ -53,6 +54,7 @@ def simplify(graph: ir.Graph) -> bool:
         choose_keepdims,
         *reshapes.RULES,
         *transposes.RULES,
+        rearrange_before_dequantizing,
         *slices.RULES,
         masks.gather_at_own_positions,
         gemms.keep_leading_axes,

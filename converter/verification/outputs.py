@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,8 +54,10 @@ class Outputs:
         # For each output, its comparison on each sample, by the sample's index. What is excused is removed.
         self._table: dict[str, dict[int, Comparison]] = {}
 
-    def judge(self, random_in_source: Collection[str]) -> list[Comparison]:
-        """One comparison for each output that could be compared."""
+    def judge(self, random_in_source: Collection[str], zero_points: Mapping[str, int]) -> list[Comparison]:
+        """One comparison for each output that could be compared. Those in `zero_points` stand for real numbers."""
+        for outputs in (*self._got, *self._wanted):
+            outputs |= {name: outputs[name].astype(np.float32) - zero for name, zero in zero_points.items()}
         if self._precision.is_quantized:
             self._drop_padding()
         names = [name for name in self._names if all(name in wanted for wanted in self._wanted)]

@@ -32,7 +32,9 @@ _INT8, _INT4 = Precision(0.3, 0.9, 0.25), Precision(0.6, 0.8, 0.4)
 _BY_FLAG = {"fp16": _FP16, "bf16": _BF16, "dynamic": _INT8, "static": _INT8, "int4": _INT4}
 
 
-def precision_of(source: ir.Graph) -> Precision:
+def precision_of(source: ir.Graph, *, rounds_differently: bool = False) -> Precision:
+    if rounds_differently:
+        return _INT8
     nodes = list(all_nodes(source))
     types = {value.dtype for node in nodes for value in (*node.inputs, *node.outputs) if value is not None}
     if ir.DataType.BFLOAT16 in types:

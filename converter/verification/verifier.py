@@ -40,7 +40,7 @@ class Verifier:
         if self.may_run:
             graph = program.models[name].graph
             self._trials = Trials(program, name, interface, options)
-            self._own_precision = precision_of(graph)
+            self._own_precision = precision_of(graph, rounds_differently=program.zero_points is not None)
             self._asked_precision = precision_after(self._own_precision, options.compression)
             drawn = random_values_in(graph)
             self._random_outputs = {value.name or "" for value in graph.outputs if value in drawn}
@@ -125,7 +125,7 @@ class Verifier:
         trials, recorded = self._trials, bool(self._options.expect)
         try:
             outputs = Outputs(converted, self._interface, trials, precision, tolerance, recorded=recorded)
-            compared = outputs.judge(self._random_outputs)
+            compared = outputs.judge(self._random_outputs, self._program.zero_points or {})
         except RunFailed as error:
             reason = f"{converted.runtime} cannot run it on inputs that the source accepts: {error}"
             return Verification("failed", reason), None

@@ -22,8 +22,9 @@ def _load(source: Source, options: SourceOptions) -> Program:
 
 def _rule_tables() -> list[RuleTable]:
     from frontends.tensorflow.rules import rule
+    from frontends.tensorflow.stablehlo.rules import rule as stablehlo_rule
 
-    return [rule]
+    return [rule, stablehlo_rule]
 
 
 _GRAPH_OPTIONS = ("input_shapes", "input_tensors", "output_tensors")
@@ -33,6 +34,5 @@ _FORMATS = {
     detect.GRAPH: Format("a frozen graph", _FILE_OPTIONS),
     detect.META_GRAPH: Format("a .meta file", _FILE_OPTIONS),
     detect.FUNCTION: Format("a tf.function", _GRAPH_OPTIONS),
-    detect.LITE: Format("a TensorFlow Lite file", _GRAPH_OPTIONS),
 }
 frontend = Frontend("tensorflow", "tensorflow", _FORMATS, detect.recognise, _load, _rule_tables)

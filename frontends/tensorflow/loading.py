@@ -10,12 +10,13 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from converter._schemas import tensorflow_pb2 as pb
-from converter.errors import Refusal, UnreadableModelError, UsageError, damaged, suggest
+from converter.errors import Refusal, UsageError, damaged, suggest
 from converter.ir.program import MAIN, Program
 from converter.ir.state import declare_state
 from converter.options import SourceOptions
 from converter.system.source import Source
 from frontends.common.unused_weights import refuse_unused
+from frontends.tensorflow import stablehlo  # noqa: F401 (registers its operator)
 from frontends.tensorflow.files import detect, protobuf
 from frontends.tensorflow.files.checkpoint import Checkpoint
 from frontends.tensorflow.files.unused_variables import unused_variables
@@ -36,10 +37,6 @@ def load(source: Source, options: SourceOptions) -> Program:
         from frontends.tensorflow.live import load_function
 
         return load_function(source.model, options)
-    if kind == detect.LITE:
-        raise UnreadableModelError(
-            f"{source.name} is a TensorFlow Lite file", "convert the model that it was made from"
-        )
     assert source.path is not None
     file = (
         source.beside(source.path, detect.saved_model_file(source.path).name) if source.path.is_dir() else source.path

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from converter.system.source import Source
 
-SAVED_MODEL, GRAPH, META_GRAPH, FUNCTION, LITE = "saved_model", "graph_def", "meta_graph", "tf.function", "tflite"
+SAVED_MODEL, GRAPH, META_GRAPH, FUNCTION = "saved_model", "graph_def", "meta_graph", "tf.function"
 
 HEAD_BYTES = 1 << 16  # a text file may start with a long licence
 _LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
@@ -23,7 +23,6 @@ _BINARY = {
     + rb"[ -~]*)?(\x12"
     + _LENGTH
     + rb"\x0a|[\x22\x2a][\x01-\x1f])",
-    LITE: rb"....TFL3",
 }
 _TEXT = {
     SAVED_MODEL: rb"saved_model_schema_version\s*:|meta_graphs\s*:?\s*[{<]",

@@ -66,7 +66,7 @@ def translate(
         for change in constant:
             change.before.node.aliases[0] = Tensor(change.handle, 0)
     names = [*interface.outputs, *memory.outputs()]
-    model = b.finish({name: _output(b, name, x) for name, x in zip(names, results, strict=False)})
+    model = b.finish({name: output_tensor(b, name, x) for name, x in zip(names, results, strict=False)})
     return Translation(model, Interface(inputs, interface.outputs), lowering.recorded, notes, memory.first_values)
 
 
@@ -129,7 +129,7 @@ def _add_inputs(
     return add_inputs(b, declared, options)
 
 
-def _output(b: Builder, name: str, value: object) -> Value:
+def output_tensor(b: Builder, name: str, value: object) -> Value:
     if isinstance(value, Complex):
         return fourier.pack(b, *value)
     if not isinstance(value, Value):

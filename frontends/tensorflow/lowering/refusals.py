@@ -18,10 +18,6 @@ _REASONS = {
         "the outputs need it, and it is not an input of the signature",
         "make it one, with --input-tensor {name}",
     ),
-    r"XlaCallModule": (
-        "it holds a compiled StableHLO program, not TensorFlow operators",
-        "export the model from TensorFlow operators; a Keras model can be converted from its .keras file",
-    ),
     r"Stateless(Random|Truncated|Multinomial).*": (
         "ONNX cannot reproduce the numbers that TensorFlow derives from a seed",
         "export the model for inference, with training=False",

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Skipped, Value
+from converter.ir.rule_table import keywords_of
 from converter.ops.complex import Complex
 from frontends.common.order import needed_in_order
 from frontends.tensorflow.files import protobuf
@@ -131,16 +130,11 @@ def rule_attributes(node: Node, function: Callable[..., Any]) -> dict[str, Any]:
 
     Type attributes mostly repeat the input types, so they are passed only if the rule names them.
     """
-    named, stored = _parameters(function), node.definition.attr
+    named, stored = keywords_of(function), node.definition.attr
     attributes = {
         name: node.attribute(name)
         for name in sorted(stored)
         if name in named or not (name.startswith("_") or name in INERT_ATTRIBUTES or protobuf.is_type(stored[name]))
     }
-    return attributes | {"node_name": node.name} if "node_name" in named else attributes
-
-
-@functools.cache
-def _parameters(function: Callable[..., Any]) -> frozenset[str]:
-    parameters = inspect.signature(function).parameters.values()
-    return frozenset(parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY)
+    about_node = {"node_name": node.name, "definition": node.definition}
+    return attributes | {name: value for name, value in about_node.items() if name in named}

@@ -1,0 +1,15 @@
+"""TensorFlow Lite's rules, one file for each family of operators. Importing a file registers its rules."""
+
+from frontends.tflite.rules import (  # noqa: F401
+    activations,
+    arrays,
+    detection,
+    layers,
+    lookups,
+    recurrent,
+    shared,
+    stablehlo,
+)
+from frontends.tflite.rules.table import rule
+
+__all__ = ["rule"]
