@@ -255,14 +255,47 @@ class Graph(_message.Message):
     def __init__(self, node: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., library: _Optional[_Union[Graph.Library, _Mapping]] = ..., versions: _Optional[_Union[Graph.Versions, _Mapping]] = ...) -> None: ...
 
 class Port(_message.Message):
-    __slots__ = ("name", "dtype", "tensor_shape")
+    __slots__ = ("name", "dtype", "tensor_shape", "coo_sparse", "composite_tensor")
+    class Sparse(_message.Message):
+        __slots__ = ("values_tensor_name", "indices_tensor_name", "dense_shape_tensor_name")
+        VALUES_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
+        INDICES_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
+        DENSE_SHAPE_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
+        values_tensor_name: str
+        indices_tensor_name: str
+        dense_shape_tensor_name: str
+        def __init__(self, values_tensor_name: _Optional[str] = ..., indices_tensor_name: _Optional[str] = ..., dense_shape_tensor_name: _Optional[str] = ...) -> None: ...
+    class Composite(_message.Message):
+        __slots__ = ("type_spec", "components")
+        class Kind(_message.Message):
+            __slots__ = ("type_spec_class",)
+            class Class(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+                __slots__ = ()
+                UNKNOWN: _ClassVar[Port.Composite.Kind.Class]
+                SPARSE_TENSOR_SPEC: _ClassVar[Port.Composite.Kind.Class]
+                RAGGED_TENSOR_SPEC: _ClassVar[Port.Composite.Kind.Class]
+            UNKNOWN: Port.Composite.Kind.Class
+            SPARSE_TENSOR_SPEC: Port.Composite.Kind.Class
+            RAGGED_TENSOR_SPEC: Port.Composite.Kind.Class
+            TYPE_SPEC_CLASS_FIELD_NUMBER: _ClassVar[int]
+            type_spec_class: Port.Composite.Kind.Class
+            def __init__(self, type_spec_class: _Optional[_Union[Port.Composite.Kind.Class, str]] = ...) -> None: ...
+        TYPE_SPEC_FIELD_NUMBER: _ClassVar[int]
+        COMPONENTS_FIELD_NUMBER: _ClassVar[int]
+        type_spec: Port.Composite.Kind
+        components: _containers.RepeatedCompositeFieldContainer[Port]
+        def __init__(self, type_spec: _Optional[_Union[Port.Composite.Kind, _Mapping]] = ..., components: _Optional[_Iterable[_Union[Port, _Mapping]]] = ...) -> None: ...
     NAME_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     TENSOR_SHAPE_FIELD_NUMBER: _ClassVar[int]
+    COO_SPARSE_FIELD_NUMBER: _ClassVar[int]
+    COMPOSITE_TENSOR_FIELD_NUMBER: _ClassVar[int]
     name: str
     dtype: ElementType
     tensor_shape: Shape
-    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[ElementType, str]] = ..., tensor_shape: _Optional[_Union[Shape, _Mapping]] = ...) -> None: ...
+    coo_sparse: Port.Sparse
+    composite_tensor: Port.Composite
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[ElementType, str]] = ..., tensor_shape: _Optional[_Union[Shape, _Mapping]] = ..., coo_sparse: _Optional[_Union[Port.Sparse, _Mapping]] = ..., composite_tensor: _Optional[_Union[Port.Composite, _Mapping]] = ...) -> None: ...
 
 class Signature(_message.Message):
     __slots__ = ("inputs", "outputs")

@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from converter.ir.weights import Weight
 from frontends.common.checks import expect
 from frontends.common.hdf5 import Contents
-from frontends.keras.model import Layer
+from frontends.keras.model import QUANTIZING_WRAPPERS, Layer
+from frontends.keras.quantized_weights import divide_weights
 
 # Sublayers that are not in the config, in the order in which Keras builds them. Some versions prefix them with `_`.
 _UNLISTED = ("cell", "query_dense", "key_dense", "gate_dense", "value_dense", "output_dense")
@@ -57,6 +58,8 @@ class ArchiveWeights:
             for name in ("layer", "cell"):
                 if name in settings:
                     self._bind_or_share(expect(settings[name], Layer, "a wrapped layer"), f"{path}{name}/")
+            if layer.kind in QUANTIZING_WRAPPERS:
+                divide_weights(layer, self._variables(path), has_own_list=True)
         else:
             places = ["", *(f"{prefix}{name}/" for name in _UNLISTED for prefix in ("", "_"))]
             layer.weights = [weight for place in places for weight in self._variables(path + place)]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,10 +18,14 @@ from frontends.common.checks import expect
 from frontends.common.order import needed_in_order
 from frontends.keras import versions
 from frontends.keras.arguments import check_arguments
-from frontends.keras.model import MODELS, Graph, Layer, Port, element_type, leaves, map_leaves
+from frontends.keras.model import MODELS, Call, Graph, Layer, Port, element_type, leaves, map_leaves
 from frontends.keras.table import KEEP_MASK, KEEP_TYPE, Tensor, rule
 
 _HALVES = {"mixed_float16": DataType.FLOAT16, "mixed_bfloat16": DataType.BFLOAT16, "bfloat16": DataType.BFLOAT16}
+_TRAINED_DIFFERENTLY = re.compile(
+    r"Rand.*|.*(Dropout|Noise|BatchNorm).*|.*Mix.*|Mosaic|Equalization|Solarization|MaxNumBoundingBoxes|StochasticDepth"
+    r"|SpectralNormalization|Quantize.*"
+)
 _DROP_MASK_IN_KERAS_2 = ("Identity", "Normalization", "Rescaling")
 
 
@@ -100,18 +106,22 @@ def call_layer(
     """Call a layer on arguments that hold `Tensor`s. Returns a `Tensor`, or several in a list or a dictionary."""
     require_rule(layer)
     kwargs = {name: value for name, value in (kwargs or {}).items() if not _is_empty_argument(name, value)}
-    if kwargs.pop("training", None) and not (3,) < layer.version < versions.SAVED_TRAINING_COUNTS:
-        raise Refusal("it is called with training=True", "rebuild the model without that argument, and save it again")
+    training = bool(kwargs.pop("training", None)) and not (3,) < layer.version < versions.SAVED_TRAINING_COUNTS
     if "_from_" in layer.policy:
         raise Refusal(f"it is quantized ({layer.policy})", "convert the float model, with --quantize")
     if not args:
         args = [kwargs.pop(name) for name in ("inputs", "sequences") if name in kwargs]
     if layer.graph:
         (nested,) = args
-        return _call_model(b, layer.graph, nested, kwargs.get("mask"), path and f"{path}/")
+        graph = _in_training(layer.graph) if training else layer.graph
+        return _call_model(b, graph, nested, kwargs.get("mask"), path and f"{path}/")
     if is_built_in(layer):
         check_arguments(layer, args, kwargs)
     function = rule.rules[layer.kind]
+    if training and "training" in _parameters(function):
+        kwargs["training"] = True
+    elif training and any(map(_differs_in_training, layer.walk())):
+        raise Refusal("it is called with training=True", "rebuild the model without that argument, and save it again")
     inputs = [x for x in leaves([list(args), kwargs]) if isinstance(x, Tensor)]
     arguments = dict(zip(_parameters(function)[1 if layer.is_operation else 2 :], args, strict=False)) | kwargs
     kwargs = _implicit_masks(function, arguments, layer.dialect) | kwargs
@@ -139,6 +149,20 @@ def call_layer(
         for x in inputs:
             x.mask = None
     return results
+
+
+def _in_training(graph: Graph) -> Graph:
+    """A nested model passes `training=True` on to each call that does not say otherwise."""
+    calls = {
+        key: call if call.kwargs.get("training") is False else Call(call.args, call.kwargs | {"training": True})
+        for key, call in graph.calls.items()
+    }
+    return dataclasses.replace(graph, calls=calls)
+
+
+def _differs_in_training(layer: Layer) -> bool:
+    drops = any(value for name, value in layer.settings.items() if name.endswith("dropout"))
+    return drops or layer.custom or _has_plugin(layer) or bool(_TRAINED_DIFFERENTLY.fullmatch(layer.kind))
 
 
 def _masked_count(layer: Layer) -> int:

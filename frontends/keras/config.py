@@ -35,7 +35,7 @@ def parse_layer(entry: Json, version: Version) -> Layer:
         name=str(entry.get("name") or config.get("name") or kind),
         version=version,
         trainable=bool(config.get("trainable", True)),
-        custom=module.split(".")[0] not in _OWN_PACKAGES,
+        custom=module.split(".")[0] not in (*_OWN_PACKAGES, "tensorflow_model_optimization"),
         shared_id=expect(entry.get("shared_object_id"), int | None, "shared_object_id"),
     )
     if "input_layers" in config:

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 from converter.errors import UnsupportedModelError
 from converter.ir.weights import Weight
 from frontends.common.hdf5 import Contents
-from frontends.keras.model import Layer
+from frontends.keras.model import QUANTIZING_WRAPPERS, Layer
+from frontends.keras.quantized_weights import divide_weights
 
 
 class _Slot(NamedTuple):
@@ -44,7 +45,9 @@ def bind_weights(model: Layer, contents: Contents, root: str) -> None:
         names = listed_names(contents, group, "weight_names")
         weights = [contents.datasets[f"{group}/{weight}"] for weight in names]
         layer = model.graph.layers.get(name) if model.graph else None
-        if layer and layer.parts():
+        if layer and layer.kind in QUANTIZING_WRAPPERS:
+            divide_weights(layer, weights, has_own_list=False)
+        elif layer and layer.parts():
             _distribute(layer, names, weights)
         elif layer:
             layer.weights = weights
@@ -95,6 +98,8 @@ def _own_counts(layer: Layer, owners: Counter[str]) -> tuple[int, int]:
     if re.fullmatch(r"SeparableConv\dD|(SimpleRNN|GRU|LSTM)(Cell)?|ConvLSTM\dD", kind):
         return 2 + count("use_bias"), 0
     match kind:
+        case "CuDNNGRU" | "CuDNNLSTM":
+            return 3, 0
         case "BatchNormalization" | "BatchNormalizationV1" | "SyncBatchNormalization":
             return count("scale", "center"), 2 + 3 * count("renorm")
         case "LayerNormalization" | "GroupNormalization":

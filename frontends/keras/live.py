@@ -28,7 +28,11 @@ from frontends.keras.reading import read_model
 def load_live(source: Source, options: SourceOptions, form: str) -> Program:
     model: Any = source.model
     records = _records(model)
-    if records is None or not is_all_built_in(records):
+    if (
+        records is None
+        or not is_all_built_in(records)
+        or not all(x.settings.get("dense", True) for x in records.walk())
+    ):
         return _traced(model, options, form)
     program, request = lower_model(records, options, form)
 
@@ -92,11 +96,22 @@ def _traced(model: Any, options: SourceOptions, form: str) -> Program:
         raise missing_extra("tensorflow", "tracing a Keras model") from error
     inputs = reference.flattened(getattr(model, "inputs", None) or [])
     if inputs:
-        specs = [tf.TensorSpec(x.shape, x.dtype, x._keras_history[0].name) for x in inputs]
+        specs = [_spec(tf, x) for x in inputs]
         function = tf.function(lambda *arrays: _named_results(model, arrays), input_signature=specs)
     else:
         function = tf.function(_at_inference(model))
     return dataclasses.replace(load(Source(function), options), format=form)
+
+
+def _spec(tf: Any, x: Any) -> Any:
+    """What to trace with for one of a model's inputs."""
+    if isinstance(stated := getattr(x, "type_spec", None), tf.SparseTensorSpec | tf.RaggedTensorSpec):  # in Keras 2
+        return stated
+    if getattr(x, "sparse", False):
+        return tf.SparseTensorSpec(x.shape, x.dtype)
+    if getattr(x, "ragged", False):
+        return tf.RaggedTensorSpec(x.shape, x.dtype, ragged_rank=x.ragged_rank)
+    return tf.TensorSpec(x.shape, x.dtype, x._keras_history[0].name)
 
 
 def _named_results(model: Any, arrays: Sequence[Any]) -> Any:

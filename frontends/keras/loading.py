@@ -66,7 +66,8 @@ def _declared(graph: Graph, port: Port) -> Declared:
     if layer.kind != "InputLayer":
         return None, None
     if not layer.settings["dense"]:
-        raise Refusal(f"the input '{layer.name}' is sparse or ragged", "rebuild the model with a dense input")
+        hint = "convert the live model, or export a SavedModel and convert that"
+        raise Refusal(f"the input '{layer.name}' is sparse or ragged", hint)
     shape = layer.settings["shape"]
     if shape is None:
         return None, None

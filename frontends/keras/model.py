@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from onnx_ir import DataType
@@ -15,6 +15,7 @@ from converter.ir.weights import Weight
 from frontends.common.state import Memory
 
 MODELS = ("Functional", "Sequential")
+QUANTIZING_WRAPPERS = ("QuantizeWrapper", "QuantizeWrapperV2")
 Version = tuple[int, ...]
 
 
@@ -58,6 +59,7 @@ class Layer:
     graph: Graph | None = None
     weights: list[Weight] = field(default_factory=list)  # in the order in which Keras creates them
     vocabulary: list[str] | None = None
+    training_flags: set[bool] = field(default_factory=set)  # those of its calls so far, if it keeps statistics
     memory: Memory | None = None  # the whole model's, while it is lowered
     _identity: object = field(default_factory=object)  # a copy with other settings keeps it
     _constants: dict[int, Value] = field(default_factory=dict)
@@ -107,6 +109,13 @@ class Layer:
             if index not in self._constants:
                 self._constants[index] = b.const(weight, self.dtype, name=f"{self.name}/{name}")
         return [self._constants[names.index(name)] if wanted else None for name, wanted in present.items()]
+
+    def with_kernel(self, kernel: Value) -> Layer:
+        """A copy that computes with this value in place of its first weight."""
+        return replace(self, _constants={0: kernel})
+
+    def with_weights(self, weights: list[Weight]) -> Layer:
+        return replace(self, weights=weights, _constants={})
 
 
 def element_type(name: str) -> DataType:

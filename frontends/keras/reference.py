@@ -97,10 +97,12 @@ def nested_like(model: Any, arrays: Sequence[Any]) -> Any:
 
 
 def load(keras: Any, request: Mapping[str, Any]) -> Any:
+    # CuDNN layers run only on a GPU. Keras can load their weights into the plain layers.
+    plain = {"CuDNNGRU": lambda **x: keras.layers.GRU(**x), "CuDNNLSTM": lambda **x: keras.layers.LSTM(**x)}
     if not request["weights"]:
-        return keras.models.load_model(request["model"], compile=False)
+        return keras.models.load_model(request["model"], plain, compile=False)
     with open(request["model"], encoding="utf-8-sig") as file:
-        model = keras.models.model_from_json(file.read())
+        model = keras.models.model_from_json(file.read(), plain)
     # The older format is loaded by position unless told otherwise, which fails if the file has more layers.
     is_older = not request["weights"].endswith((".weights.h5", ".weights.json"))
     model.load_weights(request["weights"], **{"by_name": True} if is_older and request["has_extra_weights"] else {})

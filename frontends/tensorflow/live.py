@@ -82,6 +82,9 @@ def load_function(function: Any, options: SourceOptions) -> Program:
     program.reference = reference
     declare_state(program, translation.first_state)
     sample = {} if isinstance(options.sample, Path) else _leaves(_sample(function, options))
+    if any(isinstance(x, tf.RaggedTensor | tf.SparseTensor) for x in sample.values()):
+        parts = [x for x in tf.nest.flatten(list(sample.values()), expand_composites=True) if hasattr(x, "shape")]
+        sample = dict(zip(inputs, parts, strict=False))
     if sample and sample.keys() >= inputs.keys():
         program.samples = lambda _: [{name: to_numpy(sample[name]) for name in inputs}]
     if options.input_tensors or options.output_tensors:
@@ -155,6 +158,10 @@ def _arguments(function: Any, options: SourceOptions) -> dict[str, Any]:
         raise UsageError("the function has no input signature", "pass sample=(x, ...) or input_shapes={...}")
 
     def spec(name: str, given: Any) -> Any:
+        if isinstance(given, tf.RaggedTensor):
+            return tf.type_spec_from_value(given)
+        if isinstance(given, tf.SparseTensor):
+            return tf.SparseTensorSpec([None] * given.shape.rank, given.dtype)
         if isinstance(given, np.ndarray | np.generic) or tf.is_tensor(given):
             tensor = tf.convert_to_tensor(given)
             dtype, shape = tensor.dtype, shapes.get(name, tensor.shape.as_list())
@@ -199,5 +206,8 @@ def _table(handle: Any, lookup: Node | None) -> Table:
         raise Refusal("the function captures a resource that is neither a variable nor a table that it reads")
     keys, values = (lookup.definition.attr[name].type for name in ("Tin", "Tout"))
     exported = tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=keys, Tvalues=values)
-    order = np.argsort(exported[0].numpy(), kind="stable")
-    return Table(*(part.numpy()[order] for part in exported))
+    keys, values = (part.numpy() for part in exported)
+    if keys.ndim > 1:  # a dense table exports all its buckets, and only it knows which keys mark the unused ones
+        raise Refusal("it reads a DenseHashTable", "save the model with tf.saved_model.save, and convert that")
+    order = np.argsort(keys, kind="stable")
+    return Table(keys[order], values[order])

@@ -30,6 +30,8 @@ def script_reference(model: Mapping[str, Any], translation: Translation) -> Scri
     inputs, outputs = translation.interface.inputs, translation.interface.outputs
     if any(tensor.node.scope.calls for tensor in (*(x.tensor for x in inputs.values()), *outputs.values())):
         return "TensorFlow cannot start or end a run inside a function"
+    if any(tensor.node.op.startswith("Cudnn") for tensor, _ in translation.recorded.values()):
+        return "TensorFlow runs its cuDNN operators only on a GPU"
     declared = {value.name: value for value in translation.model.graph.inputs}
     feeds = {
         name: [

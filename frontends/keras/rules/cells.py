@@ -14,7 +14,8 @@ from onnx_ir import DataType
 from converter.ir.builder import Builder, Value
 from converter.ir.weights import weight_of
 from converter.ops.layout import move_axis
-from converter.ops.recurrent import Direction, recurrent_layer
+from converter.ops.masked_steps import activation_settings, masked_layer
+from converter.ops.recurrent import Direction
 from converter.ops.tensors import filled
 from frontends.keras.calls import activate, is_built_in
 from frontends.keras.model import Layer
@@ -125,40 +126,6 @@ def _run_natively(
 ) -> list[Value]:
     kernels = [weight_of(kernel) for kernel in (cell.kernel, cell.recurrent_kernel)]
     kernel, recurrent_kernel = (b.const(kernel.transposed([1, 0])) for kernel in kernels if kernel)
-    counts = lengths = None
-    if mask is not None:
-        # ONNX takes only sequence lengths, but a mask may have gaps. Move the unmasked steps to the front.
-        counts = b.CumSum(b.cast(mask, DataType.INT64), b.const(1))
-        x = _steps_at(b, x, _unmasked_first(b, mask, counts))
-        lengths = b.ReduceSum(b.cast(mask, DataType.INT32), [1], keepdims=0)
-    outputs, *last = recurrent_layer(
-        b,
-        cell.operator,
-        move_axis(b, x, 1, 0),
-        [Direction(kernel, recurrent_kernel, *_biases(b, cell))],
-        _GATES[cell.operator],
-        [b.Unsqueeze(state, [0]) for state in states],
-        lengths,
-        activations=[entry[0] for entry in activations],
-        activation_alpha=[entry[1] for entry in activations if entry[1:]] or None,
-        activation_beta=[entry[2] for entry in activations if entry[1:]] or None,
-        linear_before_reset=cell.reset_after or None,
-    )
-    outputs, last = move_axis(b, outputs, 0, 1), [b.Squeeze(state, [0]) for state in last]
-    if counts is None:
-        return [outputs, *last]
-    if states:  # for a length of zero, ONNX gives zeros
-        any_step = b.Unsqueeze(b.Greater(lengths, 0), [1])
-        last = [b.Where(any_step, after, before) for after, before in zip(last, states, strict=True)]
-    return [_steps_at(b, outputs, b.Max(b.Sub(counts, 1), 0)), *last]
-
-
-def _unmasked_first(b: Builder, mask: Value, counts: Value) -> Value:
-    """For each row, the positions of its unmasked steps in order, and then those of the others."""
-    steps = b.Expand(b.Range(0, b.const(b.dim(mask, 1)), 1), b.shape(mask))
-    places = b.Where(mask, b.Sub(counts, 1), b.Sub(b.Add(counts, b.dim(mask, 1) - 1), steps))
-    return b.ScatterElements(steps, places, steps, axis=1)
-
-
-def _steps_at(b: Builder, x: Value, positions: Value) -> Value:
-    return b.assume_shape(b.GatherND(x, b.Unsqueeze(positions, [2]), batch_dims=1), b.dims(x))
+    weights = Direction(kernel, recurrent_kernel, *_biases(b, cell))
+    settings = activation_settings(activations) | {"linear_before_reset": cell.reset_after or None}
+    return masked_layer(b, cell.operator, x, weights, _GATES[cell.operator], states, mask, **settings)

@@ -69,9 +69,7 @@ def convolve(
 
 @rule("ops.DepthwiseConv")
 def convolve_depthwise(b: Builder, x: Value, kernel: Any, bias: Value | None = None, **geometry: Any) -> Value:
-    kernel = b.const(kernel, b.dtype(x))
-    *sizes, channels, multiplier = (int(size) for size in b.shape(kernel))
-    return call_checked(convolve, b, x, b.Reshape(kernel, [*sizes, 1, channels * multiplier]), bias, **geometry)
+    return call_checked(convolve, b, x, convolutions.as_grouped(b, b.const(kernel, b.dtype(x))), bias, **geometry)
 
 
 @rule("ops.SeparableConv")

@@ -127,8 +127,7 @@ def masking(b: Builder, layer: Layer, x: Value, *, mask_value: float) -> Tensor:
     return Tensor(b.Where(b.Unsqueeze(mask, [-1]), x, 0), mask)
 
 
-@rule("Identity", "Dropout", "SpatialDropout1D", "SpatialDropout2D", "SpatialDropout3D", "AlphaDropout",
-      "GaussianDropout", "GaussianNoise", "ActivityRegularization")  # fmt: skip
+@rule("Identity", "AlphaDropout", "ActivityRegularization")
 @keeps_mask
 def inactive(b: Builder, layer: Layer, x: Value, **for_training: object) -> Value:
     return x

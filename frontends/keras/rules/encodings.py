@@ -97,7 +97,7 @@ def lookup(
     of_strings = layer.kind == "StringLookup"
     masks = [mask_token] if mask_token is not None and output_mode == "int" else []
     special = [*masks, *[oov_token] * bounded(num_oov_indices, "unknown tokens")]
-    tokens = _tokens(layer, vocabulary, special)
+    tokens = vocabulary_of(layer, vocabulary, special)
     first = len(special)
     if invert:
         ids = [*range(len(masks)), *range(first, first + len(tokens))]
@@ -116,14 +116,16 @@ def lookup(
     depth = max_tokens if pad_to_max_tokens and max_tokens else first + len(tokens)
     in_floats = output_mode == "tf_idf" or (output_mode != "int" and layer.dialect == 2)
     y = _encoded(b, ids_found, output_mode, depth, DataType.FLOAT if in_floats else DataType.INT64, sparse)
-    if output_mode != "tf_idf":
-        return y
+    return weighted_by_idf(b, layer, y) if output_mode == "tf_idf" else y
+
+
+def weighted_by_idf(b: Builder, layer: Layer, counts: Value) -> Value:
     if not layer.weights:
         raise Refusal("the file lacks its tf-idf weights", "save the model as .keras")
-    return b.Mul(y, b.const(layer.weights[-1], DataType.FLOAT))
+    return b.Mul(counts, b.const(layer.weights[-1], DataType.FLOAT))
 
 
-def _tokens(layer: Layer, vocabulary: Any, special: Sequence[Any]) -> list[Any]:
+def vocabulary_of(layer: Layer, vocabulary: Any, special: Sequence[Any]) -> list[Any]:
     """The vocabulary, without the special tokens that it may start with."""
     listed = layer.vocabulary if vocabulary is None or isinstance(vocabulary, str) else vocabulary
     if listed is None:

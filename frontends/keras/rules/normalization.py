@@ -11,10 +11,10 @@ import numpy as np
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ops.layout import move_axis
-from converter.ops.normalization import deviation, divide_by_rms
+from converter.ops.normalization import deviation, divide_by_rms, moments
 from frontends.keras.calls import call_layer
 from frontends.keras.model import Layer
-from frontends.keras.rules.operands import EPSILON, Axes, axes_of, table_size
+from frontends.keras.rules.operands import EPSILON, Axes, axes_of, table_size, truth
 from frontends.keras.rules.reductions import variance_of
 from frontends.keras.table import Tensor, keeps_mask, rule
 
@@ -60,6 +60,8 @@ def batch_normalization(
     b: Builder,
     layer: Layer,
     x: Value,
+    mask: Value | None = None,
+    training: bool = False,
     *,
     axis: Axes,
     epsilon: float,
@@ -72,7 +74,30 @@ def batch_normalization(
     gamma, beta, mean, variance, *_ = layer.variables(
         b, gamma=scale, beta=center, mean=True, variance=True, **for_renorm
     )
-    return batch_norm(b, x, mean, variance, beta, gamma, axis=axis, epsilon=epsilon)
+    layer.training_flags.add(training and layer.trainable)
+    if True not in layer.training_flags:
+        return batch_norm(b, x, mean, variance, beta, gamma, axis=axis, epsilon=epsilon)
+    if renorm or False in layer.training_flags or for_training.get("virtual_batch_size"):
+        raise Refusal(
+            "it is called with training=True, and has virtual batches or reads the averages that this changes",
+            "export a SavedModel and convert that",
+        )
+    axes = axes_of(b, x, axis)
+    # Keras 2 ignores the mask before 2.12, and for images.
+    mask = mask if layer.dialect == 3 or (layer.version >= (2, 12) and b.rank(x) < 4) else None
+    centred, variance = _batch_moments(b, x, [other for other in range(b.rank(x)) if other not in axes], mask)
+    gamma, beta = (_spread(b, _parameter(b, *given, x, axes), x, axes) for given in ((gamma, 1), (beta, 0)))
+    return b.Add(b.Mul(centred, b.Div(gamma, deviation(b, variance, epsilon))), beta)
+
+
+def _batch_moments(b: Builder, x: Value, axes: list[int], mask: Value | None) -> tuple[Value, Value]:
+    """`x` less its mean, and its variance, over the unmasked positions."""
+    if mask is None:
+        return moments(b, x, axes)[1:]
+    shown = b.Expand(b.Unsqueeze(truth(b, mask), [-1]), b.shape(x))
+    count = b.Add(b.ReduceSum(b.cast(shown, b.dtype(x)), axes), EPSILON)
+    centred = b.Sub(x, b.Div(b.ReduceSum(b.Where(shown, x, 0), axes), count))
+    return centred, b.Div(b.ReduceSumSquare(b.Where(shown, centred, 0), axes), count)
 
 
 @rule("ops.LayerNorm")

@@ -14,6 +14,7 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
+from converter.ir.weights import Array, computed
 from converter.ops.layout import move_axis
 from converter.ops.tensors import filled
 from frontends.common.checks import call_checked
@@ -111,8 +112,26 @@ def _cell(
     **others: object,
 ) -> Cell:
     _check_without_effect(others)
+    gates = {"GRU": 3, "LSTM": 4}.get(operator)
+    if gates and len(layer.weights) == 3 and layer.weights[2].dims == (2 * layer.weights[0].dims[-1],):
+        layer = _from_cudnn(layer, gates)
     kernel, recurrent_kernel, bias = layer.variables(b, kernel=True, recurrent_kernel=True, bias=use_bias)
     return Cell(operator, kernel, recurrent_kernel, bias, activation, recurrent_activation, reset_after)
+
+
+def _from_cudnn(layer: Layer, gates: int) -> Layer:
+    """A CuDNN layer has two biases, and each gate's part of its matrices holds the transposed matrix's elements."""
+
+    def reordered(matrix: Array) -> Array:
+        return np.hstack([part.reshape(part.shape[::-1]).T for part in np.hsplit(matrix, gates)])
+
+    *matrices, bias = layer.weights
+    if any(len(matrix.dims) != 2 or matrix.dims[1] % gates for matrix in matrices):
+        raise Refusal(f"its weights cannot be split into {gates} gates")
+    bias = bias.reshaped([2, -1])
+    if gates == 4:
+        bias = computed(bias.dtype, bias.dims[1:], lambda both: both.sum(axis=0), bias)
+    return layer.with_weights([*(computed(each.dtype, each.dims, reordered, each) for each in matrices), bias])
 
 
 def _check_without_effect(settings: dict[str, object]) -> None:
@@ -126,6 +145,15 @@ def recurrent(b: Builder, layer: Layer, x: Any, initial_state: Any = None, mask:
     sequence = _SequenceSettings.take(settings)
     cell = call_checked(_cell, b, layer, _OPERATORS[layer.kind], **settings)
     return sequence.run(b, layer, functools.partial(run_cell, b, cell), _state_sizes(b, [cell]), x, initial_state, mask)
+
+
+@rule("CuDNNGRU", "CuDNNLSTM")
+@keeps_mask
+def on_cudnn(b: Builder, layer: Layer, x: Any, initial_state: Any = None, **settings: Any) -> Any:
+    tanh, sigmoid = (Layer(f"activations.{name}", name, layer.version) for name in ("tanh", "sigmoid"))
+    settings |= {"activation": tanh, "recurrent_activation": sigmoid, "use_bias": True}
+    plain = replace(layer, kind=layer.kind.removeprefix("CuDNN"))
+    return recurrent(b, plain, x, initial_state, None, **settings, reset_after=plain.kind == "GRU")
 
 
 @rule("RNN")

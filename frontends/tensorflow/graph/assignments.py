@@ -15,7 +15,8 @@ from frontends.tensorflow.graph.schedule import Step, all_nodes
 VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 TABLES = (
     "HashTable", "HashTableV2", "MutableHashTable", "MutableHashTableV2", "MutableHashTableOfTensors",
-    "MutableHashTableOfTensorsV2", "MutableDenseHashTable", "MutableDenseHashTableV2",
+    "MutableHashTableOfTensorsV2", "MutableDenseHashTable", "MutableDenseHashTableV2", "AnonymousHashTable",
+    "AnonymousMutableHashTable", "AnonymousMutableHashTableOfTensors", "AnonymousMutableDenseHashTable",
 )  # fmt: skip
 ASSIGNMENTS = ("Assign", "AssignVariableOp")
 WRITERS = re.compile(

@@ -24,6 +24,7 @@ _PIPELINE_ENDS = (
     "QueueDequeueManyV2",
     "QueueDequeueUpToV2",
 )
+_SPARSE_PARTS = ("indices", "values", "dense_shape")
 _NOT_RESULTS = re.compile(
     r"NoOp|Assert|Print.*|Placeholder.*|Switch|Exit|Save.*|Restore.*|MergeV2Checkpoints|Assign.*|.*Apply.*|Var.*"
     r"|IsVariableInitialized|.*Summary|InitializeTable.*|LookupTableImport.*|MakeIterator|IteratorToStringHandle"
@@ -57,17 +58,47 @@ class Interface:
 
 
 def declared_interface(graph: Graph, signature: pb.Signature) -> Interface:
-    for key, port in sorted([*signature.inputs.items(), *signature.outputs.items()], key=lambda entry: entry[0]):
-        if not port.name:
-            raise UnsupportedModelError(
-                f"the signature's '{key}' is a sparse or ragged tensor, which an ONNX model cannot take or return",
-                "export a signature that takes and returns its parts as plain tensors",
-            )
     inputs = {
         key: Input(graph.top.tensor(port.name), protobuf.tensor_type(port.dtype), protobuf.shape_of(port.tensor_shape))
-        for key, port in sorted(signature.inputs.items())
+        for key, port in _plain_ports(graph, signature.inputs).items()
     }
-    return Interface(inputs, {key: graph.top.tensor(port.name) for key, port in sorted(signature.outputs.items())})
+    outputs = {key: graph.top.tensor(port.name) for key, port in _plain_ports(graph, signature.outputs).items()}
+    return Interface(inputs, outputs)
+
+
+def _plain_ports(graph: Graph, ports: Mapping[str, pb.Port]) -> dict[str, pb.Port]:
+    """Sorted by key. A sparse or ragged tensor becomes its parts, as `KEY_PART`."""
+    plain: dict[str, pb.Port] = {}
+    for key in sorted(ports):
+        parts = {key: ports[key]} if ports[key].name else {f"{key}_{name}": x for name, x in _parts(ports[key]).items()}
+        if not parts or not all(part.name for part in parts.values()):
+            raise graph.damaged(f"the signature's '{key}' names no tensor")
+        if clash := sorted(parts.keys() & ports.keys() - {key}):
+            message = f"a part of the signature's '{key}' would have the same name as '{clash[0]}'"
+            raise UnsupportedModelError(message, "export the model with other names")
+        plain |= parts
+    return plain
+
+
+def _parts(port: pb.Port) -> dict[str, pb.Port]:
+    if port.HasField("coo_sparse"):
+        stored, rank = port.coo_sparse, -1 if port.tensor_shape.unknown_rank else len(port.tensor_shape.dim)
+        parts = [
+            pb.Port(name=name, dtype=dtype, tensor_shape=pb.Shape(dim=[pb.Shape.Axis(size=size) for size in dims]))
+            for name, dtype, dims in (
+                (stored.indices_tensor_name, pb.DT_INT64, [-1, rank]),
+                (stored.values_tensor_name, port.dtype, [-1]),
+                (stored.dense_shape_tensor_name, pb.DT_INT64, [rank]),
+            )
+        ]
+        return dict(zip(_SPARSE_PARTS, parts, strict=True))
+    parts, kind = list(port.composite_tensor.components), port.composite_tensor.type_spec
+    names: Sequence[str] = [str(number) for number in range(len(parts))]
+    if kind.type_spec_class == kind.SPARSE_TENSOR_SPEC:
+        names = _SPARSE_PARTS
+    elif kind.type_spec_class == kind.RAGGED_TENSOR_SPEC:
+        names = ["values", *(["row_splits"] if len(parts) == 2 else (f"row_splits_{number}" for number in names))]
+    return dict(zip(names, parts, strict=False))
 
 
 def inferred_interface(graph: Graph) -> Interface:

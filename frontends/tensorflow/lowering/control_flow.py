@@ -20,6 +20,7 @@ from converter.ir.weights import array_of
 from converter.ops.complex import Complex
 from converter.ops.indices import assume_not_negative
 from frontends.tensorflow.graph.nodes import Node, Tensor, resolved
+from frontends.tensorflow.lowering.recurrent_loops import lower_recurrence
 from frontends.tensorflow.lowering.stacking import counts_steps, stacked_item
 from frontends.tensorflow.rules.comparison import to_bool
 from frontends.tensorflow.rules.tensor_list import TensorList, enlarged
@@ -32,6 +33,8 @@ class Lowering(Protocol):
     users: dict[Tensor, list[Node | None]]
 
     def reads(self, node: Node) -> list[Tensor]: ...
+
+    def is_lowered(self, node: Node) -> bool: ...
 
     def value(self, tensor: Tensor) -> Any: ...
 
@@ -74,6 +77,8 @@ def lower_loop(lowering: Lowering, node: Node) -> dict[int, Any]:
     b, (condition, step) = lowering.b, node.bodies
     used = [port for port, variable in enumerate(node.parameters) if Tensor(variable, 0) in lowering.users]
     initial = {port: lowering.value(node.inputs[port]) for port in used}
+    if (recurrence := lower_recurrence(lowering, node, initial)) is not None:
+        return _own_results(node, recurrence)
     items = {port: item for port in used if (item := stacked_item(node, port, initial, lowering.users))}
     ports = [port for port in used if port not in items]
     variables = [node.parameters[port] for port in ports]
@@ -105,7 +110,11 @@ def lower_loop(lowering: Lowering, node: Node) -> dict[int, Any]:
         length = None if blank.grows else blank.reserved
         dims = [length, *(blank.fixed_dims or [None] * (b.rank(full) - 1))]
         results[port] = dataclasses.replace(blank, items=b.assume_shape(full, dims))
-    return {port: result for port, result in results.items() if resolved(Tensor(node, port)).node is node}
+    return _own_results(node, results)
+
+
+def _own_results(loop: Node, results: Mapping[int, Any]) -> dict[int, Any]:
+    return {port: result for port, result in results.items() if resolved(Tensor(loop, port)).node is loop}
 
 
 def loop_forms(b: Builder, initial: list[Any], advance: Callable[[Sequence[Any]], list[Any]]) -> list[Any]:

@@ -10,7 +10,7 @@ from frontends.tensorflow.graph.nodes import Node
 _CUT = "start the graph after it, with --input-tensor {name} --input-shape {name}=..."
 _REASONS = {
     r".*PyFunc.*": ("it calls back into Python (py_func), and the file does not hold that code", _CUT),
-    r"Decode.*|Parse.*Example.*|ParseTensor|ReadFile|AudioSpectrogram|Mfcc": (
+    r"Decode.*|Parse.*Example.*|ParseTensor|ReadFile": (
         "ONNX has no operator for this kind of preprocessing",
         _CUT,
     ),
@@ -30,6 +30,7 @@ _REASONS = {
         "it is a step of an optimizer, and changes a variable that the outputs read",
         "export a signature that does not train",
     ),
+    r"Unicode.*|Substr|StringLength|StringStrip": ("ONNX cannot read the characters of a string", _CUT),
     r"_SwitchN": (
         "it is what remains of a tf.switch_case after freezing",
         "convert the SavedModel or the tf.function that was frozen",

@@ -17,7 +17,7 @@ from frontends.tensorflow.graph.nodes import Node, Tensor, origin
 from frontends.tensorflow.rules.tensor_list import TensorList
 
 # The position of the list among a write's inputs. The index is second, and the item third.
-_WRITES = {"TensorListSetItem": 0, "TensorArrayWriteV3": 3}
+WRITES = {"TensorListSetItem": 0, "TensorArrayWriteV3": 3}
 # These operators require all items to have the same shape, as a scan output does.
 _STACKERS = ("TensorListStack", "TensorArrayGatherV3", "TensorArraySizeV3")
 
@@ -25,11 +25,11 @@ _STACKERS = ("TensorListStack", "TensorArrayGatherV3", "TensorArraySizeV3")
 def stacked_item(loop: Node, port: int, initial: Mapping[int, Any], users: Users) -> Tensor | None:
     """The item that each iteration appends, if this variable starts as an empty list and is only appended to."""
     start, variable, write = initial[port], Tensor(loop.parameters[port], 0), origin(loop.bodies[1][port])
-    if not isinstance(start, TensorList) or start.items is not None or write.node.op not in _WRITES:
+    if not isinstance(start, TensorList) or start.items is not None or write.node.op not in WRITES:
         return None
     inputs = write.node.inputs
     fits = (
-        origin(inputs[_WRITES[write.node.op]]) == variable
+        origin(inputs[WRITES[write.node.op]]) == variable
         and not write.node.attribute("resize_if_index_out_of_bounds")
         and counts_steps(origin(inputs[1]), loop, initial)
         and set(users[variable]) <= {write.node, loop}

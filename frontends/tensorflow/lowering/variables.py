@@ -15,7 +15,7 @@ from converter.ir.builder import Builder, Skipped, Value
 from converter.ir.evaluation import evaluate, is_foldable
 from converter.ir.weights import Array, ArrayWeight, Weight, array_of
 from converter.system.source import read_text
-from frontends.common.checks import expect
+from frontends.common.checks import expect, expect_each
 from frontends.common.order import needed_in_order
 from frontends.tensorflow.files.checkpoint import Checkpoint
 from frontends.tensorflow.graph.assignments import ASSIGNMENTS, TABLES, VARIABLES, resource_key
@@ -113,7 +113,14 @@ class State:
             return self._table_from_file(handle, writes[-1])
         self._values[handle] = None  # if the contents depend on the table itself, refuse instead of recursing
         keys, values = map(self._array, writes[-1].inputs[1:])
-        return Table(keys, values)
+        shape = expect_each(handle.attribute("value_shape", ()), int, "'value_shape'")
+        if "Dense" not in handle.op:
+            return Table(keys.reshape(-1), values.reshape(keys.size, *shape))
+        # It is saved as all its buckets. Those that are not in use hold one of the keys that the table was made with.
+        unused = [self._array(marker).reshape(-1) for marker in handle.inputs]
+        used = np.all([(keys != marker).any(axis=1) for marker in unused], axis=0)
+        values = values.reshape(len(keys), *shape)
+        return Table(keys[used].reshape(-1, *self._array(handle.inputs[0]).shape), values[used])
 
     def _table_from_file(self, handle: Node, reader: Node) -> Table:
         name = origin(reader.inputs[1]).node

@@ -58,6 +58,9 @@ class Lowering:
     def reads(self, node: Node) -> list[Tensor]:
         return [tensor for tensor in map(resolved, node.inputs) if tensor in self.users]
 
+    def is_lowered(self, node: Node) -> bool:
+        return node in self._results
+
     def value(self, tensor: Tensor) -> Any:
         node, port = resolved(tensor)
         results = self._results[node]

@@ -3,14 +3,18 @@
 from frontends.tensorflow.rules import (  # noqa: F401
     assertions,
     assignments,
+    audio,
     bits,
     colour,
     comparison,
     complex_numbers,
     convolution,
     creation,
+    cudnn,
     detection,
     elementwise,
+    factorisations,
+    fake_quantization,
     linear_algebra,
     lists,
     lookup,
@@ -24,6 +28,8 @@ from frontends.tensorflow.rules import (  # noqa: F401
     shapes,
     slicing,
     sparse,
+    strings,
+    warping,
 )
 from frontends.tensorflow.rules.table import rule
 

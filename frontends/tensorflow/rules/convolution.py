@@ -8,6 +8,7 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.padding import fixed, pad_spatial, reach
+from frontends.tensorflow.rules.fake_quantization import rearranged
 from frontends.tensorflow.rules.resizing import resize_bilinear
 from frontends.tensorflow.rules.shapes import mirror_pad
 from frontends.tensorflow.rules.table import rule
@@ -17,13 +18,13 @@ from frontends.tensorflow.rules.windows import Layout, Window
 
 def _onnx_filter(b: Builder, filters: Value) -> Value:
     rank = b.rank(filters)
-    return b.Transpose(filters, perm=[rank - 1, rank - 2, *range(rank - 2)])
+    return rearranged(b, filters, lambda x: b.Transpose(x, perm=[rank - 1, rank - 2, *range(rank - 2)]), 0)
 
 
-def _as_grouped(b: Builder, filters: Value) -> Value:
+def as_grouped(b: Builder, filters: Value) -> Value:
     """Reshape a depthwise filter to that of a grouped convolution with one group for each channel."""
     *window, channels, multiplier = b.shape(filters)
-    return reshape(b, filters, [*window, 1, channels * multiplier])
+    return rearranged(b, filters, lambda x: reshape(b, x, [*window, 1, channels * multiplier]), -1)
 
 
 def _groups(channels: Int, filter_channels: Int) -> int:
@@ -94,7 +95,7 @@ def depthwise_convolution(
     dilations: Sequence[int] = (),
 ) -> Value:
     return convolution(
-        b, x, _as_grouped(b, filters), strides=strides, padding=padding, explicit_paddings=explicit_paddings,
+        b, x, as_grouped(b, filters), strides=strides, padding=padding, explicit_paddings=explicit_paddings,
         data_format=data_format, dilations=dilations, groups=int(b.dim(filters, 2)),
     )  # fmt: skip
 
@@ -152,7 +153,7 @@ def transposed_depthwise_convolution(
     wanted = sizes(b, shape)
     wanted[Layout(data_format).channel_axis] = int(b.dim(filters, 2))
     return transposed_convolution(
-        b, b.const(wanted), _as_grouped(b, filters), x, strides=strides, padding=padding,
+        b, b.const(wanted), as_grouped(b, filters), x, strides=strides, padding=padding,
         explicit_paddings=explicit_paddings, data_format=data_format, dilations=dilations,
     )  # fmt: skip
 

@@ -1,8 +1,7 @@
-"""Lookup tables and strings."""
+"""Lookup tables that the model only reads."""
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
 
 from onnx_ir import DataType
@@ -12,66 +11,41 @@ from converter.ir.builder import Builder, Value
 from converter.ir.weights import Array
 from converter.ops.tensors import filled
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import int64
+from frontends.tensorflow.rules.tensor_utils import int64, trailing
 
 
 @dataclass(frozen=True)
 class Table:
-    keys: Array
-    values: Array
+    keys: Array  # a vector
+    values: Array  # a value for each key, which may itself be a vector
 
 
 @rule("LookupTableFind", "LookupTableFindV2")
 def find(b: Builder, table: Table, keys: Value, default: Value) -> Value:
-    values = b.Concat(b.const(table.values.reshape(-1)), b.Reshape(default, [1]), axis=0)
-    positions = {key: position for position, key in enumerate(table.keys.reshape(-1).tolist())}
+    """`default` is one value, or one for each key."""
+    if table.keys.ndim != 1:
+        raise Refusal("each of its keys is a vector, and ONNX looks up only single numbers and strings")
+    found, values = _positions(b, table, keys), b.const(table.values)
+    if b.rank(default) < b.rank(values):
+        return b.Gather(b.Concat(values, b.Expand(default, [1, *table.values.shape[1:]]), axis=0), found, axis=0)
+    padded = b.Concat(values, filled(b, [1, *table.values.shape[1:]], 0, b.dtype(values)), axis=0)
+    missing = trailing(b, b.Equal(found, len(table.keys)), b.rank(values) - 1)
+    return b.Where(missing, default, b.Gather(padded, found, axis=0))
+
+
+def _positions(b: Builder, table: Table, keys: Value) -> Value:
+    """The position of each key in the table, or the table's length if it is not there."""
+    positions = {key: position for position, key in enumerate(table.keys.tolist())}
     if not positions:
-        return b.Gather(values, filled(b, b.Shape(keys), 0, DataType.INT64), axis=0)
+        return filled(b, b.Shape(keys), 0, DataType.INT64)
     settings: dict[str, object] = {"values_int64s": list(positions.values()), "default_int64": table.keys.size}
     if b.dtype(keys) == DataType.STRING:
         settings["keys_strings"] = [key.decode() for key in positions]
     else:
         keys, settings["keys_int64s"] = int64(b, keys), list(positions)
-    (found,) = b.node("LabelEncoder", [keys], settings, domain="ai.onnx.ml")
-    return b.Gather(values, b.assume_shape(found, b.dims(keys)), axis=0)
+    return b.assume_shape(b.node("LabelEncoder", [keys], settings, domain="ai.onnx.ml")[0], b.dims(keys))
 
 
 @rule("LookupTableSize", "LookupTableSizeV2")
 def table_size(b: Builder, table: Table) -> Value:
-    return b.const(len(set(table.keys.flat)))
-
-
-@rule("AsString")
-def as_string(
-    b: Builder,
-    x: Value,
-    *,
-    precision: int = -1,
-    scientific: bool = False,
-    shortest: bool = False,
-    width: int = -1,
-    fill: str = "",
-) -> Value:
-    if b.dtype(x) == DataType.BOOL:
-        return b.Gather(b.const([b"false", b"true"]), int64(b, x), axis=0)
-    if b.dtype(x).is_floating_point() or width != -1:
-        raise Refusal("ONNX cannot format floats or pad numbers to a width")
-    return b.cast(x, DataType.STRING)
-
-
-@rule("StringToNumber")
-def to_number(b: Builder, x: Value, *, out_type: DataType = DataType.FLOAT) -> Value:
-    return b.cast(x, out_type)
-
-
-@rule("StringJoin")
-def join(b: Builder, *parts: Value, separator: str = "") -> Value:
-    def joined(left: Value, right: Value) -> Value:
-        return b.StringConcat(b.StringConcat(left, b.const(separator)) if separator else left, right)
-
-    return functools.reduce(joined, parts)
-
-
-@rule("StaticRegexFullMatch")
-def full_match(b: Builder, x: Value, *, pattern: str) -> Value:
-    return b.RegexFullMatch(x, pattern=pattern)
+    return b.const(len(set(table.keys.flat)) if table.keys.ndim == 1 else len(table.keys))

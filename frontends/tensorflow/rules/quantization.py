@@ -12,10 +12,6 @@ from frontends.tensorflow.rules.table import rule
 from frontends.tensorflow.rules.tensor_utils import constant, trailing
 
 
-def _round_half_up(b: Builder, x: Value) -> Value:
-    return b.Floor(b.Add(x, 0.5))
-
-
 @rule("Dequantize")
 def dequantize(
     b: Builder,
@@ -39,28 +35,6 @@ def dequantize(
     if mode == "MIN_FIRST":  # the range starts at a whole number of steps, with halves away from zero
         low = b.Where(b.Equal(step, 0), low, b.Mul(round_away_from_zero(b, b.Div(low, step)), step))
     return b.cast(b.Add(b.Mul(levels, step), b.Sub(low, b.Mul(step, first))), dtype)
-
-
-@rule("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
-def fake_quantize(
-    b: Builder, x: Value, low: Value, high: Value, *, num_bits: int = 8, narrow_range: bool = False
-) -> Value:
-    first, last = int(narrow_range), math.pow(2, num_bits) - 1
-    empty = b.And(b.Equal(low, 0), b.Equal(high, 0))  # the range of a layer that was never trained
-    extent = b.Where(empty, 1, b.Sub(high, low))
-    step, steps_a_unit = b.Div(extent, last - first), b.Div(last - first, extent)
-    # The range is nudged so that zero is one of its levels.
-    zero = _round_half_up(b, b.Clip(b.Sub(first, b.Div(low, step)), first, last))
-    low, high = b.Mul(b.Sub(first, zero), step), b.Mul(b.Sub(last, zero), step)
-    levels = _round_half_up(b, b.Mul(b.Sub(b.Max(b.Min(x, high), low), low), steps_a_unit))
-    return b.Mul(b.Add(levels, b.Sub(first, zero)), b.Where(empty, 0, step))
-
-
-@rule("FakeQuantWithMinMaxArgs")
-def fake_quantize_to_fixed_range(
-    b: Builder, x: Value, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
-) -> Value:
-    return fake_quantize(b, x, b.const(min), b.const(max), num_bits=num_bits, narrow_range=narrow_range)
 
 
 @rule("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4")
@@ -94,7 +68,7 @@ def quantize_and_dequantize(
     scaled = b.Mul(x, scale)
     if range_given:
         scaled = b.Clip(scaled, first, last)
-    return b.Div(b.Round(scaled) if round_mode == "HALF_TO_EVEN" else _round_half_up(b, scaled), scale)
+    return b.Div(b.Round(scaled) if round_mode == "HALF_TO_EVEN" else b.Floor(b.Add(scaled, 0.5)), scale)
 
 
 @rule("QuantizeAndDequantizeV3")

@@ -186,7 +186,7 @@ for _name in ("Sum", "Mean", "SqrtN"):
     rule(f"SparseSegment{_name}", f"SparseSegment{_name}WithNumSegments")(_sparse_segments(_name))
 
 
-def _binned(b: Builder, ids: Value, size: Value, weights: Value) -> Value:
+def binned(b: Builder, ids: Value, size: Value, weights: Value) -> Value:
     # If `weights` is empty, each id counts as 1.
     ids, weights = merge_leading(b, ids, b.rank(ids)), merge_leading(b, weights, b.rank(weights))
     ones = filled(b, [b.dim(ids, 0) - b.dim(weights, 0)], 1, b.dtype(weights))
@@ -196,7 +196,7 @@ def _binned(b: Builder, ids: Value, size: Value, weights: Value) -> Value:
 @rule("Bincount")
 def bincount(b: Builder, ids: Value, size: Value, weights: Value) -> Value:
     require_indices(b, ids)
-    return _binned(b, ids, size, weights)
+    return binned(b, ids, size, weights)
 
 
 @rule("DenseBincount")
@@ -207,9 +207,9 @@ def dense_bincount(b: Builder, ids: Value, size: Value, weights: Value, *, binar
     if b.rank(ids) == 2:
         rows = b.dim(ids, 0)
         ids = b.Where(b.Less(ids, b.const(bins)), b.Add(ids, trailing(b, b.Mul(arange(b, rows), b.const(bins)), 1)), -1)
-        counts = reshape(b, _binned(b, ids, b.const(rows * bins), weights), [rows, bins])
+        counts = reshape(b, binned(b, ids, b.const(rows * bins), weights), [rows, bins])
     else:
-        counts = _binned(b, ids, size, weights)
+        counts = binned(b, ids, size, weights)
     return b.Min(counts, 1) if binary_output else counts
 
 

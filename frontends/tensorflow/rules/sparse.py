@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from onnx_ir import DataType
 
@@ -10,8 +10,9 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.indices import require_in_range
-from converter.ops.tensors import TO_THE_END, arange, transposed
+from converter.ops.tensors import TO_THE_END, arange, checked_axis, filled, transposed
 from frontends.tensorflow.rules.scatter import (
+    binned,
     coordinates,
     flat_positions,
     members,
@@ -23,7 +24,17 @@ from frontends.tensorflow.rules.scatter import (
 )
 from frontends.tensorflow.rules.slicing import require_indices
 from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import here, int64, reshape, sizes, stack, trailing
+from frontends.tensorflow.rules.tensor_utils import (
+    constants,
+    here,
+    int64,
+    product,
+    require_size,
+    reshape,
+    sizes,
+    stack,
+    trailing,
+)
 
 
 @rule("SparseToDense")
@@ -32,7 +43,7 @@ def sparse_to_dense(
 ) -> Value:
     indices = trailing(b, indices, 2 - b.rank(indices))
     if validate_indices:
-        steps = _lengths(b, flat_positions(b, indices, sizes(b, shape)))
+        steps = row_lengths(b, flat_positions(b, indices, sizes(b, shape)))
         b.require(b.Greater(steps, 0), f"sparse indices in order, without repeats{here(b)}")
     return scatter_nd(b, b.Expand(default, int64(b, shape)), indices, b.Expand(values, [b.dim(indices, 0)]))
 
@@ -79,20 +90,55 @@ def sparse_product(
     return segments(b, terms, rows, sizes(b, shape)[adjoint_a])
 
 
+@rule("SparseReorder")
+def sparse_reorder(b: Builder, indices: Value, values: Value, shape: Value) -> tuple[Value, Value]:
+    places = flat_positions(b, indices, sizes(b, shape))
+    order = b.node("TopK", [places, [b.dim(indices, 0)]], {"largest": 0}, 2)[1]
+    return b.assume_shape(b.Gather(indices, order, axis=0), b.dims(indices)), b.Gather(values, order, axis=0)
+
+
+@rule("SparseReduceSum")
+def sparse_sum(
+    b: Builder, indices: Value, values: Value, shape: Value, axes: Value, *, keep_dims: bool = False
+) -> Value:
+    dims = sizes(b, shape)
+    summed = {checked_axis(axis, len(dims)) for axis in constants(b, axes, "axis")}
+    kept = [1 if axis in summed else size for axis, size in enumerate(dims)]
+    places = b.Mul(indices, [int(axis not in summed) for axis in range(len(dims))])
+    total = scatter_nd(b, filled(b, kept, 0, b.dtype(values)), places, values, "add")
+    return total if keep_dims or not summed else b.Squeeze(total, sorted(summed))
+
+
+def _with_dense(op_type: str) -> Callable[..., Value]:
+    def combine(b: Builder, indices: Value, values: Value, shape: Value, dense: Value) -> Value:
+        require_inside(b, indices, sizes(b, shape))
+        if b.rank(dense):  # it broadcasts from the right
+            own = b.Slice(indices, [-b.rank(dense)], [TO_THE_END], [1])
+            places = flat_positions(b, b.Mod(own, b.Shape(dense)), b.shape(dense))
+            dense = b.Gather(b.Reshape(dense, [-1]), places, axis=0)
+        return b.node(op_type, [values, dense])[0]
+
+    return combine
+
+
+for _name in ("Add", "Mul", "Div"):
+    rule(f"SparseDenseCwise{_name}")(_with_dense(_name))
+
+
 @rule("SparseTensorDenseAdd")
 def sparse_add(b: Builder, indices: Value, values: Value, shape: Value, x: Value) -> Value:
     return scatter_nd(b, x, indices, values, "add")
 
 
-def _splits(b: Builder, lengths: Value) -> Value:
+def row_splits(b: Builder, lengths: Value) -> Value:
     return b.Concat([0], b.CumSum(lengths, b.const(0)), axis=0)
 
 
-def _lengths(b: Builder, splits: Value) -> Value:
+def row_lengths(b: Builder, splits: Value) -> Value:
     return b.Sub(b.Slice(splits, [1], [TO_THE_END]), b.Slice(splits, [0], [-1]))
 
 
-def _places(b: Builder, splits: Value) -> tuple[Value, Value]:
+def row_places(b: Builder, splits: Value) -> tuple[Value, Value]:
     """The row of each value of a ragged tensor, and its position in that row."""
     total = b.size(b.Gather(splits, -1, axis=0))
     rows = b.CumSum(members(b, b.Slice(splits, [1], [TO_THE_END]), total), b.const(0))
@@ -105,7 +151,7 @@ def ragged_range(
 ) -> tuple[Value, Value]:
     steps = b.Div(*(b.cast(x, DataType.DOUBLE) for x in (b.Sub(limits, starts), deltas)))
     lengths = b.Reshape(b.Max(int64(b, b.Ceil(steps)), 0), [-1])
-    rows, positions = _places(b, splits := _splits(b, lengths))
+    rows, positions = row_places(b, splits := row_splits(b, lengths))
     starts, deltas = (b.Gather(b.Expand(x, b.Shape(lengths)), rows, axis=0) for x in (starts, deltas))
     return b.cast(splits, Tsplits), b.Add(starts, b.Mul(b.cast(positions, b.dtype(starts)), deltas))
 
@@ -119,8 +165,8 @@ def ragged_gather(b: Builder, *inputs: Value) -> tuple[Value, ...]:
     results = []
     for given in nested:
         splits = int64(b, given)
-        gathered = _splits(b, b.Gather(_lengths(b, splits), chosen, axis=0))
-        rows, positions = _places(b, gathered)
+        gathered = row_splits(b, b.Gather(row_lengths(b, splits), chosen, axis=0))
+        rows, positions = row_places(b, gathered)
         chosen = b.Add(b.Gather(b.Gather(splits, chosen, axis=0), rows, axis=0), positions)
         results.append(b.cast(gathered, b.dtype(given)))
     return (*results, b.Gather(values, chosen, axis=0))
@@ -131,7 +177,7 @@ def _coordinates(b: Builder, nested: Sequence[Value]) -> tuple[Value, list[Int]]
     dims = [b.dim(nested[0], 0) - 1]
     path = [arange(b, dims[0])]
     for splits in nested:
-        rows, positions = _places(b, splits)
+        rows, positions = row_places(b, splits)
         path = [*(b.Gather(axis, rows, axis=0) for axis in path), positions]
         dims.append(one_past_largest(b, positions))
     return stack(b, path), dims
@@ -159,18 +205,55 @@ def ragged_to_dense(
         if kind == "FIRST_DIM_SIZE":
             rows = b.size(partition)
         else:
-            nested.append(int64(b, partition) if kind == "ROW_SPLITS" else _splits(b, members(b, partition, rows)))
+            nested.append(int64(b, partition) if kind == "ROW_SPLITS" else row_splits(b, members(b, partition, rows)))
             rows = b.size(b.Gather(nested[-1], -1, axis=0))
     indices, dims = _coordinates(b, nested)
     dims += b.shape(values)[1:]
-    wanted = b.const(dims) if not b.rank(shape) else b.Where(b.Less(shape, 0), b.const(dims), int64(b, shape))
-    if any(
-        size not in (-1, own)
-        for size, own in zip(sizes(b, wanted)[len(nested) + 1 :], b.shape(values)[1:], strict=True)
-    ):
-        raise Refusal("padding or cropping the dense inner axes of a ragged tensor is not supported")
-    dense = scatter_nd(b, b.Expand(default, b.Max(wanted, b.const(dims))), indices, values)
-    return b.Slice(dense, [0] * len(dims), wanted)
+    stated = sizes(b, shape) if b.rank(shape) else [-1] * len(dims)
+    wanted = [_unless_negative(b, size, own) for size, own in zip(stated, dims, strict=True)]
+    ragged = len(nested) + 1
+    for size, own in zip(wanted[ragged:], dims[ragged:], strict=True):
+        require_size(b, size, own, f"a shape that keeps the sizes of the dense axes{here(b)}")
+    kept = b.Less(indices, b.const(wanted[:ragged]))
+    kept = b.Equal(b.ReduceSum(int64(b, kept), [1], keepdims=0), ragged)
+    places = b.Compress(flat_positions(b, indices, wanted[:ragged]), kept, axis=0)
+    blank = b.Expand(default, [product(wanted[:ragged]), *wanted[ragged:]])
+    dense = scatter_rows(b, blank, places, b.Compress(values, kept, axis=0))
+    return reshape(b, dense, wanted)
+
+
+def _unless_negative(b: Builder, size: Int, otherwise: Int) -> Int:
+    if isinstance(size, int):
+        return otherwise if size < 0 else size
+    return size if size.symbol else b.size(b.Where(b.Less(size.vector, 0), b.const([otherwise]), size.vector))
+
+
+def _binned_by_row(
+    b: Builder, rows: Value, count: Int, ids: Value, size: Value, weights: Value, binary_output: bool
+) -> Value:
+    require_indices(b, ids)
+    ids, bins = int64(b, ids), b.size(size)
+    places = b.Where(b.Less(ids, b.const(bins)), b.Add(b.Mul(rows, b.const(bins)), ids), -1)
+    weights = filled(b, [0], 0, b.dtype(weights)) if binary_output else weights
+    counts = reshape(b, binned(b, places, b.const(count * bins), weights), [count, bins])
+    return b.Min(counts, 1) if binary_output else counts
+
+
+@rule("RaggedBincount")
+def ragged_bincount(
+    b: Builder, splits: Value, ids: Value, size: Value, weights: Value, *, binary_output: bool = False
+) -> Value:
+    return _binned_by_row(b, row_places(b, splits)[0], b.dim(splits, 0) - 1, ids, size, weights, binary_output)
+
+
+@rule("SparseBincount")
+def sparse_bincount(
+    b: Builder, indices: Value, ids: Value, shape: Value, size: Value, weights: Value, *, binary_output: bool = False
+) -> Value:
+    height, *others = sizes(b, shape)
+    if not others:
+        return b.Squeeze(_binned_by_row(b, b.const(0), 1, ids, size, weights, binary_output), [0])
+    return _binned_by_row(b, b.Gather(indices, 0, axis=1), height, ids, size, weights, binary_output)
 
 
 @rule("CTCGreedyDecoder")

@@ -91,5 +91,5 @@ class TensorList:
 
 def enlarged(b: Builder, x: Value, dims: Sequence[Int], fill: int = 0) -> Value:
     """Pad `x` at the end of each axis that is smaller than in `dims`."""
-    missing = [0 if have == want else b.max(want - have, 0) for have, want in zip(b.shape(x), dims, strict=True)]
+    missing = [0 if want in (have, 0) else b.max(want - have, 0) for have, want in zip(b.shape(x), dims, strict=True)]
     return b.Pad(x, [0] * len(dims) + missing, fill or None) if any(size != 0 for size in missing) else x

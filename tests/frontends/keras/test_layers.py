@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.frontends.keras.models import TOKENS, assert_cases, assert_converts, is_keras_3, normal
+from converter import convert
+from tests.frontends.keras.models import TOKENS, assert_cases, assert_converts, is_keras_3, normal, saved
 from tests.support import assert_close, run_onnx
 
 ACTIVATIONS = "linear relu sigmoid tanh softmax elu selu softplus softsign swish gelu exponential hard_sigmoid mish"
@@ -257,3 +258,32 @@ def test_the_model_stops_on_ids_that_keras_rejects(either):
                 run_onnx("model.onnx", np.int64([[1, -1]]))
         else:
             assert_close(run_onnx("model.onnx", np.int64([[1, -1]]))[0], want)
+
+
+def test_calls_with_training_true(either):
+    layers = either.layers
+
+    def nested(x):
+        inner = either.Input(x.shape[1:])
+        both = [layers.BatchNormalization()(inner), layers.BatchNormalization()(inner, training=False)]
+        return either.Model(inner, layers.Dense(2)(layers.Add()(both)))(x, training=True)
+
+    def masked(x):
+        return layers.BatchNormalization()(layers.Masking()(x * np.float32([[1], [0], [1]])), training=True)
+
+    cases = {
+        "batch": lambda x: layers.BatchNormalization(axis=1, scale=False)(x, training=True),
+        "frozen": lambda x: layers.BatchNormalization(trainable=False)(x, training=True),
+        "nested": nested,
+        "masked": masked,
+    }
+    assert_cases(either, cases, normal(2, 3, 4), suffix=".keras" if is_keras_3(either) else ".h5")
+
+
+def test_dropout_with_training_true_drops(either):
+    x = either.Input((50, 40))
+    noisy = [either.layers.Dropout(0.25), either.layers.SpatialDropout1D(0.25), either.layers.GaussianNoise(0.5)]
+    convert(saved(either.Model(x, [layer(x, training=True) for layer in noisy])), "model.onnx", verify=False)
+    plain, spatial, noise = run_onnx("model.onnx", np.full((30, 50, 40), 3, np.float32))
+    assert set(plain.flat) == set(spatial.flat) == {0, 4} and (spatial == spatial[:, :1]).all()
+    assert abs(plain.mean() - 3) < 0.1 and abs(noise.std() - 0.5) < 0.1

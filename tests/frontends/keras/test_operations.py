@@ -139,3 +139,19 @@ def test_a_comparison_whose_operand_keras_2_lost_is_refused(keras2, compare):
     keras2.Model(x, compare(x, 1)).save("model.h5")
     with pytest.raises(converter.UnsupportedModelError, match="second operand is not in the model"):
         converter.convert("model.h5", "model.onnx")
+
+
+def test_factorisations(keras):
+    ops = keras.ops
+    cases = {
+        "inverse": ops.inv,
+        "det": ops.det,
+        "solve": lambda x: ops.solve(x, x[..., 0] ** 2),
+        "triangular": lambda x: ops.solve_triangular(x, x * x),
+        "cholesky": lambda x: ops.cholesky(ops.matmul(x, ops.swapaxes(x, 1, 2)), upper=True),
+        "qr": ops.qr,
+        "values": lambda x: ops.svd(x, compute_uv=False),
+        "vectors": lambda x: ops.abs(ops.svd(x)[2]),
+        "eigenvalues": lambda x: ops.eigh(x)[0],
+    }
+    assert_cases(keras, cases, normal(2, 3, 3))

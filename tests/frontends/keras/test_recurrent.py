@@ -110,3 +110,11 @@ def test_stateful_layers_carry_their_states_from_call_to_call(either):
         states = got[len(results) :]
         for found, want in zip(got, model(normal(2, steps, 4)), strict=False):
             assert_close(found, want)
+
+
+def test_a_live_stateful_model_is_verified_and_left_as_found(keras):
+    model = keras.Sequential([keras.Input(batch_shape=(1, 2, 3)), keras.layers.GRU(2, stateful=True)])
+    model(normal(1, 2, 3))
+    before = model.layers[0].states[0].numpy()
+    assert convert(model, "model.onnx").verification.status == "passed"
+    assert_close(model.layers[0].states[0].numpy(), before, 0)

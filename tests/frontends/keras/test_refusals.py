@@ -93,7 +93,7 @@ def test_keras_is_not_given_a_file_that_names_other_modules(keras):
 def test_what_onnx_cannot_do(keras):
     layers = keras.layers
     x = keras.Input([3])
-    assert "training=True" in refusal(saved(keras.Model(x, layers.Dropout(0.5)(x, training=True))))
+    assert "training=True" in refusal(saved(keras.Model(x, layers.AlphaDropout(0.5)(x, training=True))))
     assert "several results" in refusal(saved(chain(keras, layers.GRU(2, return_state=True), shape=(2, 3))))
     quantized = chain(keras, layers.Dense(2))
     quantized.quantize("int8")

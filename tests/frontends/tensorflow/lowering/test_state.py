@@ -62,6 +62,20 @@ def test_a_saved_model(tmp_path):
     assert_calls_agree(module, tmp_path / "m.onnx", first_values(report, module.variables))
 
 
+def test_a_live_function_is_verified_and_left_as_found(tmp_path):
+    module = Streaming()
+    assert convert(module.__call__, tmp_path / "m.onnx").verification.status == "passed"
+    assert module.calls.numpy() == 0 and module.total.numpy().tolist() == [1, 2]
+
+
+@pytest.mark.conformance
+def test_a_saved_model_is_verified_over_several_calls(tmp_path):
+    module = Streaming()
+    tf.saved_model.save(module, str(tmp_path / "saved"), signatures=module.__call__)
+    verification = convert(tmp_path / "saved", tmp_path / "m.onnx", verify=True).verification
+    assert verification.status == "passed" and verification.samples > 1
+
+
 @pytest.mark.parametrize("use_resource", [False, True])
 def test_a_graph_of_tf1(use_resource, tmp_path):
     v1.disable_control_flow_v2()
