@@ -77,6 +77,6 @@ def test_flags_are_kept_and_documented():
 def test_report_keys():
     report = Report().to_dict()
     assert set(report) == words("""status source files opset inputs outputs nodes verification compression target state
-        models constraints notes problems error exit_status seconds""")
+        models checks constraints notes problems error exit_status seconds""")
     assert set(report["verification"]) == words("""status reason max_error first_divergence tolerance cosine_similarity
         top1_agreement samples cause outputs layers unreached notes""")

@@ -1,4 +1,4 @@
-"""Pretrained BERT-base and ResNet-50 with dynamic sizes, beside both of PyTorch's own exporters."""
+"""BERT-base, ResNet-50 and Swin with dynamic sizes, beside both of PyTorch's own exporters."""
 
 from __future__ import annotations
 
@@ -58,10 +58,32 @@ def download():
     from huggingface_hub import hf_hub_download
     hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors", local_dir=".")
 """
+SWIN = """
+import torch
+
+AXES = {"x": {0: "batch", 2: "height", 3: "width"}}
+
+def sample():
+    return {"x": torch.rand(2, 3, 256, 288)}
+
+def build():
+    from torchvision.models import swin_t
+    torch.manual_seed(0)
+    return swin_t().eval()
+
+def download():
+    import numpy as np
+    np.savez("sample.npz", x=sample()["x"].numpy())
+"""
 PRELUDE = """
 import torch
 from model import *
 dynamic = {name: dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for name, axes in AXES.items()}
+"""
+CALL = """
+from model import *
+with torch.no_grad():
+    build()(**sample())
 """
 SAVE_PT2 = "torch.export.save(torch.export.export(build(), (), sample(), dynamic_shapes=dynamic), 'model.pt2')"
 
@@ -92,10 +114,7 @@ FROM_PT2 = exporter(
     "torch.export.load('model.pt2'), dynamo=True",
     "import transformers.modeling_outputs",
 )
-CAPTURE = Peer(
-    "import, build and capture",
-    ["python", "-c", f"{PRELUDE}torch.export.export(build(), (), sample(), dynamic_shapes=dynamic)"],
-)
+ONE_CALL = Peer("import, build and call once", ["python", "-c", CALL])
 BERT_INPUTS = [
     word
     for name in ("input_ids", "attention_mask", "token_type_ids")
@@ -108,14 +127,21 @@ ROWS = [
         "BERT-base, source",
         preparing(BERT),
         ["model.py:build", *BERT_INPUTS],
-        [*FROM_SOURCE, CAPTURE],
+        [*FROM_SOURCE, ONE_CALL],
         runs_outputs=True,
     ),
     Row(
         "ResNet-50, source",
         preparing(RESNET),
         ["model.py:build", "--input-shape", "x=batch,3,224,224"],
-        [*FROM_SOURCE, CAPTURE],
+        [*FROM_SOURCE, ONE_CALL],
+        runs_outputs=True,
+    ),
+    Row(
+        "Swin-T, source, any image size",
+        preparing(SWIN),
+        ["model.py:build", "--sample", "sample.npz", "--input-shape", "x=batch,3,height,width"],
+        [ONE_CALL],
         runs_outputs=True,
     ),
 ]

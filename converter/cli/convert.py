@@ -61,7 +61,7 @@ def _summary(report: Report) -> Iterator[tuple[str, str]]:
         yield from verification_rows(model.verification)
         if model.target:
             yield from _target_rows(model.target, model.verification)
-    yield from (("needs", constraint) for constraint in report.constraints)
+    yield from (("needs", check) for check in report.checks)
     yield from (("note", note) for note in report.notes)
     yield "time", f"{report.seconds:.1f} s"
 

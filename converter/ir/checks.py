@@ -7,6 +7,9 @@ it into operators that fail (`targets/onnxruntime/checks.py`).
 
 from __future__ import annotations
 
+import ast
+from collections.abc import Collection, Iterable
+
 import onnx_ir as ir
 
 from converter.ir.nodes import all_nodes, is_op
@@ -15,6 +18,7 @@ from converter.ir.weights import array_of
 _KEY = "convert.check"
 # The origin of the nodes that a check becomes in the written file, and the start of their names.
 CHECK = "check"
+_FUNCTIONS = ("min", "max", "abs", "round", "float", "floor", "ceil", "trunc", "sqrt")
 
 
 def check_node(condition: ir.Value, text: str, opset: int) -> ir.Node:
@@ -49,3 +53,16 @@ def checks_in(graph: ir.Graph) -> list[ir.Node]:
 def constraints_of(graph: ir.Graph) -> list[str]:
     """The wording of each check that can fail, once."""
     return list({text_of(check): None for check in checks_in(graph) if not always_holds(check.inputs[0])})
+
+
+def size_conditions(texts: Iterable[str], sizes: Collection[str]) -> list[str]:
+    """The wordings that a program can evaluate from these sizes alone, without the layer that they name."""
+
+    def is_expression(text: str) -> bool:
+        try:
+            names = {node.id for node in ast.walk(ast.parse(text, mode="eval")) if isinstance(node, ast.Name)}
+        except (SyntaxError, ValueError, RecursionError):
+            return False
+        return any(name in sizes for name in names) and all(name in sizes or name in _FUNCTIONS for name in names)
+
+    return list(filter(is_expression, dict.fromkeys(text.partition(" in ")[0] for text in texts)))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from converter.errors import reporting
 from converter.formats.cir import write_cir
+from converter.ir.checks import size_conditions
 from converter.ir.state import first_state
 from converter.options import Options
 from converter.pipeline.describe import describe_model
@@ -37,7 +38,7 @@ def convert_model(
         read = functools.partial(read_program, source, options.source)
         program, profile = read_with_profile(source, options)
         report.source = {"framework": program.framework, "format": program.format}
-        report.constraints, report.notes = program.constraints, program.notes
+        report.checks, report.notes = program.constraints, program.notes
         interfaces = plan_interfaces(program.models, options.source.input_types, options.output)
         layout = plan_layout(source, program, output, options.output, start_folder)
         folder = start_folder / layout.folder
@@ -69,8 +70,11 @@ def convert_model(
                     if state := first_state(program, name):
                         stage.path(files.state).write_bytes(encode_arrays(state))
                         others.append(files.state)
-                report.constraints = list(dict.fromkeys([*report.constraints, *export.constraints]))
-            if report.constraints and not options.output.checks:
+                report.checks = list(dict.fromkeys([*report.checks, *export.constraints]))
+            inputs = [x for model in (report, *report.models.values()) for x in model.inputs]
+            sizes = {str(size) for x in inputs for size in x.shape or ()}
+            report.constraints = size_conditions(report.checks, sizes)
+            if report.checks and not options.output.checks:
                 report.notes.append("--no-checks was given: the model does not check what it needs of its inputs")
             report.sum_up_models()
             progress("publishing", 0, 0)

@@ -100,7 +100,8 @@ class Report(ModelReport):
     files: list[str] = field(default_factory=list)
     opset: int | None = None
     models: dict[str, ModelReport] = field(default_factory=dict)
-    constraints: list[str] = field(default_factory=list)
+    checks: list[str] = field(default_factory=list)  # the wording of each run-time check
+    constraints: list[str] = field(default_factory=list)  # those that are Python expressions in the inputs' sizes
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     error: str | None = None

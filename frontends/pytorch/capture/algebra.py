@@ -45,6 +45,8 @@ class Algebra:
         self._equal: dict[str, Dim] = {}
         self._not_negative: list[Dim] = []
         self._not_zero: list[Dim] = []
+        # What has been worked out from them.
+        self._canonical: dict[str, Dim] = {}
         self._proofs: dict[tuple[str, int], bool] = {}
 
     def named(self, name: str) -> str:
@@ -76,7 +78,12 @@ class Algebra:
         """The size, rewritten by the equalities that checks guarantee."""
         if isinstance(size, int) or not self._equal:
             return size
-        return _substituted(size, lambda name: self.canonical(self._equal[name]) if name in self._equal else name)
+        if size not in self._canonical:
+            equal = self._equal
+            self._canonical[size] = _substituted(
+                size, lambda name: self.canonical(equal[name]) if name in equal else name
+            )
+        return self._canonical[size]
 
     # Arithmetic beyond polynomials
 
@@ -84,6 +91,9 @@ class Algebra:
         if isinstance(right, int) and right < 0:
             return self.floor_divide(multiply(left, -1), -right)
         if isinstance(right, int) and right:
+            uneven = [count for factors, count in terms(left).items() if factors and count % right]
+            if uneven and max(uneven) < 0:  # rounding down what is negative is rounding up its opposite
+                return multiply(self.floor_divide(subtract(right - 1, left), right), -1)
             # Take out the whole multiples, so that equal quotients get one atom.
             whole = from_terms({factors: count // right for factors, count in terms(left).items()})
             rest = subtract(left, multiply(whole, right))
@@ -91,9 +101,17 @@ class Algebra:
                 return whole
             common = math.gcd(right, *(count for factors, count in terms(rest).items() if factors))
             rest = from_terms({factors: count // common for factors, count in terms(rest).items()})
-            return add(whole, self._defined("floor", rest, right // common))
+            return add(whole, self._quotient(rest, right // common))
         quotient = _exact_quotient(left, right)
         return self._defined("floor", left, right) if quotient is None else quotient
+
+    def _quotient(self, left: Dim, right: int) -> Dim:
+        """A quotient of a quotient is written as one."""
+        offset = terms(left).get((), 0)
+        inner = self.atoms.get(str(subtract(left, offset)))
+        if inner and inner.function == "floor" and isinstance(divisor := inner.operands[1], int):
+            return self.floor_divide(add(inner.operands[0], offset * divisor), divisor * right)
+        return self._defined("floor", left, right)
 
     def minimum(self, left: Dim, right: Dim) -> Dim:
         if self.is_not_negative(subtract(right, left)):
@@ -225,7 +243,7 @@ class Algebra:
 
     def equate(self, name: str, size: Dim) -> None:
         if not self.is_signed(size):
-            self._equal[name] = size
+            self._equal[name], self._canonical = size, {}
 
     def saved(self) -> Callable[[], None]:
         """A function that forgets what is learned from now on. A check in a branch holds only in that branch."""
@@ -233,7 +251,7 @@ class Algebra:
 
         def restore() -> None:
             self._equal, self._not_negative, self._not_zero = before
-            self._proofs = {}
+            self._proofs, self._canonical = {}, {}
 
         return restore
 

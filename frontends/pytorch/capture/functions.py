@@ -12,8 +12,7 @@ import torch
 
 from frontends.pytorch.capture import indexing
 from frontends.pytorch.capture.creation import from_nested, from_old_constructor, holds_traced
-from frontends.pytorch.capture.numbers import Number
-from frontends.pytorch.capture.sym_numbers import SYMBOLIC, compute, decided, fixed, unwrap
+from frontends.pytorch.capture.sym_numbers import decided, fixed, unwrap
 from frontends.pytorch.capture.tensors import Traced, aten, leaves, sample_value
 from frontends.pytorch.capture.tracer import Tracer
 
@@ -162,6 +161,11 @@ def _tensor(tracer: Tracer, data: Any, dtype: Any = None, device: Any = None, **
     return from_nested(tracer, data, dtype, device)
 
 
+@handles(torch._shape_as_tensor)
+def _shape_as_tensor(tracer: Tracer, x: Any) -> Any:
+    return from_nested(tracer, list(x.shape), torch.int64)
+
+
 @handles(Tensor.new_tensor)
 def _new_tensor(tracer: Tracer, x: Any, data: Any, dtype: Any = None, device: Any = None, **_: Any) -> Any:
     return from_nested(tracer, data, dtype or x.dtype, device or x.device)
@@ -204,41 +208,3 @@ def _resize(tracer: Tracer, x: Any, *sizes: Any, **_: Any) -> Any:
 @handles(Tensor.resize_as_)
 def _resize_as(tracer: Tracer, x: Any, other: Any, **_: Any) -> Any:
     return _resize(tracer, x, other.shape)
-
-
-# Calls for which a dynamic size decides the number or the rank of the results
-
-
-@handles(torch.unbind, Tensor.unbind)
-def _unbind(_: Tracer, input: Any, dim: int = 0) -> Any:
-    if not isinstance(input, Traced) or not input.dim() or type(input.entry.dims[dim]) is int:
-        return NotImplemented
-    return tuple(aten.select.int(input, dim, at) for at in range(fixed(input.size(dim))))
-
-
-@handles(Tensor.split)
-def _split(tracer: Tracer, x: Any, split_size: Any, dim: int = 0) -> Any:
-    each = tracer.item(split_size) if isinstance(split_size, Tensor) and not split_size.dim() else split_size
-    if not isinstance(each, int) or not isinstance(x, Traced):
-        return NotImplemented
-    if type(x.entry.dims[dim]) is int and not isinstance(each, SYMBOLIC):
-        return NotImplemented
-    size = x.size(dim)
-    whole = [each] * (fixed(compute("sym_max", (size + each - 1) // each, 1)) - 1)
-    return tuple(aten.split_with_sizes.default(x, [*whole, size - sum(whole)], dim))
-
-
-@handles(torch.squeeze, Tensor.squeeze)
-def _squeeze(tracer: Tracer, input: Any, *dims: Any, dim: Any = None, axis: Any = None) -> Any:
-    """The rule keeps a dynamic axis, and checks that it is not 1. An axis that is 1 in the sample must stay so."""
-    if not isinstance(input, Traced) or not input.dim():
-        return NotImplemented
-    named = [x for x in leaves([dims, dim, axis]) if x is not None] or range(input.dim())
-    dynamic = sorted(at % input.dim() for at in named if isinstance(input.entry.dims[at], str))
-    ones = [at for at in dynamic if sample_value(input.size(at)) == 1 and decided(input.size(at) == 1)]
-    kept = (unwrap(input.size(at) != 1) for at in dynamic if at not in ones)
-    tracer.questions.preferred += [condition for condition in kept if isinstance(condition, Number)]
-    if not ones:
-        return NotImplemented
-    shape = [1 if at in ones else size for at, size in enumerate(input.shape)]
-    return aten.squeeze.dims(aten.view.default(input, shape), list(named))

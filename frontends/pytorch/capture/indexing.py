@@ -43,7 +43,7 @@ def set_item(tracer: Tracer, x: Any, index: Any, value: Any) -> Any:
 
 
 def _parts(tracer: Tracer, index: Any) -> list[Any] | None:
-    """One part for each comma, or `None` for what is left to PyTorch: a single flag, and what it rejects."""
+    """One part for each comma, or `None` for what is left to PyTorch: `True`, `False`, and what it rejects."""
     nested = (torch.Tensor, list, tuple, np.ndarray, slice, type(None), type(...))
     acts_as_tuple = (
         isinstance(index, list) and len(index) < _LONGEST_TUPLE and any(isinstance(x, nested) for x in index)
@@ -57,10 +57,7 @@ def _parts(tracer: Tracer, index: Any) -> list[Any] | None:
             part = slice(*(_number(tracer, x) for x in (part.start, part.stop, part.step)))
         elif not isinstance(part, torch.Tensor) or (part.dim() == 0 and part.dtype not in _MASKS):
             part = _number(tracer, part)
-        is_flag = isinstance(part, bool) or (
-            isinstance(part, torch.Tensor) and part.dim() == 0 and part.dtype in _MASKS
-        )
-        if is_flag or not isinstance(part, (int, *nested)):
+        if isinstance(part, bool) or not isinstance(part, (int, *nested)):
             return None
         parts.append(part)
     return parts
@@ -87,6 +84,8 @@ def _sliced(x: Any, parts: list[Any]) -> tuple[Any, list[Any]]:
     axis = 0
     for part in parts:
         if isinstance(part, torch.Tensor):
+            if not _axes_taken(part):  # a single flag keeps or drops a new axis
+                x, part = aten.unsqueeze.default(x, axis), aten.unsqueeze.default(part, 0)
             indices.append(part)
             axis += _axes_taken(part)
             continue

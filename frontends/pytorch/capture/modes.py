@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from frontends.pytorch.capture import splitting  # noqa: F401  (it adds to FUNCTIONS)
 from frontends.pytorch.capture.functions import FUNCTIONS
 from frontends.pytorch.capture.numbers import Number
 from frontends.pytorch.capture.operators import OPERATORS, require_fitting_sizes

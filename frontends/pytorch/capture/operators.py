@@ -70,6 +70,23 @@ def _sparse_product(tracer: Tracer, operator: Any, *args: Any, **kwargs: Any) ->
     return tracer.call(dense, args, kwargs) if dense else NotImplemented
 
 
+@handles(aten.batch_norm, aten.instance_norm)
+def _normalise(tracer: Tracer, operator: Any, x: Any, weight: Any, bias: Any, *rest: Any) -> Any:
+    """With the input's own statistics, these update the running ones. Their schemas do not declare that write."""
+    running_mean, running_var, uses_own, momentum, *settings = rest
+    if not uses_own or running_mean is None:
+        return NotImplemented
+
+    def call(operator: Any, *args: Any) -> Any:
+        return tracer.call(operator, args, {})
+
+    axes = [*[0] * (operator is aten.batch_norm.default), *range(2, x.dim())]
+    for running, reduction in ((running_mean, aten.mean.dim), (running_var, aten.var.dim)):
+        found = call(reduction, x, axes)
+        call(aten.lerp_.Scalar, running, found if found.dim() == 1 else call(aten.mean.dim, found, [0]), momentum)
+    return call(operator, x, weight, bias, None, None, True, momentum, *settings)
+
+
 @handles(aten.is_same_size)
 def _is_same_size(tracer: Tracer, _: Any, x: Any, other: Any) -> bool:
     return tracer.entry(x).sizes() == tracer.entry(other).sizes()

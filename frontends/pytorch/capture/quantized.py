@@ -20,6 +20,7 @@ from frontends.pytorch.graph import aliasing
 from frontends.pytorch.graph.nodes import Ref
 from frontends.pytorch.live.tensors import element_type
 
+_SMALLEST_SCALE = 6.1e-5  # as in PyTorch
 _QUANTIZERS = (aten.quantize_per_tensor, aten.quantize_per_tensor_dynamic)
 # These only choose among the levels that their input has.
 _KEEP_LEVELS = aliasing.VIEWS | aliasing.RESHAPES_IF_POSSIBLE | aliasing.SAME_IF_POSSIBLE
@@ -46,6 +47,8 @@ def call_quantized(tracer: Tracer, operator: Any, args: Sequence[Any], kwargs: d
         return real
     if family == "aten.quantize_per_tensor" and all(tracer.entry(x).is_known for x in args[1:] if torch.is_tensor(x)):
         return _rounded(tracer, args[0], real)
+    if family.startswith("quantized.linear") and "dynamic" in family:
+        return _dynamic_linear(tracer, family, *args)
     if "dynamic" in family or not all(torch.is_tensor(y) and y.is_quantized for y in leaves(real)):
         _refuse(tracer, family)
     y = _on_floats(tracer, family, args) if operator.namespace == "quantized" else tracer.call(operator, args, kwargs)
@@ -93,9 +96,26 @@ def _convolution(tracer: Tracer, name: str, x: Any, packed: Any) -> Any:
     return tracer.call(aten.convolution.default, [x, _weight(tracer, weight), bias, *settings], {})
 
 
+def _dynamic_linear(tracer: Tracer, family: str, x: Any, packed: Any, reduce_range: bool = False) -> Any:
+    """The input is rounded to levels that span its own range and zero."""
+
+    def call(operator: Any, *args: Any) -> Any:
+        return tracer.call(operator, args, {})
+
+    if not family.endswith("fp16"):
+        highest = 127 if reduce_range else 255
+        depth = call(aten.relu.default, call(aten.neg.default, call(aten.min.default, x)))
+        span = call(aten.add.Tensor, call(aten.relu.default, call(aten.max.default, x)), depth)
+        scale = call(aten.clamp_min.default, call(aten.div.Tensor, span, highest), _SMALLEST_SCALE)
+        zero_point = call(aten.to.dtype, call(aten.round.default, call(aten.div.Tensor, depth, scale)), torch.int32)
+        x = call(aten.fake_quantize_per_tensor_affine.tensor_qparams, x, scale, zero_point, 0, highest)
+    y = call(aten.linear.default, x, *_unpacked(tracer, packed))
+    return call(aten.relu.default, y) if "relu" in family else y
+
+
 def _unpacked(tracer: Tracer, packed: Any) -> list[Any]:
     with tracer.paused():
-        weight, bias = torch.ops.quantized.linear_unpack(packed)
+        weight, bias = packed.unpack()
     return [_weight(tracer, weight), bias]
 
 

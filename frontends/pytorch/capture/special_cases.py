@@ -11,6 +11,9 @@ _GENERAL_OUTCOMES = {
         "not self.is_initialized or self.keys.numel() == 0": False,
         "if batch_size != position_ids.shape[0]:": True,
     },
+    "diffusers": {
+        "if dim % default_overall_up_factor != 0:": True,
+    },
     "torchvision": {
         "if [image_height, image_width] == output_size:": False,
     },

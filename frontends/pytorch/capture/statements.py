@@ -6,12 +6,17 @@ import ast
 import functools
 import itertools
 import linecache
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any
 
 _MESSAGES = {"print", "warn", "warning", "warning_once", "info", "debug"}
 _EXPORT_FLAGS = ("_compiling", "_exporting", "_tracing")  # functions that only return a flag
+_COMPARISONS: dict[type[ast.cmpop], Callable[[Any, Any], Any]] = {
+    ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}  # fmt: skip
 _OWN_TESTS = (ast.IfExp, ast.comprehension, ast.Lambda, ast.NamedExpr)
 
 
@@ -112,6 +117,10 @@ def _plain_value(operand: ast.expr, frame: FrameType) -> Any:
         case ast.Compare(inner, [ast.Is() | ast.IsNot() as sign], [ast.Constant(None)]):
             value = _plain_value(inner, frame)
             return value if value is NotImplemented else (value is None) == isinstance(sign, ast.Is)
+        case ast.Compare(left, [sign], [right]) if type(sign) in _COMPARISONS:
+            numbers = _plain_value(left, frame), _plain_value(right, frame)
+            # A comparison of traced sizes is plain if it can be proven.
+            return _COMPARISONS[type(sign)](*numbers) if all(isinstance(x, int) for x in numbers) else NotImplemented
     return NotImplemented
 
 

@@ -14,6 +14,7 @@ from converter.errors import UnsupportedModelError
 from converter.ir.symbols import Dim
 from converter.ir.weights import Weight
 from frontends.pytorch.capture import frames
+from frontends.pytorch.capture.blanks import Blanks, has_blanks, on_meta
 from frontends.pytorch.capture.draws import Draws
 from frontends.pytorch.capture.numbers import Number, Reach, hint_of
 from frontends.pytorch.capture.questions import Questions
@@ -42,6 +43,7 @@ class Tracer:
         self.loads_weights = False  # whether each unloaded weight is read for the operators that take it
         self.is_paused = self._is_off_path = False
         self._sizes = ResultSizes(self.numbers, self.recording.graph)
+        self._blanks = Blanks()
         self._kept: dict[Entry, Entry] = {}  # tensors of other traces
 
     @contextlib.contextmanager
@@ -126,7 +128,7 @@ class Tracer:
     def _value(self, entry: Entry) -> Any:
         if entry.unloaded and self.loads_weights:
             return to_tensor(entry.unloaded.numpy())
-        return _on_meta(entry.value) if entry.memory.is_blank else entry.value
+        return on_meta(entry.value) if entry.memory.is_blank else entry.value
 
     def lend(self, entry: Entry) -> Any:
         """The array of a known tensor. The two share their memory, as they do in PyTorch."""
@@ -169,7 +171,7 @@ class Tracer:
                 return args[0]
             for x in written:
                 x.memory.reach = max(x.memory.reach, reach)
-                x.memory.is_blank |= any(isinstance(y, torch.Tensor) and y.is_meta for y in leaves(values))
+                x.memory.is_blank |= has_blanks(values)
             if reach <= Reach.WEIGHTS and (computed := self._computed(operator, node, arguments, returned, written)):
                 results = computed[0]
             else:
@@ -198,22 +200,24 @@ class Tracer:
             args[blank] = model.value if model.has_data else torch.empty_like(model.value, device="cpu")
             if takes_shape and not model.is_static:
                 reaches.append(Reach.VALUES if self.numbers.algebra.is_from_values(*model.dims) else Reach.SIZES)
-        if any(isinstance(x, torch.Tensor) and x.is_meta for x in leaves(values)):
-            values = mapped(_on_meta, values)
+        if has_blanks(values):
+            values = mapped(on_meta, values)
         return values, max(reaches)
 
     def _run(self, operator: Any, arguments: Any, values: Any, reach: Reach) -> tuple[Any, Reach]:
         compute = functools.partial(operator, *values[0], **values[1])
         try:
+            if has_blanks(values):
+                return self._blanks.call(operator, *values), reach
             if torch.Tag.nondeterministic_seeded not in operator.tags:
                 return compute(), reach
             generator = next((x for x in leaves(values) if isinstance(x, torch.Generator)), None)
             returned, draw = self.draws.run(compute, generator)
         except Exception as error:  # PyTorch raises many kinds
-            if any(isinstance(x, torch.Tensor) and x.is_meta for x in leaves(values)):
+            if has_blanks(values):
                 self.questions.need_weights(are_loaded=self.loads_weights)
             if self._is_off_path:
-                args, kwargs = mapped(_on_meta, values)
+                args, kwargs = mapped(on_meta, values)
                 return mapped(functools.partial(torch.zeros_like, device="cpu"), operator(*args, **kwargs)), reach
             if reach <= Reach.WEIGHTS:
                 self.questions.harmless = error
@@ -315,12 +319,6 @@ def _unread_argument(family: str, args: Sequence[Any]) -> tuple[int | None, bool
     ):
         return 1, family in _TAKES_SHAPE_OF_SECOND
     return None, False
-
-
-def _on_meta(x: Any) -> Any:
-    if isinstance(x, torch.Tensor) and not x.is_meta:
-        return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
-    return torch.device("meta") if isinstance(x, torch.device) else x
 
 
 def _grouped_like(returned: Any, results: Iterator[Any]) -> Any:

@@ -12,7 +12,7 @@ from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.promotion import Operand
 from frontends.pytorch.rules.table import rule
-from frontends.pytorch.rules.views import expand, reshape
+from frontends.pytorch.rules.views import broadcast_shape, expand, reshape
 
 
 @rule("aten.scaled_dot_product_attention")
@@ -36,8 +36,11 @@ def attention(
     rank = max(map(b.rank, tensors))
     shapes = [[1] * (max(rank, 4) - b.rank(x)) + b.shape(x) for x in tensors]
     # The axes before the last two broadcast, and the query's heads may be a multiple of the others'.
-    *batch, heads = (next((size for size in sizes if size != 1), 1) for sizes in list(zip(*shapes, strict=True))[:-2])
-    kv_heads = shapes[1][-3] if shapes[1][-3] != 1 else shapes[2][-3]
+    batch, heads = broadcast_shape(b, *(shape[:-3] for shape in shapes)), shapes[0][-3]
+    (kv_heads,) = broadcast_shape(b, *(shape[-3:-2] for shape in shapes[1:]))
+    if not enable_gqa:
+        (heads,) = broadcast_shape(b, [heads], [kv_heads])
+        kv_heads = 1 if kv_heads == 1 else heads
     query, key, value = (
         _as_batch(b, x, shape, batch, count)
         for x, shape, count in zip(tensors, shapes, (heads, kv_heads, kv_heads), strict=True)
@@ -63,5 +66,5 @@ def _bias(b: Builder, mask: Value) -> Value:
 
 def _as_batch(b: Builder, x: Value, shape: list[Int], batch: list[Int], heads: Int) -> Value:
     """Reshape `x` to batch x heads x length x features. `shape` is its shape, padded with leading ones."""
-    wanted = [size if own == 1 else own for own, size in zip(shape[:-2], [*batch, heads], strict=True)]
+    wanted = [*batch, heads]
     return reshape(b, expand(b, x, [*wanted, -1, -1]), [math.prod(wanted[:-1]), wanted[-1], *shape[-2:]])

@@ -14,9 +14,11 @@ from converter.ops import pooling
 from converter.ops.arithmetic import is_float
 from converter.ops.tensors import filled
 from frontends.pytorch.rules.adaptive_pooling import adaptive_average, adaptive_max
-from frontends.pytorch.rules.assertions import checked_indices, located
+from frontends.pytorch.rules.assertions import checked_indices, located, require_at_most, size_name
 from frontends.pytorch.rules.numeric import per_axis
+from frontends.pytorch.rules.slices import take_range
 from frontends.pytorch.rules.table import rule
+from frontends.pytorch.rules.views import reshape
 
 Setting = Sequence[Int] | Int
 
@@ -30,6 +32,24 @@ def _window(rank: int, kernel: Setting, stride: Any, padding: Setting, dilation:
 def _covers_all(b: Builder, x: Value, rank: int, kernel: Setting, padding: Setting) -> bool:
     """Whether one window covers the whole input, as in `F.avg_pool2d(x, x.shape[2:])`. Its size may be dynamic."""
     return per_axis(kernel, rank) == b.shape(x)[-rank:] and per_axis(padding, rank) == [0] * rank
+
+
+def _is_dynamic_tiling(rank: int, kernel: Setting, stride: Any, padding: Setting, ceil: bool) -> bool:
+    """Whether windows of a dynamic size lie side by side, as in `F.avg_pool2d(x, x.size(3))`."""
+    sizes = per_axis(kernel, rank)
+    is_tiling = sizes == per_axis(stride or kernel, rank) and per_axis(padding, rank) == [0] * rank and not ceil
+    return is_tiling and not all(isinstance(size, int) for size in sizes)
+
+
+def _reduce_tiles(b: Builder, operator: str, x: Value, kernel: Sequence[Int]) -> Any:
+    """ONNX's pooling needs a constant window, so give each window's positions axes of their own."""
+    first, shape = b.rank(x) - len(kernel), b.shape(x)[: -len(kernel)]
+    for axis, size in enumerate(kernel, first):
+        count = b.dim(x, axis) // size
+        require_at_most(b, 1, count, f"a window no longer than {size_name(b, x, axis)}")
+        x = take_range(b, x, axis, 0, count * size)
+        shape += [count, size]
+    return rule.apply(operator, b, [reshape(b, x, shape), list(range(first + 1, len(shape), 2))], {})
 
 
 def _batched(b: Builder, x: Value, rank: int, pool: Callable[[Value], Sequence[Value]]) -> Sequence[Value]:
@@ -57,6 +77,8 @@ def _register(rank: int) -> None:
     ) -> Value:
         if divisor_override is None and is_float(b, x) and _covers_all(b, x, rank, kernel_size, padding):
             return adaptive_average(b, x, [1] * rank)
+        if divisor_override is None and _is_dynamic_tiling(rank, kernel_size, stride, padding, ceil_mode):
+            return _reduce_tiles(b, "aten.mean", x, per_axis(kernel_size, rank))  # type: ignore[no-any-return]
         window = _window(rank, kernel_size, stride, padding, 1, ceil_mode)
         if divisor_override is not None:
             return b.Div(_batched(b, x, rank, lambda y: [pooling.window_sums(b, y, window)])[0], divisor_override)
@@ -75,6 +97,9 @@ def _register(rank: int) -> None:
             if _covers_all(b, x, rank, kernel_size, padding) and per_axis(dilation, rank) == [1] * rank:
                 found: Sequence[Value] = adaptive_max(b, x, [1] * rank)
                 return found if with_indices else found[0]
+            is_plain = not with_indices and per_axis(dilation, rank) == [1] * rank
+            if is_plain and _is_dynamic_tiling(rank, kernel_size, stride, padding, ceil_mode):
+                return _reduce_tiles(b, "aten.amax", x, per_axis(kernel_size, rank))
             window = _window(rank, kernel_size, stride, padding, dilation, ceil_mode)
             maxima = _batched(b, x, rank, lambda y: [pooling.max_pool(b, y, window)])[0]
             if not with_indices:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from onnx_ir import DataType, Value
@@ -9,7 +10,7 @@ from onnx_ir import DataType, Value
 from converter.errors import Refusal
 from converter.ir.builder import Builder
 from converter.ops import arithmetic
-from converter.ops.promotion import working_type
+from converter.ops.promotion import Operand, working_type
 from converter.ops.tensors import along, arange, filled
 from frontends.pytorch.rules.assertions import checked_indices
 from frontends.pytorch.rules.numeric import as_bool, by_parts, count, countable, extreme, flat, scaled
@@ -153,3 +154,14 @@ def masked_scatter(b: Builder, x: Value, mask: Value, source: Value) -> Value:
 def diagonal_scatter(b: Builder, x: Value, src: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
     cells = b.Reshape(arange(b, count(b, x)), b.shape(x))
     return put(b, x, rule.apply("aten.diagonal", b, [cells, offset, dim1, dim2], {}), b.cast(src, b.dtype(x)))
+
+
+@rule("aten.fill_diagonal")
+def fill_diagonal(b: Builder, x: Value, fill_value: Operand, wrap: bool = False) -> Value:
+    """With `wrap`, the diagonal of a tall matrix starts again one row below where it ends."""
+    rank = b.rank(x)
+    rows, *others = (arange(b, b.dim(x, axis), trailing=rank - 1 - axis) for axis in range(rank))
+    if wrap and rank == 2:
+        rows = b.Mod(rows, b.const(b.dim(x, 1) + 1))
+    on_diagonal = functools.reduce(b.And, [b.Equal(rows, other) for other in others])
+    return b.Where(on_diagonal, b.const(fill_value, b.dtype(x)), x)

@@ -32,11 +32,21 @@ def _images(b: Builder, rois: Value) -> Value:
 @rule("torchvision.roi_align")
 @in_floats(2)
 def roi_align(
-    b: Builder, x: Value, rois: Value, spatial_scale: float, height: int, width: int, sampling_ratio: int, aligned: bool
+    b: Builder,
+    x: Value,
+    rois: Value,
+    spatial_scale: float | Value,
+    height: int,
+    width: int,
+    sampling_ratio: int,
+    aligned: bool,
 ) -> Value:
+    boxes = part(b, rois, 1, 1)
+    if isinstance(spatial_scale, Value):  # computed from dynamic sizes, and ONNX takes it as an attribute
+        boxes, spatial_scale = b.Mul(boxes, b.cast(spatial_scale, boxes.dtype)), 1.0
     return b.RoiAlign(
         x,
-        part(b, rois, 1, 1),
+        boxes,
         _images(b, rois),
         coordinate_transformation_mode="half_pixel" if aligned else "output_half_pixel",
         output_height=height,

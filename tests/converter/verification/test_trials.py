@@ -84,7 +84,7 @@ DOUBLE = "(float[n, s] x) => (float[n, s] y) { y = Add(x, x) }"
 @pytest.mark.parametrize("checks", [True, False])
 def test_samples_that_break_a_constraint_are_replaced(source, tmp_path, checks):
     report = convert(source(DOUBLE, requiring(0)), tmp_path / "m.onnx", checks=checks)
-    assert (report.constraints, report.verification.status, report.verification.samples) == (["s is even"], "passed", 4)
+    assert (report.checks, report.verification.status, report.verification.samples) == (["s is even"], "passed", 4)
 
 
 def test_a_model_that_stops_on_every_sample_fails(source, tmp_path):

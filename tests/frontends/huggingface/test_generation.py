@@ -23,8 +23,8 @@ def test_llama_has_optimums_names_and_one_attention_a_layer(tmp_path):
     assert [x.name for x in report.inputs[:3]] == ["input_ids", "attention_mask", "position_ids"]
     assert [x.name for x in report.inputs[3:]] == [f"past_key_values.{name}" for name in cache]
     assert [y.name for y in report.outputs] == ["logits", *(f"present.{name}" for name in cache)]
-    assert report.constraints[0] == "total_sequence_length == past_sequence_length + sequence_length"
-    assert "input_ids >= 0 in model.embed_tokens" in report.constraints
+    assert report.checks[0] == "total_sequence_length == past_sequence_length + sequence_length"
+    assert "input_ids >= 0 in model.embed_tokens" in report.checks
     assert report.verification.samples == 8
     graph = operators(tmp_path / "out/onnx/model.onnx")
     assert graph.count("Attention") == 2

@@ -77,4 +77,4 @@ def test_pretrained_bert(tmp_path):
     shapes, types = dict.fromkeys(inputs, "batch,length"), dict.fromkeys(inputs, "int64")
     other = tuple(tokens[key] for key in inputs)
     report = assert_converts(BertModel.from_pretrained(name), tmp_path, shapes, other, input_types=types, verify=True)
-    assert report.constraints == ["length <= 512"]
+    assert report.checks[0] == "input_ids >= 0 in embeddings.word_embeddings"

@@ -51,7 +51,7 @@ def doubled_if_even_and_positive(b, x):
 )
 def test_each_check_stops_the_model_under_its_own_name(converted, options):
     path, report = converted(doubled_if_even_and_positive, **options)
-    assert report.constraints == ["columns % 2 == 0", "x > 0"]
+    assert (report.checks, report.constraints) == (["columns % 2 == 0", "x > 0"], ["columns % 2 == 0"])
     assert [(y.name, y.shape) for y in report.outputs] == [("y", ["rows", "columns"])]
     for shape in ((3, 4), (0, 2), (1, 0)):
         np.testing.assert_array_equal(run_onnx(path, ones(*shape))[0], 2 * ones(*shape))
@@ -62,7 +62,7 @@ def test_each_check_stops_the_model_under_its_own_name(converted, options):
 def test_no_checks_leaves_them_out_and_says_so(converted):
     path, report = converted(doubled_if_even_and_positive, checks=False)
     assert operators(path) == ["Mul"]
-    assert report.constraints == ["columns % 2 == 0", "x > 0"]
+    assert report.checks == ["columns % 2 == 0", "x > 0"]
     assert "--no-checks" in report.notes[-1]
 
 
@@ -81,7 +81,7 @@ def test_proven_checks_go_and_equal_ones_merge(converted):
         return b.Neg(x)
 
     path, report = converted(build)
-    assert report.constraints == ["x > 0"]
+    assert report.checks == ["x > 0"]
     assert operators(path).count("Gather") == 1
 
 
@@ -132,7 +132,7 @@ def test_one_name_for_two_sizes_is_checked(converted):
         return b.Concat(b.Shape(x), b.Shape(other), axis=0)
 
     path, report = converted(build)
-    assert report.constraints == ["x.shape[0] == other.shape[0] (all named rows)"]
+    assert report.checks == ["x.shape[0] == other.shape[0] (all named rows)"]
     assert run_onnx(path, ones(4, 3), ones(4))[0].tolist() == [4, 3, 4]
     assert_stops(path, "x.shape[0] == other.shape[0]", x=ones(2, 3), other=ones(6))
 
@@ -146,7 +146,7 @@ def test_an_onnx_source_still_takes_two_sizes_under_one_name(tmp_path):
             z = Neg(b)
         }"""
     report = convert(onnx.parser.parse_model(text), tmp_path / "m.onnx")
-    assert report.constraints == []
+    assert report.checks == []
     assert [tensor.shape for tensor in (*report.inputs, *report.outputs)] == [["n"], ["n"], [2], ["n"]]
     assert run_onnx(tmp_path / "m.onnx", ones(2), ones(6))[0].tolist() == [2, 6]
 

@@ -24,7 +24,7 @@ def converted(function, folder, verify=False):
     ],
 )
 def test_the_side_that_the_sample_does_not_take_stops_the_model(function, shape, condition, tmp_path):
-    assert converted(function, tmp_path, verify=True).constraints == [condition]
+    assert converted(function, tmp_path, verify=True).checks == [condition]
     assert_stops(tmp_path / "m.onnx", (numbers(*shape),), condition)
 
 
@@ -38,7 +38,7 @@ def only_warns(x):
     "function", [only_warns, lambda x: x if x.size(1) + 1 > x[:, :4].size(1) else -x, lambda x: x[:, :128]]
 )
 def test_a_question_that_is_proven_or_changes_nothing_needs_no_check(function, tmp_path):
-    assert converted(function, tmp_path).constraints == []
+    assert converted(function, tmp_path).checks == []
 
 
 def swallows_errors(x):
@@ -94,7 +94,7 @@ def several(x):
     ],
 )
 def test_sizes_that_the_graph_does_not_serve_are_stated(function, constraint, tmp_path):
-    [found] = converted(function, tmp_path, verify=True).constraints
+    [found] = converted(function, tmp_path, verify=True).checks
     assert found.startswith(constraint)
 
 

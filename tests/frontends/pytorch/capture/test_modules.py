@@ -51,7 +51,7 @@ def test_an_exported_program_keeps_its_names_and_dynamic_sizes(tmp_path):
         report = convert(model, tmp_path / "m.onnx", input_shapes={"Image": "rows,3"}, verify=True)
         assert [(x.name, list(x.shape)) for x in report.inputs] == [("Image", ["rows", 3]), ("input", ["rows", 1])]
         assert names(report.outputs) == ["sum", "pair_0", "pair_1"]
-        assert report.constraints[:2] == ["rows <= 8", "rows > 0 in min_1"]
+        assert report.checks[:2] == ["rows <= 8", "rows > 0 in min_1"]
         assert report.verification.samples == 4
 
 
@@ -71,7 +71,7 @@ def test_a_divisibility_is_reported_and_fixes_nothing(tmp_path):
 
     module = Function(patches)
     report = convert(module, tmp_path / "m.onnx", sample=(numbers(1, 64),), input_shapes={"x_0": "batch,height"})
-    assert report.constraints == ["height % 32 == 0"]
+    assert report.checks == ["height % 32 == 0"]
     assert report.verification.samples == 4
     assert_same_answers(tmp_path / "m.onnx", module, (numbers(3, 32),))
 

@@ -80,3 +80,16 @@ def test_proofs_hold_at_every_small_size():
             proven = algebra.compare(relation, made)
             assert proven is None or {holds(algebra.value(made, at)) for at in points} == {proven}
         sizes[4:] = [*sizes[4:][-3:], made]
+
+
+def test_the_first_and_last_chunk_need_no_check():
+    runs = [(numbers(2, length),) for length in (8, 9, 1)]
+    assert check(lambda x: (x.chunk(4, 1)[0], x.chunk(4, 1)[-1]), *runs, shapes=["2,length"]).checks == []
+
+
+def test_windows_and_diagonals_of_dynamic_size():
+    def pooled(x):
+        tall = x[0].clone().fill_diagonal_(3, wrap=True)
+        return F.avg_pool2d(x, x.size(2)), F.max_pool2d(x, (2, x.size(2) // 2)), tall
+
+    check(pooled, (numbers(2, 4, 4),), (numbers(2, 11, 5),), shapes=["2,height,width"])

@@ -134,3 +134,13 @@ def test_state_without_a_first_value_is_refused(forward, kept, message, tmp_path
     with pytest.raises(UnsupportedModelError, match=message):
         convert(model, tmp_path / "m.onnx", input_shapes={"x": "3"}, verify=False)
     assert repr(model.kept) == before
+
+
+def test_running_statistics_are_state_only_if_they_are_read(tmp_path):
+    def normalised(self, x):
+        return nn.functional.batch_norm(x, self.kept.running_mean, self.kept.running_var, training=True)
+
+    for forward, count in ((normalised, 1), (lambda self, x: normalised(self, x) + self.kept(x), 3)):
+        model = module(forward, nn.BatchNorm1d(2).eval())
+        assert len(convert(model, tmp_path / "m.onnx", input_shapes={"x": "4,2"}, verify=True).inputs) == count
+        assert not model.kept.running_mean.any()

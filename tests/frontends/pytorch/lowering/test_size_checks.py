@@ -18,7 +18,7 @@ from tests.frontends.pytorch.modules import Function, assert_same_answers, asser
 )
 def test_branch_on_a_size_is_checked(function, good, bad, condition, tmp_path):
     file, path = save(Function(function), (numbers(2, 8),), tmp_path / "m.pt2", ["2,length"]), tmp_path / "m.onnx"
-    assert condition in convert(file, path, input_shapes={"x_0": "2,length"}).constraints
+    assert condition in convert(file, path, input_shapes={"x_0": "2,length"}).checks
     assert_same_answers(path, function, (numbers(2, good),))
     assert_stops(path, (numbers(2, bad),), condition)
 
@@ -28,7 +28,7 @@ def test_slices_that_cut_nothing_off_the_sample_stay_and_need_no_check():
         return x[:, : y.size(1)].tanh(), x[:, :128].sum(1)
 
     runs = [(numbers(2, n), numbers(2, m)) for n, m in ((8, 12), (200, 5), (128, 128))]
-    assert check(function, *runs, shapes=["2,n", "2,m"], saved=True).constraints == []
+    assert check(function, *runs, shapes=["2,n", "2,m"], saved=True).checks == []
 
 
 def test_division_of_integers_is_a_float_whatever_the_file_declares(tmp_path):

@@ -53,7 +53,7 @@ def test_indices_that_wrap_or_are_proven_need_no_check():
     def function(x, i):
         return x[i], x.take(i), x.index_fill(0, i, 7.0), x.gather(1, x.argsort(1)), F.embedding(i.clamp(0, 3), x)
 
-    assert check(function, (X, torch.tensor([3, 0])), (X, torch.tensor([-1, -4]))).constraints == []
+    assert check(function, (X, torch.tensor([3, 0])), (X, torch.tensor([-1, -4]))).checks == []
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def test_recurrent_layers_keep_any_length_and_batch(tmp_path):
         rnn=nn.RNN(3, 4, nonlinearity="relu"),
     )
     report = convert(module, tmp_path / "m.onnx", sample=(numbers(1, 1, 3),), input_shapes={"x_0": "batch,time,3"})
-    assert report.constraints == []
+    assert report.checks == []
     assert {"LSTM", "GRU", "RNN"} <= set(operators(tmp_path / "m.onnx"))
     assert_same_answers(tmp_path / "m.onnx", module, (numbers(3, 7, 3),))
 

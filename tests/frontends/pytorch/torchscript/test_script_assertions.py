@@ -35,7 +35,7 @@ def asserts_in_a_loop(x):
 def test_error_in_a_script_stops_the_model(function, tmp_path):
     path, good = tmp_path / "m.onnx", (torch.tensor([1.0, 2.0]),)
     report = convert(scripted(function), path, sample=good, input_shapes={"x": "n"}, verify=False)
-    assert report.constraints
+    assert report.checks
     assert_same_answers(path, function, good)
     assert_stops(path, (torch.tensor([1.0, 2.0, 9.0, 3.0]),), "too large")
     if function is asserts_in_a_branch:

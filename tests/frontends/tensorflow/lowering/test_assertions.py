@@ -107,13 +107,13 @@ def test_graphs_of_tf1(name, tmp_path):
 
 
 def test_an_assertion_is_reported_by_its_message_and_needs_no_branch(tmp_path):
-    (constraint,) = convert(traced(below_five), tmp_path / "m.onnx", verify=False).constraints
+    (constraint,) = convert(traced(below_five), tmp_path / "m.onnx", verify=False).checks
     assert "too large" in constraint and "If" not in operators(tmp_path / "m.onnx")
 
 
 def test_a_loop_counter_needs_no_check(tmp_path):
     function = traced(lambda x: tf.scan(lambda total, item: total * item, x, 1))
-    assert convert(function, tmp_path / "m.onnx", verify=False).constraints == []
+    assert convert(function, tmp_path / "m.onnx", verify=False).checks == []
 
 
 def test_an_assertion_on_an_input_that_is_cut_off_is_left_out(tmp_path):
