@@ -18,6 +18,7 @@ from converter.ir.nodes import (
     setting,
     static_dims,
 )
+from converter.ir.weights import array_of
 from converter.opsets.tables import is_used
 
 Test = Callable[[ir.Node], bool]
@@ -87,6 +88,31 @@ def has_other_activations(node: ir.Node) -> bool:
     usual = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}[node.op_type]
     given = [name.lower() for name in node.attributes.get_strings("activations") or usual]
     return given not in (usual, usual * 2) or "clip" in node.attributes or bool(setting(node, "input_forget", 0))
+
+
+def resizes_chosen_axes(node: ir.Node) -> bool:
+    """Whether a Resize uses what opset 18 added for that: `axes`, or a kept aspect ratio."""
+    return "axes" in node.attributes or setting(node, "keep_aspect_ratio_policy", "stretch") != "stretch"
+
+
+def has_empty_input(node: ir.Node) -> bool:
+    return 0 in (dims_of(node.inputs[0]) or ())
+
+
+def may_have_negative_indices(node: ir.Node) -> bool:
+    """For the second input."""
+
+    def sources(x: ir.Value) -> bool | list[ir.Value]:
+        if (known := array_of(x)) is not None:
+            return bool((known < 0).any())
+        producer = x.producer()
+        if is_op(producer, "Concat", "Range"):
+            return operands(producer)
+        if is_op(producer, "Expand", "Gather", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"):
+            return operands(producer)[:1]
+        return not is_op(producer, "Abs", "ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "Shape")
+
+    return traced(operands(node)[1], "convert.may_be_negative", sources)
 
 
 def has_smaller_indices(node: ir.Node) -> bool:

@@ -20,12 +20,13 @@ from converter.targets.substitutes.table import held
 
 # A substitute's own nodes may need substitutes. This also ends a circle of them.
 _DEEPEST = 4
+_WRAPPED = "convert.wrapped_for"  # marks a node that is inside its own workaround, with the profile's name
 _ELSEWHERE = "choose another --target, or end the graph before this layer with --output-tensor"
 
 
 def fit(model: ir.Model, profile: Profile) -> bool:
     """Returns whether anything changed."""
-    fitter = _Fitter(profile)
+    fitter = _Fitter(model, profile)
     unfit = [node for node in all_nodes(model.graph) if fitter.limit_of(node)]
     changed = [node.graph is not None and fitter.replace(node, _DEEPEST) for node in unfit]
     if unfit:
@@ -35,7 +36,7 @@ def fit(model: ir.Model, profile: Profile) -> bool:
 
 def misfits(model: ir.Model, profile: Profile) -> list[Problem]:
     """What the runtime refuses, gets wrong or leaves to the CPU, by source layer."""
-    return list(dict.fromkeys(_Fitter(profile).problems(model.graph)))
+    return list(dict.fromkeys(_Fitter(model, profile).problems(model.graph)))
 
 
 def dynamic_inputs(model: ir.Model, profile: Profile) -> list[Problem]:
@@ -51,8 +52,8 @@ def _with_blanks(dims: Sequence[int | str] | None) -> str:
 
 
 class _Fitter:
-    def __init__(self, profile: Profile) -> None:
-        self._profile = profile
+    def __init__(self, model: ir.Model, profile: Profile) -> None:
+        self._profile, self._seen = profile, set(all_nodes(model.graph))
         self._limits_for = functools.cache(self._limits)
 
     def _limits(self, domain: str, op_type: str) -> list[Limit]:
@@ -62,7 +63,9 @@ class _Fitter:
         return [limit for limit in self._profile.limits if {name, "*"}.intersection(limit.operators.split())]
 
     def limit_of(self, node: ir.Node) -> Limit | None:
-        limit = next((limit for limit in self._limits_for(node.domain, node.op_type) if limit.applies(node)), None)
+        wrapped = node.metadata_props.get(_WRAPPED) == self._profile.name
+        limits = self._limits_for(node.domain, node.op_type)
+        limit = next((limit for limit in limits if not (wrapped and limit.wraps) and limit.applies(node)), None)
         # A runtime that falls back computes sizes on the CPU in any case.
         return None if limit and self._profile.falls_back and is_size_arithmetic(node) else limit
 
@@ -79,7 +82,10 @@ class _Fitter:
         if found is None:
             return False
         with held([found] if isinstance(found, ir.Value) else found) as holder:
-            added = _nodes_between(operands(node), holder.inputs)
+            added = self._new_nodes(holder.inputs)
+            for new in added:
+                if new.op_type == node.op_type and (limit.wraps or _WRAPPED in node.metadata_props):
+                    new.metadata_props[_WRAPPED] = self._profile.name
             fits = all(new.graph is None or self.replace(new, depth - 1) for new in added)
             results = holder.inputs
         if fits:
@@ -88,6 +94,18 @@ class _Fitter:
             if producer is not None:
                 remove_if_unused(producer)
         return fits and node.graph is None
+
+    def _new_nodes(self, results: Sequence[ir.Value | None]) -> list[ir.Node]:
+        """The nodes that a substitute has added to compute these values, with those of their subgraphs."""
+        found: list[ir.Node] = []
+        pending = list(results)
+        while pending:
+            value = pending.pop()
+            if value is not None and (node := value.producer()) is not None and node not in self._seen:
+                found += (added := with_inner(node))
+                self._seen.update(added)
+                pending += operands(node)
+        return found[::-1]
 
     def problems(self, graph: ir.Graph) -> Iterator[Problem]:
         for node in graph:
@@ -102,15 +120,3 @@ class _Fitter:
         subject = "" if origin.operator == node.op_type else f"it becomes ONNX's {node.op_type}, and "
         hint = limit.hint or (None if self._profile.falls_back else _ELSEWHERE)
         return Problem(origin.name, origin.operator, f"{subject}{self._profile.runtime} {limit.reason}", hint)
-
-
-def _nodes_between(inputs: Sequence[ir.Value], results: Sequence[ir.Value | None]) -> list[ir.Node]:
-    """The nodes that compute `results` from `inputs`, with those of their subgraphs."""
-    found: dict[ir.Node, None] = {}
-    known, pending = set(inputs), list(results)
-    while pending:
-        value = pending.pop()
-        if value is not None and value not in known and (node := value.producer()) and node not in found:
-            found.update(dict.fromkeys(with_inner(node)))
-            pending += operands(node)
-    return list(reversed(found))

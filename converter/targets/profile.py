@@ -25,6 +25,8 @@ class Limit:
     applies: Callable[[ir.Node], object] = lambda node: True
     instead: Substitute | None = None
     hint: str | None = None  # the user's next step, if the node cannot be replaced
+    # Whether `instead` uses the same operator again, in a way that is safe. The limit then passes over that node.
+    wraps: bool = False
 
 
 @dataclass(frozen=True)

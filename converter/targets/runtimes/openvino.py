@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from converter.ir.nodes import is_op, setting
+from converter.ir.builder import Builder, Value
+from converter.ir.nodes import dims_of, is_op, setting
+from converter.ops.tensors import transposed
+from converter.opsets.tables import Results
 from converter.targets import engines, facts
 from converter.targets.facts import FIX_SIZES, has_type, is_given, is_one_of, rank_is_not
 from converter.targets.profile import Limit, Profile
@@ -32,6 +35,25 @@ def _has_other_filter(node: ir.Node) -> bool:
     return unusual or bool(setting(node, "antialias", 0) or setting(node, "exclude_outside", 0))
 
 
+def _sorts(node: ir.Node) -> bool:
+    """Frameworks promise the order of equal elements only for a whole sort."""
+    before, after = dims_of(node.inputs[0]), dims_of(node.outputs[0])
+    return facts.uses_output(1)(node) and before is not None and before == after
+
+
+def _starts_empty(node: ir.Node) -> bool:
+    return any(x is not None and x.const_value is not None and 0 in (dims_of(x) or ()) for x in node.inputs[2:])
+
+
+def _along_second_axis(b: Builder, node: ir.Node, x: Value, length: Value | None = None, *others: Value) -> Results:
+    if (axis := setting(node, "axis", -2)) is None or setting(node, "onesided"):
+        return None
+    order = list(range(b.rank(x)))
+    order[1], order[axis] = order[axis], order[1]
+    spectrum = b.DFT(transposed(b, x, order), length, axis=1, inverse=setting(node, "inverse"))
+    return transposed(b, spectrum, order)
+
+
 PROFILE = Profile(
     "openvino",
     "OpenVINO",
@@ -47,19 +69,25 @@ PROFILE = Profile(
         Limit("Add Sub Mul", "saturates short integers", has_type(_Type.INT8, _Type.UINT8, _Type.INT16, _Type.UINT16),
               elementwise.wrapping_around),
         Limit("Col2Im", "folds images only", lambda node: len(setting(node, "block_shape") or ()) != 2, images.col2im),
+        Limit("DFT", "transforms the second axis only, and wholly",
+              lambda node: setting(node, "axis", -2) != 1 or setting(node, "onesided"), _along_second_axis),
         Limit("GatherElements", "needs data and indices of one size", facts.has_smaller_indices,
               indexing.gather_from_first_part),
         Limit("GridSample", "samples images only", rank_is_not(4)),
+        Limit("Loop", "takes an empty list for a scalar", _starts_empty, hint=FIX_SIZES),
         Limit("Pad", "cannot wrap", is_one_of("mode", "wrap"), indexing.pad_by_gather),
-        Limit("Resize", "ignores axes and the aspect ratio",
-              lambda node: {"axes", "keep_aspect_ratio_policy"} & set(node.attributes), images.resize_all_axes),
+        Limit("Resize", "ignores axes and the aspect ratio", facts.resizes_chosen_axes, images.resize_all_axes),
         Limit("Resize", "computes this filter wrongly", _has_other_filter, images.resize_by_taps, FIX_SIZES),
         Limit("RNN GRU LSTM", "has only the usual activations", facts.has_other_activations, recurrent.as_scan),
         Limit("LSTM", "ignores peepholes", is_given(7), recurrent.as_scan),
+        Limit("TopK", "puts equal elements in any order", _sorts, indexing.stable_sort, wraps=True),
+        Limit("Unique", "always sorts if only the values are used",
+              lambda node: len(node.outputs) == 1 and not setting(node, "sorted")),
     ),
     notes={
         _Type.DOUBLE: "OpenVINO computes float64 in float32",
-        _Type.INT64: "OpenVINO holds int64 in 32 bits, and its integer arithmetic is exact up to 2**24",
+        _Type.INT32: "OpenVINO divides integers exactly up to 2**24 only",
+        _Type.INT64: "OpenVINO holds int64 in 32 bits, and divides it exactly up to 2**24 only",
     },
     engine=engines.in_python("OpenVINO", "openvino"),
 )  # fmt: skip

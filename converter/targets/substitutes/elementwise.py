@@ -79,6 +79,13 @@ def _floor(b: Builder, node: ir.Node, x: Value) -> Value:
     return b.Neg(b.Ceil(b.Neg(x)))
 
 
+@substitute("Round")
+def round_to_even(b: Builder, node: ir.Node, x: Value) -> Value:
+    below = b.Floor(x)
+    rest, odd = b.Sub(x, below), b.Sub(below, b.Mul(b.Floor(b.Mul(below, 0.5)), 2))
+    return b.Add(below, b.Where(b.Equal(rest, 0.5), odd, b.cast(b.Greater(rest, 0.5), b.dtype(x))))
+
+
 @substitute("PRelu")
 def _parametric_relu(b: Builder, node: ir.Node, x: Value, slope: Value) -> Value:
     return b.Where(b.Less(x, 0), b.Mul(x, slope), x)

@@ -73,6 +73,13 @@ def pool_in_two_dimensions(b: Builder, node: ir.Node, x: Value) -> Results:
     return b.Squeeze(rebuilt(b, node, [b.Unsqueeze(x, [3])], **changed)[0], [3])
 
 
+def subsample_first(b: Builder, node: ir.Node, x: Value, *weights: Value | None) -> Value:
+    """A convolution of single pixels with strides, as a pooling that skips pixels and a convolution without strides."""
+    strides = setting(node, "strides")
+    kept = b.AveragePool(x, kernel_shape=[1] * len(strides), strides=strides)
+    return rebuilt(b, node, [kept, *weights], strides=None)[0]
+
+
 @substitute("Col2Im")
 def col2im(b: Builder, node: ir.Node, x: Value, image: Value, block: Value) -> Results:
     """A transposed convolution whose filters each have a single 1 adds the blocks up in their places."""

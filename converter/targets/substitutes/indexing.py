@@ -16,6 +16,7 @@ from converter.targets.substitutes.table import substitute
 _INT64 = ir.DataType.INT64
 # Slice bounds beyond this stand for the end of an axis.
 _FAR = 2**31 - 1
+_LONGEST_STABLE = math.isqrt(_FAR) - 1  # so that the keys of `stable_sort` fit in 32 bits
 
 
 @substitute("ConstantOfShape")
@@ -80,6 +81,25 @@ def gather_from_first_part(b: Builder, node: ir.Node, x: Value, indices: Value) 
     return rebuilt(b, node, [x, indices])[0]
 
 
+def counted_from_the_front(b: Builder, node: ir.Node, x: Value, tuples: Value, *updates: Value) -> Value:
+    """GatherND or ScatterND, with no negative index."""
+    first = setting(node, "batch_dims", 0)
+    sizes = b.shape(x)[first : first + int(b.dim(tuples, -1))]
+    return rebuilt(b, node, [x, b.Where(b.Less(tuples, 0), b.Add(tuples, sizes), tuples), *updates])[0]
+
+
+def stable_sort(b: Builder, node: ir.Node, x: Value, count: Value) -> list[Value]:
+    """A TopK whose equal elements come in their first order. A second one sorts the indices within each run of them."""
+    values, indices = rebuilt(b, node)
+    axis = setting(node, "axis") % b.rank(x)
+    length = b.dim(x, axis)
+    previous = b.Gather(values, b.Max(b.Sub(arange(b, b.dim(values, axis)), 1), 0), axis=axis)
+    runs = b.CumSum(b.cast(b.Not(b.Equal(values, previous)), _INT64), axis)
+    order = b.node("TopK", [b.Add(b.Mul(runs, length), indices), count], {"axis": axis, "largest": 0}, 2)[1]
+    stable = b.GatherElements(indices, order, axis=axis)
+    return [values, b.Where(b.LessOrEqual(b.const(length), _LONGEST_STABLE), stable, indices)]
+
+
 @substitute("ScatterElements")
 def scatter_by_tuples(b: Builder, node: ir.Node, x: Value, indices: Value, updates: Value) -> Value:
     rank, shape = b.rank(x), b.shape(indices)
@@ -95,20 +115,32 @@ def scatter_by_tuples(b: Builder, node: ir.Node, x: Value, indices: Value, updat
     return b.ScatterND(x, tuples, updates, reduction=node.attributes.get("reduction"))
 
 
-def slice_by_gather(b: Builder, node: ir.Node, x: Value, *bounds: Value | None) -> Results:
+def slice_within_bounds(b: Builder, node: ir.Node, x: Value, *bounds: Value | None, gather: bool = False) -> Results:
+    """Slices whose bounds lie in order within their axes. An axis with a step, or with `gather` any, is gathered."""
     starts, ends = (_amounts(b, bound) for bound in bounds[:2])
     axes, steps = setting(node, "axes", range(len(starts))), setting(node, "steps", [1] * len(starts))
     if axes is None or steps is None:
         return None
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        if step == 1:
-            x = b.Slice(x, [start], [end], [axis])
-            continue
         size, back = b.dim(x, axis), int(step < 0)
         first, last = _clamped(b, start, size, 0, size - back), _clamped(b, end, size, -back, size - back)
-        count = b.max(((last - first) * (1 - 2 * back) + abs(step) - 1), 0) // abs(step)
-        x = b.Gather(x, b.Add(b.Mul(arange(b, count), step), first), axis=axis)
+        span = _span(b, size, last + 1, first + 1) if back else _span(b, size, first, last)
+        if back and (first, last) == (size - 1, -1):
+            span = size
+        if step == 1 and not gather:
+            x = b.Slice(x, *([[0], [0]] if ends_before_start(start, end) else [[first], [first + span]]), [axis])
+        else:
+            x = b.Gather(x, b.Add(b.Mul(arange(b, (span + (abs(step) - 1)) // abs(step)), step), first), axis=axis)
     return x
+
+
+def ends_before_start(start: Int, end: Int) -> bool:
+    return isinstance(start, int) and isinstance(end, int) and (start < 0) == (end < 0) and end < start
+
+
+def _span(b: Builder, size: Int, low: Int, high: Int) -> Int:
+    """The distance between two positions within an axis, or 0 if they are out of order."""
+    return high - low if low == 0 or high == size else b.max(high - low, 0)
 
 
 def _clamped(b: Builder, bound: Int, size: Int, low: Int, high: Int) -> Int:

@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM, written out step by step."""
+"""RNN, GRU and LSTM, as a Scan over their steps."""
 
 from __future__ import annotations
 
@@ -7,13 +7,11 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 
 from converter.ir.builder import Builder, Value
-from converter.ir.nodes import input_at, setting
+from converter.ir.nodes import dims_of, input_at, setting
 from converter.ops.tensors import arange, filled, flipped
-from converter.opsets.tables import Results, is_used
+from converter.opsets.tables import Results, is_used, rebuilt
 
 Activation = Callable[[Value], Value]
-# Takes the states and one slice of each sequence. Returns the new states, then the output.
-Step = Callable[..., Sequence[Value]]
 
 _USUAL = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 # The attributes that an activation takes from the node's lists, with their defaults.
@@ -24,36 +22,32 @@ _PARAMETERS: dict[str, dict[str, float]] = {
     "ScaledTanh": {"alpha": 1.0, "beta": 1.0},
 }  # fmt: skip
 _SPELLINGS = {name.lower(): name for name in _PARAMETERS}
-_MOST_UNROLLED = 256
+
+
+def lacks_first_states(node: ir.Node) -> bool:
+    """Whether a first state is left out, or is the same value as the other, although the batch is dynamic."""
+    dynamic = isinstance((dims_of(node.inputs[0]) or (0, 0))[1 - setting(node, "layout", 0)], str)
+    hidden, cell = input_at(node, 5), input_at(node, 6)
+    return dynamic and (hidden is None or (node.op_type == "LSTM" and cell in (None, hidden)))
+
+
+def with_first_states(b: Builder, node: ir.Node, x: Value, kernel: Value, recurrent: Value, *others: Value) -> Results:
+    if setting(node, "layout", 0):
+        return None
+    zeros = filled(b, [b.dim(recurrent, 0), b.dim(x, 1), b.dim(recurrent, 2)], 0, b.dtype(x))
+    states = [input_at(node, 5) or zeros]
+    if node.op_type == "LSTM":
+        states.append(b.Gather(input_at(node, 6) or zeros, arange(b, b.dim(recurrent, 0)), axis=0))
+    return rebuilt(b, node, [x, kernel, recurrent, input_at(node, 3), input_at(node, 4), *states, input_at(node, 7)])
 
 
 def as_scan(b: Builder, node: ir.Node, x: Value, *others: Value | None) -> Results:
-    return _by_steps(b, node, x, b.scan)
-
-
-def unrolled(b: Builder, node: ir.Node, x: Value, *others: Value | None) -> Results:
-    """For a runtime without loops. The length must be fixed."""
-    length = b.dim(x, 0)
-    if not isinstance(length, int) or not 0 < length <= _MOST_UNROLLED:
-        return None
-
-    def repeat(states: Sequence[Value], sequences: Sequence[Value], step: Step) -> list[Value]:
-        outputs = []
-        for time in range(length):
-            *states, output = step(*states, *(b.Gather(sequence, time, axis=0) for sequence in sequences))
-            outputs.append(b.Unsqueeze(output, [0]))
-        return [*states, b.Concat(*outputs, axis=0)]
-
-    return _by_steps(b, node, x, repeat)
-
-
-def _by_steps(b: Builder, node: ir.Node, x: Value, repeat: Callable[..., list[Value]]) -> Results:
     if setting(node, "layout", 0):
         return None
     backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[setting(node, "direction")]
     activations, count = _activations(b, node, len(backwards)), len(_USUAL[node.op_type])
     results = [
-        _Direction(b, node, index, activations[index * count :]).run(x, repeat, reverse=reverse)
+        _Direction(b, node, index, activations[index * count :]).run(x, reverse=reverse)
         for index, reverse in enumerate(backwards)
     ]
     return [
@@ -90,7 +84,7 @@ class _Direction:
         self._hidden = b.dim(recurrent, 1)
         self._biases = self._parts(bias, 2) if bias is not None else None
 
-    def run(self, x: Value, repeat: Callable[..., list[Value]], *, reverse: bool) -> list[Value]:
+    def run(self, x: Value, *, reverse: bool) -> list[Value]:
         """The outputs of all steps, then the last states."""
         b = self._b
         products = b.MatMul(x, self._kernel)
@@ -103,7 +97,7 @@ class _Direction:
             for given in self._initial[: 2 if self._node.op_type == "LSTM" else 1]
         ]
         order = [0] if reverse else []
-        *states, outputs = repeat(initial, [flipped(b, sequence, order) for sequence in sequences], self._step)
+        *states, outputs = b.scan(initial, [flipped(b, sequence, order) for sequence in sequences], self._step)
         if self._lengths is not None:  # onnxruntime ends an empty sequence with zeros
             states = [b.Where(b.Greater(b.Unsqueeze(self._lengths, [1]), 0), state, 0) for state in states]
         return [flipped(b, outputs, order), *states]
