@@ -29,6 +29,7 @@ FLAGS = {
     "run": f"""{SOURCE} --input --output --save --repeat --scale --offset --mean --std --reverse-channels --center-crop
         --labels --top --softmax --runtime --device --library --timeout --delegate --exclude-operator --save-parts""",
     "runtimes": "--library",
+    "doctor": "",
     "batch": """--jobs --timeout --only --shard --scheduler --fail-fast --dry-run --cache --no-cache --cache-size
         --junit --summary --trust-code --schema""",
 }

@@ -11,8 +11,9 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from converter.cli import batch, convert, inspect, operators, run, verify, weights
+from converter.cli import batch, convert, doctor, inspect, operators, run, verify, weights
 from converter.cli.console import print_error
+from converter.cli.short_help import short_help
 from converter.errors import UsageError
 
 _DEFAULT = "MODEL"
@@ -26,6 +27,9 @@ class _ConvertByDefault(TyperGroup):
         return super().parse_args(ctx, [_DEFAULT, *args] if args and args[0] not in own else args)
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
+        typer.echo(short_help(name for name in self.commands if name != _DEFAULT))
+
+    def print_whole_help(self, ctx: Any) -> None:
         default = self.commands[_DEFAULT]
         whole = TyperGroup(
             name=self.name,
@@ -35,7 +39,7 @@ class _ConvertByDefault(TyperGroup):
             subcommand_metavar="| COMMAND ...",
             rich_markup_mode=self.rich_markup_mode,
         )
-        whole.format_help(typer.Context(whole, info_name=ctx.info_name), formatter)
+        typer.echo(whole.get_help(typer.Context(whole, info_name=ctx.info_name)))
 
 
 app = typer.Typer(cls=_ConvertByDefault, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -47,11 +51,20 @@ app.add_typer(weights.app, name="weights")
 app.command("run")(run.command)
 app.command("runtimes")(run.runtimes)
 app.command("batch")(batch.command)
+app.command("doctor")(doctor.command)
+
+
+def _whole_help(ctx: typer.Context, asked: bool) -> None:
+    if asked:
+        assert isinstance(ctx.command, _ConvertByDefault)
+        ctx.command.print_whole_help(ctx)
+        raise typer.Exit
 
 
 @app.callback()
 def _options(
     version: bool = typer.Option(False, "--version", help="Show the version.", callback=lambda on: _version(on)),
+    help_all: bool = typer.Option(False, "--help-all", help="Explain every option.", callback=_whole_help),
 ) -> None:
     pass
 

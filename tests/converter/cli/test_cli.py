@@ -8,6 +8,7 @@ import sys
 import onnx
 import pytest
 
+from converter.options import OPTIONS
 from tests.models import CONVNET, CONVNET_WEIGHTS, contents, saved, seeded
 from tests.support import CONVERT, ROOT, command, command_json
 
@@ -18,6 +19,13 @@ def test_help_shows_flags_and_commands_and_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"numpy", "onnx", "onnxruntime", "torch", "tensorflow", "pydantic"}
+
+
+def test_help_fits_one_screen_and_the_whole_help_explains_each_option():
+    lines = command(status=2).stdout.splitlines()
+    assert len(lines) <= 24 and max(map(len, lines)) <= 80
+    whole = command("--help-all", env={"COLUMNS": "400"}).stdout
+    assert all(option.help in whole for option in OPTIONS.values())
 
 
 def test_a_conversion_has_a_summary_and_takes_any_path(tmp_path):
