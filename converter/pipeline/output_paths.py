@@ -13,7 +13,7 @@ from converter.errors import UsageError
 from converter.formats.onnx_file import data_name
 from converter.ir.program import Program
 from converter.options import OPTIONS, Options, OutputOptions
-from converter.pipeline.side_files import final_side_files, state_file
+from converter.pipeline.side_files import PIPELINE_INDEX, final_side_files, state_file
 from converter.system.source import Source
 
 
@@ -71,6 +71,8 @@ def plan_layout(
     data = options.data and data_name(options.data)
     if is_folder and hub_layout:  # as Optimum and transformers.js expect
         models = {name: ModelFiles(f"onnx/{name}.onnx", data or f"{name}.onnx_data") for name in program.models}
+        if PIPELINE_INDEX in program.side_files:
+            models = {name: ModelFiles(f"{name}/model.onnx", "model.onnx_data") for name in program.models}
         return Layout(path, models, final_side_files(program.side_files, inline_weights=options.inline_weights))
     if is_folder:
         path /= _stem(source) + suffix

@@ -5,14 +5,14 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Sequence
 
-from converter.pipeline.side_files import CONFIG, check_side_files, check_state_file, state_file
+from converter.pipeline.side_files import WRITTEN, check_side_files, check_state_file, state_file
 from converter.system.publishing import Stage
 
 
 def publish_result(stage: Stage, graphs: Sequence[str], others: Sequence[str]) -> None:
     """All the files are staged already. `others` are the data files and the side files."""
     # The config says which side files are ours, so it must be there whenever one of them is.
-    config_first = sorted(others, key=lambda name: name != CONFIG)
+    config_first = sorted(others, key=lambda name: name not in WRITTEN)
     stage.publish(graphs, config_first, lambda: _check_ownership(stage, graphs, others))
 
 

@@ -11,21 +11,22 @@ from converter.errors import UsageError, damaged
 from converter.system.publishing import Stage
 
 CONFIG = "config.json"
+PIPELINE_INDEX = "model_index.json"  # a diffusion pipeline has this in place of a config
 _HINTS = "transformers.js_config"
-# This key of the config lists the side files that we wrote, so that a later run knows which ones it may replace.
-_WRITTEN = "converted_side_files"
+# This key of the config or index lists the side files that we wrote, so that a later run knows which ones it may replace.
+WRITTEN = {CONFIG: "converted_side_files", PIPELINE_INDEX: "_converted_side_files"}
 
 
 def final_side_files(files: Mapping[str, bytes], *, inline_weights: bool) -> dict[str, bytes]:
-    if CONFIG not in files:
+    if (name := _listing(files)) not in files:
         return dict(files)
     try:
-        config = {**json.loads(files[CONFIG]), _WRITTEN: sorted(files)}
+        config = {**json.loads(files[name]), WRITTEN[name]: sorted(files)}
     except (ValueError, TypeError) as error:
-        raise damaged(f"the model's {CONFIG}", "it is not a JSON object") from error
-    if inline_weights:  # tell transformers.js that there is no data file to fetch
+        raise damaged(f"the model's {name}", "it is not a JSON object") from error
+    if inline_weights and name == CONFIG:  # tell transformers.js that there is no data file to fetch
         config.setdefault(_HINTS, {})["use_external_data_format"] = False
-    return {**files, CONFIG: json.dumps(config, indent=2).encode() + b"\n"}
+    return {**files, name: json.dumps(config, indent=2).encode() + b"\n"}
 
 
 def check_side_files(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -54,13 +55,17 @@ def check_state_file(stage: Stage, graph: str, name: str) -> None:
         )
 
 
+def _listing(names: Collection[str]) -> str:
+    return PIPELINE_INDEX if PIPELINE_INDEX in names else CONFIG
+
+
 def _written_earlier(folder: Path, wanted: Collection[str]) -> Collection[str]:
     try:
-        config = json.loads((folder / CONFIG).read_bytes())
+        config = json.loads((folder / _listing(wanted)).read_bytes())
     except (OSError, ValueError):
         return ()
     match config:
-        case {"converted_side_files": list(names)}:
+        case {"converted_side_files": list(names)} | {"_converted_side_files": list(names)}:
             return names
         # Earlier releases wrote no list, but always exactly these two hints.
         case {"transformers.js_config": {"dtype": "fp32", "use_external_data_format": bool(), **more}} if not more:

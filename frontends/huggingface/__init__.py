@@ -9,7 +9,7 @@ from converter.errors import missing_extra
 from converter.frontend.contract import Format, Frontend
 from converter.options import SourceOptions
 from converter.system.source import Source
-from frontends.huggingface.detect import recognise
+from frontends.huggingface.detect import PIPELINE_INDEX, recognise
 
 if TYPE_CHECKING:
     from converter.ir.program import Program
@@ -22,6 +22,12 @@ def _load(source: Source, options: SourceOptions) -> Program:
 
     # Importing transformers is slow, so report a wrong repository id first.
     repository = Repository(source, with_code=options.trust_code)
+    if not repository.named_file and repository.settings(PIPELINE_INDEX):
+        if not importlib.util.find_spec("diffusers"):
+            raise missing_extra("diffusers", "converting a diffusion pipeline")
+        from frontends.huggingface import diffusion
+
+        return diffusion.load(repository, options)
     from frontends.huggingface.loading import load
     from frontends.huggingface.weights.checkpoint import Checkpoint
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
+import mmap
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
@@ -35,12 +35,13 @@ def put(model: Any, key: str, tensor: Any) -> None:
 
 def _load(weight: Weight) -> Any:
     """Read in chunks, so that the tensor is never in memory in its stored type as well."""
-    tensor = torch.empty(weight.dims, dtype=tensors.argument(weight.dtype))
-    data, done = tensor.view(-1).view(torch.uint8).numpy(), 0
+    if weight.nbytes <= _ALWAYS_LOADED_BYTES:
+        return tensors.to_tensor(weight.numpy())
+    # The system gets mapped memory back at once. The C heap would keep gigabytes, between the activations that live on.
+    memory = mmap.mmap(-1, weight.nbytes)
     for chunk in weight.chunks():
-        data[done : done + len(chunk)] = np.frombuffer(chunk, np.uint8)
-        done += len(chunk)
-    return tensor
+        memory.write(chunk)
+    return torch.frombuffer(memory, dtype=tensors.argument(weight.dtype)).view(weight.dims)
 
 
 class _OnDemand(torch.Tensor):  # type: ignore[misc]
