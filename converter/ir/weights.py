@@ -22,6 +22,8 @@ from converter.system.checksums import Checksum
 
 Array = NDArray[Any]
 CHUNK_BYTES = 4 << 20
+# A matrix in a file is transposed in memory up to the first size, and in bands of the second beyond it.
+_WHOLE_BYTES, _BAND_BYTES = 48 << 20, 24 << 20
 # Weights of at least this size are stored outside the graph.
 LARGE_BYTES = 1024
 
@@ -205,6 +207,10 @@ class FileWeight(Weight):
         skipped = range(self.dims[0])[start:stop][0] * (self.nbytes // self.dims[0])
         return FileWeight(self.path, self.offset + skipped, self.dtype, part.dims, self.checksum)
 
+    def transposed(self, permutation: Sequence[int]) -> Weight:
+        is_large_matrix = list(permutation) == [1, 0] and self.nbytes > _WHOLE_BYTES and self.dtype.bitwidth >= 8
+        return _TransposedFile(self) if is_large_matrix else super().transposed(permutation)
+
     def _checksum_to_compute(self) -> Checksum | None:
         """The checksum, if reading this weight can confirm it. One that covers more is checked now, in its own pass."""
         if self.checksum and self.checksum.length != self.nbytes:
@@ -226,6 +232,28 @@ class FileWeight(Weight):
             f"{self.path} is cut short: a tensor's {self.nbytes:,} bytes at offset {self.offset:,} lie past its end",
             "download or save it again",
         )
+
+
+class _TransposedFile(Weight):
+    """A large matrix. It is read once for each band of its columns, so that only that band is in memory."""
+
+    def __init__(self, base: FileWeight) -> None:
+        super().__init__(base.dtype, base.dims[::-1], [base])
+        self._base = base
+
+    def numpy(self) -> Array:
+        return self._base.numpy().T
+
+    def chunks(self) -> Iterator[memoryview]:
+        rows, columns = self._base.dims
+        width = math.ceil(columns / math.ceil(self.nbytes / _BAND_BYTES))
+        step = max(1, CHUNK_BYTES * rows // self.nbytes)
+        buffer = np.empty((rows, width), self.dtype.numpy())
+        for first in range(0, columns, width):
+            band = buffer[:, : columns - first]
+            for row in range(0, rows, step):
+                band[row : row + step] = self._base.sliced(0, row, row + step).numpy()[:, first : first + width]
+            yield from ArrayWeight(band.T).chunks()
 
 
 class _Reshaped(Weight):

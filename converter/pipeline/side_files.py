@@ -13,7 +13,7 @@ from converter.system.publishing import Stage
 CONFIG = "config.json"
 PIPELINE_INDEX = "model_index.json"  # a diffusion pipeline has this in place of a config
 _HINTS = "transformers.js_config"
-# This key of the config or index lists the side files that we wrote, so that a later run knows which ones it may replace.
+# This key of the config or index lists the side files that we wrote, so that a later run knows which it may replace.
 WRITTEN = {CONFIG: "converted_side_files", PIPELINE_INDEX: "_converted_side_files"}
 
 

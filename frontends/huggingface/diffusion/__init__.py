@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from converter.options import SourceOptions
 from frontends.huggingface.detect import PIPELINE_INDEX
 from frontends.huggingface.diffusion.graphs import GRAPHS, Graph
 from frontends.huggingface.diffusion.network import Network
+from frontends.huggingface.diffusion.tokenizer_files import portable
 from frontends.huggingface.repository import Repository
 from frontends.pytorch import replay
 from frontends.pytorch.capture.trace import Capture, capture
@@ -32,20 +34,20 @@ def load(repository: Repository, options: SourceOptions) -> Program:
     if options.sample is not None:
         raise UsageError("--sample does not apply to a diffusers pipeline: each graph has other inputs", "leave it out")
     program = Program("pytorch", "diffusers", {}, samples_suffice=True)
-    program.side_files[PIPELINE_INDEX] = repository.read(PIPELINE_INDEX)
+    index = repository.settings(PIPELINE_INDEX)
     graphs: dict[str, tuple[Network, Graph]] = {}
     for part, (library, kind) in _parts(repository).items():
         if part in _LEFT_OUT:
             program.notes.append(f"the pipeline's {part} is not converted; pass the PyTorch one to Optimum to use it")
         elif part.startswith(_COPIED):
-            program.side_files |= {f"{part}/{name}": x for name, x in repository.files_in(part).items()}
+            index[part][1], files = portable(kind, repository.files_in(part))
+            program.side_files |= {f"{part}/{name}": content for name, content in files.items()}
         else:
             network = Network(repository, part, library, kind, options.ignore_weights)
-            for suffix, graph in GRAPHS[library, kind](
-                network.empty.config, repository.settings(PIPELINE_INDEX)
-            ).items():
+            for suffix, graph in GRAPHS[library, kind](network.empty.config, index).items():
                 graphs[part + suffix] = network, graph
                 program.side_files[f"{part}{suffix}/config.json"] = network.config_file
+    program.side_files[PIPELINE_INDEX] = json.dumps(index, indent=2).encode()
     captures = {name: _captured(name, *pair) for name, pair in graphs.items()}
     for name, captured in captures.items():
         program.models[name] = lower_export(captured.export, captured.interface)

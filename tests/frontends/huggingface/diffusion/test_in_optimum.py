@@ -34,8 +34,10 @@ def test_the_same_images(family, tmp_path):
     report = convert(tmp_path / "saved", tmp_path / "out", verify=True)
     assert {model.verification.status for model in report.models.values()} == {"passed"}
     command = [environment(OPTIMUM) / "python", "-c", GENERATE, json.dumps(CALLS)]
-    done = subprocess.run(command, cwd=tmp_path, env=os.environ | {"HF_HUB_OFFLINE": "1"}, capture_output=True)
-    assert done.returncode == 0, done.stderr.decode()[-2000:]
+    done = subprocess.run(
+        command, cwd=tmp_path, env=os.environ | {"HF_HUB_OFFLINE": "1", "USE_TF": "0"}, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr.decode()[-1000:]
     for call, got in zip(CALLS, np.load(tmp_path / "images.npz").values(), strict=True):
         want = pipeline(**call, generator=torch.Generator().manual_seed(1)).images
         assert want.std() > 0.05
