@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from converter.errors import Refusal
 from converter.ir.builder import Builder
 from frontends.tflite.model import Operator
 from frontends.tflite.rules.table import apply_tensorflow, rule
@@ -56,6 +57,8 @@ def _capitals(name: str) -> str:
 
 def _same_as(name: str, type_attribute: str | None = None) -> Callable[..., Any]:
     def lower(b: Builder, *inputs: Any, operator: Operator, **options: Any) -> Any:
+        if not inputs:
+            raise Refusal("it has no inputs")
         typed = {type_attribute: operator.outputs[0].dtype} if type_attribute else {}
         return apply_tensorflow(b, name, inputs, options | typed)
 

@@ -1,5 +1,6 @@
 """The corpus as TensorFlow Lite files, and MobileNetV2 in full int8."""
 
+import itertools
 import subprocess
 import sys
 import tempfile
@@ -8,11 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
+from PIL import Image
 
 from converter import ConversionError, convert
 from converter.system.ort import onnxruntime, plain_session
-from tests.frontends.tflite.models import converted, from_function, interpreted, interpreter_for, run_calls
+from tests.frontends.tflite.models import converted, from_function, interpreted, run_calls
 from tests.support import ROOT, assert_close, operators
+from tests.test_pretrained import CALIBRATION, HELD_OUT, photograph
 
 pytestmark = pytest.mark.conformance
 CORPUS = ROOT / ".." / "shared" / "corpus" / "tensorflow"
@@ -59,50 +62,71 @@ def test_the_corpus_agrees_with_the_interpreter(tmp_path):
     assert all(kind == "refused" for kind, _ in failures.values()), failures
 
 
-def pictures(generator, labels):
-    """Noisy stripes, whose direction and colour depend on the class."""
-    rows, columns = np.mgrid[:96, :96]
-    angles, phases = labels[:, None, None] * np.pi / 5, generator.uniform(0, 7, (len(labels), 1, 1))
-    stripes = np.sin((rows * np.cos(angles) + columns * np.sin(angles)) / 2 + phases)
-    colours = np.sin(labels[:, None] * [1, 2, 3] + 1)[:, None, None]
-    return np.float32(0.5 * stripes[..., None] + 0.4 * colours + generator.normal(0, 0.1, (len(labels), 96, 96, 3)))
+def mobilenet(x):
+    """MobileNetV2 in TensorFlow's operators, with the weights that timm trained on ImageNet."""
+    from huggingface_hub import hf_hub_download
+    from safetensors.numpy import load_file
+
+    weights = load_file(hf_hub_download("timm/mobilenetv2_100.ra_in1k", "model.safetensors"))
+
+    def layer(x, convolution, norm, stride=1, activation=tf.nn.relu6):
+        gain = weights[f"{norm}.weight"] / np.sqrt(weights[f"{norm}.running_var"] + 1e-5)
+        filters = weights[f"{convolution}.weight"].transpose(2, 3, 1, 0) * gain
+        if len(filters) == 3:
+            x = tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]])
+        if convolution.endswith("dw"):
+            x = tf.nn.depthwise_conv2d(x, filters.swapaxes(2, 3), [1, stride, stride, 1], "VALID")
+        else:
+            x = tf.nn.conv2d(x, filters, stride, "VALID")
+        return activation(x + (weights[f"{norm}.bias"] - weights[f"{norm}.running_mean"] * gain))
+
+    x = layer(layer(x, "conv_stem", "bn1", 2), "blocks.0.0.conv_dw", "blocks.0.0.bn1")
+    x = layer(x, "blocks.0.0.conv_pw", "blocks.0.0.bn2", activation=tf.identity)
+    for stage, (count, stride) in enumerate([(2, 2), (3, 2), (4, 2), (3, 1), (3, 2), (1, 1)], start=1):
+        for index in range(count):
+            block = f"blocks.{stage}.{index}"
+            y = layer(x, f"{block}.conv_pw", f"{block}.bn1")
+            y = layer(y, f"{block}.conv_dw", f"{block}.bn2", 1 if index else stride)
+            y = layer(y, f"{block}.conv_pwl", f"{block}.bn3", activation=tf.identity)
+            x = x + y if index else y
+    features = tf.reduce_mean(layer(x, "conv_head", "bn2"), [1, 2])
+    return features @ weights["classifier.weight"].T + weights["classifier.bias"]
+
+
+def crops(names, count):
+    """Random parts of these photographs, each with 70% to 100% of its width and height."""
+    generator, images = (
+        np.random.default_rng(0),
+        [Image.open(photograph(name)).convert("RGB") for name in names.split()],
+    )
+    for image in itertools.islice(itertools.cycle(images), count):
+        size = generator.uniform(0.7, 1) * np.array(image.size)
+        corner = generator.uniform(0, image.size - size)
+        pixels = np.array(image.resize((224, 224), box=(*corner, *(corner + size)))) / 255
+        yield np.float32((pixels[None] - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225])
 
 
 def test_mobilenet_in_full_int8_picks_the_interpreters_class(tmp_path):
-    import keras
-
-    keras.utils.set_random_seed(0)
-    generator = np.random.default_rng(0)
-    model = keras.applications.MobileNetV2((96, 96, 3), weights=None, classes=10)
-    # With random weights the signal dies out, and every input gets the same scores. So fit the normalization layers
-    # and the last layer to some pictures.
-    known = pictures(generator, labels := np.arange(60) % 10)
-    for layer in model.layers:
-        if isinstance(layer, keras.layers.BatchNormalization):
-            layer.momentum = 0.0
-    model(known, training=True)
-    features = keras.Model(model.input, model.layers[-2].output)(known).numpy()
-    means = np.stack([features[labels == label].mean(0) for label in range(10)]) - features.mean(0)
-    means *= 5 / np.square(means).sum(1, keepdims=True)
-    model.layers[-1].set_weights([means.T, -means @ features.mean(0)])
-
+    known = list(crops(CALIBRATION, 24))
     content = from_function(
-        lambda x: model(x),
-        tf.TensorSpec([1, 96, 96, 3], name="x"),
+        mobilenet,
+        tf.TensorSpec([1, 224, 224, 3], name="x"),
         optimizations=[tf.lite.Optimize.DEFAULT],
-        representative_dataset=lambda: ([picture[None]] for picture in known[:20]),
+        representative_dataset=lambda: ([x] for x in known),
         supported_ops=[tf.lite.OpsSet.TFLITE_BUILTINS_INT8],
         inference_input_type=tf.int8,
         inference_output_type=tf.int8,
     )
     path = converted(content, tmp_path, verify=True)
     assert operators(path).count("Transpose") == 1
-    scale, zero_point = interpreter_for(content).get_input_details()[0]["quantization"]
-    inputs = np.int8(np.clip(np.round(pictures(generator, np.arange(100) % 10) / scale) + zero_point, -128, 127))
-    calls = [{"x": x[None]} for x in inputs]
-    want = np.array([scores.argmax() for (scores,) in interpreted(content, calls)])
-    assert len(set(want)) == 10
+    runner = tf.lite.Interpreter(model_content=content).get_signature_runner()
+    scale, zero_point = runner.get_input_details()["x"]["quantization"]
+    photographs = crops(f"{HELD_OUT} motorcycle_right.png clock_motion.png", 100)
+    calls = [{"x": np.int8(np.clip(np.round(x / scale) + zero_point, -128, 127))} for x in photographs]
+    want = np.array([scores.argmax() for feeds in calls for scores in runner(**feeds).values()])
+    assert len(set(want)) >= 5
     sessions = plain_session(path), onnxruntime().InferenceSession(path)
     counts = [np.sum([session.run(None, feeds)[0].argmax() for feeds in calls] == want) for session in sessions]
-    print("the same class as the interpreter, as written and with fused kernels:", *counts)
+    own = np.sum([scores.argmax() for (scores,) in interpreted(content, calls)] == want)
+    print(f"the same class as the interpreter: {counts[0]} as written, {counts[1]} fused; {own} without XNNPACK")
     assert min(counts) >= 99
