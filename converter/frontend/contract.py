@@ -41,3 +41,5 @@ class Frontend:
     recognise: Callable[[Source], str | None]
     load: Callable[[Source, SourceOptions], Program]
     rule_tables: Callable[[], Sequence[RuleTable]] = tuple
+    # Its live objects may also be another framework's, as a Keras model may be a torch module. It is asked first.
+    wraps_others: bool = False

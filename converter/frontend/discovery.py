@@ -70,7 +70,8 @@ def rules_for(name: str) -> RuleTable:
 def detect(source: Source, framework: str | None) -> tuple[Frontend, str | None]:
     """The frontend that reads this source, and the format if it was recognised. `framework` is what `--from` says."""
     chosen = frontends_of(framework) if framework else []
-    for frontend in (*chosen, *frontends()):
+    wrapping = [frontend for frontend in frontends() if frontend.wraps_others and source.text is None]
+    for frontend in (*chosen, *wrapping, *frontends()):
         if (kind := frontend.recognise(source)) is None:
             continue
         if chosen and frontend not in chosen:

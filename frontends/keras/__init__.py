@@ -64,4 +64,4 @@ _FORMATS = {
     **dict.fromkeys(("keras", "h5", "keras model"), Format("this Keras model", _GRAPH_OPTIONS)),
     "keras json": Format("this Keras model", (*_GRAPH_OPTIONS, "weights", "ignore_weights")),
 }
-frontend = Frontend("keras", "tensorflow", _FORMATS, recognise, load, rule_tables)
+frontend = Frontend("keras", "tensorflow", _FORMATS, recognise, load, rule_tables, wraps_others=True)

@@ -19,7 +19,7 @@ from converter.ir.program import Answers, Arrays, Program
 from converter.ir.weights import ArrayWeight
 from converter.options import SourceOptions
 from converter.system.source import Source
-from frontends.keras import reference
+from frontends.keras import backends, reference
 from frontends.keras.loading import is_all_built_in, lower_model
 from frontends.keras.model import Layer
 from frontends.keras.reading import read_model
@@ -88,18 +88,21 @@ def _records(model: Any) -> Layer | None:
 
 
 def _traced(model: Any, options: SourceOptions, form: str) -> Program:
+    inputs, backend = reference.flattened(getattr(model, "inputs", None) or []), backends.backend_of(model)
+    call = (lambda *arrays: _named_results(model, arrays)) if inputs else _at_inference(model)
+    if backend == "torch":
+        return backends.through_pytorch(model, call, options)
     from frontends.tensorflow.loading import load
 
     try:
         tf = importlib.import_module("tensorflow")
     except ImportError as error:
         raise missing_extra("tensorflow", "tracing a Keras model") from error
-    inputs = reference.flattened(getattr(model, "inputs", None) or [])
-    if inputs:
-        specs = [_spec(tf, x) for x in inputs]
-        function = tf.function(lambda *arrays: _named_results(model, arrays), input_signature=specs)
-    else:
-        function = tf.function(_at_inference(model))
+    function = tf.function(
+        backends.as_tensorflow_function(call) if backend == "jax" else call,
+        input_signature=[_spec(tf, x) for x in inputs] or None,
+        autograph=backend != "jax",
+    )
     return dataclasses.replace(load(Source(function), options), format=form)
 
 
