@@ -38,7 +38,7 @@ class Blanks:
         return y
 
 
-def _likeness(x: Any) -> Hashable:
+def _likeness(x: Any) -> Any:
     if isinstance(x, list):
         return tuple(map(_likeness, x))
     return (x.shape, x.stride(), x.dtype, x.is_conj()) if isinstance(x, torch.Tensor) else (type(x), x)

@@ -104,7 +104,7 @@ def _to_list(tracer: Tracer, x: Any) -> Any:
 def _to_numpy(tracer: Tracer, x: Any, dtype: Any = None, **_: Any) -> Any:
     entry = tracer.entry(x)
     if not entry.is_known:
-        tracer.questions.leave_pytorch(entry.reach, "NumPy")
+        tracer.questions.leave_trace(entry.reach, "NumPy")
         with tracer.paused():
             return np.asarray(tracer.data_of(entry).numpy(), dtype)
     return np.asarray(tracer.lend(entry), dtype)

@@ -49,7 +49,7 @@ def better_plan(run: Run, rewriter: Rewriter, *, drew_in_python: bool) -> Plan |
     finally:
         second.undo()
     if questions.must_repeat:
-        return dataclasses.replace(plan, loads_weights=True)
+        return dataclasses.replace(plan, loads_weights=plan.loads_weights or questions.needs_weights)
     if constant := run.tracer.draws.same_in(second.tracer.draws) - plan.constant_draws:
         return dataclasses.replace(plan, constant_draws=plan.constant_draws | constant)
     found = [path for path in changed if (path in drifting or not repeats) and _can_be_state(run, path)]

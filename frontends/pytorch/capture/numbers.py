@@ -37,6 +37,8 @@ class Answers(Protocol):
 
     def expect(self, condition: Number) -> None: ...
 
+    def leave_trace(self, reach: Reach, taker: str) -> None: ...
+
 
 @dataclass(eq=False)
 class Number:

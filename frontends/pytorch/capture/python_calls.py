@@ -23,6 +23,8 @@ _CACHED = type(functools.cache(len))
 def adapted(tracer: Tracer, function: Any) -> Any:
     """What to call in place of `function`."""
     kind = type(function)
+    if function is type:
+        return _plain_type
     if kind is BuiltinFunctionType and isinstance(function.__self__, torch.Size) and function.__name__ == "numel":
         return functools.partial(math.prod, function.__self__)
     if kind is torch.jit.ScriptFunction:  # its compiled form reads plain sizes
@@ -48,6 +50,12 @@ def _either(tracer: Tracer, plain: Any, traced: Callable[..., Any], *args: Any, 
     ):
         return result
     return plain(*args, **kwargs)
+
+
+def _plain_type(*args: Any, **kwargs: Any) -> Any:
+    if len(args) != 1 or not is_traced(args[0]):
+        return type(*args, **kwargs)
+    return torch.Tensor if isinstance(args[0], torch.Tensor) else args[0].__class__
 
 
 def _number(tracer: Tracer, x: Any) -> Any:

@@ -6,6 +6,7 @@ The model always gets the sample's value. What is not proven for every input bec
 from __future__ import annotations
 
 from collections.abc import Iterator
+from types import CodeType, FrameType
 from typing import Any
 
 from converter.errors import ConversionError, UnsupportedModelError, first_line
@@ -39,6 +40,7 @@ class Questions:
         self.assumed: list[Number] = []  # conditions on sizes without which the model computes something else
         self.preferred: list[Number] = []  # conditions on sizes without which it raises
         self.harmless: Exception | None = None  # the last error that an operator raises for every input
+        self._watched: dict[int, CodeType] = {}
         self._failure: tuple[Exception, str] | None = None
 
     # Refusals
@@ -74,14 +76,11 @@ class Questions:
         self.needs_weights = self.must_repeat = True
         raise Stop
 
-    def leave_pytorch(self, reach: Reach, library: str) -> None:
-        self.refuse(
-            UnsupportedModelError(
-                f"the model hands {library} a tensor that depends on its inputs{frames.location()}, "
-                "and a graph would keep the sample's values",
-                "compute that step with PyTorch's operators",
-            )
-        )
+    def leave_trace(self, reach: Reach, taker: str) -> None:
+        if reach > Reach.WEIGHTS:
+            message = f"the model hands {taker} a tensor that depends on its inputs{frames.location()}"
+            hint = "compute that step with PyTorch's operators, in the calling thread"
+            self.refuse(UnsupportedModelError(f"{message}, and a graph would keep the sample's values", hint))
 
     def meet_kept_tensor(self, reach: Reach) -> None:
         """The model uses a value from another trace, which it has kept where we could not undo that."""
@@ -135,6 +134,9 @@ class Questions:
         self.refuse_if_fixing(condition)
         self._check(condition, frames.running_line() if "item" in condition.text else None, source_raises=True)
 
+    def assume(self, condition: Number) -> None:
+        self._check(condition, None, source_raises=False)
+
     def _check(self, holds: Number, text: str | None, *, source_raises: bool) -> None:
         """Make the converted model stop unless the condition holds."""
         if ("checked", holds) in self.numbers.made:
@@ -146,6 +148,14 @@ class Questions:
         sizes = [size for size in map(self.numbers.symbol_of, holds.operands) if size is not None]
         if holds.function in OPPOSITES and len(sizes) == 2:
             self.numbers.algebra.learn(holds.function, symbols.subtract(*sizes))
+
+    def watch_types(self, frame: FrameType | None) -> None:
+        """`type(x)` asks the traced value nothing, so look for it in each function that calls PyTorch."""
+        for caller in frames.frames_of_model(frame):
+            code = caller.f_code
+            if id(code) not in self._watched and not frames.is_library(code.co_filename):
+                self._watched[id(code)] = code
+                self.must_repeat |= statements.compares_exact_types(code) and self._rewriter.rewrite(caller)
 
     def _rewrites(self) -> bool:
         """If the question comes from a call such as `int(size)`, prepare to trace again without asking it."""
@@ -197,13 +207,13 @@ class SecondCall(Questions):
         return bool(condition.hint if frame and statements.is_irrelevant(frame) else self.fix(condition))
 
     def fix(self, number: Number) -> Any:
-        self.leave_pytorch(number.reach, "Python")
+        self.leave_trace(number.reach, "Python")
         return number.hint
 
     def expect(self, condition: Number) -> None:
         self.fix(condition)
 
-    def leave_pytorch(self, reach: Reach, library: str) -> None:
+    def leave_trace(self, reach: Reach, taker: str) -> None:
         self.reads_earlier_call |= reach == Reach.EARLIER
 
     def meet_kept_tensor(self, reach: Reach) -> None:

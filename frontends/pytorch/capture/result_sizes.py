@@ -49,7 +49,7 @@ class ResultSizes:
         """For a call that cannot be converted. That is an error only if an output needs it."""
         return self._adopted(operator, node, arguments, results, [])[0]
 
-    def _likeness(self, x: Any) -> Hashable:
+    def _likeness(self, x: Any) -> Any:
         """All that the sizes of a result can depend on, unless they depend on the inputs' values."""
         if isinstance(x, list | tuple | dict):
             return tuple(map(self._likeness, x.values() if isinstance(x, dict) else x))
@@ -64,7 +64,8 @@ class ResultSizes:
         if node.family == "aten.as_strided":
             return [tuple(self._size(size) for size in args[1])]
         if node.operator == "aten.slice.Tensor":
-            x, axis, start, end, step = *args, *(None, 0, None, None, 1)[len(args) :]
+            defaults: list[Any] = [None, 0, None, None, 1]
+            x, axis, start, end, step = args + defaults[len(args) :]
             dims = list(map(self._algebra.canonical, x.dims))
             bounds = (0 if start is None else start, 2**63 - 1 if end is None else end, step)
             length = self._algebra.sliced(dims[axis], *map(self._size, bounds))

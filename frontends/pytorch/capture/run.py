@@ -83,6 +83,9 @@ class Run:
                     x.sizes()
                 self.outputs = [tracer.argument(_as_output(y)) for y in plan.call.forward(arguments)]
                 with tracer.paused():
+                    for y in self.outputs:
+                        if isinstance(y, Entry):
+                            tracer.before_read(y)
                     self.after = Snapshot(plan.call.model)
                 self.next_state = {path: self._next_state(path) for path in plan.state}
         except Exception:

@@ -49,8 +49,8 @@ class Snapshot:
             self._containers[id(container)] = container, _content(container)
         if not container or len(container) > _LONGEST or isinstance(container, set):
             return
-        for key, item in dict.items(container) if isinstance(container, dict) else enumerate(container):
-            if depth == 0 and key in _PARTS_OF_MODULE:
+        for key, item in container.items() if isinstance(container, dict) else enumerate(container):
+            if depth == 0 and key in _PARTS_OF_MODULE and isinstance(item, dict):
                 self._enter(item, path, depth, holder)
             else:
                 own = holder if isinstance(container, tuple) else (container, key, item)
@@ -119,7 +119,7 @@ class Snapshot:
 
 
 def _content(container: Any) -> list[Any]:
-    return [*container, *dict.values(container)] if isinstance(container, dict) else list(container)
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
 
 def _attributes(x: Any) -> dict[str, Any] | None:

@@ -7,8 +7,9 @@ import functools
 import itertools
 import linecache
 import operator
+import re
 from collections.abc import Callable, Sequence
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 _MESSAGES = {"print", "warn", "warning", "warning_once", "info", "debug"}
@@ -17,6 +18,7 @@ _COMPARISONS: dict[type[ast.cmpop], Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }  # fmt: skip
+_EXACT_TYPE = re.compile(r"(?<![\w.])type\(.*\)\s*(is|==|!=|in|not in)\s.*\b(int|float|Tensor)\b")
 _OWN_TESTS = (ast.IfExp, ast.comprehension, ast.Lambda, ast.NamedExpr)
 
 
@@ -145,3 +147,9 @@ def _is_plain_key(key: Any) -> bool:
     if isinstance(key, tuple):
         return all(_is_plain_key(part) or not isinstance(part, int | float) for part in key)
     return type(key) in (int, float)
+
+
+def compares_exact_types(code: CodeType) -> bool:
+    """Whether the code has a test such as `type(x) is torch.Tensor`, which a traced value would fail."""
+    lines = {line for *_, line in code.co_lines() if line} if "type" in code.co_names else ()
+    return any(_EXACT_TYPE.search(linecache.getline(code.co_filename, line)) for line in lines)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -25,6 +25,10 @@ class Memory:
     is_blank: bool = False  # a tensor without data was written to it
     # If NumPy can write to it too: the tensor that it was given, and that tensor's content when we last looked.
     lent: tuple[Entry, Array] | None = None
+    # `reshape` and `contiguous` may copy for the sample, and not where a dynamic size is 1. For each memory that would
+    # then be this one: the conditions that keep the two apart. They are `doubts` there once this one is written to.
+    twins: list[tuple[Memory, list[Any]]] = field(default_factory=list)
+    doubts: list[Any] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -133,6 +137,9 @@ class Traced(torch.Tensor):  # type: ignore[misc]
     def __torch_dispatch__(cls, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if operator in LAYOUT_QUERIES:
             return LAYOUT_QUERIES[operator](args[0].entry, *args[1:])
+        for x in leaves([args, kwargs]):
+            if isinstance(x, Traced) and (answers := x.entry.numbers.answers):
+                answers.leave_trace(x.entry.reach, "another thread")  # the tracer sees only its own
         return operator(*mapped(sample_value, args), **mapped(sample_value, kwargs or {}))
 
 

@@ -32,6 +32,7 @@ _TAKES_TYPE_OF_SECOND = aliasing.aten("type_as to")
 _TAKES_SHAPE_OF_SECOND = aliasing.aten("expand_as view_as reshape_as")
 # Their rules are long, or give sizes that depend on values.
 _BETTER_COMPUTED = tuple(aliasing.aten("linalg inverse nonzero argwhere unique _unique masked_select bincount"))
+_MAY_COPY = aliasing.RESHAPES_IF_POSSIBLE | {"aten.contiguous"}
 _MAY_RETURN_FIRST = aliasing.SAME_IF_POSSIBLE - {"aten.sum_to_size"}
 
 
@@ -114,7 +115,7 @@ class Tracer:
     def item(self, x: Any) -> Any:
         entry = self.entry(x)
         with self.paused():
-            self._notice_numpy_writes(entry)
+            self.before_read(entry)
             hint = self.data_of(entry).item()
         return hint if entry.is_known else wrap(self.numbers.item(entry.name, hint, entry.reach))
 
@@ -138,6 +139,17 @@ class Tracer:
             entry.memory.lent = entry, array.copy()
             return array
 
+    def before_read(self, entry: Entry) -> None:
+        self._notice_numpy_writes(entry)
+        while entry.memory.doubts:
+            self.questions.assume(entry.memory.doubts.pop())
+
+    def _note_copy(self, source: Entry, copy: Entry) -> None:
+        sizes = [size for size in map(unwrap, source.sizes()) if isinstance(size, Number) and size.hint != 1]
+        conditions = [x for size in sizes if isinstance(x := self.numbers.apply("ne", size, 1), Number)]
+        source.memory.twins.append((copy.memory, conditions))
+        copy.memory.twins.append((source.memory, conditions))
+
     def _notice_numpy_writes(self, entry: Entry) -> None:
         if entry.memory.lent:
             lent, before = entry.memory.lent
@@ -155,14 +167,17 @@ class Tracer:
 
     def call(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         with self.paused():
+            self.questions.watch_types(frames.asking_frame())
             arguments = mapped(self.argument, (args, kwargs))
             written = _written(operator, arguments)
             given = [x for x in leaves(arguments) if isinstance(x, Entry | Number)]
             for x in given:
                 if isinstance(x, Entry):
-                    self._notice_numpy_writes(x)
+                    self.before_read(x)
             for x in written:
                 self.weights.before_write(x.memory)
+                for twin, conditions in x.memory.twins:
+                    twin.doubts += conditions
                 self.recording.writes += 1
             node = self.recording.node(str(operator), *mapped(_node_argument, arguments))
             values, reach = self._values(node, arguments)
@@ -285,6 +300,8 @@ class Tracer:
             )
             own_reach = max(reach, Reach.VALUES) if y.is_meta else reach
             made[at] = Traced.of(Entry(self.numbers, name, y, dims, own_reach, next(shared, None) or Memory()))
+        if node.family in _MAY_COPY and made[0].entry.memory is not pairs[0][0].memory:
+            self._note_copy(pairs[0][0], made[0].entry)
         return made
 
     def _shapes(self, operator: Any, node: Node, arguments: Any, results: list[Any]) -> Shapes:

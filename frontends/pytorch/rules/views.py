@@ -228,6 +228,10 @@ def unfold(b: Builder, self: Tensor, dimension: int, size: Int, step: Int) -> Te
 @rule("aten.pixel_shuffle")
 def pixel_shuffle(b: Builder, self: Value, upscale_factor: int) -> Value:
     *batch, channels, height, width = b.shape(self)
+    if not b.dtype(self).is_floating_point():  # runtimes have DepthToSpace only for floats
+        blocks = reshape(b, self, [-1, upscale_factor, upscale_factor, height, width])
+        shape = [*batch, channels // upscale_factor**2, height * upscale_factor, width * upscale_factor]
+        return reshape(b, b.Transpose(blocks, perm=[0, 3, 1, 4, 2]), shape)
     images = self if len(batch) == 1 else reshape(b, self, [math.prod(batch), channels, height, width])
     y = b.DepthToSpace(images, blocksize=upscale_factor, mode="CRD")
     return reshape(b, y, [*batch, *b.shape(y)[1:]])

@@ -70,6 +70,8 @@ def _form_for(node: ir.Node, edges: Edges, non_finite_forms: dict[str, ExactForm
     match node.op_type:
         case "Sigmoid" if x.dtype != ir.DataType.DOUBLE and not _is_swish(node) and y in edges.magnified:
             return floats.sigmoid
+        case "Tanh" if x.dtype == ir.DataType.FLOAT and y in edges.truncated:
+            return floats.rounded_tanh
         case "Tanh" if x.dtype != ir.DataType.DOUBLE and y in edges.near_end_of_domain:
             return floats.tanh
         case "Clip" if None in (input_at(node, 1), input_at(node, 2)) and meets_non_finite():

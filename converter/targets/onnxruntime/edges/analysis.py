@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 import onnx_ir as ir
 
-from converter.ir.nodes import all_nodes, bodies, is_op
+from converter.ir.nodes import all_nodes, bodies, is_op, setting
 from converter.ir.origins import origins_of
 from converter.ir.weights import weight_of
 
@@ -54,6 +54,13 @@ class Edges:
         """Values that must not overshoot their range, such as `t` in `sqrt(1 - t * t)`."""
         bounded = (node.inputs[0] for node in self._nodes if is_op(node, *_BOUNDED_DOMAIN) or _is_root(node))
         return self._upstream(bounded, _scales_or_shifts)
+
+    @functools.cached_property
+    def truncated(self) -> set[ir.Value]:
+        """Values that are cut to whole numbers, so that falling just short of 1 gives 0."""
+        casts = (node for node in self._nodes if is_op(node, "Cast") and ir.DataType(setting(node, "to")).is_integer())
+        cuts = [*casts, *(node for node in self._nodes if is_op(node, "Floor", "Ceil"))]
+        return self._upstream((node.inputs[0] for node in cuts), _is_nearby)
 
     @functools.cached_property
     def tested(self) -> set[ir.Value]:

@@ -33,6 +33,11 @@ def tanh(b: Builder, node: ir.Node, x: Value) -> Results:
     return [b.Clip(b.Tanh(x), -1, 1)]
 
 
+def rounded_tanh(b: Builder, node: ir.Node, x: Value) -> Results:
+    """The kernel reaches 1 at other inputs than the true value does, when that is rounded to float32."""
+    return [b.cast(b.Tanh(b.cast(x, ir.DataType.DOUBLE)), x.dtype)]
+
+
 def clip(b: Builder, node: ir.Node, x: Value, low: Value | None = None, high: Value | None = None) -> Results:
     """A bound that is left out is the largest finite number, so Clip would make an infinity finite."""
     x = x if low is None else b.Max(x, low)

@@ -1,5 +1,7 @@
 """Python that asks about a dynamic size, and above all whether it is 1."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 
@@ -68,6 +70,7 @@ def falls_back(x):
     [
         (falls_back, "catches an error"),
         (lambda x: torch.from_numpy(x.numpy() * 2), "NumPy"),
+        (lambda x: ThreadPoolExecutor(1).submit(x.sin).result(), "another thread"),
         (lambda x: x * len(range(int(x.max() * 3))), "depends on a tensor's value"),
         (lambda x: sum(row for row in x), "'batch' cannot be dynamic"),
         (lambda x: x * {2: 5}.get(x.size(0), 1), "'batch' cannot be dynamic"),
@@ -112,3 +115,22 @@ def test_the_length_of_a_slice_follows_the_input():
 @pytest.mark.parametrize("text", ["length != 40", "past + length <= 4096"])
 def test_a_condition_that_few_sizes_break_is_told(text):
     assert list(map(str, essential([Condition.of(text)]))) == [text]
+
+
+def test_exact_types_are_those_of_the_plain_call():
+    def typed(x):
+        return x + 1 if type(x) is torch.Tensor and type(x.size(0)) is int else x - 1
+
+    check(typed, (numbers(2, 3),), shapes=["batch,3"])
+
+
+def writes_to_a_copy(x):
+    y = x + 1
+    flat = y.T.flatten().mul_(2)  # a view of `y` if one of its sizes is 1
+    return flat, y
+
+
+def test_a_write_that_reaches_another_tensor_at_size_one_is_checked(tmp_path):
+    assert converted(lambda x: writes_to_a_copy(x)[0], tmp_path).checks == []
+    converted(writes_to_a_copy, tmp_path, verify=True)
+    assert_stops(tmp_path / "m.onnx", (numbers(1, 6),), "batch != 1")

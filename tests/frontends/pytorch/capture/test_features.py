@@ -105,3 +105,13 @@ def test_two_threads_trace_one_module(tmp_path):
 
     with ThreadPoolExecutor(2) as threads:
         list(threads.map(converted, ["a.onnx", "b.onnx", "c.onnx"]))
+
+
+def scaled(x: torch.Tensor) -> torch.Tensor:
+    return x / x.size(0)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_scripted_parts_of_a_module():
+    function, layer = torch.jit.script(scaled), torch.jit.script(nn.Sequential(nn.Linear(3, 2), nn.ReLU()))
+    check(lambda x, layer: function(layer(x)), *ROWS, shapes=["rows,3"], layer=layer)

@@ -20,3 +20,7 @@ def test_activations_hold_for_large_inputs(dtype, tolerance):
 
 def test_prelu_slopes_lie_along_the_channels():
     check(lambda x, w: {"each": F.prelu(x, w), "shared": F.prelu(x[0, 0], w[:1])}, (real(2, 3, 3), real(3)))
+
+
+def test_a_saturated_tanh_is_one_when_it_is_truncated():
+    check(lambda x: (x.tanh() * 127).int(), (torch.tensor([-30.0, -9.5, 0.3, 9.5, 12.0]),))

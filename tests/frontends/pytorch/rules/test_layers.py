@@ -91,3 +91,12 @@ def test_dropout_that_stays_on_is_refused(tmp_path):
 def test_max_pool1d_and_output_padding_of_a_whole_stride_take_any_length():
     layers = {"pool": nn.MaxPool1d(3, 2), "transposed": nn.ConvTranspose1d(2, 3, 2, 2, output_padding=3, dilation=4)}
     check(each, (numbers(1, 2, 9),), (numbers(1, 2, 14),), shapes=["1,2,length"], **layers)
+
+
+def test_attention_broadcasts_dynamic_batches():
+    runs = [(numbers(rows, 4, 2), numbers(3, 5, 2)) for rows in (3, 1)]
+    check(lambda q, k: nn.functional.scaled_dot_product_attention(q, k, k), *runs, shapes=["rows,4,2", "batch,5,2"])
+
+
+def test_pixel_shuffle_of_integers():
+    check(lambda x: F.pixel_shuffle((x * 9).long(), 2), (numbers(2, 8, 2, 3),))
