@@ -74,7 +74,7 @@ class Target:
     runtime: str
     refused: list[Problem] = field(default_factory=list)  # only `inspect` has any; a conversion fails with them
     on_cpu: list[Problem] = field(default_factory=list)  # layers that an accelerator leaves to the CPU
-    unchecked: list[str] = field(default_factory=list)  # the constraints that the model does not check there
+    unchecked: list[str] = field(default_factory=list)  # the run-time checks that were left out
     notes: list[str] = field(default_factory=list)
     opened_in: str | None = None  # what has loaded the model, if the runtime is installed
     verification: Verification = field(default_factory=Verification)  # in that runtime

@@ -69,6 +69,7 @@ PROFILE = Profile(
         Limit("LayerNormalization", "has no float16 here", has_type(_Type.FLOAT16),
               in_type(_Type.FLOAT, _Type.FLOAT16)),
         Limit("Pad", "cannot crop", facts.has_negative_pads, indexing.pad_by_gather),
+        Limit("Resize", "cannot crop", facts.is_one_of("coordinate_transformation_mode", "tf_crop_and_resize")),
         Limit("Resize", "needs the mode stated", lambda node: "mode" not in node.attributes,
               lambda b, node, *inputs: rebuilt(b, node, mode="nearest")),
         Limit("Resize", "has no axes, and cannot keep the aspect ratio", facts.resizes_chosen_axes,

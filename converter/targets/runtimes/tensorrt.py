@@ -16,9 +16,9 @@ from converter.targets.substitutes.table import by_definition, in_type
 _Type = ir.DataType
 _MISSING = """
     AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor BlackmanWindow CenterCropPad Col2Im
-    Compress ConvInteger DFT Det DynamicQuantizeLinear HammingWindow HannWindow ImageDecoder MatMulInteger MaxRoiPool
-    MaxUnpool MelWeightMatrix Multinomial NegativeLogLikelihoodLoss QLinearConv QLinearMatMul RegexFullMatch STFT
-    SoftmaxCrossEntropyLoss StringConcat StringNormalizer StringSplit TfIdfVectorizer Unique
+    Compress DFT Det HammingWindow HannWindow ImageDecoder MaxRoiPool MaxUnpool MelWeightMatrix Multinomial
+    NegativeLogLikelihoodLoss RegexFullMatch STFT SoftmaxCrossEntropyLoss StringConcat StringNormalizer StringSplit
+    TfIdfVectorizer Unique
 """
 _SYMMETRIC = "--quantize static --activations int8, or --precision fp16"
 _MOST_OF_TOP_K = 3839
@@ -74,6 +74,9 @@ PROFILE = Profile(
     limits=(
         Limit("QuantizeLinear DequantizeLinear", "needs signed integers with a zero point of 0", _is_asymmetric,
               hint=_SYMMETRIC),
+        Limit("ConvInteger DynamicQuantizeLinear MatMulInteger QLinearConv QLinearMatMul",
+              "has no operators on quantized integers", hint=_SYMMETRIC),
+        Limit("Gather", "cannot gather from an int8 table", has_type(_Type.INT8), hint="--keep-fp32 Gather"),
         Limit("*", "lacks one of its types", has_type(_Type.STRING, _Type.INT16, _Type.UINT16, _Type.UINT32,
               _Type.UINT64), hint="--input-type, or another type in the source"),
         Limit("*", "has uint8 only in inputs and outputs",

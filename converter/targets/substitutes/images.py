@@ -102,6 +102,11 @@ def col2im(b: Builder, node: ir.Node, x: Value, image: Value, block: Value) -> R
     return b.Reshape(cropped, [b.dim(x, 0), b.dim(x, 1) // count, *sizes])
 
 
+@substitute("AffineGrid")
+def _affine_grid(b: Builder, node: ir.Node, *inputs: Value) -> None:
+    """There is none. ONNX's definition gives vectors to Range, which onnxruntime rejects once it has folded them."""
+
+
 def batch_normalization(b: Builder, node: ir.Node, x: Value, *vectors: Value) -> Results:
     if len(node.outputs) > 1:
         return None

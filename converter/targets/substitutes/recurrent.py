@@ -96,11 +96,14 @@ class _Direction:
             given or filled(b, [b.dim(x, 1), self._hidden], 0, b.dtype(x))
             for given in self._initial[: 2 if self._node.op_type == "LSTM" else 1]
         ]
-        order = [0] if reverse else []
-        *states, outputs = b.scan(initial, [flipped(b, sequence, order) for sequence in sequences], self._step)
+
+        def in_order(sequence: Value) -> Value:
+            return b.assume_shape(flipped(b, sequence, [0]), b.dims(sequence)) if reverse else sequence
+
+        *states, outputs = b.scan(initial, list(map(in_order, sequences)), self._step)
         if self._lengths is not None:  # onnxruntime ends an empty sequence with zeros
             states = [b.Where(b.Greater(b.Unsqueeze(self._lengths, [1]), 0), state, 0) for state in states]
-        return [flipped(b, outputs, order), *states]
+        return [in_order(outputs), *states]
 
     def _step(self, *values: Value) -> list[Value]:
         b, op_type = self._b, self._node.op_type
