@@ -22,6 +22,7 @@ from converter.system.checksums import Checksum
 
 Array = NDArray[Any]
 CHUNK_BYTES = 4 << 20
+_MAPPED_BYTES = 1 << 20  # less than a chunk, since the result may be several times as large
 # A matrix in a file is transposed in memory up to the first size, and in bands of the second beyond it.
 _WHOLE_BYTES, _BAND_BYTES = 48 << 20, 24 << 20
 # Weights of at least this size are stored outside the graph.
@@ -282,8 +283,8 @@ class _Mapped(Weight):
             yield from super().chunks()
             return
         for chunk in self._base.chunks():
-            for start in range(0, len(chunk), CHUNK_BYTES):
-                part = np.frombuffer(chunk[start : start + CHUNK_BYTES], self._base.dtype.numpy())
+            for start in range(0, len(chunk), _MAPPED_BYTES):
+                part = np.frombuffer(chunk[start : start + _MAPPED_BYTES], self._base.dtype.numpy())
                 yield self._apply(part).view(np.uint8).data
 
     def transposed(self, permutation: Sequence[int]) -> Weight:
