@@ -135,7 +135,7 @@ class CompressionOptions(OptionGroup):
 
     precision: Literal["fp32", "fp16", "bf16"] | None = option(None, "The precision of weights and arithmetic.")
     quantize: Literal["dynamic", "static", "int4"] | None = option(None, "Store weights as integers.")
-    calibration: Path | None = option("PATH", "For --quantize static: a folder of .npz inputs.")
+    calibration: Path | None = option("PATH", "For --quantize static or int4: a folder of .npz inputs.")
     activations: Literal["uint8", "int8"] | None = option(
         None, "For --quantize static; int8 is the symmetric form that TensorRT needs."
     )
@@ -258,8 +258,10 @@ class Options:
         ):
             if active and conflicts:
                 raise UsageError(f"{flag(conflicts[0])} does not go with {what}", "leave one of them out")
-        if compression.quantize != "static" and (unused := compression.given(("calibration", "activations"))):
-            raise UsageError(f"{flag(unused[0])} is for --quantize static", "add that, or leave it out")
+        if compression.activations and compression.quantize != "static":
+            raise UsageError("--activations is for --quantize static", "add that, or leave it out")
+        if compression.calibration and compression.quantize not in ("static", "int4"):
+            raise UsageError("--calibration is for --quantize static and int4", "add one, or leave it out")
         if compression.quantize == "static" and not compression.calibration:
             raise UsageError("--quantize static needs typical inputs", "give a folder of .npz files with --calibration")
         if compression.keep_fp32 and not compression.compresses:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks import perplexity
 from converter import Session, convert
 from converter.report import TensorInfo
 from converter.runtimes.images import Preprocessing, load_images
@@ -82,12 +83,21 @@ def test_t5_stays_finite_in_fp16(tmp_path):
     assert report.verification.status == "passed"
 
 
-def test_distilgpt2_in_int4(tmp_path):
+@pytest.mark.parametrize("mode", ["int4", "dynamic"])
+def test_distilgpt2(tmp_path, mode):
     source, sample = lowered("distilbert/distilgpt2", tmp_path), tokens("distilbert/distilgpt2", [prose()])
     sample["position_ids"] = np.arange(sample["input_ids"].shape[1])[None]
     sample |= {f"past_key_values.{n}.{kind}": np.zeros((1, 12, 0, 64)) for n in range(6) for kind in ("key", "value")}
-    share, _ = shrunk(source, sample, quantize="int4")
+    share, _ = shrunk(source, sample, quantize=mode)
     assert share <= 0.3
+
+
+def test_calibrated_int4_costs_half_the_perplexity_of_onnxruntimes_quantizer(tmp_path):
+    results = perplexity.compare("distilbert/distilgpt2", tmp_path)
+    print(results)
+    ours, theirs, plain = results["calibrated"], results["onnxruntime"], results["float32"].perplexity
+    assert ours.megabytes <= theirs.megabytes
+    assert ours.perplexity - plain <= (theirs.perplexity - plain) / 2
 
 
 def test_resnet18_sees_the_cat_as_pytorch_does(tmp_path):

@@ -1,10 +1,11 @@
-"""Measures the range of each activation on sample inputs, for static quantization."""
+"""Runs a model on the calibration files, and measures the range of each activation for static quantization."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -32,26 +33,49 @@ def calibrated_ranges(
     files, graph = npz_files(folder), model.graph
     if not values:
         return {}
-    probes = [ir.Node("", "Identity", [value], version=model.opset_imports[""]) for value in values]
-    graph.extend(probes)
-    for index, (probe, value) in enumerate(zip(probes, values, strict=True)):
+    probed = with_probes(model, [(value, None) for value in values])
+    samples = [(file, functools.partial(inputs_from, file, interface, graph)) for file in files]
+    with written(probed) as path:
+        # The session must be gone before its files are: Windows does not delete a file that is mapped.
+        return dict(zip(values, _ranges(path, len(values), samples), strict=True))
+
+
+def probe_name(index: int) -> str:
+    return f"calibration:{index}"
+
+
+def with_probes(model: ir.Model, places: Sequence[tuple[ir.Value | None, ir.Node | None]]) -> ir.Model:
+    """A copy of the model in which each value is also an output, made just before the given node or else at the end."""
+    graph = model.graph
+    probes = [ir.Node("", "Identity", [value], version=model.opset_imports[""]) for value, _ in places]
+    for index, (probe, (value, reader)) in enumerate(zip(probes, places, strict=True)):
+        if reader is None:
+            graph.append(probe)
+        else:
+            graph.insert_before(reader, probe)
         result = probe.outputs[0]
-        result.name, result.type = f"calibration:{index}", ir.TensorType(value.dtype or ir.DataType.FLOAT)
+        result.name, result.type = probe_name(index), ir.TensorType((value and value.dtype) or ir.DataType.FLOAT)
         graph.outputs.append(result)
     probed = snapshot(model)()
     for _ in probes:
         graph.outputs.pop()
     graph.remove(probes, safe=True)
     cast_around_missing_kernels(probed)
-
-    samples = [(file, functools.partial(_inputs, file, interface, graph)) for file in files]
-    with written(probed) as path:
-        # The session must be gone before its files are: Windows does not delete a file that is mapped.
-        return dict(zip(values, _ranges(path, len(values), samples), strict=True))
+    return probed
 
 
-def _inputs(file: Path, interface: Interface, graph: ir.Graph) -> Arrays:
+def inputs_from(file: Path, interface: Interface, graph: ir.Graph) -> Arrays:
     return feed(interface, fed_inputs(graph), fitted(read_inputs(file), interface.inputs, str(file)))
+
+
+def run_on(session: Any, results: Sequence[str], inputs: Arrays, file: Path) -> list[Any]:
+    try:
+        return list(session.run(results, inputs))
+    except Exception as error:  # onnxruntime's exceptions have no common base class
+        del session  # the traceback would keep it alive
+        raise UsageError(
+            f"the model does not run on {file}: {first_line(error)}", "give inputs with the model's shapes and types"
+        ) from error.with_traceback(None)
 
 
 def _ranges(path: Path, count: int, samples: Sequence[tuple[Path, Callable[[], Arrays]]]) -> list[tuple[float, float]]:
@@ -59,14 +83,7 @@ def _ranges(path: Path, count: int, samples: Sequence[tuple[Path, Callable[[], A
 
     def observations() -> Iterator[tuple[int, Array]]:
         for file, read in samples:
-            inputs = read()
-            try:
-                arrays = session.run([f"calibration:{index}" for index in range(count)], inputs)
-            except Exception as error:  # onnxruntime's exceptions have no common base class
-                raise UsageError(
-                    f"the model does not run on {file}: {first_line(error)}",
-                    "give inputs with the model's shapes and types",
-                ) from error.with_traceback(None)
+            arrays = run_on(session, [probe_name(index) for index in range(count)], read(), file)
             yield from enumerate(array[np.isfinite(array)] for array in arrays)
 
     try:

@@ -11,11 +11,11 @@ import onnx_ir as ir
 from converter.ir.weights import Array, Weight, computed, constant
 from converter.system.ort import quantization_tools
 
-BLOCK = 32
 FULL_RANGE = 127
 # The limit for weights that multiply uint8 activations. Without VNNI, x86 adds pairs of products in 16 bits, and larger
 # weights would saturate the sum.
 RANGE_WITH_UINT8 = 64
+_SAMPLED_ROWS = 2048
 
 
 class Integers(NamedTuple):
@@ -24,7 +24,7 @@ class Integers(NamedTuple):
     zero_point: ir.Value
 
 
-def _named(name: str | None, values: Weight, scale: Array, zero_point: Array) -> Integers:
+def named(name: str | None, values: Weight, scale: Weight | Array, zero_point: Weight | Array) -> Integers:
     stem = name or "weight"
     return Integers(
         constant(values, name), constant(scale, f"{stem}.scale"), constant(zero_point, f"{stem}.zero_point")
@@ -40,7 +40,7 @@ def by_channel(weight: Weight, name: str | None, axis: int, top: int, smallest_s
     rounded = functools.partial(
         quantization_tools().quantize_nparray, ir.DataType.INT8.value, scale=scale, zero_point=0
     )
-    return _named(
+    return named(
         name, computed(ir.DataType.INT8, weight.dims, rounded, weight), scale.ravel(), np.zeros(scale.size, np.int8)
     )
 
@@ -50,24 +50,14 @@ def by_column(matrix: Weight, name: str | None, channels: int, top: int) -> Inte
     return by_channel(matrix.transposed([1 - channels, channels]), name, 1, top)
 
 
-def by_block(matrix: Weight, name: str | None, channels: int) -> Integers:
-    """uint4, with the channels as columns. Each block of rows in a column has its own scale and zero point."""
-    matrix = matrix.transposed([1 - channels, channels])
-    rows, columns = matrix.dims
+def balance(table: Weight, energy: Array) -> Array | None:
+    """Factors for the columns of a table that is also an output layer, or `None` if they would gain little.
 
-    def blocks(array: Array) -> Array:
-        return np.pad(array, ((0, -rows % BLOCK), (0, 0))).reshape(-1, BLOCK, columns)
-
-    grouped = blocks(matrix.numpy())
-    low, high = grouped.min(1, keepdims=True, initial=0), grouped.max(1, keepdims=True, initial=0)
-    scale = np.where(high - low < np.finfo(np.float32).tiny * 15, 1, (high - low) / 15).astype(np.float32)
-    zero = np.round(-low / scale)
-
-    def rounded(array: Array) -> Array:
-        levels: Array = quantization_tools().quantize_nparray(
-            ir.DataType.UINT8.value, blocks(array), scale, zero, high=15
-        )
-        return levels.reshape(-1, columns)[:rows]
-
-    values = computed(ir.DataType.UINT4, matrix.dims, rounded, matrix)
-    return _named(name, values, scale[:, 0], zero[:, 0].astype(np.uint8).astype(ir.DataType.UINT4.numpy()))
+    A few of that layer's inputs can be a hundred times as strong as the others. Multiplying their columns and dividing
+    the inputs, as AWQ does, gives those columns finer steps. `energy` holds each input's mean square.
+    """
+    rows = np.abs(table.numpy()[:: max(1, table.dims[0] // _SAMPLED_ROWS)])
+    strength = np.sqrt(np.maximum(energy / np.median(energy), 1))
+    choices = [(strength**power).astype(np.float32) for power in (0, 0.25, 0.5, 0.75, 1)]
+    errors = [np.square((rows * x).max(1), dtype=np.float64).sum() * (energy / x**2).sum() for x in choices]
+    return choices[np.argmin(errors)] if min(errors) < errors[0] / 2 else None

@@ -3,50 +3,43 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Mapping
-from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from converter.compression.calibration import calibrated_ranges
+from converter.compression.four_bits import BLOCK
+from converter.compression.input_statistics import guessed_energy
 from converter.compression.integer_weights import (
-    BLOCK,
     FULL_RANGE,
     RANGE_WITH_UINT8,
     Integers,
-    by_block,
+    balance,
     by_channel,
     by_column,
+    named,
 )
+from converter.compression.mixed_bits import Blocks, FourBitMatrices, input_moments
+from converter.compression.sites import FLOAT, Site, is_plain_product, site_at
 from converter.errors import UsageError
 from converter.ir.builder import Builder
 from converter.ir.editing import replace_node
-from converter.ir.nodes import all_nodes, input_at, is_op, setting, use_count
+from converter.ir.nodes import all_nodes, input_at, is_op, use_count
 from converter.ir.ports import Interface
-from converter.ir.weights import LARGE_BYTES, Array, Weight, array_of, constant, weight_of
+from converter.ir.weights import Array, array_of, constant, weight_of
 from converter.options import CompressionOptions
 from converter.system.ort import quantization_tools
 
-FLOAT = ir.DataType.FLOAT
 # onnxruntime runs these on integers if their inputs and outputs are quantized.
 _JOINING = ("Add", "MaxPool", "AveragePool", "GlobalAveragePool", "Concat")
-
-
-class Site(NamedTuple):
-    """A node that reads a large float weight."""
-
-    node: ir.Node
-    value: ir.Value
-    weight: Weight
-    channels: int  # the weight's axis of output channels, or a table's axis of rows
 
 
 def quantize(model: ir.Model, interface: Interface, options: CompressionOptions, kept: Collection[ir.Node]) -> None:
     if options.quantize == "int4" and model.opset_imports[""] < 21:
         raise UsageError("--quantize int4 needs opset 21 or newer", "leave out --opset")
-    sites = [site for node in all_nodes(model.graph) if node not in kept and (site := _site(node))]
+    sites = [site for node in all_nodes(model.graph) if node not in kept and (site := site_at(node))]
     writer = _Writer()
-    if options.calibration:
+    if options.quantize == "static" and options.calibration:
         # Calibration cannot observe values inside a subgraph, so only the weights are quantized there.
         observed = [site for site in sites if site.node.graph is model.graph and site.node.op_type != "Gather"]
         symmetric = options.activations == "int8"
@@ -54,40 +47,29 @@ def quantize(model: ir.Model, interface: Interface, options: CompressionOptions,
         writer.quantize_activations(
             model.graph, calibrated_ranges(model, values, interface, options.calibration), symmetric
         )
+    products = {site.node: site for site in sites if options.quantize != "static" and is_plain_product(site.node)}
     tables = {site.value for site in sites if site.node.op_type == "Gather"}
+    tied = {node: site for node, site in products.items() if site.value in tables and site.channels == 0}
+    if options.quantize == "int4":
+        matrices = FourBitMatrices()
+        for site, moments in input_moments(model, list(products.values()), interface, options.calibration, tables):
+            (writer.balance_table if site.node in tied else matrices.add)(site, moments)
+        writer.four_bits = matrices.chosen()
+    else:
+        for node, site in tied.items():
+            writer.balance_table(site, guessed_energy(node.inputs[0], site.inputs))
     for site in sites:
         if site.node.op_type == "Gather":
             writer.lookup(site)
-        elif options.quantize != "static" and _is_plain_product(site.node):
+        elif site.node in products:
             multiply = writer.int4_product if options.quantize == "int4" else writer.int8_product
-            if site.value in tables and site.channels == 0:
+            if site.node in tied:
                 multiply = writer.tied_product
             b, bias = Builder.before(site.node), input_at(site.node, 2)
             y = multiply(b, site.node.inputs[0], site)
             replace_node(site.node, [y if bias is None else b.Add(y, bias)])
         else:
             writer.dequantized_weight(site, integer_bias=options.activations != "int8")
-
-
-def _site(node: ir.Node) -> Site | None:
-    if not is_op(node, "Conv", "ConvTranspose", "Gemm", "MatMul", "Gather"):
-        return None
-    value = node.inputs[0 if node.op_type == "Gather" else 1]
-    weight = weight_of(value)
-    if value is None or weight is None or weight.dtype != FLOAT or weight.nbytes < LARGE_BYTES:
-        return None
-    if not all(np.isfinite(np.frombuffer(chunk, np.float32)).all() for chunk in weight.chunks()):
-        return None
-    if node.op_type.startswith("Conv"):
-        return Site(node, value, weight, int(node.op_type == "ConvTranspose"))
-    if len(weight.dims) != 2 or (node.op_type == "Gather" and setting(node, "axis") != 0):
-        return None
-    return Site(node, value, weight, 0 if node.op_type == "Gather" or setting(node, "transB", 0) else 1)
-
-
-def _is_plain_product(node: ir.Node) -> bool:
-    plain = (setting(node, "transA", 0), setting(node, "alpha", 1), setting(node, "beta", 1)) == (0, 1, 1)
-    return plain and node.op_type in ("Gemm", "MatMul")
 
 
 def _activations(graph: ir.Graph, sites: list[Site], kept: Collection[ir.Node], inputs_only: bool) -> list[ir.Value]:
@@ -114,6 +96,8 @@ class _Writer:
         # A shared weight is quantized once for each graph that reads it, because
         # onnxruntime cannot load a subgraph whose DequantizeLinear reads weights from outside it.
         self._stored: dict[tuple[Hashable, ...], Integers] = {}
+        self._column_factors: dict[ir.Value, Array | None] = {}
+        self.four_bits: Mapping[tuple[ir.Value, int], Blocks] = {}
 
     def _integers(self, site: Site, scope: ir.Graph | None, make: Callable[..., Integers], *how: int) -> Integers:
         key = (site.value, site.channels, id(scope), make, *how)
@@ -139,25 +123,41 @@ class _Writer:
                 node.replace_input_with(index, b.DequantizeLinear(*quantized[value]))
                 self._activation_scales[node.inputs[index]] = quantized[value][1]
 
+    def balance_table(self, site: Site, energy: Array) -> None:
+        self._column_factors[site.value] = balance(site.weight, energy)
+
+    def _table(self, site: Site) -> tuple[Integers, Array | None]:
+        """A table's integers, and the factors for its columns that undo `balance_table`."""
+        factors = self._column_factors.get(site.value)
+        scaled = site if factors is None else site._replace(weight=site.weight.scaled(factors))
+        table = self._integers(scaled, site.node.graph, by_channel, FULL_RANGE)
+        return table, None if factors is None else 1 / factors
+
     def lookup(self, site: Site) -> None:
         """Quantize an embedding table. It uses 8 bits even with int4, because Gather cannot read 4-bit integers."""
         b, rows = Builder.before(site.node), site.node.inputs[1]
-        table = self._integers(site, site.node.graph, by_channel, FULL_RANGE)
+        table, factors = self._table(site)
         scales = b.Unsqueeze(b.Gather(table.scale, rows), [-1])
-        replace_node(site.node, [b.Mul(b.DequantizeLinear(b.Gather(table.values, rows), np.float32(1)), scales)])
+        y = b.Mul(b.DequantizeLinear(b.Gather(table.values, rows), np.float32(1)), scales)
+        replace_node(site.node, [y if factors is None else b.Mul(y, factors)])
 
     def tied_product(self, b: Builder, x: ir.Value | None, site: Site) -> ir.Value:
         """An output layer that is tied to the embeddings reuses their integers.
 
         Runtimes transpose them when loading.
         """
-        values, scale, zero_point = self._integers(site, site.node.graph, by_channel, FULL_RANGE)
+        (values, scale, zero_point), factors = self._table(site)
         own_scale = constant(b.array(scale, "scale"), scale.name)  # onnxruntime does not fuse if a scale is shared
-        return b.MatMul(x, b.DequantizeLinear(b.Transpose(values, perm=[1, 0]), own_scale, zero_point, axis=1))
+        matrix = b.DequantizeLinear(b.Transpose(values, perm=[1, 0]), own_scale, zero_point, axis=1)
+        return b.MatMul(x if factors is None else b.Mul(x, factors), matrix)
 
     def int4_product(self, b: Builder, x: ir.Value | None, site: Site) -> ir.Value:
-        blocks = self._integers(site, site.node.graph, by_block)
-        return b.MatMul(x, b.DequantizeLinear(*blocks, axis=0, block_size=BLOCK))
+        if (blocks := self.four_bits.get((site.value, site.channels))) is None:
+            matrix = self._integers(site, site.node.graph, by_column, FULL_RANGE)
+            return b.MatMul(x, b.DequantizeLinear(*matrix, axis=1))
+        key = (site.value, site.channels, id(site.node.graph))
+        matrix = self._stored.setdefault(key, named(site.value.name, *blocks))
+        return b.MatMul(x, b.DequantizeLinear(*matrix, axis=0, block_size=BLOCK))
 
     def int8_product(self, b: Builder, x: ir.Value | None, site: Site) -> ir.Value:
         """Normalize each row before quantizing it.
