@@ -21,7 +21,7 @@ LLAMA_7B = LLAMA | {
 _SHARDS = 5
 
 
-def write_llama(folder: Path) -> None:
+def write_llama(folder: Path, **changes: int) -> None:
     """A shard at a time, so that the whole model is never in memory."""
     import numpy as np
     import torch
@@ -30,7 +30,7 @@ def write_llama(folder: Path) -> None:
     from transformers import GenerationConfig, LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
     folder /= "llama"
-    config, random = LlamaConfig(**LLAMA), np.random.default_rng(0)
+    config, random = LlamaConfig(**LLAMA | changes), np.random.default_rng(0)
     config.save_pretrained(folder)
     GenerationConfig.from_model_config(config).save_pretrained(folder)
     words = models.WordLevel({"<unk>": 0, "<s>": 1, "</s>": 2}, "<unk>")  # onnxruntime-genai wants a tokenizer
@@ -79,13 +79,16 @@ def write_large_llama(folder: Path, settings: dict = LLAMA_7B) -> None:
 
 
 MOBIUS = Peer("Mobius", ["mobius", "build", "--config", "llama", "out"], ["mobius-onnx==0.1.0"])
-BUILDER = Peer(
-    "onnxruntime-genai's builder",
-    ["python", "-m", "onnxruntime_genai.models.builder", "-i", "llama", "-o", "out", "-p", "fp32", "-e", "cpu"],
-    ["onnxruntime-genai==0.18.0"],
-)
+BUILDERS = {
+    precision: Peer(
+        "onnxruntime-genai's builder",
+        ["python", "-m", "onnxruntime_genai.models.builder", "-i", "llama", "-o", "out", "-p", precision, "-e", "cpu"],
+        ["onnxruntime-genai==0.18.0"],
+    )
+    for precision in ("fp32", "int4")
+}
 IMPORTS = Peer("imports", ["python", "-c", "import torch.export; from transformers import LlamaForCausalLM"])
 ROWS = [
-    Row("Llama, 1.1 B", write_llama, ["llama"], [MOBIUS, BUILDER, IMPORTS, copying("llama")]),
+    Row("Llama, 1.1 B", write_llama, ["llama"], [MOBIUS, BUILDERS["fp32"], IMPORTS, copying("llama")]),
     Row("Llama, 7 B in bfloat16", write_large_llama, ["llama"], [IMPORTS]),
 ]

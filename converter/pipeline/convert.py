@@ -17,12 +17,13 @@ from converter.pipeline.interface import apply_interface, plan_interfaces
 from converter.pipeline.output_paths import given_files, plan_layout, with_absolute_paths
 from converter.pipeline.publish import publish_result
 from converter.pipeline.read import read_program
-from converter.pipeline.side_files import check_side_files
+from converter.pipeline.side_files import check_side_files, with_shared_cache
 from converter.pipeline.target import read_with_profile
 from converter.report import Report
 from converter.samples.npz import encode_arrays
 from converter.system.publishing import check_targets, staging
 from converter.system.source import Source
+from converter.targets.onnxruntime.fused.shared_cache import SHARES_BUFFER
 from converter.verification.evidence import evidence, evidence_files, page_on_failure
 from converter.verification.verifier import verifiers_for
 
@@ -80,7 +81,8 @@ def convert_model(
             progress("publishing", 0, 0)
             for path, content in evidence(source, report, verifiers, options.verification).items():
                 stage.attach(path, content, given_files(options))
-            for name, content in layout.side_files.items():
+            shares = all(SHARES_BUFFER in model.graph.metadata_props for model in program.models.values())
+            for name, content in (with_shared_cache(layout.side_files) if shares else layout.side_files).items():
                 stage.path(name).write_bytes(content)
             publish_result(stage, layout.graphs, others)
         report.files = [str(layout.folder / name) for name in (*layout.graphs, *others)]

@@ -88,6 +88,8 @@ class Export:
             with sizes_kept_apart(self.model) if self._from_onnx else contextlib.nullcontext():
                 self._convert_and_optimize(self.model)
             compression = self._compress()
+            for rewrite in self.profile.passes_after_compression(self.compression) if self.output.optimize else ():
+                rewrite(self.model.graph)
             self._finish_checks()
             target = None
             if self.profile.name:

@@ -12,6 +12,7 @@ from converter.system.publishing import Stage
 
 CONFIG = "config.json"
 PIPELINE_INDEX = "model_index.json"  # a diffusion pipeline has this in place of a config
+_GENAI_CONFIG = "genai_config.json"
 _HINTS = "transformers.js_config"
 # This key of the config or index lists the side files that we wrote, so that a later run knows which it may replace.
 WRITTEN = {CONFIG: "converted_side_files", PIPELINE_INDEX: "_converted_side_files"}
@@ -27,6 +28,15 @@ def final_side_files(files: Mapping[str, bytes], *, inline_weights: bool) -> dic
     if inline_weights and name == CONFIG:  # tell transformers.js that there is no data file to fetch
         config.setdefault(_HINTS, {})["use_external_data_format"] = False
     return {**files, name: json.dumps(config, indent=2).encode() + b"\n"}
+
+
+def with_shared_cache(files: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Tell onnxruntime-genai that the decoder can update its cache in place."""
+    if _GENAI_CONFIG not in files:
+        return dict(files)
+    settings = json.loads(files[_GENAI_CONFIG])
+    settings.setdefault("search", {})["past_present_share_buffer"] = True
+    return {**files, _GENAI_CONFIG: json.dumps(settings, indent=2).encode() + b"\n"}
 
 
 def check_side_files(folder: Path, files: Mapping[str, bytes]) -> None:

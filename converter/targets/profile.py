@@ -48,6 +48,7 @@ class Profile:
     notes: Mapping[ir.DataType, str] = field(default_factory=dict)
     # Rewrites to the forms that it runs fastest. They follow the optimiser, and are skipped with it.
     passes: Callable[[CompressionOptions], Sequence[Pass]] = lambda compression: ()
+    passes_after_compression: Callable[[CompressionOptions], Sequence[Pass]] = lambda compression: ()
     # Edits of the whole model, just before it is written.
     last_steps: Sequence[Callable[[ir.Model], None]] = ()
     engine: Engine | None = None  # runs a model in this runtime, where that is installed

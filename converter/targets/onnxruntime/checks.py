@@ -18,6 +18,7 @@ from converter.ir.editing import remove_if_unused
 from converter.ir.nodes import all_nodes, bodies, dims_of, is_op
 from converter.ir.origins import SOURCE_TENSORS, Origin
 from converter.ir.shapes.inference import refine
+from converter.targets.onnxruntime.fused.operators import is_cached_attention
 
 _EXPAND_OPSET = 8
 _TYPICAL_SIZE = 64  # stands for a dynamic size when outputs are compared by size
@@ -101,4 +102,6 @@ def _tie_to_an_output(graph: ir.Graph, passed: Value, opset: int | None) -> None
 
 def _likely_elements(value: Value) -> float:
     dims = dims_of(value)
-    return math.inf if dims is None else math.prod(size if isinstance(size, int) else _TYPICAL_SIZE for size in dims)
+    if dims is None or is_cached_attention(value.producer()):  # a cache is updated in place, and must not be copied
+        return math.inf
+    return math.prod(size if isinstance(size, int) else _TYPICAL_SIZE for size in dims)

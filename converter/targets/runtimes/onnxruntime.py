@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from converter.options import CompressionOptions
 from converter.passes import Pass
+from converter.targets.onnxruntime.fused import fuse_attention, fuse_low_bit_products
 from converter.targets.onnxruntime.kernels import is_unknown, lacks_kernel
 from converter.targets.onnxruntime.residuals import keep_residuals_unfused, residuals_as_sums
 from converter.targets.profile import Limit, Profile
@@ -18,12 +19,13 @@ def standard_passes(compression: CompressionOptions) -> Sequence[Pass]:
 
 def passes(compression: CompressionOptions) -> Sequence[Pass]:
     """Those of `--target onnxruntime`. Rewrites to onnxruntime's own operators are listed here."""
-    return [*standard_passes(compression)]
+    return [fuse_attention, *standard_passes(compression)]
 
 
 PROFILE = Profile(
     "onnxruntime",
     "onnxruntime",
+    opset=23,  # the first with Attention and RotaryEmbedding
     oldest_opset=7,
     limits=(
         Limit("*", "does not know this operator", is_unknown, hint="register a library of custom operators"),
@@ -31,5 +33,6 @@ PROFILE = Profile(
     ),
     enforces_checks=True,
     passes=passes,
+    passes_after_compression=lambda compression: [fuse_low_bit_products] if compression.quantize == "int4" else [],
 )
 WITHOUT_TARGET = Profile("", "onnxruntime", oldest_opset=1, enforces_checks=True, passes=standard_passes)
