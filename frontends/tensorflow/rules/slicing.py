@@ -6,7 +6,10 @@ from collections.abc import Sequence
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
+from converter.ir.nodes import dims_of, is_op
+from converter.ir.shapes.tracking import contents
 from converter.ir.sizes import Int, Size
+from converter.ir.symbols import Dim
 from converter.ops.indices import require_not_negative
 from converter.ops.layout import move_axis
 from converter.ops.tensors import TO_THE_END, flipped, transposed
@@ -134,7 +137,10 @@ def gather(b: Builder, x: Value, indices: Value, axis: Value | None = None, *, b
     batch = batch_dims + b.rank(indices) if batch_dims < 0 else batch_dims
     along = batch if axis is None else axis_of(b, x, axis)
     indices = indices if b.dtype(indices).bitwidth >= 32 else int64(b, indices)
-    require_indices(b, indices)
+    if (plain := _before_wrapping(indices, b.dims(x)[along])) is not None:
+        indices = plain
+    else:
+        require_indices(b, indices)
     if not batch:
         return b.Gather(x, indices, axis=along)
     y = b.GatherND(move_axis(b, x, along, batch), trailing(b, int64(b, indices), 1), batch_dims=batch)
@@ -142,6 +148,21 @@ def gather(b: Builder, x: Value, indices: Value, axis: Value | None = None, *, b
     own, between = b.rank(indices), along - batch
     order = [*range(batch), *range(own, own + between), *range(batch, own), *range(own + between, b.rank(y))]
     return transposed(b, y, order)
+
+
+def _before_wrapping(indices: Value, size: Dim) -> Value | None:
+    """The `i` of `where(i < 0, i + size, i)`, which Keras 3 puts before each gather. ONNX's Gather does that itself."""
+    choice = indices.producer()
+    if not choice or not is_op(choice, "Where"):
+        return None
+    *parts, plain = choice.inputs
+    for part, op_type, number in zip(parts, ("Less", "Add"), (0, size), strict=True):
+        node = part.producer() if part else None
+        if not node or not is_op(node, op_type) or node.inputs[0] is not plain:
+            return None
+        if dims_of(node.inputs[1]) != () or contents(node.inputs[1]) != (number,):
+            return None
+    return plain
 
 
 @rule("GatherNd", "ResourceGatherNd")
@@ -165,7 +186,7 @@ def require_checked_indices(policy: str) -> None:
 
 @rule("ReverseV2")
 def reverse(b: Builder, x: Value, axes: Value) -> Value:
-    return flipped(b, x, constants(b, axes, "axis"))
+    return b.assume_shape(flipped(b, x, constants(b, axes, "axis")), b.dims(x))
 
 
 @rule("Reverse")

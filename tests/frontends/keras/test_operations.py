@@ -141,6 +141,7 @@ def test_a_comparison_whose_operand_keras_2_lost_is_refused(keras2, compare):
         converter.convert("model.h5", "model.onnx")
 
 
+@pytest.mark.conformance
 def test_factorisations(keras):
     ops = keras.ops
     cases = {

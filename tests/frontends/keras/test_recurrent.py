@@ -92,6 +92,7 @@ def test_frames(either):
     assert_cases(either, cases, normal(2, 3, 5, 4, 2), suffix=".h5")
 
 
+@SLOW_IN_KERAS_2
 def test_stateful_layers_carry_their_states_from_call_to_call(either):
     layers, x = either.layers, either.Input(batch_shape=(2, None, 4))
     frames = layers.Reshape((-1, 4, 1))(x)
@@ -112,6 +113,7 @@ def test_stateful_layers_carry_their_states_from_call_to_call(either):
             assert_close(found, want)
 
 
+@pytest.mark.conformance
 def test_a_live_stateful_model_is_verified_and_left_as_found(keras):
     model = keras.Sequential([keras.Input(batch_shape=(1, 2, 3)), keras.layers.GRU(2, stateful=True)])
     model(normal(1, 2, 3))

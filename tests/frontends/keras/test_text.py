@@ -32,6 +32,7 @@ def test_from_a_file(either):
     assert_cases(either, adapted(either), TEXTS)
 
 
+@pytest.mark.conformance
 def test_from_a_saved_model(keras):
     module = tf.Module()
     module.layers = adapted(keras)
@@ -47,6 +48,7 @@ def test_from_a_saved_model(keras):
         assert_close(got, want)
 
 
+@pytest.mark.conformance
 def test_a_live_model_with_a_sparse_input(either):
     model = either.Model(x := either.Input((5,), sparse=True), either.layers.Dense(2)(x))
     convert(model, "model.onnx")

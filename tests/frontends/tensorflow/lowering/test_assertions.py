@@ -116,6 +116,14 @@ def test_a_loop_counter_needs_no_check(tmp_path):
     assert convert(function, tmp_path / "m.onnx", verify=False).checks == []
 
 
+def test_indices_that_keras_wraps_need_no_check(tmp_path):
+    function = traced(lambda x: tf.gather(TABLE, tf.where(x < 0, x + 3, x)))
+    assert convert(function, tmp_path / "m.onnx", verify=False).constraints == []
+    assert_close(run_onnx(tmp_path / "m.onnx", np.int32([-3, 2]))[0], TABLE[[0, 2]])
+    with pytest.raises(Exception, match="out of data bounds"):
+        run_onnx(tmp_path / "m.onnx", np.int32([-4]))
+
+
 def test_an_assertion_on_an_input_that_is_cut_off_is_left_out(tmp_path):
     def function(x):
         doubled = tf.multiply(x, 2, "doubled")

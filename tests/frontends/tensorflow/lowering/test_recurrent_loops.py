@@ -9,6 +9,7 @@ from tests.support import assert_close, operators, run_onnx
 
 tf = pytest.importorskip("tensorflow")
 keras, tf_keras = pytest.importorskip("keras"), pytest.importorskip("tf_keras")
+SLOW = pytest.mark.conformance
 EVERYTHING = {"return_sequences": True, "return_state": True}
 LAYERS = {
     "lstm": lambda layers: layers.LSTM(3, **EVERYTHING),
@@ -23,8 +24,10 @@ def flat(results):
     return {f"y{index}": y for index, y in enumerate(tf.nest.flatten(results))}
 
 
-@pytest.mark.parametrize("name", LAYERS)
-@pytest.mark.parametrize("library", [keras, pytest.param(tf_keras, marks=pytest.mark.conformance)], ids=["3", "2"])
+@pytest.mark.parametrize(
+    "name", ["gru backwards", *(pytest.param(name, marks=SLOW) for name in LAYERS if name != "gru backwards")]
+)
+@pytest.mark.parametrize("library", [keras, pytest.param(tf_keras, marks=SLOW)], ids=["3", "2"])
 def test_keras_layers_with_and_without_a_mask(library, name, agrees):
     layer = LAYERS[name](library.layers)
     x, mask = normal(4, 5, 2), TOKENS != 0
@@ -37,6 +40,7 @@ def test_keras_layers_with_and_without_a_mask(library, name, agrees):
     assert "Loop" not in operators(path) and {"LSTM", "GRU", "RNN"} & set(operators(path))
 
 
+@pytest.mark.conformance
 def test_initial_states_and_empty_inputs(agrees):
     lstm, gru = keras.layers.LSTM(3, **EVERYTHING), keras.layers.GRU(3, **EVERYTHING)
     runs = [(normal(batch, steps, 2), normal(batch, 3)) for batch, steps in [(2, 4), (3, 1)]]
@@ -50,6 +54,7 @@ def test_initial_states_and_empty_inputs(agrees):
 
 
 @pytest.mark.parametrize("kind", ["LSTMCell", "GRUCell", "BasicRNNCell"])
+@pytest.mark.conformance
 def test_a_dynamic_rnn_of_tf1(kind, tmp_path):
     v1, cells = tf.compat.v1, pytest.importorskip("tf_keras.src.layers.rnn.legacy_cells")
     v1.disable_control_flow_v2()
@@ -77,6 +82,7 @@ def test_a_cell_that_onnx_lacks_stays_a_loop(agrees):
 
 
 @pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+@pytest.mark.conformance
 def test_cudnn_operators_match_the_layers_that_keras_loads_their_weights_into(kind, tmp_path):
     x, legacy = tf_keras.Input((None, 2)), pytest.importorskip(f"tf_keras.src.layers.rnn.cudnn_{kind.lower()}")
     on_gpu = seeded(tf_keras.Model(x, getattr(legacy, f"CuDNN{kind}")(3, **EVERYTHING)(x)))

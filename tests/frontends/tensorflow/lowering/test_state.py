@@ -62,6 +62,7 @@ def test_a_saved_model(tmp_path):
     assert_calls_agree(module, tmp_path / "m.onnx", first_values(report, module.variables))
 
 
+@pytest.mark.conformance
 def test_a_live_function_is_verified_and_left_as_found(tmp_path):
     module = Streaming()
     assert convert(module.__call__, tmp_path / "m.onnx").verification.status == "passed"

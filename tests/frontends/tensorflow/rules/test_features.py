@@ -15,6 +15,7 @@ ops, strings = tf.raw_ops, tf.strings
 TEXTS = np.array([" The  ferry,\tleaves\n<br />at 12!", "", "É, [a] b\\c,,", " ", "x"], object)
 
 
+@pytest.mark.conformance
 def test_strings(agrees):
     def function(x):
         words, punctuation = strings.split(x), f"[{re.escape(string.punctuation)}]"
@@ -75,6 +76,7 @@ def test_tables_of_every_kind(tmp_path):
         assert_close(got, want)
 
 
+@pytest.mark.conformance
 def test_sparse_and_ragged_operators(agrees, normal):
     def function(x, lengths):
         ragged, sparse = tf.RaggedTensor.from_tensor(x, lengths), tf.sparse.from_dense(tf.nn.relu(x))
@@ -105,6 +107,7 @@ def test_sparse_and_ragged_tensors_in_a_signature_become_their_parts(tmp_path):
     assert [part.tolist() for part in got] == [[2, 4], [0, 1, 1, 2]]
 
 
+@pytest.mark.conformance
 def test_a_live_function_takes_sparse_and_ragged_samples(tmp_path):
     function = tf.function(lambda x, y: tf.reduce_sum(x, 1) + tf.sparse.reduce_sum(y), autograph=False)
     sample = (tf.ragged.constant([[1.0, 2.0], [], [3.0]]), tf.sparse.from_dense([[0.0, 2.0], [4.0, 0.0]]))
@@ -134,6 +137,7 @@ def test_spectrograms_and_cepstra(agrees, normal):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+@pytest.mark.conformance
 def test_projective_transforms(dtype, agrees, normal):
     def function(x, transforms):
         given = {"images": x, "transforms": transforms, "output_shape": tf.shape(x)[1:3] + 2}
@@ -152,6 +156,7 @@ def test_projective_transforms(dtype, agrees, normal):
     agrees(function, *runs, tolerance=1e-4)
 
 
+@pytest.mark.conformance
 def test_factorisations(agrees, normal):
     def function(x, right):
         linalg, tall = tf.linalg, tf.concat([x, x * x], 1)
