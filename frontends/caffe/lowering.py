@@ -12,11 +12,10 @@ import onnx_ir as ir
 
 from converter.errors import Refusal, UnsupportedModelError, UsageError
 from converter.ir.builder import Builder, Skipped, Value
-from converter.ir.program import MAIN, Arrays, Program
+from converter.ir.program import MAIN, Program
 from converter.ir.state import declare_state
-from converter.options import Dims, SourceOptions
+from converter.options import SourceOptions
 from converter.report import Problem
-from converter.samples.generate import random_inputs, trial_sizes
 from converter.system.source import Source
 from frontends.caffe import files
 from frontends.caffe.caffemodel import skipped_layers
@@ -24,6 +23,7 @@ from frontends.caffe.layer import Layer, Store
 from frontends.caffe.net import Net, read_net
 from frontends.caffe.request import reference_for
 from frontends.caffe.rules import rule
+from frontends.caffe.samples import samples_with_markers
 from frontends.caffe.settings import settings_for
 from frontends.caffe.wiring import Read, Step, Wiring, Write
 from frontends.common.inputs import Declared, add_inputs
@@ -69,17 +69,8 @@ def load(source: Source, options: SourceOptions) -> Program:
     declare_state(program, memory.first_values)
     markers = [step.layer.bottoms[1] for step in steps if step.layer.type in ("LSTM", "RNN")]
     if options.sample is None and inputs.keys() & markers:
-        program.samples = lambda _: [_sample({name: b.dims(x) for name, x in inputs.items()}, markers)]
+        program.samples = lambda _: samples_with_markers(model.graph, list(inputs), markers)
     return program
-
-
-def _sample(shapes: Mapping[str, Dims], markers: Sequence[str]) -> Arrays:
-    """Random inputs, with markers that start a sequence at the first step and at some later ones."""
-    sample = random_inputs(shapes, dict.fromkeys(shapes, ir.DataType.FLOAT), next(trial_sizes(shapes)))
-    for name in sample.keys() & markers:
-        sample[name] = (sample[name] > -0.5).astype(sample[name].dtype)
-        sample[name][0] = 0
-    return sample
 
 
 def _prototxt_and_weights(source: Source, options: SourceOptions) -> tuple[Path, Path | UsageError]:
