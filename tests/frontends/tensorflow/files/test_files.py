@@ -244,12 +244,12 @@ def test_an_input_without_a_shape(out, tmp_path):
 
 def test_all_problems_are_listed_and_python_is_never_called(out, tmp_path):
     def build(x):
-        tf.linalg.inv(x[:3], name="inverse")
+        tf.linalg.sqrtm(x[:3], name="root")
         v1.py_func(pytest.fail, [x], tf.float32, name="callback")
 
     with pytest.raises(UnsupportedModelError, match="--input-tensor callback") as raised:
         convert(frozen(tmp_path / "m.pb", build), out)
-    assert [problem.name for problem in raised.value.problems] == ["inverse", "callback"]
+    assert [problem.name for problem in raised.value.problems] == ["root", "callback"]
 
 
 def test_the_reference_leaves_out_what_writes_files(tmp_path):
