@@ -164,7 +164,9 @@ def test_a_custom_operator_with_a_rule(monkeypatch):
     check(function, *RUNS, x="rows,6")
 
 
-def test_each_needed_operator_that_has_no_rule_is_named():
+def test_each_needed_operator_that_has_no_rule_is_named(monkeypatch):
+    monkeypatch.delitem(rule.rules, "aten.linalg_qr")
+
     def function(x):
         unused = torch.linalg.eigvalsh(x @ x.t())
         print(unused)
