@@ -50,14 +50,30 @@ def by_column(matrix: Weight, name: str | None, channels: int, top: int) -> Inte
     return by_channel(matrix.transposed([1 - channels, channels]), name, 1, top)
 
 
-def balance(table: Weight, energy: Array) -> Array | None:
-    """Factors for the columns of a table that is also an output layer, or `None` if they would gain little.
+class Balance(NamedTuple):
+    """A table is stored as `(table - offsets) / steps`, with one of each for each column."""
 
-    A few of that layer's inputs can be a hundred times as strong as the others. Multiplying their columns and dividing
-    the inputs, as AWQ does, gives those columns finer steps. `energy` holds each input's mean square.
+    offsets: Array
+    steps: Array
+
+    def applied(self, table: Weight) -> Weight:
+        return computed(table.dtype, table.dims, lambda array: (array - self.offsets) / self.steps, table)
+
+
+def balance(table: Weight, energy: Array) -> Balance | None:
+    """For a table that is also an output layer. `None` if it would gain little.
+
+    A few of that layer's inputs can be a hundred times as strong as the others. Enlarging their columns and shrinking
+    the inputs, as AWQ does, makes those columns more precise. They often are nearly constant, so taking off the mean
+    leaves much room for that. `energy` holds each input's mean square.
     """
-    rows = np.abs(table.numpy()[:: max(1, table.dims[0] // _SAMPLED_ROWS)])
+    rows = table.numpy()[:: max(1, table.dims[0] // _SAMPLED_ROWS)].copy()
     strength = np.sqrt(np.maximum(energy / np.median(energy), 1))
-    choices = [(strength**power).astype(np.float32) for power in (0, 0.25, 0.5, 0.75, 1)]
-    errors = [np.square((rows * x).max(1), dtype=np.float64).sum() * (energy / x**2).sum() for x in choices]
-    return choices[np.argmin(errors)] if min(errors) < errors[0] / 2 else None
+
+    def error(choice: Balance) -> float:
+        largest = np.abs((rows - choice.offsets) / choice.steps).max(1)
+        return float(np.square(largest, dtype=np.float64).sum() * (energy * choice.steps**2).sum())
+
+    choices = [Balance(rows.mean(0), (strength**-power).astype(np.float32)) for power in (0.25, 0.5, 0.75, 1)]
+    best, unchanged = min(choices, key=error), Balance(np.zeros(1), np.ones(1))
+    return best if error(best) < error(unchanged) / 2 else None

@@ -13,6 +13,7 @@ from converter.compression.input_statistics import guessed_energy
 from converter.compression.integer_weights import (
     FULL_RANGE,
     RANGE_WITH_UINT8,
+    Balance,
     Integers,
     balance,
     by_channel,
@@ -96,7 +97,7 @@ class _Writer:
         # A shared weight is quantized once for each graph that reads it, because
         # onnxruntime cannot load a subgraph whose DequantizeLinear reads weights from outside it.
         self._stored: dict[tuple[Hashable, ...], Integers] = {}
-        self._column_factors: dict[ir.Value, Array | None] = {}
+        self._balances: dict[ir.Value, Balance | None] = {}
         self.four_bits: Mapping[tuple[ir.Value, int], Blocks] = {}
 
     def _integers(self, site: Site, scope: ir.Graph | None, make: Callable[..., Integers], *how: int) -> Integers:
@@ -124,32 +125,32 @@ class _Writer:
                 self._activation_scales[node.inputs[index]] = quantized[value][1]
 
     def balance_table(self, site: Site, energy: Array) -> None:
-        self._column_factors[site.value] = balance(site.weight, energy)
+        self._balances[site.value] = balance(site.weight, energy)
 
-    def _table(self, site: Site) -> tuple[Integers, Array | None]:
-        """A table's integers, and the factors for its columns that undo `balance_table`."""
-        factors = self._column_factors.get(site.value)
-        scaled = site if factors is None else site._replace(weight=site.weight.scaled(factors))
-        table = self._integers(scaled, site.node.graph, by_channel, FULL_RANGE)
-        return table, None if factors is None else 1 / factors
+    def _table(self, site: Site) -> tuple[Integers, Balance | None]:
+        columns = self._balances.get(site.value)
+        stored = site if columns is None else site._replace(weight=columns.applied(site.weight))
+        return self._integers(stored, site.node.graph, by_channel, FULL_RANGE), columns
 
     def lookup(self, site: Site) -> None:
         """Quantize an embedding table. It uses 8 bits even with int4, because Gather cannot read 4-bit integers."""
         b, rows = Builder.before(site.node), site.node.inputs[1]
-        table, factors = self._table(site)
+        table, columns = self._table(site)
         scales = b.Unsqueeze(b.Gather(table.scale, rows), [-1])
         y = b.Mul(b.DequantizeLinear(b.Gather(table.values, rows), np.float32(1)), scales)
-        replace_node(site.node, [y if factors is None else b.Mul(y, factors)])
+        replace_node(site.node, [y if columns is None else b.Add(b.Mul(y, columns.steps), columns.offsets)])
 
     def tied_product(self, b: Builder, x: ir.Value | None, site: Site) -> ir.Value:
         """An output layer that is tied to the embeddings reuses their integers.
 
         Runtimes transpose them when loading.
         """
-        (values, scale, zero_point), factors = self._table(site)
+        (values, scale, zero_point), columns = self._table(site)
         own_scale = constant(b.array(scale, "scale"), scale.name)  # onnxruntime does not fuse if a scale is shared
         matrix = b.DequantizeLinear(b.Transpose(values, perm=[1, 0]), own_scale, zero_point, axis=1)
-        return b.MatMul(x if factors is None else b.Mul(x, factors), matrix)
+        if columns is None:
+            return b.MatMul(x, matrix)
+        return b.Add(b.MatMul(b.Mul(x, columns.steps), matrix), b.MatMul(x, columns.offsets[:, None]))
 
     def int4_product(self, b: Builder, x: ir.Value | None, site: Site) -> ir.Value:
         if (blocks := self.four_bits.get((site.value, site.channels))) is None:

@@ -108,12 +108,13 @@ def test_the_output_layer_and_the_matrix_that_loses_most_keep_8_bits(tmp_path):
 @pytest.mark.parametrize("mode", ["int4", "dynamic"])
 def test_a_tied_table_is_finer_where_its_inputs_are_strong(tmp_path, mode):
     table, gain = np.random.default_rng(0).normal(size=(300, 64)).astype(np.float32), np.ones(64, np.float32)
-    gain[5], table[:, 5] = 100, table[:, 5] / 100
+    gain[5], table[:, 5] = 100, table[:, 5] / 100 + 2
     graph = """(int64[n] ids, float[n, 64] x) => (float[n, 300] y, float[n, 64] e) {
         e = Gather(table, ids)  a = LayerNormalization(x, gain)  y = Gemm<transB = 1>(a, table) }"""
     source, out = model(tmp_path, graph, table=table, gain=gain), tmp_path / "out.onnx"
     convert(source, out, quantize=mode)
     inputs = {"ids": np.arange(20), "x": correlated(20, 64, 0)}
-    assert error(out, source, inputs) < 0.015
+    got, want = (run_onnx(path, inputs)[0] for path in (out, source))
+    assert (got - want).std() < 0.01 * want.std(1).mean()
     np.testing.assert_allclose(run_onnx(out, inputs)[1], table[:20], atol=0.02)
     assert sum(tensor.dims == [300, 64] for tensor in onnx.load(out).graph.initializer) == 1
