@@ -1,9 +1,11 @@
-"""Reads a serialized StableHLO module with jaxlib, which upgrades those of older versions."""
+"""Turns a serialized StableHLO module into plain data."""
 
 from __future__ import annotations
 
-import importlib
+import contextlib
 import re
+import sys
+import tempfile
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,8 @@ from onnx_ir import DataType
 from converter.errors import Refusal, first_line, missing_extra
 from converter.ir.weights import Array, ArrayWeight, Weight
 from converter.ops.complex import COMPLEX_PARTS
+from converter.system import process
+from frontends.tensorflow.stablehlo import parsing
 from frontends.tensorflow.stablehlo.program import Operation, Region, Type, Variable
 
 _TYPES = {
@@ -27,34 +31,34 @@ _INERT = re.compile(
     r"backend_config|version|sharding|\w+\..*"
 )
 _GROUPS_OF_FIELDS = ("DotDimensionNumbers", "ConvDimensionNumbers", "GatherDimensionNumbers", "ScatterDimensionNumbers")
+_PARSING_SECONDS = 600
 _ENUMERATIONS = ("ComparisonDirectionAttr", "ComparisonTypeAttr", "FftTypeAttr")
 
 
 def read_module(content: bytes) -> dict[str, Region]:
     """The module's functions, by name."""
-    try:
-        mlir, stablehlo, sharding, extensions = (
-            importlib.import_module(f"jaxlib.mlir.{name}")
-            for name in ("ir", "dialects.stablehlo", "dialects.sdy", "_mlir_libs._jax_mlir_ext")
-        )
-    except ImportError as error:
-        raise missing_extra("jax", "reading a model that JAX exported") from error
-    dialects = mlir.DialectRegistry()
-    extensions.register_dialects(dialects)
-    with mlir.Context() as context:
-        context.append_dialect_registry(dialects)
-        context.load_all_available_dialects()
-        stablehlo.register_dialect(context)
-        sharding.register_dialect(context)
-        context.attach_diagnostic_handler(lambda _: True)  # the exception says enough, so print nothing
+    _refuse_if_jaxlib_crashes(content)
+    with contextlib.ExitStack() as stack:
         try:
-            module = stablehlo.deserialize_portable_artifact(context, content)
-        except (ValueError, mlir.MLIRError) as error:
+            mlir, stablehlo, module = stack.enter_context(parsing.parsed(content))
+        except ImportError as error:
+            raise missing_extra("jax", "reading a model that JAX exported") from error
+        except ValueError as error:
             hint = "upgrade jaxlib to the version that exported the model, or export the model again"
             raise Refusal(f"jaxlib cannot read its StableHLO: {first_line(error)}", hint) from error
         reader = _Reader(mlir, stablehlo)
         functions = (view.operation for view in module.body.operations if view.operation.name == "func.func")
         return {function.attributes["sym_name"].value: reader.region(function.regions[0]) for function in functions}
+
+
+def _refuse_if_jaxlib_crashes(content: bytes) -> None:
+    """Some damaged modules end the process that parses them, so let a child process try first."""
+    with tempfile.TemporaryFile() as file:
+        file.write(content)
+        file.seek(0)
+        status = process.run([sys.executable, "-P", parsing.__file__], _PARSING_SECONDS, stdin=file).status
+    if status is None or status < 0:
+        raise Refusal("its StableHLO is damaged: jaxlib crashes or hangs on it", "download or export the model again")
 
 
 class _Reader:

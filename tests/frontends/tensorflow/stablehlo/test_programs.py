@@ -14,6 +14,7 @@ from frontends.tensorflow.files.protobuf import type_code
 from tests.support import assert_close, operators, run_onnx
 
 RECORDED = np.load(Path(__file__).with_name("recorded.npz"))
+IN_CI_ONLY = [pytest.mark.conformance, pytest.mark.conformance_sample]
 PROGRAMS = sorted({key.partition("/")[0] for key in RECORDED} - {"unsupported"})
 
 
@@ -42,7 +43,7 @@ def converted(name, form, folder, module=None):
     return folder / "model.onnx"
 
 
-@pytest.mark.parametrize("form", ["fixed", "dynamic"])
+@pytest.mark.parametrize("form", [pytest.param("fixed", marks=IN_CI_ONLY), "dynamic"])
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_program_agrees_with_jax(name, form, tmp_path):
     path, wrong = converted(name, form, tmp_path), []
@@ -78,6 +79,13 @@ def test_a_call_of_lapack_is_refused(tmp_path):
 def test_a_module_that_is_cut_short_is_refused(tmp_path):
     with pytest.raises(UnsupportedModelError, match="jaxlib cannot read"):
         converted("cnn", "fixed", tmp_path, RECORDED["cnn/fixed"].tobytes()[:300])
+
+
+def test_a_module_that_crashes_jaxlib_is_refused(tmp_path):
+    module = bytearray(RECORDED["cnn/fixed"])
+    module[1692] = 176  # found by changing bytes at random
+    with pytest.raises(UnsupportedModelError, match="jaxlib"):
+        converted("cnn", "fixed", tmp_path, bytes(module))
 
 
 def test_without_jaxlib_the_extra_is_named(tmp_path, monkeypatch):
