@@ -133,7 +133,9 @@ class Walk:
 
     def _apply_rule(self, operator: Operator, inputs: list[Any]) -> list[Any]:
         b, named = self.b, keywords_of(rule.require(operator.kind))
-        options = dict(operator.options) if operator.custom is None else custom_options(operator)
+        options = dict(operator.options)
+        if operator.custom is not None:
+            options = {"custom": operator.custom} if "custom" in named else custom_options(operator)
         activation = "NONE" if "activation" in named else options.pop("activation", "NONE")
         if "operator" in named:
             options["operator"] = operator

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 import tensorflow as tf
+from flatbuffers import flexbuffers
 
 from converter import convert
 from converter.errors import UnreadableModelError, UnsupportedModelError, UsageError
@@ -210,6 +211,22 @@ def test_all_unsupported_operators_are_listed(tmp_path):
     with pytest.raises(UnsupportedModelError) as refusal:
         converted(net.content(), tmp_path)
     assert [problem.operator for problem in refusal.value.problems] == ["LSH_PROJECTION", "Mine"]
+
+
+PLUGIN = """
+from converter import rules_for
+
+rule = rules_for("tflite")
+rule("Scale")(lambda b, x, *, factor: b.Mul(x, factor))
+rule("Shift")(lambda b, x, *, custom: b.Add(x, custom[0]))
+"""
+
+
+def test_a_plugin_gets_the_options_of_a_custom_operator(tmp_path):
+    (tmp_path / "plugin.py").write_text(PLUGIN)
+    net = Net()
+    net.add("Shift", net.add("Scale", [fed(x := normal(3))], custom=flexbuffers.Dumps({"factor": 2.5})), custom=b"\7")
+    assert_close(run_onnx(converted(net.content(), tmp_path, plugins=[tmp_path / "plugin.py"]), x)[0], x * 2.5 + 7)
 
 
 def test_an_unknown_option_is_refused(tmp_path):
