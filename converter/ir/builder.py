@@ -235,8 +235,11 @@ class Builder:
         return self.size(self.Min(*([size] for size in sizes)))
 
     def assume_shape(self, x: Value, dims: Sequence[Dim | Size | None]) -> Value:
-        """Record sizes that the source framework guarantees, but that shape inference could not prove."""
-        if x.producer() is not None:
+        """Record sizes that the source framework guarantees, but that shape inference could not prove.
+
+        What holds inside a branch says nothing about a value from outside it.
+        """
+        if (producer := x.producer()) is not None and (len(self._made.maps) == 1 or producer.graph is self._graph):
             inference.refine(x, [size.symbol if isinstance(size, Size) else size for size in dims])
         return x
 

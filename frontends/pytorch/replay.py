@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import math
 import operator
@@ -87,11 +88,26 @@ def _scan(body: Body, carried: list[Any], scanned: list[Any], others: list[Any])
     return [*carried, *map(torch.stack, zip(*steps, strict=True))]
 
 
+def _loop(count: int | None, goes_on: bool, body: Body, carried: list[Any], others: list[Any], **_: Any) -> list[Any]:
+    done = 0
+    while goes_on and (count is None or done < count):
+        goes_on, *carried = body(done, *carried, *others)
+        done += 1
+    return carried
+
+
 _OWN: dict[str, Callable[..., Any]] = {
     "higher_order.cond": lambda choice, then, otherwise, operands: (then if choice else otherwise)(*operands),
     "higher_order.while_loop": _while_loop,
     "higher_order.scan": _scan,
     "higher_order.map_impl": lambda body, scanned, others: _scan(body, [], scanned, others),
+    "python.if": lambda choice, then, otherwise, others, **_: (then if choice else otherwise)(*others),
+    "python.loop": _loop,
+    "python.list": lambda dtype, dims, items: collections.deque(items),  # a list would count as several results
+    "python.append": lambda items, x: collections.deque([*items, x]),
+    "python.item_at": operator.getitem,
+    "python.length": len,
+    "python.join": lambda items, dim, stack: (torch.stack if stack else torch.cat)(list(items), dim),
     "python.same": lambda x: x,
     "python.round": round,
     "python.check": lambda condition, text: None,

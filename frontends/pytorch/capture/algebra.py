@@ -10,7 +10,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from converter.ir import symbols
 from converter.ir.symbols import Dim, add, multiply, subtract
@@ -155,11 +155,14 @@ class Algebra:
     def _defined(self, function: str, left: Dim, right: Dim) -> Dim:
         texts = [self.spelled(left), self.spelled(right)]
         text = " // ".join(map(enclosed, texts)) if function == "floor" else f"{function}({', '.join(texts)})"
-        signed = function != "broadcast" and not (self.is_not_negative(left) and self.is_not_negative(right))
+        signed = self._may_be_negative(function, left, right)
         names, from_values = self.names_in(left, right), self.is_from_values(left, right)
         return self.new(
             Atom(shortened(text), names, function, (left, right), signed, from_values), (function, left, right)
         )
+
+    def _may_be_negative(self, function: str, left: Dim, right: Dim) -> bool:
+        return function != "broadcast" and not (self.is_not_negative(left) and self.is_not_negative(right))
 
     def adopt(self, size: Dim, unknown: Callable[[str], Dim]) -> Dim:
         """Translate a size that the builder inferred. `unknown` gives the symbol for a part that it left open."""
@@ -233,6 +236,8 @@ class Algebra:
             self._not_zero += [size, multiply(size, -1)]
             self._not_negative += [add(x, -1) for x in self._not_zero[-2:] if self.is_not_negative(x)]
         elif relation != "eq":
+            if self.is_not_negative(multiply(_margin(relation, size), -1)):  # as in `size <= 0`
+                self.learn("eq", _margin(relation, size))
             self._not_negative.append(_margin(relation, size))
         else:
             factors = [name for term in terms(size) for name in term]
@@ -248,10 +253,14 @@ class Algebra:
     def saved(self) -> Callable[[], None]:
         """A function that forgets what is learned from now on. A check in a branch holds only in that branch."""
         before = dict(self._equal), list(self._not_negative), list(self._not_zero)
+        count = len(self.atoms)
 
         def restore() -> None:
             self._equal, self._not_negative, self._not_zero = before
             self._proofs, self._canonical = {}, {}
+            for name, atom in list(self.atoms.items())[count:]:
+                if atom.function and not atom.signed and self._may_be_negative(atom.function, *atom.operands):
+                    self.atoms[name], self._proofs = replace(atom, signed=True), {}
 
         return restore
 
@@ -297,8 +306,8 @@ def _margin(relation: str, size: Dim) -> Dim:
     return add(multiply(size, 1 if relation[0] == "g" else -1), -(relation[1] == "t"))
 
 
-def _substituted(size: Dim, replace: Callable[[str], Dim]) -> Dim:
-    return add(*(symbols.product([count, *map(replace, factors)]) for factors, count in terms(size).items()))
+def _substituted(size: Dim, substitute: Callable[[str], Dim]) -> Dim:
+    return add(*(symbols.product([count, *map(substitute, factors)]) for factors, count in terms(size).items()))
 
 
 def _exact_quotient(left: Dim, right: Dim) -> Dim | None:

@@ -36,6 +36,16 @@ class Draws:
         self.states[key] = state
         return result, key
 
+    def saved(self) -> Callable[[], None]:
+        """A function that undoes the draws from now on."""
+        states, counts, state = dict(self.states), self._counts.copy(), torch.default_generator.get_state()
+
+        def restore() -> None:
+            self.states, self._counts = dict(states), counts.copy()
+            torch.default_generator.set_state(state)
+
+        return restore
+
     def same_in(self, later: Draws) -> frozenset[Key]:
         """The draws whose numbers the next call uses again: it seeds its generator alike, or it kept them."""
         return frozenset(key for key, state in self.states.items() if state.equal(later.states.get(key, state)))

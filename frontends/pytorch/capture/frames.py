@@ -64,9 +64,9 @@ def running_line() -> str:
     ) or "an assertion"
 
 
-def is_calling(frame: FrameType) -> bool:
+def is_calling(frame: FrameType, *, or_looping: bool = False) -> bool:
     """Whether the frame is in a call, as in `int(size)` or `max(a, b)`, and not in a test of its own."""
     code, at = frame.f_code.co_code, frame.f_lasti
     while dis.opname[code[at]] == "CACHE":
         at -= 2
-    return "CALL" in dis.opname[code[at]]
+    return "CALL" in dis.opname[code[at]] or (or_looping and dis.opname[code[at]] == "GET_ITER")

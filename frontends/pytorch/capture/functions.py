@@ -186,6 +186,8 @@ def _data(_: Tracer, x: Any) -> Any:
 
 @handles(Tensor.data.__set__)
 def _set_data(tracer: Tracer, x: Any, new: Any) -> None:
+    if tracer.scopes.open and tracer.scopes.is_outer(tracer.entry(x).memory, tracer.scopes.open[-1]):
+        tracer.refuse("the model replaces a tensor's data inside a branch or loop", "assign to the variable")
     entry = tracer.entry(aten.alias.default(new))
     if isinstance(x, Traced) and x.dtype == new.dtype:
         x.entry = entry

@@ -18,7 +18,8 @@ from frontends.pytorch.capture.questions import SecondCall
 from frontends.pytorch.capture.rewriting import Rewriter
 from frontends.pytorch.capture.run import Plan, Run, first_value
 from frontends.pytorch.capture.snapshot import is_alike
-from frontends.pytorch.capture.tensors import Entry, sample_value
+from frontends.pytorch.capture.sym_numbers import unwrap
+from frontends.pytorch.capture.tensors import Entry, Traced, sample_value
 
 
 def changed_paths(run: Run) -> list[str]:
@@ -52,6 +53,8 @@ def better_plan(run: Run, rewriter: Rewriter, *, drew_in_python: bool) -> Plan |
         return dataclasses.replace(plan, loads_weights=plan.loads_weights or questions.needs_weights)
     if constant := run.tracer.draws.same_in(second.tracer.draws) - plan.constant_draws:
         return dataclasses.replace(plan, constant_draws=plan.constant_draws | constant)
+    # Where the values decide a number, other inputs than the sample may make it drift.
+    drifting += [path for path in changed if _follows_values(_left_by(run, path))]
     found = [path for path in changed if (path in drifting or not repeats) and _can_be_state(run, path)]
     if found:
         return dataclasses.replace(
@@ -64,6 +67,12 @@ def better_plan(run: Run, rewriter: Rewriter, *, drew_in_python: bool) -> Plan |
 
 def _left_by(run: Run, path: str) -> Any:
     return run.tracer.weights.current(run.after.leaves.get(path))
+
+
+def _follows_values(x: Any) -> bool:
+    if isinstance(x, Traced):
+        return bool(x.entry.reach >= Reach.VALUES and x.entry.memory.is_conditional)
+    return isinstance(number := unwrap(x), Number) and number.reach >= Reach.VALUES
 
 
 def _value(x: Any) -> Any:

@@ -15,11 +15,13 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from frontends.pytorch.capture import splitting  # noqa: F401  (it adds to FUNCTIONS)
+from frontends.pytorch.capture.control.engine import Engine
+from frontends.pytorch.capture.control.junctions import Variables
 from frontends.pytorch.capture.functions import FUNCTIONS
 from frontends.pytorch.capture.numbers import Number
 from frontends.pytorch.capture.operators import OPERATORS, require_fitting_sizes
 from frontends.pytorch.capture.quantized import call_quantized, is_quantized_call
-from frontends.pytorch.capture.sym_numbers import SYMBOLIC, decided, fixed, unwrap, wrap
+from frontends.pytorch.capture.sym_numbers import SYMBOLIC, fixed, unwrap, wrap
 from frontends.pytorch.capture.tensors import LAYOUT_QUERIES, Traced, leaves, sample_value
 from frontends.pytorch.capture.tracer import Tracer
 
@@ -28,8 +30,8 @@ _AUTOGRAD = ("AutogradFunctionality", "AutogradOther", "AutogradNestedTensor", "
 
 
 @contextlib.contextmanager
-def tracing(tracer: Tracer) -> Iterator[None]:
-    functions = _Functions(tracer)
+def tracing(engine: Engine) -> Iterator[None]:
+    tracer, functions = engine.tracer, _Functions(engine)
     with _autograd(enabled=False), _Operators(tracer, functions), functions:
         yield
 
@@ -43,9 +45,9 @@ def _autograd(*, enabled: bool) -> Iterator[None]:
 
 
 class _Functions(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    def __init__(self, tracer: Tracer) -> None:
+    def __init__(self, engine: Engine) -> None:
         super().__init__()
-        self._tracer = tracer
+        self._engine, self._tracer = engine, engine.tracer
         self.running: tuple[str, Sequence[Any], dict[str, Any]] = "", (), {}  # a C++ function's name and arguments
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -76,7 +78,8 @@ class _Functions(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def _call_cpp(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """The argument parser asks for plain numbers wherever a schema says `int`. `_Operators` takes that back."""
         questions = self._tracer.questions
-        args, kwargs = [_as_flag(x) for x in args], {key: _as_flag(x) for key, x in kwargs.items()}
+        if flag := [x for x in (*args, *kwargs.values()) if isinstance(x, torch.SymBool)][:1]:
+            return self._call_with_flag(function, flag[0], args, kwargs)
         outer, asked = (self.running, questions.postponed), list[Number]()
         self.running, questions.postponed = (getattr(function, "__name__", ""), args, kwargs), asked
         try:
@@ -87,9 +90,17 @@ class _Functions(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             fixed(wrap(number))
         return result
 
+    def _call_with_flag(self, function: Any, flag: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """C++ takes only a plain flag, as for `is_causal=length > 1`. So each of its values is a side of a branch."""
 
-def _as_flag(x: Any) -> Any:
-    return decided(x) if isinstance(x, torch.SymBool) else x
+        def call(value: bool) -> Any:
+            named = {key: value if x is flag else x for key, x in kwargs.items()}
+            return self._call_cpp(function, [value if x is flag else x for x in args], named)
+
+        condition = self._engine.truth(flag)
+        if isinstance(condition, Number):
+            return self._engine.choose(condition, lambda: call(True), lambda: call(False), Variables([args, kwargs]))
+        return call(condition)
 
 
 class _Operators(TorchDispatchMode):  # type: ignore[misc]

@@ -90,6 +90,26 @@ class Numbers:
     def __init__(self, recording: Recording) -> None:
         self.algebra, self._recording = Algebra(), recording
         self.made: ChainMap[Hashable, Number] = ChainMap()  # by symbol, or by function and operands
+        self.symbols: dict[str, Dim | None] = {}  # of each number, by its name in the graph
+        # Set for code that the sample does not reach: sizes with which it would.
+        self.other_sizes: dict[str, int] | None = None
+
+    def hint_for(self, symbol: Dim, actual: int) -> int:
+        """The value to compute with for a size, which a tensor made earlier has as `actual`."""
+        if isinstance(symbol, int) or self.other_sizes is None:
+            return symbol if isinstance(symbol, int) else actual
+        value = self.algebra.value(symbol, self.other_sizes)
+        if value is None and self.algebra.is_from_values(symbol):
+            return actual or 1  # few operators take an empty tensor
+        return actual if value is None else max(value, 0)
+
+    def learn(self, condition: Number, outcome: bool) -> None:
+        """Take the outcome as certain from now on. It must be the condition's hint."""
+        self.made["checked", condition] = condition
+        sizes = [size for size in map(self.symbol_of, condition.operands) if size is not None]
+        if condition.function in OPPOSITES and len(sizes) == 2:
+            relation = condition.function if outcome else OPPOSITES[condition.function]
+            self.algebra.learn(relation, symbols.subtract(*sizes))
 
     def size(self, symbol: Dim, tensor: str, axis: int, hint: int) -> Number | int:
         """The size of an axis of the tensor that has this name."""
@@ -99,13 +119,16 @@ class Numbers:
         if isinstance(symbol, int):
             return symbol
         if symbol not in self.made:
-            self.made[symbol] = self._read_size(symbol, tensor, axis, hint)
+            hint = self.hint_for(symbol, hint)
+            self.sized(self._recording.add_number("aten.sym_size.int", [Ref(tensor), axis], hint), symbol, hint)
         return self.made[symbol]
 
-    def _read_size(self, symbol: Dim, tensor: str, axis: int, hint: int) -> Number:
-        name = self._recording.add_number("aten.sym_size.int", [Ref(tensor), axis], hint)
+    def sized(self, name: str, symbol: Dim, hint: int) -> Number:
+        """The number of the graph that has this name, and is this size."""
         reach = Reach.VALUES if self.algebra.is_from_values(symbol) else Reach.SIZES
-        return Number(self, name, hint, reach, self.algebra.spelled(symbol), self.algebra.names_in(symbol), symbol)
+        number = Number(self, name, hint, reach, self.algebra.spelled(symbol), self.algebra.names_in(symbol), symbol)
+        self.made[symbol], self.symbols[name] = number, symbol
+        return number
 
     def item(self, tensor: str, hint: Any, reach: Reach) -> Number:
         """The only element of the tensor that has this name."""
@@ -124,7 +147,7 @@ class Numbers:
 
     def apply(self, function: str, *operands: Any) -> Any:
         """One of `FUNCTIONS`, on plain or traced numbers."""
-        hint = FUNCTIONS[function](*map(hint_of, operands))
+        hint = self._hint(function, [hint_of(x) for x in operands])
         traced = [x for x in operands if isinstance(x, Number)]
         if not traced or self.answers is None:
             return hint
@@ -147,7 +170,16 @@ class Numbers:
                 symbol = self.algebra.new(Atom(text, names, signed=True, from_values=reach >= Reach.VALUES))
             number = Number(self, name, hint, reach, text, names, symbol, function, operands)
             self.made[key] = self.made[symbol or key] = number
+            self.symbols[name] = symbol
         return self.made[key]
+
+    def _hint(self, function: str, hints: list[Any]) -> Any:
+        try:
+            return FUNCTIONS[function](*hints)
+        except (ArithmeticError, ValueError):
+            if self.other_sizes is None:
+                raise
+            return FUNCTIONS[function](*(type(x)(1) for x in hints))  # the values are made up anyway
 
     def _simplified(self, function: str, operands: tuple[Any, ...]) -> Any:
         first, last = operands[0], operands[-1]

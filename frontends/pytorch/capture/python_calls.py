@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from frontends.pytorch.capture.control.lists import OpenList
 from frontends.pytorch.capture.creation import from_old_constructor
 from frontends.pytorch.capture.numbers import MATH
 from frontends.pytorch.capture.sym_numbers import SYMBOLIC, compute
@@ -53,6 +54,8 @@ def _either(tracer: Tracer, plain: Any, traced: Callable[..., Any], *args: Any, 
 
 
 def _plain_type(*args: Any, **kwargs: Any) -> Any:
+    if len(args) == 1 and type(args[0]) is OpenList:
+        return list
     if len(args) != 1 or not is_traced(args[0]):
         return type(*args, **kwargs)
     return torch.Tensor if isinstance(args[0], torch.Tensor) else args[0].__class__

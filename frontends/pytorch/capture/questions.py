@@ -10,9 +10,8 @@ from types import CodeType, FrameType
 from typing import Any
 
 from converter.errors import ConversionError, UnsupportedModelError, first_line
-from converter.ir import symbols
 from frontends.pytorch.capture import frames, special_cases, statements
-from frontends.pytorch.capture.numbers import OPPOSITES, Number, Numbers, Reach
+from frontends.pytorch.capture.numbers import Number, Numbers, Reach
 from frontends.pytorch.capture.recording import Recording
 from frontends.pytorch.capture.rewriting import Rewriter
 from frontends.pytorch.graph.nodes import Ref
@@ -29,19 +28,22 @@ class FixedSizeError(UnsupportedModelError):
 
 
 class Questions:
+    follows_sample = False  # set where no graph is kept, so that the sample's answers will do
+
     def __init__(self, model: Any, rewriter: Rewriter) -> None:
         self.recording = Recording(model)
-        self.numbers, self._rewriter = Numbers(self.recording), rewriter
+        self.numbers, self.rewriter = Numbers(self.recording), rewriter
         self.sampled: dict[str, int] = {}  # the value of each of the user's sizes
         self.refusal: ConversionError | None = None
         self.must_repeat = False  # set once a function is rewritten, since the trace so far used its old code
         self.needs_weights = False
+        self.where = ""  # the condition of the branch that is being recorded
         self.postponed: list[Number] | None = None  # what PyTorch's argument parser has asked for in this call
         self.assumed: list[Number] = []  # conditions on sizes without which the model computes something else
         self.preferred: list[Number] = []  # conditions on sizes without which it raises
         self.harmless: Exception | None = None  # the last error that an operator raises for every input
         self._watched: dict[int, CodeType] = {}
-        self._failure: tuple[Exception, str] | None = None
+        self.failure: tuple[Exception, str] | None = None
 
     # Refusals
 
@@ -53,14 +55,14 @@ class Questions:
 
     def note_failure(self, error: Exception) -> None:
         if error is not self.harmless:
-            self._failure = self._failure or (error, frames.location())
+            self.failure = self.failure or (error, frames.location())
 
     def raise_refusal(self) -> None:
         """For a call that has ended without an error."""
         if self.refusal:
             raise self.refusal
-        if self._failure:
-            error, where = self._failure
+        if self.failure:
+            error, where = self.failure
             raise UnsupportedModelError(
                 f"the model catches an error that an operator raises for its sample{where}, and a graph would keep "
                 f"only that path: {type(error).__name__}: {first_line(error)}",
@@ -99,7 +101,7 @@ class Questions:
         frame = frames.asking_frame()
         if frame and (general := special_cases.general_outcome(frame)) is not None:
             return general
-        if ("checked", condition) in self.numbers.made or self._rewrites() or self.must_repeat:
+        if ("checked", condition) in self.numbers.made or self.follows_sample or self._rewrites():
             return outcome
         if frame and not frames.is_calling(frame) and statements.is_irrelevant(frame):
             return outcome
@@ -107,16 +109,20 @@ class Questions:
         if not isinstance(holds, Number):
             return outcome
         guarded = frame and statements.guarded_condition(frame)
-        if holds.reach >= Reach.VALUES and not guarded and not self._bounds_a_size(holds):
+        is_check = guarded and statements.needs_every_part(guarded) and self.numbers.other_sizes is None
+        if (not is_check and self._rewrites(anywhere=True)) or self.must_repeat:
+            return outcome
+        if holds.reach >= Reach.VALUES and not guarded and not self.bounds_a_size(holds):
             self.refuse(_depends_on_values("a branch"))
-        self.refuse_if_fixing(holds)
-        self._check(holds, guarded if guarded and "item" in holds.text else None, source_raises=bool(guarded))
+        self.require(holds, guarded if guarded and "item" in holds.text else None, source_raises=bool(guarded))
         self.numbers.made["checked", condition] = condition
         return outcome
 
     def fix(self, number: Number) -> Any:
         if type(number.hint) is bool:
             return self.decide(number)
+        if self.follows_sample:
+            return number.hint
         if self.postponed is not None:
             self.postponed.append(number)
             return number.hint
@@ -131,8 +137,11 @@ class Questions:
         return number.hint
 
     def expect(self, condition: Number) -> None:
-        self.refuse_if_fixing(condition)
-        self._check(condition, frames.running_line() if "item" in condition.text else None, source_raises=True)
+        self.require(condition, frames.running_line() if "item" in condition.text else None, source_raises=True)
+
+    def require(self, holds: Number, text: str | None, *, source_raises: bool) -> None:
+        self.refuse_if_fixing(holds)
+        self._check(holds, text, source_raises=source_raises)
 
     def assume(self, condition: Number) -> None:
         self._check(condition, None, source_raises=False)
@@ -141,13 +150,11 @@ class Questions:
         """Make the converted model stop unless the condition holds."""
         if ("checked", holds) in self.numbers.made:
             return
-        self.numbers.made["checked", holds] = holds
-        self.recording.nodes.append(self.recording.node("python.check", [Ref(holds.name), text or holds.text], {}))
+        text = f"{text or holds.text}, where {self.where}" if self.where else text or holds.text
+        self.recording.nodes.append(self.recording.node("python.check", [Ref(holds.name), text], {}))
         if holds.reach == Reach.SIZES:
             (self.preferred if source_raises else self.assumed).append(holds)
-        sizes = [size for size in map(self.numbers.symbol_of, holds.operands) if size is not None]
-        if holds.function in OPPOSITES and len(sizes) == 2:
-            self.numbers.algebra.learn(holds.function, symbols.subtract(*sizes))
+        self.numbers.learn(holds, True)
 
     def watch_types(self, frame: FrameType | None) -> None:
         """`type(x)` asks the traced value nothing, so look for it in each function that calls PyTorch."""
@@ -155,19 +162,19 @@ class Questions:
             code = caller.f_code
             if id(code) not in self._watched and not frames.is_library(code.co_filename):
                 self._watched[id(code)] = code
-                self.must_repeat |= statements.compares_exact_types(code) and self._rewriter.rewrite(caller)
+                self.must_repeat |= statements.compares_exact_types(code) and self.rewriter.rewrite(caller)
 
-    def _rewrites(self) -> bool:
-        """If the question comes from a call such as `int(size)`, prepare to trace again without asking it."""
+    def _rewrites(self, *, anywhere: bool = False) -> bool:
+        """Prepare to trace again without asking the question, if it comes from a call such as `int(size)` or a loop."""
         frame = frames.asking_frame()
-        if not (frame and frames.is_calling(frame) and self._rewriter.rewrite(frame)):
+        if not (frame and (anywhere or frames.is_calling(frame, or_looping=True)) and self.rewriter.rewrite(frame)):
             return False
         self.must_repeat = True
         if len(self.recording.graph.nodes) < _CHEAP_TO_REPEAT:
             raise Stop
         return True  # go on, to find the other functions that need rewriting
 
-    def _bounds_a_size(self, holds: Number) -> bool:
+    def bounds_a_size(self, holds: Number) -> bool:
         """Whether it is a test such as `len(x[mask]) > 0`, which leaves that size dynamic."""
         sizes = [size for size in map(self.numbers.symbol_of, holds.operands) if size is not None]
         if len(sizes) != 2 or self.numbers.algebra.is_signed(*sizes):
@@ -176,7 +183,7 @@ class Questions:
 
     def _size_fixed_by(self, holds: Number) -> str | None:
         """A size of the user's that has only one value for which the condition holds."""
-        if holds.reach != Reach.SIZES or holds.value_at(self.sampled) is None:
+        if self.follows_sample or holds.reach != Reach.SIZES or holds.value_at(self.sampled) is None:
             return None
         return next((name for name in sorted(holds.names) if not any(map(holds.value_at, self._trials(name)))), None)
 
@@ -193,14 +200,14 @@ class Questions:
         size = self.sampled[name]
         return FixedSizeError(
             f"the dimension '{name}' cannot be dynamic: the model fixes it at {size}{frames.location()}",
-            f"write {size} in place of {name} in --input-shape, or change that line; a loop over a size fixes it",
+            f"write {size} in place of {name} in --input-shape, or change that line",
         )
 
 
 class SecondCall(Questions):
     """For a call that is traced only to see what it takes from the call before it. Its graph is thrown away."""
 
-    reads_earlier_call = False
+    reads_earlier_call, follows_sample = False, True
 
     def decide(self, condition: Number) -> bool:
         frame = frames.asking_frame()
@@ -222,8 +229,7 @@ class SecondCall(Questions):
 
 def _depends_on_values(what: str) -> UnsupportedModelError:
     return UnsupportedModelError(
-        f"the model has {what} in Python that depends on a tensor's value{frames.location()}, "
-        "and a graph would keep only one outcome",
-        "write a branch with torch.cond or torch.where, and a loop with torch.while_loop; "
-        "state what always holds with assert",
+        f"the model has {what} in Python that depends on a tensor's value{frames.location()} and cannot be followed, "
+        "so a graph would keep only one outcome",
+        "use a plain if, while or for, in a function whose source file exists; state what always holds with assert",
     )

@@ -22,6 +22,8 @@ class Recording:
     def __init__(self, model: Any) -> None:
         self.graph = Graph([], [], [], sizes_are_proven=True)
         self.writes = 0  # how many calls so far have changed a tensor
+        self.sizes_seen: dict[Dim, int] = {}  # the first value of each size
+        self.ended: set[str | None] = set()  # the names in bodies that are complete
         self.nodes = self.graph.nodes  # of the graph or the body that is being recorded
         self._paths = {id(module): path for path, module in model.named_modules()}
         self._counts: Counter[str] = Counter()
@@ -43,10 +45,15 @@ class Recording:
                 break
         return node
 
-    def add_number(self, operator: str, args: list[Any], hint: Any) -> str:
+    def add(self, operator: str, args: list[Any]) -> str:
+        """Record a call with one result, and return its name."""
         node, name = self.node(operator, args, {}), self.new_name(operator.split(".")[1])
         node.outputs = [name]
         self.nodes.append(node)
+        return name
+
+    def add_number(self, operator: str, args: list[Any], hint: Any) -> str:
+        name = self.add(operator, args)
         if type(hint) is int:
             self.graph.hints[name] = hint
         return name
@@ -55,6 +62,8 @@ class Recording:
         is_strided = value.layout == torch.strided
         layout = Layout(tuple(value.shape), value.stride(), value.storage_offset()) if is_strided else None
         self.graph.declared[name] = Declared(element_type(value.dtype), tuple(dims), layout)
+        for size, actual in zip(dims, value.shape, strict=False):
+            self.sizes_seen.setdefault(size, actual)
 
     def names_needed_by(self, results: Sequence[Any]) -> set[str]:
         """All that the checks and these traced results are computed from."""
@@ -71,6 +80,7 @@ class Recording:
             yield body
         finally:
             self.nodes = outer
+            self.ended.update(name for node in body.nodes for name in node.outputs)
 
 
 def outer_names(bodies: Sequence[Graph]) -> list[str]:

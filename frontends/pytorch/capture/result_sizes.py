@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import contextlib
+from collections import ChainMap
+from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -33,7 +35,16 @@ _NUMBER_TYPES = {int: DataType.INT64, float: DataType.DOUBLE, bool: DataType.BOO
 class ResultSizes:
     def __init__(self, numbers: Numbers, graph: Graph) -> None:
         self._numbers, self._algebra, self._graph = numbers, numbers.algebra, graph
-        self._known: dict[Hashable, Shapes] = {}  # layers repeat, and so do their calls
+        self._known: ChainMap[Hashable, Shapes] = ChainMap()  # layers repeat, and so do their calls
+
+    @contextlib.contextmanager
+    def apart(self) -> Iterator[None]:
+        """For a body. The sizes that are found there may rest on its conditions."""
+        self._known = self._known.new_child()
+        try:
+            yield
+        finally:
+            self._known = self._known.parents
 
     def of(self, operator: Any, node: Node, arguments: Any, results: Sequence[Any]) -> Shapes:
         """`arguments` are those of `node`, with an `Entry` or a `Number` for each `Ref`. Raises a rule's refusal."""

@@ -1,7 +1,7 @@
 """Changes what some functions run while a model is traced, and puts them back afterwards.
 
-Python's own `int`, `len` or `max` cannot return a traced number. So a function that passes one to them is compiled
-again from its source, with each call `f(...)` turned into `adapt(f)(...)`. All other code runs as it is.
+Python's own `if`, `for`, `int` or `max` need a plain value. So a function that gives them a traced one is compiled
+again from its source, as `control.syntax` describes. All other code runs as it is.
 """
 
 from __future__ import annotations
@@ -15,16 +15,20 @@ from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+from frontends.pytorch.capture.control import syntax
 from frontends.pytorch.capture.statements import source_of
 
-_HOOK = "<hook>"  # a constant in the new code, which is then replaced by a function
 _COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>")
 
 
 class Rewriter(contextlib.AbstractContextManager["Rewriter"]):
     """Serves all the traces of one capture. Other threads, and calls between the traces, notice no difference."""
 
-    def __init__(self) -> None:
+    def __init__(self, control: Callable[[Callable[[], Any]], Any]) -> None:
+        """`control` makes what rewritten code calls, from a function that gives the thread's engine or `None`."""
+        self._control = control(lambda: getattr(self._active, "engine", None))
+        self.opens_lists = False  # whether the lists that rewritten code makes may get a length that is not known
+        self._new: dict[int, CodeType] = {}  # all the code that we have compiled
         self.called: set[FunctionType] = set()  # the replaced functions that a model has called
         self._originals: dict[FunctionType, CodeType] = {}
         self._tried: set[tuple[str, CodeType]] = set()
@@ -35,15 +39,13 @@ class Rewriter(contextlib.AbstractContextManager["Rewriter"]):
             function.__code__ = code
 
     @contextlib.contextmanager
-    def active(
-        self, adapt: Callable[[Any], Any], replaced: Mapping[FunctionType, Callable[..., Any]]
-    ) -> Iterator[None]:
+    def active(self, engine: Any, replaced: Mapping[FunctionType, Callable[..., Any]]) -> Iterator[None]:
         """For one trace. A function is replaced also for the callers that imported it by name."""
         for function in replaced.keys() - self._originals.keys():
             original = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
             original.__kwdefaults__, self._originals[function] = function.__kwdefaults__, function.__code__
             function.__code__ = _hooked(_forward.__code__, functools.partial(self._call, function, original))
-        self._active.adapt, self._active.replaced = adapt, replaced
+        self._active.engine, self._active.replaced = engine, replaced
         try:
             yield
         finally:
@@ -53,18 +55,13 @@ class Rewriter(contextlib.AbstractContextManager["Rewriter"]):
         self.called.add(function)
         return getattr(self._active, "replaced", {}).get(function, original)(*args, **kwargs)
 
-    def _adapt(self, function: Any) -> Any:
-        return self._active.adapt(function) if hasattr(self._active, "adapt") else function
-
     def rewrite(self, frame: FrameType) -> bool:
         """Rewrite the class or function around a running frame. Returns whether its next call runs new code."""
         running = frame.f_code
-        if (running.co_filename, running) in self._tried or self._adapt in [
-            x for x in running.co_consts if callable(x)
-        ]:
+        if (running.co_filename, running) in self._tried or id(running) in self._new:
             return False
         self._tried.add((running.co_filename, running))
-        compiled, changed = self._compiled(frame), False
+        (plain, compiled), changed = self._compiled(frame), False
         functions = _functions(frame, thoroughly=False) if compiled else []
         is_closure = "<locals>" in running.co_qualname and running.co_name not in _COMPREHENSIONS
         is_found = any(running in _nested(self._originals.get(x, x.__code__)) for x in functions)
@@ -72,36 +69,37 @@ class Rewriter(contextlib.AbstractContextManager["Rewriter"]):
             functions = _functions(frame, thoroughly=True)
         for function in functions:
             old = function.__code__
-            new = [code for code in compiled if _is_compiled_from_same_source(code, old)]
+            new = [code for code in compiled if _is_at_same_place(code, old)]
             if function in self._originals:
                 changed |= running in _nested(self._originals[function])
-            elif len(new) == 1:
+            elif len(new) == 1 and id(old) not in self._new and any(_has_same_source(code, old) for code in plain):
                 self._originals[function], function.__code__ = old, new[0]
                 changed |= running in _nested(old)
         return changed
 
-    def _compiled(self, frame: FrameType) -> list[CodeType]:
+    def _compiled(self, frame: FrameType) -> tuple[list[CodeType], list[CodeType]]:
+        """The functions of the class or function around the frame: as they are written, and rewritten."""
         try:
             tree = ast.parse(source_of(frame))
         except SyntaxError:
-            return []
-        tree.body = [node for node in tree.body if node.lineno <= frame.f_lineno <= (node.end_lineno or 0)]
-        for call in [node for node in ast.walk(tree) if isinstance(node, ast.Call)]:
-            adapted = ast.Call(ast.Attribute(ast.Constant(_HOOK), "__call__", ast.Load()), [call.func], [])
-            call.func = ast.copy_location(adapted, call.func)
+            return [], []
+        tree.body = [node for node in tree.body if syntax.first_line(node) <= frame.f_lineno <= (node.end_lineno or 0)]
         # This file postpones annotations, and so does the new code, so that they are never evaluated.
-        module = compile(ast.fix_missing_locations(tree), frame.f_code.co_filename, "exec")
-        return list(_nested(_hooked(module, self._adapt)))[1:]
+        plain = list(_nested(compile(tree, frame.f_code.co_filename, "exec")))[1:]
+        tree = syntax.rewritten(tree, {(code.co_name, code.co_firstlineno): code for code in plain})
+        new = list(_nested(_hooked(compile(tree, frame.f_code.co_filename, "exec"), self._control)))[1:]
+        self._new |= {id(code): code for code in new}
+        return plain, [code for code in new if syntax.OURS not in code.co_varnames]
 
 
 def _forward(*args: Any, **kwargs: Any) -> Any:
-    hook: Any = "<hook>"
+    hook: Any = "<control>"
     return hook(*args, **kwargs)
 
 
-def _hooked(code: CodeType, hook: Callable[..., Any]) -> CodeType:
+def _hooked(code: CodeType, hook: Any) -> CodeType:
     constants = (
-        _hooked(x, hook) if isinstance(x, CodeType) else hook if isinstance(x, str) and x == _HOOK else x
+        _hooked(x, hook) if isinstance(x, CodeType) else hook if isinstance(x, str) and x == syntax.CONTROL else x
         for x in code.co_consts
     )
     return code.replace(co_consts=tuple(constants))
@@ -114,21 +112,24 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
-def _is_compiled_from_same_source(new: CodeType, old: CodeType) -> bool:
-    """The file may have been edited since it was imported, and one line may hold several lambdas."""
+def _is_at_same_place(new: CodeType, old: CodeType) -> bool:
+    if (new.co_name, new.co_firstlineno, new.co_freevars) != (old.co_name, old.co_firstlineno, old.co_freevars):
+        return False
+    if old.co_name != "<lambda>":
+        return True
+    # One line may hold several lambdas.
+    ours, theirs = ({x for inner in _nested(code) for x in inner.co_positions() if x[2]} for code in (new, old))
+    return not theirs or not ours.isdisjoint(theirs)
+
+
+def _has_same_source(new: CodeType, old: CodeType) -> bool:
+    """The file may have been edited since it was imported."""
 
     def numbers(code: CodeType) -> set[Any]:
         return {x for x in code.co_consts if type(x) in (int, float)}
 
-    def columns(code: CodeType) -> set[Any]:
-        return {place for place in code.co_positions() if place[2]} if code.co_name == "<lambda>" else set()
-
-    return (
-        (new.co_qualname, new.co_firstlineno, new.co_freevars) == (old.co_qualname, old.co_firstlineno, old.co_freevars)
-        and set(new.co_names) - {"__call__", "AssertionError"} <= set(old.co_names)
-        and numbers(new) <= numbers(old)
-        and (not columns(old) or max(columns(old)) in columns(new))
-    )
+    has_same_names = set(new.co_names) - {"AssertionError"} <= set(old.co_names)
+    return _is_at_same_place(new, old) and has_same_names and numbers(new) <= numbers(old)
 
 
 def _functions(frame: FrameType, *, thoroughly: bool) -> list[FunctionType]:

@@ -15,7 +15,8 @@ from converter.ir import symbols
 from converter.ir.program import Arrays
 from converter.ir.weights import Weight
 from converter.options import Dims
-from frontends.pytorch.capture import libraries, python_calls
+from frontends.pytorch.capture import libraries
+from frontends.pytorch.capture.control.engine import Engine
 from frontends.pytorch.capture.draws import Draws, Key
 from frontends.pytorch.capture.eager import input_tensors
 from frontends.pytorch.capture.modes import tracing
@@ -71,13 +72,13 @@ class Run:
             self._take_state(path, shape)
         stand_ins = libraries.replacements(tell_everyone=plan.tells_everyone)
         replaced = {function: functools.partial(stand_in, tracer) for function, stand_in in stand_ins}
-        tracer.numbers.answers = questions
+        tracer.numbers.answers, engine = questions, Engine(tracer)
         try:
             with (
                 contextlib.suppress(Stop),
-                self._rewriter.active(functools.partial(python_calls.adapted, tracer), replaced),
+                self._rewriter.active(engine, replaced),
                 _without_einsum_planning(),
-                tracing(tracer),
+                tracing(engine),
             ):
                 for x in self.inputs.values():  # so that the graph reads each named size from an input
                     x.sizes()
@@ -86,6 +87,7 @@ class Run:
                     for y in self.outputs:
                         if isinstance(y, Entry):
                             tracer.before_read(y)
+                    engine.require_unchanged_copies()
                     self.after = Snapshot(plan.call.model)
                 self.next_state = {path: self._next_state(path) for path in plan.state}
         except Exception:

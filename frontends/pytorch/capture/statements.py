@@ -70,6 +70,20 @@ def guarded_condition(frame: FrameType) -> str | None:
     return None
 
 
+def needs_every_part(condition: str) -> bool:
+    """Whether a condition holds only if each of its tests has one outcome, unlike `a or b`."""
+
+    def needs(node: ast.expr, outcome: bool) -> bool:
+        match node:
+            case ast.BoolOp(sign, parts):
+                return isinstance(sign, ast.And) == outcome and all(needs(part, outcome) for part in parts)
+            case ast.UnaryOp(ast.Not(), inner):
+                return needs(inner, not outcome)
+        return True
+
+    return needs(ast.parse(f"({condition})", mode="eval").body, True)
+
+
 def _raises(block: Sequence[ast.stmt]) -> bool:
     leaves = (ast.Return, ast.Break, ast.Continue)
     escapes = any(isinstance(node, leaves) for statement in block for node in ast.walk(statement))

@@ -25,7 +25,7 @@ def body(tracer: Tracer) -> Iterator[Graph]:
     numbers, forget = tracer.numbers, tracer.numbers.algebra.saved()
     numbers.made = numbers.made.new_child()
     try:
-        with tracer.recording.body() as graph:
+        with tracer.recording.body() as graph, tracer.sizes.apart():
             yield graph
     finally:
         numbers.made = numbers.made.parents

@@ -232,3 +232,12 @@ class TracedFloat(_Arithmetic, torch.SymFloat):  # type: ignore[misc]
 class TracedBool(_Arithmetic, torch.SymBool):  # type: ignore[misc]
     def __index__(self) -> int:
         return int(decided(self))
+
+    @classmethod
+    def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """With this, PyTorch's argument parser takes it for a flag, and so the tracer sees the call."""
+
+        def plain(x: Any) -> Any:
+            return [plain(part) for part in x] if type(x) in (list, tuple) else decided(x) if type(x) is cls else x
+
+        return function(*plain(args), **{key: plain(x) for key, x in (kwargs or {}).items()})

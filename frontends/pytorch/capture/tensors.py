@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -29,6 +30,11 @@ class Memory:
     # then be this one: the conditions that keep the two apart. They are `doubts` there once this one is written to.
     twins: list[tuple[Memory, list[Any]]] = field(default_factory=list)
     doubts: list[Any] = field(default_factory=list)
+    origins: frozenset[Memory] = frozenset()  # what it may be, depending on a branch or loop
+    is_conditional: bool = False  # whether it comes from a branch or loop, or is written to in one
+    is_spoiled: bool = False  # whether a write has changed it on some paths only, which the graph does not follow
+    spoiled_at: str = ""  # the place of that write
+    number: int = field(default_factory=itertools.count().__next__)  # later ones have higher numbers
 
 
 @dataclass(eq=False)

@@ -18,6 +18,7 @@ from converter.ir.state import next_name
 from converter.ir.weights import Weight
 from converter.options import Dims
 from frontends.pytorch.capture import later_calls
+from frontends.pytorch.capture.control.expressions import Control
 from frontends.pytorch.capture.eager import SEED, inference
 from frontends.pytorch.capture.numbers import Number
 from frontends.pytorch.capture.questions import Questions
@@ -72,7 +73,7 @@ def capture(
     of others, as the length of a decoder's mask is.
     """
     plan = Plan(call, inputs, shapes, supplied or {}, sums or {})
-    with inference(call.model), Rewriter() as rewriter:
+    with inference(call.model), Rewriter(Control) as rewriter:
         try:
             return _capture(plan, rewriter)
         except ConversionError as refusal:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from frontends.pytorch.capture.draws import Draws
 from frontends.pytorch.capture.numbers import Number, Reach, hint_of
 from frontends.pytorch.capture.questions import Questions
 from frontends.pytorch.capture.result_sizes import ResultSizes, Shapes
+from frontends.pytorch.capture.scopes import Scopes
 from frontends.pytorch.capture.snapshot import Snapshot
 from frontends.pytorch.capture.sym_numbers import SYMBOLIC, fixed, unwrap, wrap
 from frontends.pytorch.capture.tensors import Entry, Memory, Traced, leaves, mapped
@@ -41,9 +42,12 @@ class Tracer:
         self.questions, self.numbers, self.recording = questions, questions.numbers, questions.recording
         self.weights = Weights(self.numbers, self.recording, held, supplied)
         self.draws = draws
+        self.scopes = Scopes(self.numbers, self.recording, self.weights)
+        self.without_rule: set[Node] = set()  # the calls that no rule takes
+        self._results: list[Entry] | None = None
         self.loads_weights = False  # whether each unloaded weight is read for the operators that take it
         self.is_paused = self._is_off_path = False
-        self._sizes = ResultSizes(self.numbers, self.recording.graph)
+        self.sizes = ResultSizes(self.numbers, self.recording.graph)
         self._blanks = Blanks()
         self._kept: dict[Entry, Entry] = {}  # tensors of other traces
 
@@ -67,6 +71,24 @@ class Tracer:
         finally:
             self._is_off_path = before
 
+    @property
+    def is_off_path(self) -> bool:
+        return self._is_off_path or self.numbers.other_sizes is not None
+
+    @contextlib.contextmanager
+    def watching_results(self) -> Iterator[list[Entry]]:
+        """Collects the tensors that operators make."""
+        outer, self._results = self._results, []
+        try:
+            yield self._results
+        finally:
+            self._results = outer
+
+    def require_unspoiled(self, memory: Memory) -> None:
+        if memory.is_spoiled:
+            message = f"the model reads a tensor that a write{memory.spoiled_at} changes on some paths only"
+            self.questions.refuse(UnsupportedModelError(message, "write out of place, or to a clone()"))
+
     def refuse(self, message: str, hint: str | None = None) -> None:
         self.questions.refuse(UnsupportedModelError(message + frames.location(), hint))
 
@@ -86,12 +108,26 @@ class Tracer:
     def entry(self, x: Any) -> Entry:
         """What the graph knows of a traced or plain tensor."""
         if isinstance(x, Traced) and x.entry.numbers is self.numbers:
-            return x.entry
+            entry = x.entry
+        else:
+            with self.paused():
+                entry = self._from_other_trace(x.entry) if isinstance(x, Traced) else self.weights.entry(x)
+        self.require_unspoiled(entry.memory)
+        if entry.name in self.recording.ended:
+            return self._from_ended_body(entry)
+        if self.scopes.open:
+            with self.paused():
+                self.scopes.fit(entry)
+        return entry
+
+    def _from_ended_body(self, entry: Entry) -> Entry:
+        if not entry.is_known:
+            self.refuse("the model takes a tensor out of a branch or loop in a way that cannot be followed")
         with self.paused():
-            return self._from_other_trace(x.entry) if isinstance(x, Traced) else self.weights.entry(x)
+            return self.weights.constant(entry.value)
 
     def _from_other_trace(self, old: Entry) -> Entry:
-        if old not in self._kept:
+        if old not in self._kept or self._kept[old].name in self.recording.ended:
             self.questions.meet_kept_tensor(old.reach)
             self._kept[old] = self.weights.constant(old.value) if old.is_known else self._earlier(old)
         return self._kept[old]
@@ -122,6 +158,8 @@ class Tracer:
     def data_of(self, entry: Entry) -> Any:
         """The sample's value, where a tensor without data will not do."""
         value = self._value(entry)
+        if value.is_meta and self.numbers.other_sizes is not None and not entry.unloaded:
+            return torch.zeros(value.shape, dtype=value.dtype)
         if value.is_meta:
             self.questions.need_weights(are_loaded=self.loads_weights)
         return value
@@ -160,6 +198,7 @@ class Tracer:
     def _overwrite(self, target: Entry) -> None:
         """Record that the tensor now holds what it holds for the sample."""
         self.weights.before_write(target.memory)
+        self.scopes.keep(target.memory)
         source = self.weights.constant(target.value)
         self.recording.nodes.append(self.recording.node("aten.copy_.default", [Ref(target.name), Ref(source.name)], {}))
 
@@ -176,6 +215,7 @@ class Tracer:
                     self.before_read(x)
             for x in written:
                 self.weights.before_write(x.memory)
+                self.scopes.before_write(x, reshapes=torch.Tag.inplace_view in operator.tags)
                 for twin, conditions in x.memory.twins:
                     twin.doubts += conditions
                 self.recording.writes += 1
@@ -226,12 +266,14 @@ class Tracer:
                 return self._blanks.call(operator, *values), reach
             if torch.Tag.nondeterministic_seeded not in operator.tags:
                 return compute(), reach
+            if self.scopes.is_rehearsal:  # a later call would not show whether these numbers are seeded
+                return self._drawn_in_body(compute), max(reach, Reach.VALUES)
             generator = next((x for x in leaves(values) if isinstance(x, torch.Generator)), None)
             returned, draw = self.draws.run(compute, generator)
         except Exception as error:  # PyTorch raises many kinds
-            if has_blanks(values):
+            if has_blanks(values) and self.numbers.other_sizes is None:
                 self.questions.need_weights(are_loaded=self.loads_weights)
-            if self._is_off_path:
+            if self.is_off_path and (self._is_off_path or reach > Reach.WEIGHTS):
                 args, kwargs = mapped(on_meta, values)
                 return mapped(functools.partial(torch.zeros_like, device="cpu"), operator(*args, **kwargs)), reach
             if reach <= Reach.WEIGHTS:
@@ -250,6 +292,12 @@ class Tracer:
                 fixed(size)
         return returned, Reach.WEIGHTS
 
+    def _drawn_in_body(self, compute: Callable[[], Any]) -> Any:
+        state, returned = torch.default_generator.get_state(), compute()
+        if self.draws.constant and not state.equal(torch.default_generator.get_state()):
+            self.refuse("the model draws seeded random numbers inside a branch or loop, and ONNX has other generators")
+        return returned
+
     def _computed(self, operator: Any, node: Node, arguments: Any, returned: Any, written: list[Entry]) -> list[Any]:
         """For a call that no input reaches: its results as constants, in a list. It is empty to record the call.
 
@@ -261,7 +309,7 @@ class Tracer:
         if is_plain and not is_draw and has_rule(node) and not node.family.startswith(_BETTER_COMPUTED):
             with contextlib.suppress(UnsupportedModelError):
                 node.outputs = [f"result_{at}" for at in range(len(results))]
-                self._sizes.of(operator, node, arguments, results)
+                self.sizes.of(operator, node, arguments, results)
                 return []
         for x in written:
             self._overwrite(x)
@@ -300,15 +348,18 @@ class Tracer:
             )
             own_reach = max(reach, Reach.VALUES) if y.is_meta else reach
             made[at] = Traced.of(Entry(self.numbers, name, y, dims, own_reach, next(shared, None) or Memory()))
+        if self._results is not None:
+            self._results += [y.entry for y in made if y is not None]
         if node.family in _MAY_COPY and made[0].entry.memory is not pairs[0][0].memory:
             self._note_copy(pairs[0][0], made[0].entry)
         return made
 
     def _shapes(self, operator: Any, node: Node, arguments: Any, results: list[Any]) -> Shapes:
         try:
-            return self._sizes.of(operator, node, arguments, results)
+            return self.sizes.of(operator, node, arguments, results)
         except UnsupportedModelError:
-            return self._sizes.without_rule(operator, node, arguments, results)
+            self.without_rule.add(node)
+            return self.sizes.without_rule(operator, node, arguments, results)
 
 
 def _node_argument(x: Any) -> Any:

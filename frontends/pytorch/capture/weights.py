@@ -96,6 +96,9 @@ class Weights:
         self._recording.declare(name, value, tuple(value.shape))
         return Entry(self._numbers, name, value, tuple(value.shape), Reach.WEIGHTS, Memory())
 
+    def owns(self, memory: Memory) -> bool:
+        return memory in self._sharing
+
     def before_write(self, memory: Memory) -> None:
         """If this memory is not the call's own, keep its content, and let the graph write to a copy."""
         if memory not in self._sharing or memory in self.originals:

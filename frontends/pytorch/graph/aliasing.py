@@ -39,6 +39,7 @@ ASSERTIONS = aten("""
     sym_constrain_range sym_constrain_range_for_size _functional_sym_constrain_range
     _functional_sym_constrain_range_for_size
 """) | {"python.check"}
+PYTHON_BLOCKS = ("python.if", "python.loop")  # their results are not the tensors that they write to
 _PLAIN_OPERATORS = {
     "aten.pow_.Scalar": "aten.pow.Tensor_Scalar",
     "aten.pow_.Tensor": "aten.pow.Tensor_Tensor",
@@ -72,6 +73,8 @@ def plain_form(node: Node) -> Node:
 
 def written(node: Node) -> list[str]:
     """The tensors whose elements a call changes, one for each of its results."""
+    if node.operator in PYTHON_BLOCKS:
+        return list(names_in(node.kwargs["writes"]))
     if is_in_place(node):
         family = node.family[:-1]
         keeps_elements = family in VIEWS or family == "aten.requires_grad" or _is_idle_dropout(node)
@@ -151,7 +154,7 @@ def bases(graph: Graph) -> dict[str, str]:
     """For each view, and each result of a write, the tensor that owns its memory."""
     owners: dict[str, str] = {}
     for node in graph.nodes:
-        targets = written(node)
+        targets = [] if node.operator in PYTHON_BLOCKS else written(node)
         for position, name in enumerate(node.outputs):
             source = targets[position] if position < len(targets) else viewed(node, position)
             if name and source and (targets or shares_memory(node, source, name, graph) is not False):
@@ -165,15 +168,20 @@ def written_inputs(graph: Graph) -> set[str]:
     return {owners.get(name, name) for node in graph.nodes for name in written(node)} & set(graph.inputs)
 
 
+def _asserts(node: Node) -> bool:
+    bodies = [x for x in node.args if isinstance(x, Graph)] if node.operator in PYTHON_BLOCKS else []
+    return node.family in ASSERTIONS or any(_asserts(inner) for body in bodies for inner in body.nodes)
+
+
 def needed_nodes(graph: Graph) -> list[Node]:
     """The assertions, and the nodes that they and the outputs depend on through results or writes, in their order."""
     owners = bases(graph)
     read = set(names_in(graph.outputs))
-    memory = {owners.get(name, name) for name in read}
+    memory = {owners.get(name, name) for name in read}.union(graph.inputs if graph.shares_inputs else ())
     needed = []
     for node in reversed(graph.nodes):
         is_read = not read.isdisjoint(node.outputs) or any(owners.get(name, name) in memory for name in written(node))
-        if is_read or node.family in ASSERTIONS:
+        if is_read or _asserts(node):
             needed.append(node)
             read.update(names := node.reads())
             memory.update(owners.get(name, name) for name in names)

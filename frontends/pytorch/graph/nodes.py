@@ -87,6 +87,7 @@ class Graph:
     declared: dict[str, Declared] = field(default_factory=dict)
     hints: dict[str, int] = field(default_factory=dict)  # the value of each symbolic integer during capture
     sizes_are_proven: bool = False  # whether `declared` holds for every input, and not only near the sample's sizes
+    shares_inputs: bool = False  # whether it is a body whose writes to its inputs are seen outside it
 
 
 class Stored(NamedTuple):

@@ -13,8 +13,9 @@ from frontends.pytorch.graph import aliasing
 from frontends.pytorch.graph.input_sizes import Interface
 from frontends.pytorch.graph.names import stateful
 from frontends.pytorch.graph.nodes import Export, Stored, names_in
+from frontends.pytorch.lowering.control.traced import WithControlFlow
 from frontends.pytorch.lowering.size_checks import require_conditions
-from frontends.pytorch.lowering.walk import Lowering, export_tensor, import_tensor
+from frontends.pytorch.lowering.walk import export_tensor, import_tensor
 
 
 def lower_export(export: Export, interface: Interface) -> ir.Model:
@@ -35,7 +36,7 @@ def lower_export(export: Export, interface: Interface) -> ir.Model:
     tied: dict[Weight, Tensor] = {}
     for key, stored in export.weights.items():
         values[key] = tied.setdefault(stored.weight, stored_tensor(b, stored))
-    results = Lowering(b, export.graph).run([values.get(key) for key in export.graph.inputs])
+    results = WithControlFlow(b, export.graph).run([values.get(key) for key in export.graph.inputs])
     outputs = {}
     for name, result in zip(export.output_names, results, strict=True):
         if result is not None and not isinstance(result, str):

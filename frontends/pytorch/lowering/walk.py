@@ -89,7 +89,10 @@ class Lowering:
 
     def bind(self, name: str, value: Any) -> None:
         self.cells[name] = Cell(value)
-        declared = self.graph.declared.get(name)
+        self.learn_sizes(name)
+
+    def learn_sizes(self, name: str) -> None:
+        declared, value = self.graph.declared.get(name), self.cells[name].read()
         if declared and isinstance(value, Value | Complex):
             for text, size in zip(declared.sizes, dims_of(real_part(value)) or (), strict=False):
                 if isinstance(text, str):
@@ -100,7 +103,7 @@ class Lowering:
         if isinstance(argument, list):
             return [self.resolve(part) for part in argument]
         if isinstance(argument, Graph):
-            return lambda *inputs: Lowering(self.b, argument, self).call(*inputs)
+            return lambda *inputs: type(self)(self.b, argument, self).call(*inputs)
         return self._cell(argument.name).read() if isinstance(argument, Ref) else argument
 
     def _cell(self, name: str) -> Cell:

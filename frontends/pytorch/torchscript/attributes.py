@@ -15,8 +15,8 @@ from converter.ir.weights import ArrayWeight
 from frontends.pytorch.graph.names import stateful
 from frontends.pytorch.graph.nodes import Placement, Ref, Stored
 from frontends.pytorch.live.tensors import to_array
+from frontends.pytorch.lowering.control.heap import Box, Heap
 from frontends.pytorch.lowering.model import stored_tensor
-from frontends.pytorch.torchscript.heap import Box, Heap
 
 CPU = Placement("cpu")
 _SCRIPTED_TYPES = ("EnumType", "ClassType")

@@ -18,12 +18,12 @@ from converter.report import Problem
 from converter.system import limits
 from frontends.pytorch.graph.names import StatefulModelError
 from frontends.pytorch.graph.nodes import Ref
+from frontends.pytorch.lowering.control.control_flow import ControlFlow, Results
+from frontends.pytorch.lowering.control.heap import Box, Failed, Heap, Raised
+from frontends.pytorch.lowering.control.merging import Merging
 from frontends.pytorch.torchscript import containers, numbers, primitives  # noqa: F401 (they fill the table)
 from frontends.pytorch.torchscript.attributes import Attributes, Module
 from frontends.pytorch.torchscript.code import Block, Code, Instruction
-from frontends.pytorch.torchscript.control_flow import ControlFlow, Results
-from frontends.pytorch.torchscript.heap import Box, Failed, Heap, Raised
-from frontends.pytorch.torchscript.merging import Merging
 from frontends.pytorch.torchscript.table import DECLINED, MOVES, Machine, operations
 from frontends.pytorch.torchscript.tensors import Tensors
 

@@ -15,9 +15,9 @@ from converter.options import Dims
 from frontends.pytorch.graph.names import StatefulModelError, stateful
 from frontends.pytorch.graph.nodes import Ref
 from frontends.pytorch.live.calls import Call, Method
+from frontends.pytorch.lowering.control.heap import Box, Failed, Items, Raised
 from frontends.pytorch.lowering.walk import export_tensor, import_tensor
 from frontends.pytorch.torchscript.attributes import Module
-from frontends.pytorch.torchscript.heap import Box, Failed, Items, Raised
 from frontends.pytorch.torchscript.interpreter import Interpreter
 
 

@@ -17,10 +17,10 @@ from converter.ops.complex import COMPLEX_PARTS, real_part, type_of
 from frontends.pytorch.graph.guards import Condition
 from frontends.pytorch.graph.nodes import Placement, Ref, flatten
 from frontends.pytorch.live.tensors import argument, element_type
+from frontends.pytorch.lowering.control.heap import UNDEFINED, Box
 from frontends.pytorch.rules import rule
 from frontends.pytorch.torchscript.attributes import CPU, Member, Module
 from frontends.pytorch.torchscript.containers import numbers_as_tensor
-from frontends.pytorch.torchscript.heap import UNDEFINED, Box
 from frontends.pytorch.torchscript.table import DECLINED, Machine, operation
 from frontends.pytorch.torchscript.tensors import numbered_type, type_number
 

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 from converter.ir.builder import Builder
 from frontends.pytorch.graph.guards import Condition
+from frontends.pytorch.lowering.control.heap import Heap
 from frontends.pytorch.torchscript.attributes import Attributes
 from frontends.pytorch.torchscript.code import Instruction
-from frontends.pytorch.torchscript.heap import Heap
 
 Operation = TypeVar("Operation", bound=Callable[..., Any])
 

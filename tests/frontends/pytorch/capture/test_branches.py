@@ -1,5 +1,6 @@
 """Python that asks about a dynamic size, and above all whether it is 1."""
 
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -16,20 +17,6 @@ def converted(function, folder, verify=False):
     return convert(Function(function), folder / "m.onnx", sample=(numbers(2, 6),), input_shapes=shapes, verify=verify)
 
 
-@pytest.mark.parametrize(
-    ("function", "shape", "condition"),
-    [
-        (lambda x: x + 1 if x.size(0) == 1 else x * 3, (1, 6), "batch != 1"),
-        (lambda x: x - x.mean(1, keepdim=True) if x.size(1) > 1 else x, (2, 1), "length > 1"),
-        (lambda x: x[:, -16:] if x.size(1) > 16 else x, (2, 17), "length <= 16"),
-        (lambda x: x.sum(0) if x.size(0) else torch.ones(6), (0, 6), "batch != 0"),
-    ],
-)
-def test_the_side_that_the_sample_does_not_take_stops_the_model(function, shape, condition, tmp_path):
-    assert converted(function, tmp_path, verify=True).checks == [condition]
-    assert_stops(tmp_path / "m.onnx", (numbers(*shape),), condition)
-
-
 def only_warns(x):
     if x.size(1) > 16 or x.max() > 9:
         print("a large input")
@@ -44,17 +31,14 @@ def test_a_question_that_is_proven_or_changes_nothing_needs_no_check(function, t
 
 
 def swallows_errors(x):
-    try:
-        if x.max() > 3:
-            x = x / 255
-    except BaseException:
-        pass
+    with contextlib.suppress(BaseException):
+        x = x * x.numpy().max()
     return x
 
 
-def test_a_branch_on_a_value_is_refused_by_its_line_whatever_the_model_catches(tmp_path):
+def test_a_refusal_names_its_line_whatever_the_model_catches(tmp_path):
     line = swallows_errors.__code__.co_firstlineno + 2
-    with pytest.raises(UnsupportedModelError, match=rf"depends on a tensor's value .*test_branches.py:{line}\)"):
+    with pytest.raises(UnsupportedModelError, match=rf"hands NumPy .*test_branches.py:{line}\)"):
         converted(swallows_errors, tmp_path)
 
 
@@ -71,8 +55,7 @@ def falls_back(x):
         (falls_back, "catches an error"),
         (lambda x: torch.from_numpy(x.numpy() * 2), "NumPy"),
         (lambda x: ThreadPoolExecutor(1).submit(x.sin).result(), "another thread"),
-        (lambda x: x * len(range(int(x.max() * 3))), "depends on a tensor's value"),
-        (lambda x: sum(row for row in x), "'batch' cannot be dynamic"),
+        (lambda x: x * len("a" * int(x.max() * 3)), "depends on a tensor's value"),
         (lambda x: x * {2: 5}.get(x.size(0), 1), "'batch' cannot be dynamic"),
     ],
 )
@@ -91,7 +74,6 @@ def several(x):
     [
         (several, "batch > 1"),
         (lambda x: x[0] if x.size(0) == 1 else -x, "batch != 1"),
-        (lambda x: x if x.size(0) * x.size(1) == 49 else -x, "batch * length != 49"),
         (lambda x: x.sum(1, keepdim=True).squeeze(), "batch != 1 in squeeze"),
         (lambda x: torch.nn.functional.avg_pool1d(x, 2).squeeze(1), "size(1) != 1 in squeeze"),
     ],

@@ -40,15 +40,6 @@ def test_sizes_that_depend_on_data():
     check(select, (numbers(6, 3),), (-numbers(4, 3).abs(),), shapes=["rows,3"])
 
 
-def test_a_python_branch_on_a_value_is_refused_with_its_line(tmp_path):
-    def branch(x):
-        return x + 1 if x.sum() > 0 else x
-
-    line = branch.__code__.co_firstlineno + 1
-    with pytest.raises(UnsupportedModelError, match=rf"(?s)test_control_flow.py:{line}\).*torch.cond"):
-        convert(Function(branch), tmp_path / "m.onnx", sample=(numbers(2),))
-
-
 def test_exported_autocast_is_refused_only_where_it_takes_effect(tmp_path):
     def product(enabled):
         def multiply(x):

@@ -12,9 +12,9 @@ from converter.ir.checks import checks_in, text_of
 from converter.ir.nodes import detach
 from converter.ir.sizes import Int
 from frontends.pytorch.graph.nodes import Ref
+from frontends.pytorch.lowering.control.heap import Box, Failed, Heap, Place, Raised
+from frontends.pytorch.lowering.control.merging import Merging, signatures
 from frontends.pytorch.rules.assertions import assertion_text, located
-from frontends.pytorch.torchscript.heap import Box, Failed, Heap, Place, Raised
-from frontends.pytorch.torchscript.merging import Merging, signatures
 
 Results = tuple[Any, ...]
 _COUNTERS: list[Signature] = [(ir.TensorType(ir.DataType.INT64), ()), (ir.TensorType(ir.DataType.BOOL), ())]

@@ -1,0 +1,1 @@
+"""Records Python's own branches and loops, where they depend on a model's inputs."""

@@ -1,0 +1,363 @@
+"""Records a branch as an If and a loop as a Loop, given their code as functions."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from converter.errors import ConversionError, UnsupportedModelError
+from converter.ir import symbols
+from converter.ir.symbols import Dim
+from frontends.pytorch.capture import frames, special_cases, statements
+from frontends.pytorch.capture.control import lean
+from frontends.pytorch.capture.control.forms import PlainListGrows, Slot
+from frontends.pytorch.capture.control.junctions import Junction, Variables
+from frontends.pytorch.capture.control.lists import Stored, counted_in, new_size
+from frontends.pytorch.capture.control.objects import Content, Unmergeable, content_of
+from frontends.pytorch.capture.control.paths import Path, Paths
+from frontends.pytorch.capture.numbers import Number, Reach, hint_of
+from frontends.pytorch.capture.questions import Stop
+from frontends.pytorch.capture.sym_numbers import SYMBOLIC, compute, decided, unwrap, wrap
+from frontends.pytorch.capture.tensors import Traced
+from frontends.pytorch.capture.tracer import Tracer
+from frontends.pytorch.graph.nodes import Ref
+
+Condition = Number | bool
+Code = Callable[[], Any]
+_DEEPEST_RECURSION = 6
+_DEEPEST_NESTING = 24
+_MOST_PASSES = 12
+
+
+@dataclass(frozen=True)
+class Merged:
+    """Both sides have run, and this is their result."""
+
+    result: Any
+
+
+def _argument(x: Any) -> Any:
+    return Ref(x.name) if isinstance(x, Number) else x
+
+
+class Engine:
+    def __init__(self, tracer: Tracer) -> None:
+        self.tracer, self._numbers, self._questions = tracer, tracer.numbers, tracer.questions
+        self.paths = Paths(tracer)
+        self._open: Counter[str] = Counter()  # the lines whose branches are being recorded
+        self._watched: list[tuple[Any, Content | None, str]] = []
+
+    @property
+    def follows_sample(self) -> bool:
+        return self._questions.follows_sample
+
+    # Conditions
+
+    def truth(self, x: Any) -> Condition:
+        """Like `bool`, but gives a traced condition where the answer depends on the inputs."""
+        if type(x) is bool:
+            return x
+        if isinstance(x, Traced):
+            x = self.tracer.item(x)
+        elif counted := counted_in(x):
+            x = counted.length()
+        if not isinstance(x, SYMBOLIC):
+            return bool(x)
+        if self.follows_sample:
+            return decided(x)
+        condition = self.known(x if isinstance(x, bool) else compute("ne", x, 0))
+        frame = frames.asking_frame() if isinstance(condition, Number) else None
+        general = special_cases.general_outcome(frame) if frame else None
+        return condition if general is None else general
+
+    def known(self, condition: Any) -> Condition:
+        condition = unwrap(condition)
+        if not isinstance(condition, Number) or condition.owner is not self._numbers:
+            return bool(hint_of(self.tracer.argument(wrap(condition))))
+        if condition.function == "sym_not" and isinstance(inner := self.known(condition.operands[0]), bool):
+            return not inner
+        return (
+            bool(condition.hint) if self.follows_sample or ("checked", condition) in self._numbers.made else condition
+        )
+
+    def require(self, condition: Number, outcome: bool, *, source_raises: bool) -> bool:
+        """Make the converted model stop unless the condition has this outcome, which is returned."""
+        holds = condition if outcome else self._numbers.apply("sym_not", condition)
+        if condition.hint != outcome:
+            if not self.tracer.is_off_path:
+                return not outcome  # the sample itself raises
+            self.paths.leave_the_sample(condition, outcome)
+        if isinstance(holds, Number):
+            self.tracer.scopes.assign(holds, hint=True)
+            frame = frames.asking_frame()
+            text = frame and statements.guarded_condition(frame) if source_raises else None
+            text = text or f"`{frames.running_line()}` to go as for the sample"
+            self._questions.require(holds, text if "item" in holds.text else None, source_raises=source_raises)
+        self.paths.learn(condition, outcome)
+        return outcome
+
+    def give_up(self, condition: Number, reason: BaseException) -> bool:
+        """Follow the sample where no If or Loop will do. That is checked for sizes, and refused for values."""
+        if condition.reach >= Reach.VALUES and not self._questions.bounds_a_size(self._holding(condition)):
+            self.refuse(reason)
+        return self.require(condition, condition.hint, source_raises=False)
+
+    def _holding(self, condition: Number) -> Any:
+        return condition if condition.hint else self._numbers.apply("sym_not", condition)
+
+    def refuse(self, reason: BaseException) -> NoReturn:
+        if not isinstance(reason, ConversionError):
+            reason = UnsupportedModelError(
+                f"the model has a branch or loop that depends on a tensor's value{frames.location()}, "
+                f"and ONNX cannot express it: {reason}",
+                "give each variable one type and rank on every path; state what always holds with assert",
+            )
+        self._questions.refuse(reason)
+        raise AssertionError
+
+    # Branches
+
+    def branch(self, condition: Number, then: Code, otherwise: Code, variables: Variables) -> Merged | bool:
+        """Record both sides, or give the outcome whose side the caller must run. Raises `Unmergeable`."""
+        line, hint = frames.location(), bool(condition.hint)
+        is_nested_too_deeply = self._open[line] >= _DEEPEST_RECURSION or self._open.total() >= _DEEPEST_NESTING
+        if is_nested_too_deeply and self.tracer.is_off_path:
+            self.tracer.refuse("the model nests its branches too deeply")
+        if is_nested_too_deeply or self._never_has(condition, not hint):
+            return self.require(condition, hint, source_raises=False)
+        self._open[line] += 1
+        try:
+            return self._branch(condition, {True: then, False: otherwise}, variables)
+        except PlainListGrows:
+            self._open_lists()
+            raise
+        finally:
+            self._open[line] -= 1
+
+    def choose(self, condition: Number, then: Code, otherwise: Code, variables: Variables) -> Any:
+        """The value of `then() if condition else otherwise()`."""
+        try:
+            outcome = self.branch(condition, then, otherwise, variables)
+        except Unmergeable as reason:
+            outcome = self.give_up(condition, reason)
+        return outcome.result if isinstance(outcome, Merged) else then() if outcome else otherwise()
+
+    def both(self, first: Number, second: Code, variables: Variables, *, is_or: bool = False) -> Condition:
+        """The truth of `first and second()`, or of `first or second()`."""
+        if self.is_only_arithmetic(second, variables):
+            return self.known(compute("or_" if is_or else "and_", wrap(first), wrap(self.truth(second()))))
+        sides = [lambda: wrap(self.truth(second())), lambda: is_or]
+        return self.known(self.choose(first, sides[is_or], sides[not is_or], variables))
+
+    def _never_has(self, condition: Number, outcome: bool) -> bool:
+        """Whether it only depends on the user's sizes, and none that we try gives the outcome."""
+        is_formula = condition.reach == Reach.SIZES and condition.value_at(self._questions.sampled) is not None
+        return is_formula and self.paths.other_sizes(condition, outcome) is None
+
+    def _open_lists(self) -> None:
+        if not self._questions.rewriter.opens_lists:
+            self._questions.rewriter.opens_lists = self._questions.must_repeat = True
+            raise Stop
+
+    def _branch(self, condition: Number, sides: dict[bool, Code], variables: Variables) -> Merged | bool:
+        paths, hint = self.paths, bool(condition.hint)
+        junction = Junction(self.tracer, variables, paths.start())
+
+        def run(code: Code, outcome: bool) -> Path:
+            def supposing() -> Any:
+                paths.suppose(condition, outcome)
+                return self._watching(code)
+
+            return paths.run(junction.objects, supposing)
+
+        other = run(sides[not hint], not hint)
+        if paths.cannot_be_converted(other):
+            return self.require(condition, hint, source_raises=isinstance(other.error, AssertionError | ValueError))
+        taken = run(sides[hint], hint)
+        if taken.error and self.tracer.is_off_path:
+            return self.require(condition, not hint, source_raises=False)
+        if isinstance(taken.error, ConversionError):
+            return self.give_up(condition, taken.error)
+        if taken.error:  # the model may catch it
+            return self.require(condition, hint, source_raises=False)
+        found = {hint: taken, not hint: other}
+        junction.widen(found[True], found[False])
+        junction.widen_result(found[True], found[False])
+        for outcome in (True, False):
+            if lean.may_serve_both(found[outcome], found[not outcome]):
+                trial = run(sides[outcome], not outcome)
+                if sources := lean.changes_nothing(
+                    self.tracer, variables, trial, found[not outcome], condition, not outcome
+                ):
+                    return Merged(self._run_for_both(sides[outcome], sources))
+        return Merged(self._add_if(condition, junction, found))
+
+    def _run_for_both(self, code: Code, sources: list[Any]) -> Any:
+        """On the other side, its results are the very tensors that it is given, and share their memory."""
+        with self.tracer.watching_results() as made:
+            result = code()
+        for entry in made:
+            if entry.memory not in sources:
+                self.tracer.scopes.share(entry.memory, sources)
+        return result
+
+    def _add_if(self, condition: Number, junction: Junction, found: dict[bool, Path]) -> Any:
+        taken = found[bool(condition.hint)]
+        fillings = {outcome: junction.fillings(path) for outcome, path in found.items()}
+        self.paths.keep_writes(list(found.values()), taken, condition.reach)
+        values: dict[Slot, Any] = {}
+        names: list[str | None] = []
+        for slot, x in fillings[bool(condition.hint)].items():
+            pair = fillings[True][slot], fillings[False][slot]
+            if all(type(flag) is bool for flag in pair):
+                values[slot] = wrap(condition) if pair[0] else compute("sym_not", wrap(condition))
+                continue
+            for outcome, path in found.items():
+                path.graph.outputs.append(junction.argument(slot, fillings[outcome][slot], path.graph.nodes))
+            name, values[slot] = junction.passed(slot, x, condition.reach, condition.names)
+            names.append(name)
+        for outcome, path in found.items():
+            self.paths.keep_conditions(path, condition, outcome)
+        node = self.paths.add("python.if", [Ref(condition.name), found[True].graph, found[False].graph], names)
+        if lean.are_alike(found[True].graph, found[False].graph):
+            node.args[0] = True
+        return self._enter(junction, values)
+
+    def _enter(self, junction: Junction, values: dict[Slot, Any]) -> Any:
+        result = junction.enter(values)
+        self._watched += [(x, content_of(x), frames.location()) for pair in junction.copies for x in pair]
+        return result
+
+    def _watching(self, code: Code) -> Any:
+        count = len(self._watched)
+        try:
+            result = code()
+            self.require_unchanged_copies()
+            return result
+        finally:
+            del self._watched[count:]
+
+    def require_unchanged_copies(self) -> None:
+        """A merged container is a copy. That is right only while neither it nor its source changes."""
+        for x, before, where in self._watched:
+            if before and not before.is_same(content_of(x) or before):
+                message = f"the model changes a {type(x).__name__} that, depending on a branch{where}, has another name"
+                self._questions.refuse(UnsupportedModelError(message, "copy it on every path"))
+
+    def is_only_arithmetic(self, code: Code, variables: Variables) -> bool:
+        """Whether code that gives a condition may as well run where Python would skip it."""
+        try:
+            objects = Junction(self.tracer, variables, self.paths.start()).objects
+            path = self.paths.run(objects, lambda: self.truth(code()), is_rehearsal=True)
+        except Unmergeable:
+            return False
+        return not (path.error or path.changed or path.written) and all(map(lean.cannot_fail, path.graph.nodes))
+
+    # Loops
+
+    def loop(self, count: Any, condition: Condition, step: Callable[[Any], Condition], variables: Variables) -> None:
+        """Record a Loop of at most `count` steps. Each takes its number, and says whether to go on.
+
+        At first nothing is assumed to change. The body is traced again, carrying whatever did change, until no more
+        changes are found. Raises `Unmergeable`, with a refusal as its cause if there is one.
+        """
+        try:
+            self._loop(count, condition, step, variables)
+        except PlainListGrows:
+            self._open_lists()
+            raise
+
+    def _loop(self, count: Any, condition: Condition, step: Callable[[Any], Condition], variables: Variables) -> None:
+        tracer, paths = self.tracer, self.paths
+        start = paths.start()
+        junction = Junction(tracer, variables, start)
+        enters = self.known(wrap(condition) if count is None else compute("and_", wrap(condition), count > 0))
+        body = Path(start.algebra)
+        carried: dict[Slot, tuple[str, Any]] = {}
+        inputs: list[str] = []
+
+        def rehearse() -> Condition:
+            if isinstance(enters, Number):
+                paths.suppose(enters, True)
+            tracer.scopes.assign(self._questions, where=self._questions.where or "a loop runs")
+            paths.keep_writes([body], start, Reach.VALUES)
+            carried.clear()
+            for slot, x in junction.fillings(start).items():
+                carried[slot] = junction.passed(slot, x, Reach.VALUES, frozenset())
+            number = self._iteration_number(count)
+            inputs[:] = [number.name, *(name for name, _ in carried.values())]
+            self._enter(junction, {slot: value for slot, (_, value) in carried.items()})
+            return step(wrap(number))
+
+        def assumptions() -> Any:
+            shared = [sum(map(is_outer, slot.origins)) for slot in junction.fillings(start)]
+            return junction.outline(), shared, {memory: state.is_spoiled for memory, state in body.written.items()}
+
+        is_outer = functools.partial(tracer.scopes.is_outer, scope=tracer.scopes.next())
+        for _ in range(_MOST_PASSES):
+            assumed = assumptions()
+            body = paths.run(junction.objects, functools.partial(self._watching, rehearse), is_rehearsal=True)
+            if body.error:
+                raise Unmergeable(f"its body raises {type(body.error).__name__}: {body.error}") from body.error
+            goes_on, body.result = body.result, None
+            junction.widen(start, body)
+            junction.widen(start, start)
+            if assumptions() == assumed:
+                break
+        else:
+            raise Unmergeable("what it carries never settles on one form")
+        taken = body if tracer.is_off_path else self._run_sample(junction, count, condition, step)
+        first, last, samples = (junction.fillings(path) for path in (start, body, taken))
+        initial = [junction.argument(slot, x, tracer.recording.nodes) for slot, x in first.items()]
+        body.graph.inputs = inputs
+        body.graph.outputs = [
+            _argument(goes_on),
+            *(junction.argument(*pair, body.graph.nodes) for pair in last.items()),
+        ]
+        paths.keep_writes([body, taken], taken, Reach.VALUES)
+        paths.keep_conditions(body, enters, True)
+        steps = self._numbers.symbol_of(unwrap(count)) if condition is True and goes_on is True else None
+        results = {}
+        for (slot, x), (_, before) in zip(first.items(), carried.values(), strict=True):
+            length = _final_length(x, before, last[slot][0], steps) if slot.is_list and last[slot] else None
+            results[slot] = junction.passed(slot, samples[slot], Reach.VALUES, frozenset(), length)
+        args = [_argument(unwrap(count)), _argument(condition), body.graph, initial]
+        paths.add("python.loop", args, [name for name, _ in results.values()])
+        self._enter(junction, {slot: value for slot, (_, value) in results.items()})
+
+    def _iteration_number(self, count: Any) -> Number:
+        numbers = self._numbers
+        symbol = new_size(self.tracer, Reach.VALUES)
+        number = numbers.sized(self.tracer.recording.new_name("iteration"), symbol, 0)
+        if (limit := numbers.symbol_of(unwrap(count))) is not None:
+            numbers.algebra.learn("gt", symbols.subtract(limit, symbol))
+        return number
+
+    def _run_sample(
+        self, junction: Junction, count: Any, condition: Condition, step: Callable[[Any], Condition]
+    ) -> Path:
+        """Run the whole loop, only for the values that it leaves."""
+
+        def run() -> None:
+            self.tracer.scopes.assign(self._questions, follows_sample=True)
+            goes_on, done, limit = hint_of(condition), 0, hint_of(unwrap(count))
+            while goes_on and (limit is None or done < limit):
+                goes_on, done = hint_of(step(done)), done + 1
+
+        path = self.paths.run(junction.objects, run)
+        if path.error:
+            raise Unmergeable(f"its body raises {type(path.error).__name__}: {path.error}") from path.error
+        return path
+
+
+def _final_length(first: tuple[Any, ...], before: Stored, after: Any, steps: Dim | None) -> Dim | None:
+    """The length of a list after a loop, if each step adds the same number of items."""
+    growth = symbols.subtract(after.count, before.count) if isinstance(after, Stored) else None
+    if steps is None or not isinstance(growth, int):
+        return None
+    return symbols.add(
+        first[0].count if first and isinstance(first[0], Stored) else len(first), symbols.multiply(steps, growth)
+    )

@@ -1,0 +1,1 @@
+"""Builds If and Loop, for TorchScript and for traced Python alike."""

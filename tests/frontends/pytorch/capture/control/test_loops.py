@@ -1,0 +1,126 @@
+"""Python's own loops, where a value or a dynamic size decides how often they run."""
+
+import pytest
+import torch
+
+from converter.errors import UnsupportedModelError
+from tests.frontends.pytorch.capture.control.paths import check_paths, converted
+from tests.frontends.pytorch.modules import Function, assert_same_answers
+
+
+def halves(x):
+    steps = 0
+    while x.max() > 1:
+        x, steps = x / 2, steps + 1
+    return x, torch.tensor(steps)
+
+
+def starts_as_none(x):
+    state = None
+    for row in x:
+        state = row if state is None else (state + row).tanh()
+    return state
+
+
+def starts_as_zero(x):
+    total = 0
+    for at in reversed(range(len(x))):
+        total = total * 0.5 + x[at]
+    return total
+
+
+def returns_from_inside(x):
+    while True:
+        x = x + 0.75
+        if x.min() > 2:
+            return x
+
+
+def searches(x):
+    at = 0
+    for number, row in enumerate(x):
+        at = number
+        if row.max() < 0:
+            continue
+        if row.max() > 1:
+            break
+    else:
+        at = -1
+    return x * at
+
+
+def grows_a_tensor(x):
+    made = x[:1]
+    while made.size(0) < 2 * x.size(0):
+        made = torch.cat([made, made[-1:] * 0.5])
+    return made
+
+
+def fills_a_dict(x):
+    found = {"rows": [], "sum": torch.zeros(4)}
+    with torch.no_grad():
+        for row in x.unbind():
+            doubled = row * 2
+            found["rows"].append(doubled)
+            found["sum"] += doubled
+    return torch.stack(found["rows"][::-1], 1), found["sum"]
+
+
+def nested(x):
+    y = torch.zeros(len(x), len(x))
+    for i in range(len(x)):
+        for j in range(i + 1):
+            y[i, j] = x[i] @ x[j]
+    return y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(halves, starts_as_none, starts_as_zero, returns_from_inside, searches, grows_a_tensor, fills_a_dict, nested),
+        lambda x: sum(row for row in x),
+        lambda x: torch.cat([part.softmax(0) for part in x.split(2)]),
+        lambda x: torch.tensor([number + 1 for number in x[:, 0].tolist()]),
+    ],
+    ids=lambda function: function.__name__,
+)
+def test_a_loop_is_right_for_every_length(function, tmp_path):
+    check_paths(function, tmp_path)
+
+
+def test_a_loop_of_fixed_length_stays_unrolled(tmp_path):
+    def thrice(x):
+        for _ in range(3):
+            x = x.sin() if x.max() > 1 else x.cos()
+        return x
+
+    operators = check_paths(thrice, tmp_path)
+    assert (operators.count("If"), operators.count("Loop")) == (3, 0)
+
+
+def test_layers_that_are_left_early_are_unrolled(tmp_path):
+    def until_small(x, layers):
+        for at in range(len(layers)):
+            x = layers[at](x)
+            if x.max() < 0.5:
+                break
+        return x
+
+    torch.manual_seed(0)
+    check_paths(until_small, tmp_path, layers=torch.nn.ModuleList(torch.nn.Linear(4, 4) for _ in range(5)))
+
+
+def test_random_numbers_are_drawn_in_each_iteration(tmp_path):
+    def distinct(x):
+        drawn = torch.stack([torch.rand(()) for _ in x])
+        return x * (drawn[0] != drawn[-1])
+
+    converted(distinct, tmp_path)
+    assert_same_answers(tmp_path / "m.onnx", Function(distinct), (torch.ones(5, 4),))
+
+
+def test_a_loop_that_picks_python_objects_by_a_dynamic_size_is_refused(tmp_path):
+    with pytest.raises(UnsupportedModelError, match=r"'rows' cannot be dynamic.*test_loops.py"):
+        converted(
+            lambda x: torch.stack([(torch.sin, torch.cos, torch.exp)[at](x[at]) for at in range(len(x))]), tmp_path
+        )
