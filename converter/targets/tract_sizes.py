@@ -27,6 +27,7 @@ from converter.ir.nodes import (
     static_dims,
 )
 from converter.ops.tensors import TO_THE_END
+from converter.passes.matching import is_all, producer_of
 from converter.targets.facts import traced
 
 _INT64 = ir.DataType.INT64
@@ -77,6 +78,9 @@ def has_unproven_sizes(node: ir.Node) -> bool:
         case "MatMul":
             batches = zip(shapes[0][-3::-1], shapes[1][-3::-1], strict=False)
             return any(first != second and 1 not in (first, second) for first, second in batches)
+        case "GRU" | "LSTM" | "RNN":
+            states = (dims_of(x) for x in node.inputs[5:7] if x is not None)
+            return not setting(node, "layout", 0) and any(dims and dims[1] != shapes[0][1] for dims in states)
         case "NonMaxSuppression":
             return shapes[0][:2] != shapes[1][::2]
         case "Reshape":
@@ -93,6 +97,20 @@ def may_slice_past_the_end(node: ir.Node) -> bool:
     dims, starts, ends = dims_of(node.inputs[0]) or (), setting(node, "starts") or (), setting(node, "ends") or ()
     bounds = zip(setting(node, "axes", range(len(starts))) or (), starts, ends, strict=False)
     return any(isinstance(dims[axis], str) and (start < -1 or 1 < end < TO_THE_END) for axis, start, end in bounds)
+
+
+def pads_only_empty_axes(node: ir.Node) -> bool:
+    """Whether each amount is 0 or `max(1 - size, 0)`, which spares onnxruntime's recurrent layers an empty batch."""
+
+    def is_zero_unless_empty(amount: Value) -> bool:
+        if (largest := producer_of(amount, "Max")) is None:
+            return is_all(amount, 0)
+        missing = producer_of(largest.inputs[0], "Sub")
+        counts = missing is not None and is_all(missing.inputs[0], 1) and is_symbolic(missing.inputs[1])
+        return counts and is_all(largest.inputs[-1], 0)
+
+    amounts = producer_of(node.inputs[1], "Concat")
+    return amounts is not None and all(map(is_zero_unless_empty, operands(amounts)))
 
 
 def hide_counters(model: ir.Model) -> None:

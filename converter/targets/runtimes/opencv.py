@@ -75,6 +75,7 @@ PROFILE = Profile(
         Limit("Resize", "has no axes, and cannot keep the aspect ratio", facts.resizes_chosen_axes,
               images.resize_all_axes),
         Limit("RNN GRU LSTM", "has only the usual activations", facts.has_other_activations, recurrent.as_scan),
+        Limit("RNN GRU LSTM", "gets sequence lengths wrong", facts.is_given(4), recurrent.as_scan),
         Limit("ScatterElements", "takes no more indices than the data has elements", _may_have_more_indices,
               indexing.scatter_by_tuples),
         Limit("Softmax LogSoftmax", "has no float64 here", has_type(_Type.DOUBLE), hint="a source in float32"),

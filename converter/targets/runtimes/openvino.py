@@ -79,6 +79,8 @@ PROFILE = Profile(
         Limit("Resize", "computes this filter wrongly", _has_other_filter, images.resize_by_taps, FIX_SIZES),
         Limit("Resize", "ignores axes and the aspect ratio", facts.resizes_chosen_axes, images.resize_all_axes),
         Limit("RNN GRU LSTM", "has only the usual activations", facts.has_other_activations, recurrent.as_scan),
+        Limit("LSTM", "gets the last states of short sequences wrong",
+              lambda node: is_given(4)(node) and facts.uses_output(1, 2)(node), recurrent.as_scan),
         Limit("LSTM", "ignores peepholes", is_given(7), recurrent.as_scan),
         Limit("TopK", "puts equal elements in any order", _sorts, indexing.stable_sort, wraps=True),
         Limit("Unique", "always sorts if only the values are used",

@@ -7,7 +7,8 @@ import functools
 import onnx_ir as ir
 
 from converter.ir.builder import Builder, Value
-from converter.ir.nodes import dims_of, is_op, setting
+from converter.ir.nodes import all_graphs, dims_of, is_op, setting
+from converter.ir.weights import constant, weight_of
 from converter.opsets.products import as_matmul
 from converter.opsets.tables import rebuilt
 from converter.passes.matching import operand, producer_of, rank_of
@@ -81,6 +82,16 @@ def _with_vector_settings(b: Builder, node: ir.Node, boxes: Value, scores: Value
     return rebuilt(b, node, [boxes, scores, *(x and b.Reshape(x, [1]) for x in settings)])[0]
 
 
+def _copy_constants_into_bodies(model: ir.Model) -> None:
+    """tract finds no type for a constant that a body shares with the graph around it."""
+    for body in list(all_graphs(model.graph))[1:]:
+        copies: dict[Value, Value] = {}
+        for node in body:
+            for position, x in enumerate(node.inputs):
+                if x is not None and (weight := weight_of(x)) is not None:
+                    node.replace_input_with(position, copies.setdefault(x, constant(weight, x.name)))
+
+
 PROFILE = Profile(
     "tract",
     "tract",
@@ -92,8 +103,8 @@ PROFILE = Profile(
         Limit("*", "needs to know every rank", facts.has_unknown_rank, hint=FIX_SIZES),
         Limit("ConstantOfShape Reshape Resize", "needs shapes that follow from the inputs' sizes by plain arithmetic",
               tract_sizes.has_shape_without_formula, hint=FIX_SIZES),
-        Limit("Concat Gemm If MatMul NonMaxSuppression Reshape ScatterElements", "cannot prove that the sizes fit",
-              tract_sizes.has_unproven_sizes, hint=_SAME_NAMES),
+        Limit("Concat GRU Gemm If LSTM MatMul NonMaxSuppression RNN Reshape ScatterElements",
+              "cannot prove that the sizes fit", tract_sizes.has_unproven_sizes, hint=_SAME_NAMES),
         Limit("And Or", "loses the shape of a broadcast constant", _broadcast_constant, _broadcast_last),
         Limit("BatchNormalization", "needs constant statistics", is_computed(1, 2, 3, 4), images.batch_normalization),
         Limit("BlackmanWindow HammingWindow HannWindow MelWeightMatrix", "needs constants", is_computed(*range(5))),
@@ -109,6 +120,7 @@ PROFILE = Profile(
         Limit("Mul", "saturates short integers", has_type(_Type.INT8, _Type.UINT8), elementwise.wrapping_around),
         Limit("NonMaxSuppression", "needs its settings as vectors", lambda node: 0 in map(rank_of, node.inputs),
               _with_vector_settings),
+        Limit("Pad", "cannot loop over a padded size", tract_sizes.pads_only_empty_axes, lambda b, node, x, *others: x),
         Limit("Pad", "needs constant amounts, and cannot crop or wrap",
               lambda node: is_computed(1, 2)(node) or facts.has_negative_pads(node) or setting(node, "mode") == "wrap",
               indexing.pad_by_gather),
@@ -127,6 +139,7 @@ PROFILE = Profile(
               indexing.slice_within_bounds, wraps=True),
         Limit("Softplus", "overflows above 88", instead=elementwise.softplus),
     ),
-    last_steps=(tract_sizes.hide_counters, tract_sizes.use_real_integers, tract_sizes.leave_sizes_to_tract),
+    last_steps=(_copy_constants_into_bodies, tract_sizes.hide_counters, tract_sizes.use_real_integers,
+                tract_sizes.leave_sizes_to_tract),
     engine=engines.in_python("tract", "tract"),
 )  # fmt: skip

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import dims_of, input_at, setting
+from converter.ir.weights import weight_of
 from converter.ops.tensors import arange, filled, flipped
 from converter.opsets.tables import Results, is_used, rebuilt
 
@@ -76,11 +77,10 @@ class _Direction:
         self._b, self._node, self._activations = b, node, activations
         self._lengths = input_at(node, 4)
         kernel, recurrent, bias, _, *self._initial, self._peepholes = (
-            None if at == 4 or (given := input_at(node, at)) is None else b.Gather(given, index, axis=0)
-            for at in range(1, 8)
+            None if at == 4 or (given := input_at(node, at)) is None else _row(b, given, index) for at in range(1, 8)
         )
         assert kernel is not None and recurrent is not None
-        self._kernel, self._recurrent = b.Transpose(kernel, perm=[1, 0]), b.Transpose(recurrent, perm=[1, 0])
+        self._kernel, self._recurrent = _transposed(b, kernel), _transposed(b, recurrent)
         self._hidden = b.dim(recurrent, 1)
         self._biases = self._parts(bias, 2) if bias is not None else None
 
@@ -149,5 +149,20 @@ class _Direction:
         return self._activations[position](self._b.Clip(x, -limit, limit) if limit else x)
 
     def _parts(self, x: Value, count: int) -> list[Value]:
-        b = self._b
-        return b.node("Split", [x, [int(b.dim(x, -1)) // count] * count], {"axis": b.rank(x) - 1}, count)
+        b, axis = self._b, self._b.rank(x) - 1
+        size = int(b.dim(x, axis)) // count
+        if (weight := weight_of(x)) is not None:
+            return [b.const(weight.sliced(axis, part * size, (part + 1) * size)) for part in range(count)]
+        return b.node("Split", [x, [size] * count], {"axis": axis}, count)
+
+
+# Weights of any size stay constants, since not every runtime lets a body read what is computed outside it.
+def _row(b: Builder, x: Value, index: int) -> Value:
+    if (weight := weight_of(x)) is None:
+        return b.Gather(x, index, axis=0)
+    return b.const(weight.sliced(0, index, index + 1).reshaped(weight.dims[1:]))
+
+
+def _transposed(b: Builder, x: Value) -> Value:
+    weight = weight_of(x)
+    return b.Transpose(x, perm=[1, 0]) if weight is None else b.const(weight.transposed([1, 0]))
