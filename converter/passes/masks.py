@@ -73,7 +73,8 @@ def _counting_axes_by_component(indices: ir.Value) -> list[list[int]]:
 
 
 def _counting_axes_of_array(array: Array) -> list[int]:
-    return [axis for axis, grid in enumerate(np.indices(array.shape, sparse=True)) if np.all(array == grid)]
+    grids: tuple[Array, ...] = np.indices(array.shape, sparse=True)
+    return [axis for axis, grid in enumerate(grids) if np.all(array == grid)]
 
 
 def _counting_axes(part: ir.Value) -> list[int]:

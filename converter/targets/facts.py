@@ -80,7 +80,7 @@ def is_dilated(node: ir.Node) -> bool:
 
 
 def has_negative_pads(node: ir.Node) -> bool:
-    return min(setting(node, "pads") or [0]) < 0
+    return any(amount < 0 for amount in setting(node, "pads") or ())
 
 
 def has_other_activations(node: ir.Node) -> bool:

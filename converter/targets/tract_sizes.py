@@ -62,6 +62,18 @@ def has_shape_without_formula(node: ir.Node) -> bool:
     return any(x is not None and x.const_value is None and not is_symbolic(x) for x in sizes)
 
 
+def has_sizes_from_data(node: ir.Node) -> bool:
+    """Whether the shape of one of the inputs depends on the elements of a tensor."""
+
+    def sources(x: Value) -> bool | list[Value]:
+        if (producer := x.producer()) is None or static_dims(x) is not None:
+            return False
+        chosen = is_op(producer, *_SIZE_INPUTS) and has_shape_without_formula(producer)
+        return chosen or is_op(producer, "NonMaxSuppression", "NonZero") or operands(producer)
+
+    return any(x is not None and traced(x, "convert.sizes_from_data", sources) for x in node.inputs)
+
+
 def has_unproven_sizes(node: ir.Node) -> bool:
     """Whether sizes that must be equal for this node to run are not the same formula."""
     shapes = [dims for x in node.inputs if (dims := dims_of(x)) is not None]
@@ -72,7 +84,7 @@ def has_unproven_sizes(node: ir.Node) -> bool:
             axis = setting(node, "axis") % len(shapes[0])
             return len({(*dims[:axis], *dims[axis + 1 :]) for dims in shapes}) > 1
         case "Gemm":
-            return shapes[0][1 - setting(node, "transA")] != shapes[1][setting(node, "transB")]
+            return shapes[0][1 - int(setting(node, "transA"))] != shapes[1][int(setting(node, "transB"))]
         case "MatMul" if shapes[0][-1] != shapes[1][-min(2, len(shapes[1]))]:
             return True
         case "MatMul":

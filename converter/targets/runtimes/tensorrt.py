@@ -61,7 +61,7 @@ def _differs_by_direction(node: ir.Node) -> bool:
 
 
 def _takes_too_many(node: ir.Node) -> bool:
-    return (setting(node, "K") or [0])[0] > _MOST_OF_TOP_K
+    return int((setting(node, "K") or [0])[0]) > _MOST_OF_TOP_K
 
 
 PROFILE = Profile(

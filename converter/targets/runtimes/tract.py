@@ -132,6 +132,7 @@ PROFILE = Profile(
         Limit("RNN GRU LSTM", "needs its own value for each first state if the batch is dynamic",
               recurrent.lacks_first_states, recurrent.with_first_states),
         Limit("Round", "has no float64 here", has_type(_Type.DOUBLE), elementwise.round_to_even),
+        Limit("Scan", "needs sizes that do not depend on data here", tract_sizes.has_sizes_from_data),
         Limit("Slice", "fails on bounds that depend on data", tract_sizes.has_shape_without_formula,
               functools.partial(indexing.slice_within_bounds, gather=True)),
         Limit("Slice", "gets steps and empty ranges wrong", _is_odd_slice, indexing.slice_within_bounds, wraps=True),

@@ -109,7 +109,7 @@ class _Direction:
         b, op_type = self._b, self._node.op_type
         count = 2 if op_type == "LSTM" else 1
         old, (x, *inside) = values[:count], values[count:]
-        new = {"RNN": self._simple, "GRU": self._gated, "LSTM": self._with_cell}[op_type](x, *old)
+        new = self._with_cell(x, *old) if count == 2 else (self._gated if op_type == "GRU" else self._simple)(x, *old)
         if not inside:
             return [*new, new[0]]
         return [*(b.Where(inside[0], *pair) for pair in zip(new, old, strict=True)), b.Where(inside[0], new[0], 0)]
