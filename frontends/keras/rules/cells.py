@@ -127,5 +127,5 @@ def _run_natively(
     kernels = [weight_of(kernel) for kernel in (cell.kernel, cell.recurrent_kernel)]
     kernel, recurrent_kernel = (b.const(kernel.transposed([1, 0])) for kernel in kernels if kernel)
     weights = Direction(kernel, recurrent_kernel, *_biases(b, cell))
-    settings = activation_settings(activations) | {"linear_before_reset": cell.reset_after or None}
+    settings = activation_settings(activations) | {"linear_before_reset": 1 if cell.reset_after else None}
     return masked_layer(b, cell.operator, x, weights, _GATES[cell.operator], states, mask, **settings)

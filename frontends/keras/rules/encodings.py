@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from onnx_ir import DataType
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ops.indices import require_in_range, require_not_negative
+from frontends.common.checks import expect_each
 from frontends.keras.model import Layer, element_type
 from frontends.keras.rules.shapes import one_hot
 from frontends.keras.table import keeps_type, rule
@@ -132,6 +134,7 @@ def vocabulary_of(layer: Layer, vocabulary: Any, special: Sequence[Any]) -> list
         raise Refusal(
             "its vocabulary is not in the model's file", "give the layer a list, and save the model as .keras"
         )
+    listed = expect_each(np.asarray(listed, object).tolist(), str | bytes | int | float, "a vocabulary")
     tokens = [str(token) if layer.kind == "StringLookup" else int(token) for token in listed]
     return tokens[len(special) :] if tokens[: len(special)] == special else tokens
 
