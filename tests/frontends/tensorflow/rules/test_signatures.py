@@ -21,7 +21,7 @@ def misfits(operator):
     for attribute in definition.attr:
         name = attribute.name
         if name not in parameters or parameters[name].kind != inspect.Parameter.KEYWORD_ONLY:
-            if name not in INERT_ATTRIBUTES | of_inputs and attribute.type != "type":
+            if name not in INERT_ATTRIBUTES | of_inputs and attribute.type not in ("type", "list(type)"):
                 yield f"{operator} does not take {name}"
         elif attribute.HasField("default_value"):
             want = attribute_value(pb.Attribute.FromString(attribute.default_value.SerializeToString()))
