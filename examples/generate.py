@@ -24,18 +24,24 @@ def run(session, values):
     return {y.name: output for y, output in zip(session.get_outputs(), outputs, strict=True)}
 
 
-def greedy(decoder, input_ids, attention_mask, count, **context):
+def past_name(present):
+    return present.replace("present.", "past_key_values.").replace("present", "past")
+
+
+def greedy(decoder, input_ids, attention_mask, count, embed=None, **context):
     """The next `count` tokens of each row. Rows of different lengths are padded on the left."""
     values = context | {"use_cache_branch": np.array([False])}
     for x in decoder.get_inputs():
-        if x.name.startswith("past_key_values"):
-            values[x.name] = np.zeros((len(input_ids), x.shape[1], 0, x.shape[3]), np.float32)
+        if x.name.startswith("past"):  # no tokens yet, and zeros in a state of fixed size
+            values[x.name] = np.zeros([len(input_ids), *(n if isinstance(n, int) else 0 for n in x.shape[1:])], "f4")
     tokens = []
     for _ in range(count):
         positions = np.maximum(attention_mask.cumsum(1) - 1, 0)[:, -input_ids.shape[1] :]
         values |= {"input_ids": input_ids, "attention_mask": attention_mask, "position_ids": positions}
+        if embed:
+            values |= embed(values, is_prompt=not tokens)
         outputs = run(decoder, values)
-        values |= {name.replace("present", "past_key_values"): output for name, output in outputs.items()}
+        values |= {past_name(name): output for name, output in outputs.items()}
         values["use_cache_branch"] = np.array([True])
         input_ids = outputs["logits"][:, -1:].argmax(-1)
         attention_mask = np.concatenate([attention_mask, np.ones_like(input_ids)], 1)
@@ -51,6 +57,20 @@ def generate(folder, inputs, count=32, start=None):
     ids = np.tile(start, (len(states), 1))
     context = {"encoder_hidden_states": states, "encoder_attention_mask": inputs.get("attention_mask")}
     return greedy(open_model(folder, "decoder_model_merged"), ids, np.ones_like(ids), count, **context)
+
+
+def generate_about(folder, inputs, placeholder, count=32, encoder="vision_encoder"):
+    """For a model that sees or hears. `inputs` come from its processor, and `placeholder` is its `image_token_id`."""
+    (features,) = run(open_model(folder, encoder), inputs).values()
+    embedding = open_model(folder, "embed_tokens")
+
+    def embed(values, is_prompt):
+        embedded = run(embedding, values)
+        if is_prompt:
+            embedded["inputs_embeds"][values["input_ids"] == placeholder] = features
+        return embedded
+
+    return greedy(open_model(folder, "decoder_model_merged"), count=count, embed=embed, **inputs)
 
 
 def main(folder, *prompts):

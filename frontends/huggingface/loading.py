@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Iterator, Sequence
 
 from converter.errors import ConversionError, UnreadableModelError, UnsupportedModelError, UsageError, first_line
@@ -11,13 +10,18 @@ from converter.ir.program import MAIN, Answers, Arrays, NoReference, Program
 from converter.options import SourceOptions
 from frontends.common.unused_weights import first_few
 from frontends.huggingface.empty_model import EmptyModel
+from frontends.huggingface.genai_config import genai_config
 from frontends.huggingface.pretrained import Pretrained
 from frontends.huggingface.repository import Repository
 from frontends.huggingface.side_files import side_files
-from frontends.huggingface.tasks.generation import generation_parts
+from frontends.huggingface.tasks.decoder import text_decoder
+from frontends.huggingface.tasks.encoder_decoder import encoder_and_decoder
 from frontends.huggingface.tasks.inputs import plan_inputs
+from frontends.huggingface.tasks.multimodal import multimodal_parts
 from frontends.huggingface.tasks.part import Part, trace
-from frontends.huggingface.tasks.single_pass import single_pass
+from frontends.huggingface.tasks.prompted_masks import encoder_and_mask_decoder
+from frontends.huggingface.tasks.registry import PROMPTED_MASKS, WITH_ATTENTIONS
+from frontends.huggingface.tasks.single_pass import single_pass_parts
 from frontends.huggingface.unused_tensors import judge_unused
 from frontends.huggingface.weights.checkpoint import Checkpoint
 from frontends.pytorch import replay
@@ -37,6 +41,8 @@ def load(checkpoint: Checkpoint, options: SourceOptions) -> Program:
         parts = _parts(pretrained, repository, options)
         captured = {name: _captured(empty, part) for name, part in parts.items()}
         program.side_files = side_files(repository, empty.model.config, options, program.notes)
+        if pretrained.task.generates and MAIN in parts:
+            program.side_files |= genai_config(repository, empty.model.config, parts[MAIN].shapes)
     for name, (export, interface) in captured.items():
         program.models[name] = lower_export(export, interface)
     program.notes.insert(0, f"{type(empty.model).__name__}, for {pretrained.task.name}")
@@ -69,15 +75,26 @@ def _parts(pretrained: Pretrained, repository: Repository, options: SourceOption
             "--input-shape does not apply to a model that generates text: its sizes grow with each token",
             "leave it out",
         )
-    preprocessor = repository.settings("preprocessor_config.json")
-    # A detector's preprocessor keeps the aspect ratio, so sizes vary, unless it sets both height and width.
-    any_size = "pred_boxes" in task.outputs and "height" not in str(preprocessor.get("size"))
-    inputs = plan_inputs(model, preprocessor, options, any_image_size=any_size)
-    return generation_parts(pretrained.empty, inputs) if task.generates else {MAIN: single_pass(inputs, task.outputs)}
+    tokenizer = repository.settings("tokenizer_config.json")
+    inputs = plan_inputs(model, task, pretrained.preprocessor, tokenizer, options)
+    if task is PROMPTED_MASKS:
+        return encoder_and_mask_decoder(pretrained.empty, inputs)
+    if not task.generates:
+        return single_pass_parts(pretrained.empty, task, inputs)
+    if model.config.is_encoder_decoder:
+        return encoder_and_decoder(pretrained.empty, inputs, with_attentions=task is WITH_ATTENTIONS)
+    if task.reads == "text":
+        return {MAIN: text_decoder(pretrained.empty, inputs)}
+    return multimodal_parts(pretrained.empty, task.reads, inputs)
 
 
 def _captured(empty: EmptyModel, part: Part) -> tuple[Export, Interface]:
-    captured = trace(empty, part.function, part.example, part.shapes, part.sums)
+    try:
+        captured = trace(empty, part.traced or part.function, part.example, part.shapes, part.sums)
+    except UnsupportedModelError:
+        if part.otherwise is None:
+            raise
+        return _captured(empty, part.otherwise)
     if captured.state:
         raise stateful(next(iter(captured.state)))
     export, interface, absent = captured.export, captured.interface, set(empty.missing)
@@ -94,11 +111,7 @@ def _captured(empty: EmptyModel, part: Part) -> tuple[Export, Interface]:
 @contextlib.contextmanager
 def _capturing() -> Iterator[None]:
     try:
-        with (
-            tensors.quietly(),
-            # Keep transformers from repeating keys and values for each group of heads: ONNX's Attention can share them.
-            _environment_variable("TRANSFORMERS_SDPA_FORCE_GQA", "1"),
-        ):
+        with tensors.quietly():
             yield
     except (ConversionError, MemoryError):
         raise
@@ -107,15 +120,3 @@ def _capturing() -> Iterator[None]:
             f"the model cannot be traced: {type(error).__name__}: {first_line(error)}{located(error)}",
             "give fixed sizes with --input-shape, or try another --task; --debug shows the traceback",
         ) from error
-
-
-@contextlib.contextmanager
-def _environment_variable(name: str, value: str) -> Iterator[None]:
-    before, os.environ[name] = os.environ.get(name), value
-    try:
-        yield
-    finally:
-        if before is None:
-            del os.environ[name]
-        else:
-            os.environ[name] = before

@@ -21,11 +21,14 @@ from converter.ir.program import Arrays
 from converter.options import SourceOptions
 from frontends.huggingface.empty_model import build_empty_model
 from frontends.huggingface.repository import Repository
+from frontends.huggingface.stand_ins import EXPERTS
 from frontends.huggingface.tasks.part import Function
-from frontends.huggingface.tasks.registry import FEATURES, choose_task
+from frontends.huggingface.tasks.registry import FEATURES, WITH_ATTENTIONS, choose_task
 from frontends.huggingface.tasks.sentences import SentenceHead
 from frontends.huggingface.weights.checkpoint import Checkpoint
 from frontends.pytorch.live import tensors
+
+_PREPROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
 class Pretrained:
@@ -36,17 +39,30 @@ class Pretrained:
         with self._building():
             self._config = _read_config(repository, options.trust_code)
             embeds = bool(repository.settings("modules.json", list))
-            self.task = choose_task(self._config, options.task, embeds_sentences=embeds)
+            self._has_preprocessor = any(map(repository.settings, _PREPROCESSOR_FILES))
+            self.task = choose_task(
+                self._config, options.task, embeds_sentences=embeds, has_preprocessor=self._has_preprocessor
+            )
             self._head = SentenceHead(repository) if embeds and self.task is FEATURES else None
-            # The other mixture-of-experts implementations loop over the chosen experts, which capture cannot follow.
+            if self.task is WITH_ATTENTIONS:
+                self._settings["attn_implementation"] = "eager"  # the only one that gives its weights
             self.empty = build_empty_model(
                 self.task.builder,
                 self._config,
                 checkpoint.weights_for,
-                experts_implementation="batched_mm",
+                experts_implementation=EXPERTS,
                 **self._settings,
             )
         self._add_head(self.empty.model)
+
+    def preprocessor(self, medium: str) -> Any:
+        """What prepares the model's images or sounds. `None` if it has none, or that needs an absent package."""
+        kind = transformers.AutoFeatureExtractor if medium == "audio" else transformers.AutoImageProcessor
+        if self._has_preprocessor:
+            with self._building(), contextlib.suppress(ImportError):
+                trusted = self._settings["trust_remote_code"]
+                return kind.from_pretrained(self._repository.folder, trust_remote_code=trusted)
+        return None
 
     def run(self, function: Function, inputs: Arrays) -> Arrays:
         """Run the model with its weights."""

@@ -1,130 +1,134 @@
-"""Works out a model's inputs from its signature and config, and generates examples of them."""
+"""Works out a model's inputs from its task, its preprocessor, its signature and its config."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx_ir import DataType
 
 from converter.errors import UnsupportedModelError
 from converter.ir.program import Arrays
-from converter.ir.weights import Array
 from converter.options import Dims, SourceOptions
-from converter.samples.generate import random_array
-from converter.samples.sizes import Sizes
-from frontends.common.inputs import check_rank
-from frontends.pytorch.graph.input_sizes import Interface
+from frontends.huggingface.tasks.examples import BATCH, LENGTH, Inputs, noise
+from frontends.huggingface.tasks.part import parameters_of
+from frontends.huggingface.tasks.preprocessed import preprocessed
+from frontends.huggingface.tasks.registry import Task
 from frontends.pytorch.samples import named_arrays
 
-BATCH, LENGTH = "batch_size", "sequence_length"
-_WHOLE_NUMBERS = ("input_ids", "attention_mask", "token_type_ids", "pixel_mask")
+_TEXT_SIZES = ((2, 9), (1, 12), (1, 9))  # the rows and the length of each example
+_SOUND_SIZES = ((2, 16000), (1, 24100), (1, 16000))
+_MEDIA = {"input_ids": "text", "pixel_values": "image", "flattened_patches": "image", "pixel_values_videos": "video"}
 
 
-@dataclass
-class Inputs:
-    config: Any
-    shapes: dict[str, Dims]
-    sizes: Sizes  # a typical value for each dynamic size
-    given: Arrays | None = None  # `--sample`
-
-    def example(self, sizes: Sizes | None = None, *, pad_left: bool = False) -> Arrays:
-        """Seeded random inputs. If there is a mask and more than one row, the last row is padded."""
-        random, sizes = np.random.default_rng(0), sizes or self.sizes
-        shapes = {name: [sizes.get(str(size), size) for size in shape] for name, shape in self.shapes.items()}
-        return {name: self._array(name, shape, random, pad_left) for name, shape in shapes.items()}
-
-    def samples(self, interface: Interface) -> list[Arrays]:
-        """Two samples: the user's (or else the example), and a single row with other sizes."""
-        rows = {shape[0]: 1 for shape in self.shapes.values() if isinstance(shape[0], str)}
-        larger = {name: size + (32 if size > 32 else 3) for name, size in self.sizes.items()}
-        other = next(filter(interface.admits, (larger | rows, self.sizes | rows)), self.sizes)
-        return [self.given or self.example(), self.example(other)]
-
-    def _array(self, name: str, shape: list[Any], random: np.random.Generator, pad_left: bool) -> Array:
-        if name not in _WHOLE_NUMBERS:
-            return random_array(random, DataType.FLOAT, shape)
-        if name == "token_type_ids":
-            return random_array(random, DataType.INT64, shape)
-        if name == "input_ids":
-            return self._tokens(shape, random)
-        mask, padding = np.ones(shape, np.int64), shape[-1] // 3
-        if shape[0] > 1 and padding:
-            mask[-1, ..., slice(padding) if pad_left else slice(-padding, None)] = 0
-        return mask
-
-    def _tokens(self, shape: list[int], random: np.random.Generator) -> Array:
-        text = self.config.get_text_config()
-        end = getattr(text, "eos_token_id", None)
-        ids = random.choice(np.setdiff1d(np.arange(text.vocab_size), [end] if end else []), shape)
-        # Classifiers on such models read the state at the end token.
-        if self.config.is_encoder_decoder and isinstance(end, int):
-            ids[:, -1] = end
-        return ids
+def plan_inputs(
+    model: Any, task: Task, preprocessor: Callable[[str], Any], tokenizer: Mapping[str, Any], options: SourceOptions
+) -> Inputs:
+    """`preprocessor` gives the one for `image` or `audio`, if there is one. `tokenizer` is the tokenizer's config."""
+    reads = (task.reads or _made_for(model)).split()
+    if reads == ["text"] and {"bbox", "pixel_values"} <= parameters_of(model).keys() and preprocessor("image"):
+        reads.append("image")  # a picture of the page
+    inputs = _text(model, task, tokenizer) if "text" in reads else Inputs({}, [{}, {}, {}])
+    for medium in set(reads) - {"text"}:
+        media = _media(model, task, medium, None if medium == "video" else preprocessor(medium))
+        if inputs.shapes and (is_dual_encoder(model) or hasattr(model, "image_guided_detection")):
+            inputs, media = inputs.renamed(BATCH, "text_batch_size"), media.renamed(BATCH, "image_batch_size")
+        inputs |= media
+    if given := named_arrays(options.sample, list(inputs.shapes)):
+        inputs = replace(inputs, given={name: x.astype(inputs.examples[0][name].dtype) for name, x in given.items()})
+    wanted = options.shapes_for(list(inputs.shapes))
+    return inputs.reshaped(wanted) if wanted else inputs
 
 
-def parameters_of(module: Any) -> Mapping[str, Any]:
-    return inspect.signature(module.forward).parameters
+def is_dual_encoder(model: Any) -> bool:
+    """Whether it embeds texts and images apart, to compare each with each."""
+    return all(hasattr(model, name) for name in ("get_text_features", "get_image_features", "logit_scale"))
 
 
-def plan_inputs(model: Any, preprocessor: Mapping[str, Any], options: SourceOptions, *, any_image_size: bool) -> Inputs:
-    config, takes, main = model.config, parameters_of(model), model.main_input_name
-    shapes: dict[str, Dims] = {}
-    sizes = {BATCH: 2}
-    if main == "input_ids":
-        typed = "token_type_ids" in takes and getattr(config, "type_vocab_size", 0) > 1
-        names = [main, *["attention_mask"] * ("attention_mask" in takes), *["token_type_ids"] * typed]
-        shapes, sizes[LENGTH] = dict.fromkeys(names, (BATCH, LENGTH)), 9
-    elif main == "pixel_values":
-        channels, height, width = _image_shape(config, preprocessor)
-        shapes[main] = (BATCH, channels, *(("height", "width") if any_image_size else (height, width)))
-        sizes |= {"height": height, "width": width, "mask_height": height, "mask_width": width}
-        if "pixel_mask" in takes:  # transformers.js passes a mask of another size, which the models rescale
-            shapes["pixel_mask"] = (BATCH, "mask_height", "mask_width")
-    elif main == "input_values":
-        masked = preprocessor.get("return_attention_mask") and not config.is_encoder_decoder
-        shapes, sizes[LENGTH] = dict.fromkeys([main, *["attention_mask"] * bool(masked)], (BATCH, LENGTH)), 16000
-    elif main == "input_features" and hasattr(config, "num_mel_bins") and hasattr(config, "max_source_positions"):
-        shapes[main] = (BATCH, config.num_mel_bins, 2 * config.max_source_positions)
-    elif main == "input_features" and "feature_size" in preprocessor:
-        shapes[main] = (BATCH, LENGTH, preprocessor["feature_size"] * preprocessor.get("stride", 1))
-        sizes[LENGTH] = 200
+def _made_for(model: Any) -> str:
+    if is_dual_encoder(model):
+        return "text image"
+    main = model.main_input_name
+    return _MEDIA.get(main if isinstance(main, str) else main[0], "audio")
+
+
+def text_example(config: Any, rows: int, length: int, *, generates: bool) -> Arrays:
+    """Seeded ordinary tokens. The last of several rows is padded: on the left for a prompt, otherwise on the right."""
+    text = config.encoder if hasattr(getattr(config, "encoder", None), "vocab_size") else config.get_text_config()
+    settings = vars(config) | vars(text)
+    special = [x for name, x in settings.items() if name.endswith(("token_id", "token_index")) and isinstance(x, int)]
+    count = getattr(text, "src_vocab_size", None) or getattr(text, "vocab_size", None) or 256
+    ids = np.random.default_rng(0).choice(np.setdiff1d(np.arange(count), special), (rows, length))
+    mask, padding = np.ones_like(ids), length // 3 if rows > 1 else 0
+    end, pad = (getattr(text, name, None) for name in ("eos_token_id", "pad_token_id"))
+    if not generates and isinstance(end, int) and end < count:  # some models read the state at the end token
+        ids[:, -1] = end
+    mask[-1, :padding] = 0
+    if isinstance(pad, int) and 0 <= pad < count and not generates and pad != end:
+        ids[-1, :padding] = pad
+    if not generates:
+        ids[-1], mask[-1] = np.roll(ids[-1], -padding), np.roll(mask[-1], -padding)
+    return {"input_ids": ids, "attention_mask": mask}
+
+
+def _text(model: Any, task: Task, tokenizer: Mapping[str, Any]) -> Inputs:
+    config, takes = model.config, parameters_of(model)
+    is_prompt = task.generates and not config.is_encoder_decoder
+    examples = [text_example(config, rows, length, generates=is_prompt) for rows, length in _TEXT_SIZES]
+    types = getattr(config.get_text_config(), "type_vocab_size", None) if not task.generates else None
+    for example in examples:
+        random, shape = np.random.default_rng(1), example["input_ids"].shape
+        if isinstance(types, int) and types > 1:
+            example["token_type_ids"] = random.integers(0, 2, shape)
+        example["bbox"] = np.sort(random.integers(0, 500, (*shape, 4)))
+    # A model such as SigLIP was trained without a mask, and its tokenizer gives none.
+    is_masked = "attention_mask" in tokenizer.get("model_input_names", ["attention_mask"]) or not is_dual_encoder(model)
+    shapes: dict[str, Dims] = {name: (BATCH, LENGTH, *x.shape[2:]) for name, x in examples[0].items()}
+    names = takes.keys() - (() if is_masked else ["attention_mask"])
+    return Inputs(shapes, examples).only({"input_ids", *names, *["attention_mask"] * is_prompt})
+
+
+def _media(model: Any, task: Task, medium: str, preprocessor: Any) -> Inputs:
+    takes, nested = parameters_of(model), task.generates and not model.config.is_encoder_decoder
+    inputs = preprocessed(preprocessor, medium, takes, nested=nested) if preprocessor else None
+    if not (inputs and inputs.shapes):
+        inputs = _from_config(model, medium)
+    if "pixel_mask" in inputs.shapes and "pred_boxes" in task.outputs:
+        # transformers.js passes a mask of another size, which these models rescale.
+        inputs.shapes["pixel_mask"] = (BATCH, "mask_height", "mask_width")
+    if "input_points" in takes:
+        points = [np.abs(noise(rows, *counts, 2)) * 30 for rows, *counts in ((2, 2, 3), (1, 1, 1), (1, 2, 3))]
+        inputs |= Inputs({"input_points": (BATCH, "masks", "points", 2)}, [{"input_points": x} for x in points])
+    return inputs
+
+
+def _from_config(model: Any, medium: str) -> Inputs:
+    """For a model without a preprocessor."""
+    config, takes = model.config, parameters_of(model)
+    name = model.main_input_name if medium != "image" else "pixel_values"
+    shape: Dims
+    if medium == "image" and name in takes:
+        shape = (BATCH, *_image_shape(config))
+    elif medium == "video":
+        shape = (BATCH, getattr(config, "num_frames", "frames"), *_image_shape(config))
+    elif name == "input_values":
+        shape = (BATCH, LENGTH)
+    elif name == "input_features" and hasattr(config, "num_mel_bins") and hasattr(config, "max_source_positions"):
+        shape = (BATCH, config.num_mel_bins, 2 * config.max_source_positions)
     else:
         raise UnsupportedModelError(
-            f"{type(model).__name__} takes '{main}', and its config does not give that input's shape",
-            "build it in a Python function, and convert that with --input-shape: see docs/pytorch.md",
+            f"{type(model).__name__} has no preprocessor that gives its {medium}, and its config does not give a shape",
+            "add its preprocessor_config.json; or build it in a Python function, and convert that: see docs/pytorch.md",
         )
-    given = named_arrays(options.sample, list(shapes))
-    if given:
-        given = {name: x.astype(np.int64 if name in _WHOLE_NUMBERS else np.float32) for name, x in given.items()}
-    return _reshaped(Inputs(config, shapes, sizes, given), options.shapes_for(list(shapes)))
+    sizes = [{BATCH: rows, LENGTH: length, "frames": length // 4000} for rows, length in _SOUND_SIZES]
+    return Inputs({name: shape}, [{name: noise(*(int(x.get(str(n), n)) for n in shape))} for x in sizes])
 
 
-def _image_shape(config: Any, preprocessor: Mapping[str, Any]) -> tuple[int, int, int]:
-    """Channels, height and width: the preprocessor's output size, or else the size that the model was trained on."""
+def _image_shape(config: Any) -> tuple[int, int, int]:
+    """The channels, height and width that the model was trained on."""
+    config = getattr(config, "vision_config", None) or getattr(config, "encoder", None) or config
     channels, *trained = (getattr(config, "pretrained_cfg", None) or {}).get("input_size") or (3, 224, 224)
-    cropped = preprocessor.get("crop_size") if preprocessor.get("do_center_crop", True) else None
-    size = cropped or preprocessor.get("size") or getattr(config, "image_size", None) or trained
-    if isinstance(size, dict):
-        size = (size["height"], size["width"]) if "height" in size else size.get("shortest_edge", trained)
+    size = getattr(config, "image_size", None) or trained
     height, width = (size, size) if isinstance(size, int) else size
     return getattr(config, "num_channels", channels), height, width
-
-
-def _reshaped(inputs: Inputs, wanted: Mapping[str, Dims]) -> Inputs:
-    """Apply `--input-shape`. A change to a named size applies to every input that has that size."""
-    meanings: dict[int | str, int | str] = {}
-    for name, shape in wanted.items():
-        usual = inputs.shapes[name]
-        check_rank(name, shape, usual)
-        for old, new in zip(usual, shape, strict=True):
-            if isinstance(old, str):
-                meanings[old] = new
-            if isinstance(new, str):
-                inputs.sizes.setdefault(new, inputs.sizes[old] if isinstance(old, str) else old)
-    for name, shape in inputs.shapes.items():
-        inputs.shapes[name] = wanted.get(name) or tuple(meanings.get(size, size) for size in shape)
-    return inputs

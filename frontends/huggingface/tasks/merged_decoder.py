@@ -12,11 +12,12 @@ from collections.abc import Mapping
 from onnx_ir import DataType
 
 from converter.options import Dims
+from frontends.huggingface.tasks.state import present_name
 from frontends.pytorch.graph.aliasing import needed_nodes
 from frontends.pytorch.graph.input_sizes import Interface
 from frontends.pytorch.graph.nodes import Declared, Export, Graph, Node, Ref
 
-PAST, PRESENT, FLAG = "past_key_values", "present", "use_cache_branch"
+FLAG = "use_cache_branch"
 
 
 def merge_first_step(cached: Mapping[str, Dims], export: Export, interface: Interface) -> None:
@@ -26,7 +27,7 @@ def merge_first_step(cached: Mapping[str, Dims], export: Export, interface: Inte
     results = dict(zip(export.output_names, graph.outputs, strict=True))
     # For each cache input, the value that the layers read. The `If` now produces these values, and the graph's inputs
     # are keyed by their own names.
-    read = [own.get(name) or results[PRESENT + name.removeprefix(PAST)].name for name in cached]
+    read = [own.get(name) or results[present_name(name)].name for name in cached]
     for (name, dims), key in zip(cached.items(), read, strict=True):
         sizes = graph.declared[key].sizes
         graph.declared[name] = Declared(graph.declared[key].dtype, (*sizes[:2], dims[2], sizes[3]))

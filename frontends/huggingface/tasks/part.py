@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,7 @@ from converter.ir.program import Arrays
 from converter.ir.weights import ArrayWeight
 from converter.options import Dims
 from frontends.huggingface.empty_model import EmptyModel
+from frontends.huggingface.stand_ins import stand_ins
 from frontends.pytorch.capture.trace import Capture, capture
 from frontends.pytorch.graph.input_sizes import Interface
 from frontends.pytorch.graph.nodes import Export
@@ -29,6 +31,18 @@ class Part:
     samples: Callable[[Run, Interface], list[Arrays]]  # to verify on
     finish: Callable[[Export, Interface], None] = lambda export, interface: None  # edits the graph after capture
     sums: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the sizes that are sums of others
+    traced: Function | None = None  # captured in place of `function`, if `finish` completes it
+    otherwise: Part | None = None  # the same graph in a slower form, for a model that cannot be captured in this one
+
+
+def parameters_of(module: Any) -> Mapping[str, Any]:
+    return inspect.signature(module.forward).parameters
+
+
+def taken_by(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments that the function has a parameter for."""
+    parameters = inspect.signature(function).parameters
+    return {name: x for name, x in arguments.items() if name in parameters}
 
 
 def trace(
@@ -42,7 +56,8 @@ def trace(
     empty.model.run_part = functools.partial(function, empty.model)
     method = Method(empty.model, "run_part")
     weights = empty.weights | dict.fromkeys(empty.missing, ArrayWeight(0))
-    return capture(Call(method, method.bind(inputs, {})), inputs, shapes, weights, sums)
+    with stand_ins(empty.model):
+        return capture(Call(method, method.bind(inputs, {})), inputs, shapes, weights, sums)
 
 
 def result_shapes(empty: EmptyModel, function: Function, inputs: Arrays) -> dict[str, tuple[int, ...]]:

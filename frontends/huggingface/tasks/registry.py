@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, NamedTuple
 
 import transformers
@@ -9,13 +10,18 @@ from transformers.models.auto import modeling_auto
 
 from converter.errors import UnsupportedModelError, UsageError, suggest
 
+_IRREGULAR_TABLES = {"ForSeq2SeqLM": "_FOR_SEQ_TO_SEQ_CAUSAL_LM"}
+
 
 class Task(NamedTuple):
     name: str
     head: str  # the suffix of its auto class in transformers: `ForCausalLM` for AutoModelForCausalLM
-    registry: str  # the middle of its mapping's name: `_FOR_CAUSAL_LM` for MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-    outputs: tuple[str, ...] = ("logits",)
-    generates: bool = False
+    reads: str  # some of `text`, `image`, `video` and `audio`; empty for whichever the model is made for
+    outputs: str = "logits"  # those of them that the model has; empty if it generates text
+
+    @property
+    def generates(self) -> bool:
+        return not self.outputs
 
     @property
     def builder(self) -> Any:
@@ -23,31 +29,54 @@ class Task(NamedTuple):
 
     def architectures(self, config: Any) -> set[str]:
         """The names of the classes that do this task for a config, including those in the model's custom code."""
-        known = getattr(modeling_auto, f"MODEL{self.registry}_MAPPING_NAMES").get(config.model_type, ())
+        words = re.sub(r"(?<![A-Z])(?=[A-Z])|(?=2)", "_", self.head).upper()  # `ForCausalLM` gives `_FOR_CAUSAL_LM`
+        table = f"MODEL{_IRREGULAR_TABLES.get(self.head, words)}_MAPPING_NAMES"
+        known = getattr(modeling_auto, table, {}).get(config.model_type, ())
         own = getattr(config, "auto_map", {}).get(f"AutoModel{self.head}", "").rpartition(".")[2]
         return {own, *([known] if isinstance(known, str) else known)} - {""}
 
 
-FEATURES = Task("feature-extraction", "", "", ("last_hidden_state",))
+FEATURES = Task("feature-extraction", "", "", "last_hidden_state")
+WITH_ATTENTIONS = Task("speech-recognition-with-attentions", "ForSpeechSeq2Seq", "audio", "")
+PROMPTED_MASKS = Task("interactive-segmentation", "ForMaskGeneration", "image", "iou_scores pred_masks")
 # If one class serves two tasks, the earlier task wins.
 TASKS = (
-    Task("automatic-speech-recognition", "ForSpeechSeq2Seq", "_FOR_SPEECH_SEQ_2_SEQ", generates=True),
-    Task("automatic-speech-recognition", "ForCTC", "_FOR_CTC"),
-    Task("text2text-generation", "ForSeq2SeqLM", "_FOR_SEQ_TO_SEQ_CAUSAL_LM", generates=True),
-    Task("text-generation", "ForCausalLM", "_FOR_CAUSAL_LM", generates=True),
-    Task("fill-mask", "ForMaskedLM", "_FOR_MASKED_LM"),
-    Task("text-classification", "ForSequenceClassification", "_FOR_SEQUENCE_CLASSIFICATION"),
-    Task("token-classification", "ForTokenClassification", "_FOR_TOKEN_CLASSIFICATION"),
-    Task("question-answering", "ForQuestionAnswering", "_FOR_QUESTION_ANSWERING", ("start_logits", "end_logits")),
-    Task("image-classification", "ForImageClassification", "_FOR_IMAGE_CLASSIFICATION"),
-    Task("object-detection", "ForObjectDetection", "_FOR_OBJECT_DETECTION", ("logits", "pred_boxes")),
+    Task("image-text-to-text", "ForImageTextToText", "image", ""),
+    Task("automatic-speech-recognition", "ForSpeechSeq2Seq", "audio", ""),
+    Task("automatic-speech-recognition", "ForCTC", "audio"),
+    WITH_ATTENTIONS,
+    Task("text2text-generation", "ForSeq2SeqLM", "text", ""),
+    Task("audio-text-to-text", "ForSeq2SeqLM", "audio", ""),
+    Task("text-generation", "ForCausalLM", "text", ""),
+    Task("fill-mask", "ForMaskedLM", "text"),
+    Task("text-classification", "ForSequenceClassification", "text"),
+    Task("token-classification", "ForTokenClassification", "text"),
+    Task("question-answering", "ForQuestionAnswering", "text", "start_logits end_logits"),
+    Task("zero-shot-image-classification", "ForZeroShotImageClassification", "text image",
+         "logits_per_image logits_per_text text_embeds image_embeds"),
+    Task("zero-shot-object-detection", "ForZeroShotObjectDetection", "text image", "logits pred_boxes"),
+    Task("image-classification", "ForImageClassification", "image"),
+    Task("object-detection", "ForObjectDetection", "image", "logits pred_boxes"),
+    Task("semantic-segmentation", "ForSemanticSegmentation", "image"),
+    Task("image-segmentation", "ForUniversalSegmentation", "image",
+         "logits pred_boxes pred_masks class_queries_logits masks_queries_logits"),
+    Task("mask-generation", "ForMaskGeneration", "image", "iou_scores pred_masks object_score_logits"),
+    PROMPTED_MASKS,
+    Task("depth-estimation", "ForDepthEstimation", "image", "predicted_depth field_of_view"),
+    Task("image-to-image", "ForImageToImage", "image", "reconstruction"),
+    Task("pose-estimation", "ForPoseEstimation", "image", "heatmaps"),
+    Task("video-classification", "ForVideoClassification", "video"),
+    Task("audio-classification", "ForAudioClassification", "audio"),
+    Task("audio-frame-classification", "ForAudioFrameClassification", "audio"),
+    Task("audio-xvector", "ForAudioXVector", "audio", "logits embeddings"),
+    Task("text-to-audio", "ForTextToWaveform", "text", "waveform spectrogram sequence_lengths"),
     FEATURES,
-)
+)  # fmt: skip
 
 
-def choose_task(config: Any, wanted: str | None, *, embeds_sentences: bool) -> Task:
+def choose_task(config: Any, wanted: str | None, *, embeds_sentences: bool, has_preprocessor: bool) -> Task:
     """`wanted` is `--task`. Without it, the task is that of the class which the model was saved from."""
-    possible = [task for task in TASKS if task.architectures(config)]
+    possible = [task for task in TASKS if task.architectures(config) and _fits(task, config)]
     choices = ", ".join(dict.fromkeys(task.name for task in possible))
     if not possible:
         raise UnsupportedModelError(
@@ -62,8 +91,9 @@ def choose_task(config: Any, wanted: str | None, *, embeds_sentences: bool) -> T
             return task
         raise UsageError(f"a model of the type '{config.model_type}' cannot do {wanted}", f"use one of {choices}")
     saved = set(config.architectures or ())
-    if task := next((task for task in possible if saved & task.architectures(config)), None):
-        return task
+    if fitting := [task for task in possible if saved & task.architectures(config)]:
+        text_only = [task for task in fitting if task.reads == "text"]
+        return fitting[0] if has_preprocessor or not text_only else text_only[0]
     if config.model_type == "timm_wrapper":  # its config names no class
         return possible[0] if config.num_labels else FEATURES
     if embeds_sentences:
@@ -72,3 +102,12 @@ def choose_task(config: Any, wanted: str | None, *, embeds_sentences: bool) -> T
         f"the config does not identify the task (its architectures: {', '.join(sorted(saved)) or 'none'})",
         f"give --task, with one of {choices}",
     )
+
+
+def _fits(task: Task, config: Any) -> bool:
+    """transformers lists some classes under a task that they only resemble."""
+    if task.head == "ForSeq2SeqLM":
+        return hasattr(config, "audio_token_id") == (task.reads == "audio")
+    if task.head == "ForImageTextToText":
+        return bool(config.is_encoder_decoder or config.sub_configs or hasattr(config, "image_token_id"))
+    return task is not WITH_ATTENTIONS or bool(config.is_encoder_decoder)

@@ -6,7 +6,7 @@ import linecache
 from types import FrameType
 
 # By package: the text of a test, and the outcome that leads to its general side.
-_GENERAL_OUTCOMES = {
+GENERAL_OUTCOMES = {
     "transformers": {
         "not self.is_initialized or self.keys.numel() == 0": False,
         "if batch_size != position_ids.shape[0]:": True,
@@ -26,4 +26,4 @@ def general_outcome(frame: FrameType) -> bool | None:
     line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
     if package == "torchvision" and "short, long = " in line and len(frame.f_locals.get("size") or ()) == 2:
         return True  # it is told both sides of the result, and so never reads these
-    return next((outcome for test, outcome in _GENERAL_OUTCOMES.get(package, {}).items() if test in line), None)
+    return next((outcome for test, outcome in GENERAL_OUTCOMES.get(package, {}).items() if test in line), None)

@@ -131,9 +131,9 @@ def test_a_file_that_is_cut_short_or_absent(folder, name):
         converted(folder)
 
 
-def test_a_state_other_than_keys_and_values_is_refused(tmp_path):
-    saved(tmp_path, "MambaForCausalLM", vocab_size=50, hidden_size=8, num_hidden_layers=1)
-    with pytest.raises(UnsupportedModelError, match="state other than keys and values"):
+def test_a_decoder_without_a_cache_is_refused(tmp_path):
+    saved(tmp_path, "OpenAIGPTLMHeadModel", vocab_size=50, n_embd=8, n_layer=1, n_head=2)
+    with pytest.raises(UnsupportedModelError, match="has no cache"):
         converted(tmp_path)
 
 

@@ -1,13 +1,25 @@
 """Decoding with the cache gives the tokens that transformers gives."""
 
+import functools
 import json
+from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
+import torch
+import transformers
 
-from examples.generate import generate, open_model
-from tests.frontends.huggingface.tiny import LEFT_PADDED, LLAMA, PADDED, converted, greedy_tokens, saved
-from tests.support import operators
+from converter import UnsupportedModelError
+from examples.generate import generate, greedy, open_model, run
+from tests.frontends.huggingface.tiny import LEFT_PADDED, LLAMA, PADDED, TEXT, converted, greedy_tokens, saved, tensors
+from tests.support import assert_close, operators
+
+DYNAMIC_ROPE = {"rope_type": "dynamic", "factor": 4.0, "rope_theta": 10.0}
+TWO_LAYERS = LLAMA | {"num_hidden_layers": 2}
+DELTA_RULE = {"linear_key_head_dim": 4, "linear_value_head_dim": 6, "linear_num_key_heads": 2, "head_dim": 8}
+DELTA_RULE |= {"linear_num_value_heads": 4, "layer_types": ["linear_attention", "full_attention"]}
+MAMBA2 = {"mamba_n_heads": 4, "mamba_n_groups": 2, "mamba_d_state": 3, "mamba_chunk_size": 4, "attn_layer_indices": [1]}
 
 
 def assert_same_tokens(folder, model, inputs, start=None):
@@ -39,6 +51,8 @@ def test_llama_has_optimums_names_and_one_attention_a_layer(tmp_path):
     ("architecture", "settings"),
     [
         ("GPT2LMHeadModel", {"vocab_size": 50, "n_embd": 16, "n_layer": 1, "n_head": 2}),
+        # Frequencies that change once the text is longer than 8 tokens.
+        ("LlamaForCausalLM", LLAMA | {"max_position_embeddings": 8, "rope_parameters": DYNAMIC_ROPE}),
         # A window shorter than the text, and experts that are saved apart and loaded as one tensor.
         ("MixtralForCausalLM", LLAMA | {"sliding_window": 4, "num_local_experts": 3}),
     ],
@@ -47,6 +61,47 @@ def test_decoders(tmp_path, architecture, settings):
     model = saved(tmp_path, architecture, **settings)
     converted(tmp_path)
     assert_same_tokens(tmp_path, model, LEFT_PADDED)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "settings", "states"),
+    [
+        ("MambaForCausalLM", TEXT | {"state_size": 3, "tie_word_embeddings": False}, ["past_conv.0", "past_ssm.0"]),
+        ("BambaForCausalLM", TWO_LAYERS | MAMBA2, ["past_conv.0", "past_ssm.0"]),
+        ("Qwen3_5ForCausalLM", TWO_LAYERS | DELTA_RULE, ["past_conv.0", "past_recurrent.0"]),
+    ],
+)
+def test_other_states_between_tokens(tmp_path, architecture, settings, states):
+    model = saved(tmp_path, architecture, **settings)
+    report = converted(tmp_path)
+    assert [x.name for x in report.inputs if x.name.endswith(".0")] == states
+    assert not (tmp_path / "out/genai_config.json").exists()
+    assert_same_tokens(tmp_path, model, LEFT_PADDED)
+
+
+def test_a_model_that_generates_otherwise_than_our_step_is_refused(tmp_path, monkeypatch):
+    saved(tmp_path, "LlamaForCausalLM", **LLAMA)
+    usual = transformers.LlamaForCausalLM.prepare_inputs_for_generation
+
+    @functools.wraps(usual)
+    def with_other_tokens(self, input_ids, **settings):
+        return usual(self, (input_ids + 1) % 50, **settings)
+
+    monkeypatch.setattr(transformers.LlamaForCausalLM, "prepare_inputs_for_generation", with_other_tokens)
+    with pytest.raises(UnsupportedModelError, match="generates in a way of its own"):
+        converted(tmp_path)
+
+
+def test_experts_run_in_a_loop_over_the_chosen_ones(tmp_path):
+    saved(tmp_path, "MixtralForCausalLM", **LLAMA, num_local_experts=7)
+    converted(tmp_path, verify=False)
+    options = onnxruntime.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
+    session = onnxruntime.InferenceSession(tmp_path / "out/onnx/model.onnx", options)
+    greedy(session, np.array([[5]]), np.array([[1]]), 1)
+    events = json.loads(Path(session.end_profiling()).read_text())
+    shapes = [event["args"].get("output_type_shape") for event in events if event["args"].get("op_name") == "Gather"]
+    assert shapes.count([{"float": [48, 16]}]) == 2  # the first matrix of two experts out of seven
 
 
 def test_text_to_text(tmp_path):
@@ -68,6 +123,16 @@ def test_speech_recognition(tmp_path):
     sizes |= {"d_model": 8, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8, "num_mel_bins": 5, "max_source_positions": 10}
     words = {"vocab_size": 50, "pad_token_id": 0, "tie_word_embeddings": False}  # tied, it would repeat one token
     model = saved(tmp_path, "WhisperForConditionalGeneration", **sizes, **words)
-    converted(tmp_path)
+    converted(tmp_path, task="speech-recognition-with-attentions")
     features = np.random.default_rng(0).normal(size=(3, 5, 20)).astype(np.float32)
     assert_same_tokens(tmp_path, model, {"input_features": features}, start=[1, 7])
+
+    model.set_attn_implementation("eager")
+    inputs = {"input_features": features, "decoder_input_ids": np.tile([1, 7], (3, 1))}
+    with torch.no_grad():
+        want = model(**tensors(inputs), output_attentions=True)
+    decoder = open_model(tmp_path / "out", "decoder_model_merged")
+    first = {x.name: np.zeros((3, 1, 0, 8), np.float32) for x in decoder.get_inputs()}
+    first |= {"input_ids": inputs["decoder_input_ids"], "use_cache_branch": np.array([False])}
+    got = run(decoder, first | {"encoder_hidden_states": want.encoder_last_hidden_state.numpy()})
+    assert_close(got["cross_attentions.0"], want.cross_attentions[0].numpy())

@@ -1,7 +1,7 @@
 """Pretrained models from the Hub, with no flags, against transformers and in the runtimes that expect our layout.
 
 OPTIMUM_PYTHON names a Python that has `optimum-onnx`, and TRANSFORMERS_JS a folder where npm installed
-`@huggingface/transformers`.
+`@huggingface/transformers`. GENAI_PYTHON names a Python that has `onnxruntime-genai`.
 """
 
 import functools
@@ -17,7 +17,8 @@ from PIL import Image
 
 from converter import convert
 from examples.generate import generate, open_model, run
-from tests.frontends.huggingface.tiny import assert_same_outputs, greedy_tokens, tensors
+from tests.frontends.huggingface.tiny import assert_same_outputs, converted, greedy_tokens, tensors
+from tests.frontends.huggingface.tiny_vision import prompts_with_images, saved_with_vision
 from tests.support import assert_close
 
 pytestmark = pytest.mark.conformance
@@ -32,6 +33,28 @@ model.generation_config.eos_token_id = None
 inputs = {name: torch.tensor(x) for name, x in json.loads(inputs).items()}
 print(model.generate(**inputs, max_new_tokens=32, pad_token_id=0)[:, -32:].tolist())
 """
+GENAI = """
+import json, sys, onnxruntime_genai as genai
+genai.disable_telemetry_events()
+model, ids = genai.Model(sys.argv[1]), json.loads(sys.argv[2])
+settings = genai.GeneratorParams(model)
+settings.set_search_options(do_sample=False, max_length=len(ids) + 16)
+generator = genai.Generator(model, settings)
+generator.append_tokens(ids)
+while not generator.is_done():
+    generator.generate_next_token()
+print(generator.get_sequence(0)[len(ids):].tolist())
+"""
+JAVASCRIPT_WITH_IMAGE = """
+import { env, AutoModelForImageTextToText, Tensor } from "@huggingface/transformers";
+env.allowRemoteModels = false;
+const [folder, text] = process.argv.slice(1), inputs = {};
+for (const [name, [type, data, dims]] of Object.entries(JSON.parse(text)))
+    inputs[name] = new Tensor(type, type == "int64" ? data.map(BigInt) : data, dims);
+const model = await AutoModelForImageTextToText.from_pretrained(folder);
+const tokens = await model.generate({ ...inputs, max_new_tokens: 8, eos_token_id: null, do_sample: false });
+console.log(JSON.stringify(tokens.tolist()[0].slice(-8).map(Number)));
+"""
 JAVASCRIPT = """
 import { env, pipeline } from "@huggingface/transformers";
 env.allowRemoteModels = false;
@@ -44,12 +67,12 @@ console.log(JSON.stringify(answer.generated_text));
 @pytest.fixture(scope="module")
 def folder_of(tmp_path_factory):
     @functools.cache
-    def converted(name):
+    def made(name):
         folder = tmp_path_factory.mktemp("hub")
         assert convert(f"hf:{name}", folder).verification.status == "passed"
         return folder
 
-    return converted
+    return made
 
 
 def original(name, head=""):
@@ -147,3 +170,21 @@ def test_transformers_js(folder_of, name, task, start):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     tokens = generate(folder, tokenizer(TEXTS[:1], return_tensors="np"), 8, start)[0]
     assert json.loads(printed).removeprefix(TEXTS[0]) == tokenizer.decode(tokens, skip_special_tokens=True)
+
+
+@pytest.mark.parametrize("kind", ["llava", "gemma3"])
+def test_transformers_js_with_an_image(kind, tmp_path):
+    home, (model, processor) = needed("TRANSFORMERS_JS"), saved_with_vision(tmp_path, kind)
+    converted(tmp_path)
+    inputs = prompts_with_images(model, processor, [[(30, 40)]])
+    text = json.dumps({name: [x.dtype.name, x.ravel().tolist(), x.shape] for name, x in inputs.items()})
+    command = ["node", "--input-type=module", "-e", JAVASCRIPT_WITH_IMAGE, tmp_path / "out", text]
+    assert json.loads(subprocess.check_output(command, cwd=home)) == greedy_tokens(model, inputs, 8)[0].tolist()
+
+
+@pytest.mark.parametrize("name", [GPT2, "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_onnxruntime_genai(folder_of, name):
+    python, folder = needed("GENAI_PYTHON"), folder_of(name)
+    inputs = dict(transformers.AutoTokenizer.from_pretrained(folder)(["Once upon a time"], return_tensors="np"))
+    printed = subprocess.check_output([python, "-c", GENAI, folder, json.dumps(inputs["input_ids"][0].tolist())])
+    assert json.loads(printed) == greedy_tokens(original(name, "ForCausalLM"), inputs, 16)[0].tolist()

@@ -103,3 +103,55 @@ def test_sentence_embeddings(tmp_path):
             want = dense(torch.cat(pooled)).tanh()
             assert_close(row, (want / want.norm()).numpy())
     assert (tmp_path / "out/1_Pooling/config.json").exists()
+
+
+def test_a_documents_boxes_are_an_input(tmp_path):
+    model = saved(tmp_path, "LayoutLMForTokenClassification", **TEXT)
+    converted(tmp_path)
+    boxes = np.sort(np.random.default_rng(3).integers(0, 1000, (3, 6, 4)))
+    assert_same_outputs(tmp_path / "out", model, TYPED | {"bbox": boxes}, ["logits"])
+
+
+def test_clip_whole_and_in_halves(tmp_path):
+    text, vision = TEXT | {"eos_token_id": 2}, TEXT | {"image_size": 16, "patch_size": 8}
+    model = saved(tmp_path, "CLIPModel", text_config=text, vision_config=vision, projection_dim=4)
+    transformers.CLIPImageProcessor(size={"shortest_edge": 16}, crop_size=16).save_pretrained(tmp_path)
+    converted(tmp_path)
+    inputs = PADDED | {"pixel_values": noise(5, 3, 16, 16)}
+    outputs = ["logits_per_image", "logits_per_text", "text_embeds", "image_embeds"]
+    assert_same_outputs(tmp_path / "out", model, inputs, outputs)
+
+    converted(tmp_path, task="feature-extraction")
+    with torch.no_grad():
+        want = model(**tensors(inputs))
+    for half, name in (("text_model", "text_embeds"), ("vision_model", "image_embeds")):
+        got = run(open_model(tmp_path / "out", half), inputs)[name]
+        assert_close(got / np.linalg.norm(got, axis=1, keepdims=True), want[name].numpy())
+
+
+def test_sounds_have_the_inputs_of_their_preprocessor(tmp_path):
+    front = {"conv_dim": [4, 4], "conv_stride": [10, 8], "conv_kernel": [10, 8], "num_conv_pos_embedding_groups": 2}
+    model = saved(tmp_path, "Wav2Vec2ForSequenceClassification", **TEXT, **front, num_conv_pos_embeddings=4)
+    extractor = transformers.Wav2Vec2FeatureExtractor(return_attention_mask=True)
+    extractor.save_pretrained(tmp_path)
+    report = converted(tmp_path)
+    assert [x.shape for x in report.inputs] == [["batch_size", "sequence_length"]] * 2
+    made = extractor([noise(900), noise(300), noise(500)], sampling_rate=16000, padding=True, return_tensors="np")
+    inputs = {"input_values": made["input_values"], "attention_mask": made["attention_mask"].astype(np.int64)}
+    assert_same_outputs(tmp_path / "out", model, inputs, ["logits"])
+
+
+def test_an_image_is_encoded_once_for_any_prompt(tmp_path):
+    sizes = {"image_size": 32, "patch_size": 8, "hidden_size": 16}
+    vision = sizes | {"num_hidden_layers": 1, "num_attention_heads": 2, "output_channels": 16, "mlp_dim": 8}
+    vision |= {"num_pos_feats": 8, "global_attn_indexes": [0], "initializer_range": 0.02}
+    masks = {"hidden_size": 16, "mlp_dim": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    parts = {"vision_config": vision, "prompt_encoder_config": sizes, "mask_decoder_config": masks}
+    model = saved(tmp_path, "SamModel", **parts)
+    converted(tmp_path, task="interactive-segmentation")
+    inputs = {"pixel_values": noise(1, 3, 32, 32), "input_points": np.abs(noise(1, 4, 2, 2)) * 9}
+    inputs["input_labels"] = np.array([[[1, 0], [1, 1], [0, 1], [1, -10]]])
+    embeddings = run(open_model(tmp_path / "out", "vision_encoder"), inputs)
+    got = run(open_model(tmp_path / "out", "prompt_encoder_mask_decoder"), inputs | embeddings)
+    with torch.no_grad():
+        assert_close(got["pred_masks"], model(**tensors(inputs)).pred_masks.numpy())

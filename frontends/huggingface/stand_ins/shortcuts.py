@@ -1,0 +1,13 @@
+"""Tests of sizes in transformers that only save work, and the outcome of each that serves every size."""
+
+GENERAL_OUTCOMES = {
+    # A single token
+    "if conv_state is not None and seq_len == 1 and": False,
+    "if inputs_embeds.shape[1] == 1:": False,
+    # Padding by nothing
+    "if (padding_length := kv_length + kv_offset - block_sequence_ids.shape[-1]) > 0:": True,
+    "if indices.shape[-1] < budget:": True,
+    "if capacity > compressed.shape[1]:": True,
+}
+# Where the delta rule is replaced, the side for a single token takes any number.
+WITH_DELTA_RULE = {"if recurrent_state is not None and seq_len == 1:": True}
