@@ -15,7 +15,10 @@ import onnxruntime
 
 
 def open_model(folder, name):
-    return onnxruntime.InferenceSession(Path(folder, "onnx", f"{name}.onnx"), providers=["CPUExecutionProvider"])
+    """The name of a smaller model's file goes on with its type, as in `model_q4.onnx`."""
+    return onnxruntime.InferenceSession(
+        min(Path(folder, "onnx").glob(f"{name}*.onnx")), providers=["CPUExecutionProvider"]
+    )
 
 
 def run(session, values):

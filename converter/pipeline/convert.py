@@ -41,7 +41,7 @@ def convert_model(
         report.source = {"framework": program.framework, "format": program.format}
         report.checks, report.notes = program.constraints, program.notes
         interfaces = plan_interfaces(program.models, options.source.input_types, options.output)
-        layout = plan_layout(source, program, output, options.output, start_folder)
+        layout = plan_layout(source, program, output, options.output, options.compression, start_folder)
         folder = start_folder / layout.folder
         targets = [*(start_folder / path for path in layout.paths()), *evidence_files(options.verification)]
         targets += [folder / layout.models[name].state for name in program.first_state]

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from converter.errors import UsageError
 from converter.formats.onnx_file import data_name
 from converter.ir.program import Program
-from converter.options import OPTIONS, Options, OutputOptions
-from converter.pipeline.side_files import PIPELINE_INDEX, final_side_files, state_file
+from converter.options import OPTIONS, CompressionOptions, Options, OutputOptions
+from converter.pipeline.side_files import PIPELINE_INDEX, final_side_files, state_file, type_suffix
 from converter.system.source import Source
 
 
@@ -52,6 +52,7 @@ def plan_layout(
     program: Program,
     output: str | os.PathLike[str] | None,
     options: OutputOptions,
+    compression: CompressionOptions,
     start: Path = Path(),
 ) -> Layout:
     """The layout's paths are relative to `start`, the folder in which the command started."""
@@ -70,10 +71,12 @@ def plan_layout(
         )
     data = options.data and data_name(options.data)
     if is_folder and hub_layout:  # as Optimum and transformers.js expect
-        models = {name: ModelFiles(f"onnx/{name}.onnx", data or f"{name}.onnx_data") for name in program.models}
+        stems = {name: name + type_suffix(compression) for name in program.models}
+        models = {name: ModelFiles(f"onnx/{stem}.onnx", data or f"{stem}.onnx_data") for name, stem in stems.items()}
         if PIPELINE_INDEX in program.side_files:
             models = {name: ModelFiles(f"{name}/model.onnx", "model.onnx_data") for name in program.models}
-        return Layout(path, models, final_side_files(program.side_files, inline_weights=options.inline_weights))
+        side_files = final_side_files(program.side_files, compression, inline_weights=options.inline_weights)
+        return Layout(path, models, side_files)
     if is_folder:
         path /= _stem(source) + suffix
     return Layout(path.parent, dict.fromkeys(program.models, ModelFiles(path.name, data or f"{path.name}.data")), {})

@@ -8,17 +8,32 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from converter.errors import UsageError, damaged
+from converter.options import CompressionOptions
 from converter.system.publishing import Stage
 
 CONFIG = "config.json"
 PIPELINE_INDEX = "model_index.json"  # a diffusion pipeline has this in place of a config
 _GENAI_CONFIG = "genai_config.json"
+_SUFFIXES = {"fp32": "", "fp16": "_fp16", "q8": "_quantized", "q4": "_q4", "q4f16": "_q4f16"}
 _HINTS = "transformers.js_config"
 # This key of the config or index lists the side files that we wrote, so that a later run knows which it may replace.
 WRITTEN = {CONFIG: "converted_side_files", PIPELINE_INDEX: "_converted_side_files"}
 
 
-def final_side_files(files: Mapping[str, bytes], *, inline_weights: bool) -> dict[str, bytes]:
+def type_suffix(options: CompressionOptions) -> str:
+    """What transformers.js expects at the end of a graph's name."""
+    return _SUFFIXES[_type_name(options)]
+
+
+def _type_name(options: CompressionOptions) -> str:
+    if options.quantize == "int4":
+        return "q4f16" if options.precision == "fp16" else "q4"
+    return "q8" if options.quantize else "fp16" if options.precision == "fp16" else "fp32"
+
+
+def final_side_files(
+    files: Mapping[str, bytes], compression: CompressionOptions, *, inline_weights: bool
+) -> dict[str, bytes]:
     if (name := _listing(files)) not in files:
         return dict(files)
     try:
@@ -27,7 +42,13 @@ def final_side_files(files: Mapping[str, bytes], *, inline_weights: bool) -> dic
         raise damaged(f"the model's {name}", "it is not a JSON object") from error
     if inline_weights and name == CONFIG:  # tell transformers.js that there is no data file to fetch
         config.setdefault(_HINTS, {})["use_external_data_format"] = False
-    return {**files, name: json.dumps(config, indent=2).encode() + b"\n"}
+    changed = {name: config}
+    if (suffix := type_suffix(compression)) and name == CONFIG:
+        config.setdefault(_HINTS, {})["dtype"] = _type_name(compression)
+        if _GENAI_CONFIG in files:
+            changed[_GENAI_CONFIG] = json.loads(files[_GENAI_CONFIG])
+            changed[_GENAI_CONFIG]["model"]["decoder"]["filename"] = f"onnx/model{suffix}.onnx"
+    return {**files, **{name: json.dumps(x, indent=2).encode() + b"\n" for name, x in changed.items()}}
 
 
 def with_shared_cache(files: Mapping[str, bytes]) -> dict[str, bytes]:

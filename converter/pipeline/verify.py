@@ -26,7 +26,7 @@ def verify_existing(source: Source, converted: Path, options: Options) -> Report
             checked.named(converted)
         program = read_program(source, options.source)
         report.source = {"framework": program.framework, "format": program.format}
-        layout = plan_layout(source, program, converted, options.output)
+        layout = plan_layout(source, program, converted, options.output, options.compression)
         single = dict.fromkeys(program.models, converted) if converted.is_file() and len(program.models) == 1 else {}
         paths = single or {name: layout.folder / files.graph for name, files in layout.models.items()}
         models = {name: read_onnx(checked, path) for name, path in paths.items()}

@@ -21,7 +21,7 @@ from converter.ir.program import Arrays
 from converter.options import SourceOptions
 from frontends.huggingface.empty_model import build_empty_model
 from frontends.huggingface.repository import Repository
-from frontends.huggingface.stand_ins import EXPERTS
+from frontends.huggingface.stand_ins import EXPERTS, rotary
 from frontends.huggingface.tasks.part import Function
 from frontends.huggingface.tasks.registry import FEATURES, WITH_ATTENTIONS, choose_task
 from frontends.huggingface.tasks.sentences import SentenceHead
@@ -43,11 +43,12 @@ class Pretrained:
             self.task = choose_task(
                 self._config, options.task, embeds_sentences=embeds, has_preprocessor=self._has_preprocessor
             )
+            self._builder = self.task.builder(self._config)
             self._head = SentenceHead(repository) if embeds and self.task is FEATURES else None
             if self.task is WITH_ATTENTIONS:
                 self._settings["attn_implementation"] = "eager"  # the only one that gives its weights
             self.empty = build_empty_model(
-                self.task.builder,
+                self._builder,
                 self._config,
                 checkpoint.weights_for,
                 experts_implementation=EXPERTS,
@@ -66,6 +67,7 @@ class Pretrained:
 
     def run(self, function: Function, inputs: Arrays) -> Arrays:
         """Run the model with its weights."""
+        rotary.forget_earlier_texts(self._loaded)
         with tensors.quietly(), torch.no_grad():
             results = function(self._loaded, **{name: tensors.to_tensor(x) for name, x in inputs.items()})
         return {name: tensors.to_array(y) for name, y in results.items()}
@@ -73,7 +75,7 @@ class Pretrained:
     @functools.cached_property
     def _loaded(self) -> Any:
         with self._building():
-            model = self._checkpoint.load_model(self.task.builder, self._config, self.empty.weights, **self._settings)
+            model = self._checkpoint.load_model(self._builder, self._config, self.empty.weights, **self._settings)
         return self._add_head(model)
 
     def _add_head(self, model: Any) -> Any:

@@ -14,7 +14,7 @@ from unittest import mock
 
 from transformers.integrations import moe
 
-from frontends.huggingface.stand_ins import packed_images, recurrences, rotary
+from frontends.huggingface.stand_ins import packed_images, recurrences, rotary, single_models
 from frontends.huggingface.stand_ins.shortcuts import GENERAL_OUTCOMES, WITH_DELTA_RULE
 from frontends.pytorch.capture import special_cases
 
@@ -36,9 +36,10 @@ def stand_ins(model: Any) -> Iterator[None]:
         outcomes = special_cases.GENERAL_OUTCOMES["transformers"]
         stack.enter_context(mock.patch.dict(outcomes, GENERAL_OUTCOMES))
         for file in (sys.modules[name] for name in files if name.startswith("transformers.")):
-            for name in _FUNCTIONS.keys() & vars(file).keys():
-                stack.enter_context(mock.patch.object(file, name, _FUNCTIONS[name]))
-                outcomes |= WITH_DELTA_RULE if "delta" in name else {}
+            for key, stand_in in (_FUNCTIONS | single_models.FUNCTIONS).items():
+                if hasattr(file, name := key.removeprefix(file.__name__.split(".")[-2] + ".")):
+                    stack.enter_context(mock.patch.object(file, name, stand_in))
+                    outcomes |= WITH_DELTA_RULE if "delta" in name else {}
         for layer in model.modules():
             if attributes := packed_images.attributes_for(layer) | rotary.attributes_for(layer):
                 stack.enter_context(mock.patch.multiple(layer, **attributes))

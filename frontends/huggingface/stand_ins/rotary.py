@@ -10,9 +10,18 @@ from typing import Any
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 
+def _is_dynamic(layer: Any) -> bool:
+    return getattr(layer, "rope_type", None) == "dynamic" and hasattr(layer, "original_inv_freq")
+
+
 def attributes_for(layer: Any) -> dict[str, Any]:
-    is_dynamic = getattr(layer, "rope_type", None) == "dynamic" and hasattr(layer, "inv_freq")
-    return {"forward": functools.partial(_forward, layer)} if is_dynamic else {}
+    return {"forward": functools.partial(_forward, layer)} if _is_dynamic(layer) else {}
+
+
+def forget_earlier_texts(model: Any) -> None:
+    """Make the model that is the reference answer as a fresh one does."""
+    for layer in filter(_is_dynamic, model.modules()):
+        layer.inv_freq, layer.max_seq_len_cached = layer.original_inv_freq, layer.original_max_seq_len
 
 
 def _forward(layer: Any, x: Any, position_ids: Any) -> Any:

@@ -10,14 +10,17 @@ import numpy as np
 import torch
 from transformers.cache_utils import CacheLayerMixin, get_layer_types_and_kwargs
 
+from converter.errors import UnsupportedModelError
 from converter.ir.program import Arrays
 from converter.options import Dims
+from converter.samples.sizes import Sizes
 from frontends.huggingface.empty_model import EmptyModel
 from frontends.huggingface.tasks import state
 from frontends.huggingface.tasks.examples import BATCH, LENGTH, Inputs
 from frontends.huggingface.tasks.inputs import text_example
 from frontends.huggingface.tasks.part import Function, Part, Run, Tensors, parameters_of, result_shapes
 from frontends.huggingface.tasks.steps import decoding_steps
+from frontends.pytorch.capture.trace import TracedInterface
 
 TOTAL = "total_sequence_length"
 CAPTURED_PAST = 4
@@ -83,13 +86,27 @@ def decoder_part(
         raise state.without_cache(empty.model, "leaves its cache empty")
     dims = state.past_dims(past)
     grows = any(state.PAST_LENGTH in shape for shape in dims.values())
+    no_past = {state.PAST_LENGTH: 0, TOTAL: mask.shape[1] - CAPTURED_PAST}
     return Part(
         function,
         {**shapes, "attention_mask": (BATCH, TOTAL), **dims},
         example | state.blank(past, len(mask), CAPTURED_PAST),
         lambda run, _: samples(run, past),
+        lambda _, interface: require_every_step(interface, {LENGTH: 1, TOTAL: CAPTURED_PAST + 1}, no_past),
         sums={TOTAL: (state.PAST_LENGTH, LENGTH)} if grows else {},
     )
+
+
+def require_every_step(interface: TracedInterface, *steps: Sizes) -> None:
+    """A decoder is of no use if it was traced along a path that a single token, or the first step, does not take."""
+    for condition in interface.assumed:
+        outcomes = [condition.value_at(interface.sampled | sizes) for sizes in steps]
+        singles_out_one = any(x == 1 for x in condition.operands if isinstance(x, int))
+        if False in outcomes or (None in outcomes and singles_out_one):
+            raise UnsupportedModelError(
+                f"the model generates in a way of its own: one graph would serve only steps with {condition.text}",
+                "build one step in a Python function, and convert that: see docs/pytorch.md",
+            )
 
 
 def prompt_and_steps(

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from transformers import DynamicCache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
@@ -13,18 +15,20 @@ from converter.ir.program import Arrays
 from converter.options import Dims
 from frontends.huggingface.empty_model import EmptyModel
 from frontends.huggingface.tasks import state
-from frontends.huggingface.tasks.decoder import CAPTURED_PAST
+from frontends.huggingface.tasks.decoder import CAPTURED_PAST, require_every_step
 from frontends.huggingface.tasks.examples import BATCH, Inputs
 from frontends.huggingface.tasks.merged_decoder import FLAG, merge_first_step
 from frontends.huggingface.tasks.part import Part, Run, Tensors, result_shapes, taken_by
 from frontends.huggingface.tasks.single_pass import single_pass
 from frontends.huggingface.tasks.steps import decoding_steps
+from frontends.pytorch.capture.trace import TracedInterface
+from frontends.pytorch.graph.nodes import Export
 
 _ENCODER_LENGTH = "encoder_sequence_length"
 
 
 def encoder_and_decoder(empty: EmptyModel, inputs: Inputs, *, with_attentions: bool) -> dict[str, Part]:
-    encoder, step = single_pass(_encode, inputs), functools.partial(_step, with_attentions)
+    encoder, step = single_pass(_encode, inputs), functools.partial(_step, inputs.shapes, with_attentions)
     vocabulary = empty.model.config.get_text_config(decoder=True).vocab_size
 
     def prompt(source: Arrays, states: Any, length: int) -> Arrays:
@@ -45,7 +49,7 @@ def encoder_and_decoder(empty: EmptyModel, inputs: Inputs, *, with_attentions: b
             steps += decoding_steps(run, step, first, after, whole)
         return steps
 
-    rows, length, width = shape = result_shapes(empty, _encode, encoder.example)["last_hidden_state"]
+    rows, length, *width = shape = result_shapes(empty, _encode, encoder.example)["last_hidden_state"]
     example = prompt(encoder.example, np.zeros(shape, np.float32), 3)
     past = state.as_past(result_shapes(empty, step, example))
     own = {name: shape for name, shape in past.items() if ".decoder." in name}
@@ -54,11 +58,15 @@ def encoder_and_decoder(empty: EmptyModel, inputs: Inputs, *, with_attentions: b
     dims: dict[str, Dims] = {
         "encoder_attention_mask": (BATCH, "encoder_input_length" if is_shortened else _ENCODER_LENGTH),
         "input_ids": (BATCH, "decoder_sequence_length"),
-        "encoder_hidden_states": (BATCH, _ENCODER_LENGTH, width),
+        "encoder_hidden_states": (BATCH, _ENCODER_LENGTH, *width),
     }
     shapes = {name: dims[name] for name in example} | state.past_dims(own)
     cached = state.past_dims(past, f"past_{_ENCODER_LENGTH}") | state.past_dims(own, "past_decoder_sequence_length")
-    finish = functools.partial(merge_first_step, cached)
+
+    def finish(export: Export, interface: TracedInterface) -> None:
+        require_every_step(interface, {"decoder_sequence_length": 1}, {state.PAST_LENGTH: 0})
+        merge_first_step(cached, export, interface)
+
     decoder = Part(step, shapes, example | state.blank(own, rows, CAPTURED_PAST), samples, finish)
     return {"encoder_model": encoder, "decoder_model_merged": decoder}
 
@@ -67,19 +75,38 @@ def _encode(model: Any, **tensors: Any) -> Tensors:
     return {"last_hidden_state": model.get_encoder()(**tensors)[0]}
 
 
-class _EncoderOutputs(BaseModelOutput):  # type: ignore[misc]
-    """Some models read optional fields of their encoder's own class of outputs."""
+def _shortened_mask(shapes: Mapping[str, Dims], model: Any, mask: Any) -> Any:
+    """The mask that an encoder gives with its states. The rest of what it computes here is dropped from the graph."""
+    if mask is None:
+        return None
+    sizes = dict(zip(shapes["attention_mask"], mask.shape, strict=True))
+    blanks = {name: torch.zeros([sizes.get(size, size) for size in shape]) for name, shape in shapes.items()}
+    return model.get_encoder()(**blanks | {"attention_mask": mask}).attention_mask
 
-    router_logits = router_probs = global_attentions = None
 
+def _step(
+    shapes: Mapping[str, Dims],
+    with_attentions: bool,
+    model: Any,
+    input_ids: Any,
+    encoder_hidden_states: Any,
+    **tensors: Any,
+) -> Tensors:
+    """`shapes` are those of the encoder's inputs."""
+    mask = tensors.get("encoder_attention_mask")
 
-def _step(with_attentions: bool, model: Any, input_ids: Any, encoder_hidden_states: Any, **tensors: Any) -> Tensors:
+    class EncoderOutputs(BaseModelOutput):  # type: ignore[misc]
+        """Some models read further fields of their encoder's own class of outputs."""
+
+        router_logits = router_probs = global_attentions = None
+        attention_mask = property(lambda _: _shortened_mask(shapes, model, mask))
+
     past = tensors if tensors.get(FLAG, True) else {}
     caches = {side: state.filled(DynamicCache(), past, side) for side in (".decoder", ".encoder")}
     found = model(
         decoder_input_ids=input_ids,
-        encoder_outputs=_EncoderOutputs(encoder_hidden_states),
-        **taken_by(model.forward, {"attention_mask": tensors.get("encoder_attention_mask")}),
+        encoder_outputs=EncoderOutputs(encoder_hidden_states),
+        **taken_by(model.forward, {"attention_mask": mask}),
         **{state.cache_parameter(model): EncoderDecoderCache(*caches.values())},
         **{"output_attentions": True} if with_attentions else {},
         use_cache=True,

@@ -13,7 +13,7 @@ from converter.ir.weights import ArrayWeight
 from converter.options import Dims
 from frontends.huggingface.empty_model import EmptyModel
 from frontends.huggingface.stand_ins import stand_ins
-from frontends.pytorch.capture.trace import Capture, capture
+from frontends.pytorch.capture.trace import Capture, TracedInterface, capture
 from frontends.pytorch.graph.input_sizes import Interface
 from frontends.pytorch.graph.nodes import Export
 from frontends.pytorch.live.calls import Call, Method
@@ -29,7 +29,7 @@ class Part:
     shapes: dict[str, Dims]
     example: Arrays  # to capture on
     samples: Callable[[Run, Interface], list[Arrays]]  # to verify on
-    finish: Callable[[Export, Interface], None] = lambda export, interface: None  # edits the graph after capture
+    finish: Callable[[Export, TracedInterface], None] = lambda export, interface: None  # edits or refuses the graph
     sums: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the sizes that are sums of others
     traced: Function | None = None  # captured in place of `function`, if `finish` completes it
     otherwise: Part | None = None  # the same graph in a slower form, for a model that cannot be captured in this one

@@ -23,17 +23,42 @@ class Task(NamedTuple):
     def generates(self) -> bool:
         return not self.outputs
 
-    @property
-    def builder(self) -> Any:
-        return getattr(transformers, f"AutoModel{self.head}")
+    def builder(self, config: Any) -> Any:
+        """What has `from_config` and `from_pretrained` for this task."""
+        saved = self._saved_from_other_type(config)
+        return _OneClass(getattr(transformers, min(saved))) if saved else getattr(transformers, f"AutoModel{self.head}")
 
     def architectures(self, config: Any) -> set[str]:
         """The names of the classes that do this task for a config, including those in the model's custom code."""
-        words = re.sub(r"(?<![A-Z])(?=[A-Z])|(?=2)", "_", self.head).upper()  # `ForCausalLM` gives `_FOR_CAUSAL_LM`
-        table = f"MODEL{_IRREGULAR_TABLES.get(self.head, words)}_MAPPING_NAMES"
-        known = getattr(modeling_auto, table, {}).get(config.model_type, ())
+        return self._listed(config) or self._saved_from_other_type(config)
+
+    def _listed(self, config: Any) -> set[str]:
+        known = self._table().get(config.model_type, ())
         own = getattr(config, "auto_map", {}).get(f"AutoModel{self.head}", "").rpartition(".")[2]
         return {own, *([known] if isinstance(known, str) else known)} - {""}
+
+    def _saved_from_other_type(self, config: Any) -> set[str]:
+        """A class may be listed under a composite type, and save only its own part of the config."""
+        saved = () if self._listed(config) else config.architectures or ()
+        return {
+            x for x in saved if x in self._table().values() and getattr(transformers, x).config_class is type(config)
+        }
+
+    def _table(self) -> Any:
+        words = re.sub(r"(?<![A-Z])(?=[A-Z])|(?=2)", "_", self.head).upper()  # `ForCausalLM` gives `_FOR_CAUSAL_LM`
+        return getattr(modeling_auto, f"MODEL{_IRREGULAR_TABLES.get(self.head, words)}_MAPPING_NAMES", {})
+
+
+class _OneClass(NamedTuple):
+    """One of transformers' own classes, in place of an auto class."""
+
+    kind: Any
+
+    def from_config(self, config: Any, *, trust_remote_code: bool, **settings: Any) -> Any:
+        return self.kind._from_config(config, **settings)
+
+    def from_pretrained(self, folder: Any, *, trust_remote_code: bool, **settings: Any) -> Any:
+        return self.kind.from_pretrained(folder, **settings)
 
 
 FEATURES = Task("feature-extraction", "", "", "last_hidden_state")

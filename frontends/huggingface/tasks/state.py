@@ -116,7 +116,8 @@ def _put(layer: Any, kind: str, part: str, x: Any) -> None:
 
 def presents(model: Any, caches: Mapping[str, Any]) -> Tensors:
     """The graph's outputs for the state. `caches` has the cache of each side."""
-    recurrent = "ssm" if any("Mamba" in type(layer).__name__ for layer in model.modules()) else "recurrent"
+    is_mamba = any(hasattr(layer, "A_log") and hasattr(layer, "D") for layer in model.modules())
+    recurrent = "ssm" if is_mamba else "recurrent"
     return {
         f"present{kind}.{number}{side}{part}": x
         for number, layers in enumerate(zip(*(cache.layers for cache in caches.values()), strict=True))

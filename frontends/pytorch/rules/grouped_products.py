@@ -30,7 +30,7 @@ def grouped_mm(
     def step(turn: Value, so_far: Value) -> list[Any]:
         group = b.Gather(used, turn)
         start, end = (b.Unsqueeze(b.Gather(rows, group), [0]) for rows in (starts, ends))
-        product = b.Gemm(b.Slice(x, start, end), b.Gather(stored, group), transB=int(is_flipped))
+        product = b.Gemm(b.Slice(x, start, end), b.Gather(stored, group, axis=0), transB=int(is_flipped))
         return [b.const(np.array(True)), b.Concat(so_far, product, axis=0)]
 
     nothing = b.Expand(b.const(0, b.dtype(x)), [0, width])

@@ -136,3 +136,17 @@ def test_speech_recognition(tmp_path):
     first |= {"input_ids": inputs["decoder_input_ids"], "use_cache_branch": np.array([False])}
     got = run(decoder, first | {"encoder_hidden_states": want.encoder_last_hidden_state.numpy()})
     assert_close(got["cross_attentions.0"], want.cross_attentions[0].numpy())
+
+
+@pytest.mark.parametrize(
+    ("options", "stem", "dtype"),
+    [({"precision": "fp16"}, "model_fp16", "fp16"), ({"quantize": "dynamic"}, "model_quantized", "q8")],
+)
+def test_a_smaller_model_has_the_name_that_its_consumers_are_told(tmp_path, options, stem, dtype):
+    saved(tmp_path, "LlamaForCausalLM", **LLAMA)
+    converted(tmp_path, verify=False, **options)
+    assert {path.stem for path in (tmp_path / "out/onnx").iterdir()} == {stem}
+    assert json.loads((tmp_path / "out/config.json").read_text())["transformers.js_config"]["dtype"] == dtype
+    decoder = json.loads((tmp_path / "out/genai_config.json").read_text())["model"]["decoder"]
+    assert decoder["filename"] == f"onnx/{stem}.onnx"
+    assert (decoder["num_hidden_layers"], decoder["num_key_value_heads"], decoder["head_size"]) == (1, 2, 4)
