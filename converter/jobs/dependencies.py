@@ -27,6 +27,8 @@ _PINNED = re.compile(r"hf:.*@[0-9a-f]{40}")
 def why_not_cached(job: Job) -> str | None:
     if job.is_on_hub and not _PINNED.fullmatch(job.model):
         return "it names no commit, as in hf:ORG/NAME@COMMIT"
+    if (adapter := job.options.get("adapter", "")).startswith("hf:") and not _PINNED.fullmatch(adapter):
+        return "its adapter names no commit, as in hf:ORG/NAME@COMMIT"
     if job.depends_on is None and (code := _user_code(job)):
         return f"it runs {code}, which may read anything; list what that reads under depends_on"
     return None
@@ -102,6 +104,8 @@ def unmatched(job: Job) -> list[str]:
 
 
 def _facts_of_named_paths(job: Job) -> Iterator[str]:
+    if (adapter := job.options.get("adapter")) and not adapter.startswith("hf:"):
+        yield f"path:{adapter}"
     for key, path in job.inputs():
         yield f"path:{path}"
         if key == "model" and not job.code and os.path.isfile(job.folder / path):

@@ -19,11 +19,11 @@ from frontends.huggingface.repository import AmendedRepository, Repository
 from frontends.huggingface.weights.adapted_config import adapted_config
 from frontends.huggingface.weights.adapter import Adapter
 from frontends.huggingface.weights.gguf import GgufFile, find_gguf
+from frontends.huggingface.weights.integers import QuantizedMatrix
 from frontends.huggingface.weights.naming import Naming
 from frontends.huggingface.weights.on_demand import fill
 from frontends.huggingface.weights.quantized import Quantization
 from frontends.huggingface.weights.quantized.lowering import keep_integers
-from frontends.huggingface.weights.quantized.matrix import QuantizedMatrix
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
@@ -42,7 +42,7 @@ class Checkpoint:
         self._gguf = path and GgufFile(path, options.ignore_weights)
         stated = None if path else self._base.settings("config.json").get("quantization_config")
         self._quantization = Quantization(self._base.source.name, stated) if stated else None
-        self._in_floats = 0  # quantized matrices that were joined or merged, and so lost their integers
+        self._in_floats = 0  # quantized weights that were joined or merged, and so lost their integers
         self._is_plain = not (self._adapters or self._gguf or self._quantization)
         self.repository = named if self._is_plain else self._amended(with_code=options.trust_code)
 
@@ -77,7 +77,7 @@ class Checkpoint:
         if reader := self._gguf or self._quantization:
             program.notes += reader.notes
         if in_floats:
-            program.notes.append(f"{in_floats} quantized tensors are stored as floats; --quantize shrinks them")
+            program.notes.append(f"{in_floats:,} quantized weights are stored as floats")
         return program
 
     def _amended(self, *, with_code: bool) -> Repository:
@@ -98,7 +98,7 @@ class Checkpoint:
 
 
 def _quantized(weights: Mapping[str, Weight]) -> int:
-    return sum(isinstance(weight, QuantizedMatrix) for weight in set(weights.values()))
+    return sum(weight.size for weight in set(weights.values()) if isinstance(weight, QuantizedMatrix))
 
 
 def _base_of(adapter: Adapter, *, with_code: bool) -> Repository:

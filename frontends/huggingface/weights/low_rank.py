@@ -8,7 +8,7 @@ import numpy as np
 from onnx_ir import DataType
 
 from converter.ir.weights import Array, Weight, computed
-from frontends.huggingface.weights.quantized.matrix import QuantizedMatrix
+from frontends.huggingface.weights.integers import QuantizedMatrix
 
 FLOAT = DataType.FLOAT
 

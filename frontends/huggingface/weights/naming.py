@@ -13,6 +13,7 @@ from transformers.conversion_mapping import get_model_conversion_mapping
 
 from converter.errors import UnreadableModelError
 from converter.ir.weights import Array, Weight, computed
+from frontends.huggingface.weights.integers import Integers, QuantizedMatrix, are_alike
 from frontends.pytorch.live import tensors
 
 # The tensors that one of transformers' weight converters takes: each one's key, the pattern it matched, and its data.
@@ -46,7 +47,10 @@ class Naming:
                 groups.setdefault(name, []).append((key, pattern, saved[key]))
         by_pattern = {pattern: converter for converter in self._converters for pattern in converter.source_patterns}
         for name, operands in groups.items():
-            weights |= _converted_lazily(self.model, by_pattern[operands[0][1]], name, operands)
+            converter = by_pattern[operands[0][1]]
+            weights |= _converted_lazily(self.model, converter, name, operands)
+            if _stacks_experts(converter) and are_alike([weight for *_, weight in operands]):
+                weights[name] = QuantizedMatrix(weights[name], _stacked_integers(self.model, converter, name, operands))
         for keys in self.tied_groups() if tie else ():  # a checkpoint stores a tied tensor under only one name
             if held := [weights[key] for key in keys if key in weights]:
                 weights |= {key: held[0] for key in keys if key not in weights}
@@ -74,6 +78,22 @@ def fitted(saved: Mapping[str, Weight], own: Mapping[str, Any]) -> dict[str, Wei
             )
         weights[key] = cast(saved[key], tensors.element_type(own[key].dtype))
     return weights
+
+
+def _stacks_experts(converter: Any) -> bool:
+    """Whether it only stacks the experts' matrices, and perhaps joins the rows of several stacks."""
+    steps = [(type(step), getattr(step, "dim", None)) for step in converter.operations]
+    stacking, joining = (core_model_loading.MergeModulelist, 0), (core_model_loading.Concatenate, 1)
+    return steps in ([stacking], [stacking, joining])
+
+
+def _stacked_integers(model: Any, converter: Any, name: str, operands: Sequence[tuple[str, str, Any]]) -> Integers:
+    def stacked(field: str) -> Any:
+        parts = [(key, pattern, getattr(matrix.integers, field)) for key, pattern, matrix in operands]
+        return parts[0][2] and _converted_lazily(model, converter, name, parts)[name]
+
+    first: Integers = operands[0][2].integers
+    return first._replace(**{field: stacked(field) for field in ("levels", "zeros", "scales", "offsets")})
 
 
 def _converted_lazily(model: Any, converter: Any, name: str, operands: Operands) -> dict[str, Weight]:

@@ -10,7 +10,7 @@ from onnx_ir import DataType
 
 from converter.ir.weights import Array, FileWeight, Weight, computed
 from frontends.huggingface.weights.gguf.blocks import integers_in
-from frontends.huggingface.weights.quantized.matrix import QuantizedMatrix
+from frontends.huggingface.weights.integers import QuantizedMatrix
 
 _FLOATS = {"F32": DataType.FLOAT, "F16": DataType.FLOAT16, "BF16": DataType.BFLOAT16}
 

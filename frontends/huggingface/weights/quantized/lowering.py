@@ -12,14 +12,14 @@ from converter.ir.builder import Builder
 from converter.ir.editing import replace_node
 from converter.ir.nodes import all_nodes, input_at, is_op, setting
 from converter.ir.weights import Array, Weight, computed, constant, weight_of
-from frontends.huggingface.weights.quantized.matrix import Integers, QuantizedMatrix
+from frontends.huggingface.weights.integers import Integers, QuantizedMatrix
 
 # onnxruntime fuses blocks whose size is a power of two in this range.
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 16, 128
 
 
 def keep_integers(model: ir.Model) -> int:
-    """Rewrite the products and lookups. Returns how many quantized matrices other nodes still read as floats."""
+    """Rewrite the products and lookups. Returns how many quantized weights other nodes still read as floats."""
     stored = functools.cache(_Stored)
     for node in list(all_nodes(model.graph)):
         if found := _product_with_matrix(node):
@@ -31,7 +31,7 @@ def keep_integers(model: ir.Model) -> int:
             b = Builder.before(node)
             replace_node(node, [_look_up(b, *table, b.const(node.inputs[1]))])
     read = {weight_of(value) for node in all_nodes(model.graph) for value in node.inputs}
-    return sum(isinstance(weight, QuantizedMatrix) for weight in read)
+    return sum(weight.size for weight in read if isinstance(weight, QuantizedMatrix))
 
 
 def _product_with_matrix(node: ir.Node) -> tuple[QuantizedMatrix, str | None] | None:
@@ -44,9 +44,9 @@ def _product_with_matrix(node: ir.Node) -> tuple[QuantizedMatrix, str | None] | 
     if producer is not None and is_op(producer, "Transpose") and list(setting(producer, "perm") or ()) == [1, 0]:
         value, transposed = producer.inputs[0], not transposed
     matrix = weight_of(value)
-    if value is None or not isinstance(matrix, QuantizedMatrix) or transposed == matrix.inputs_first:
+    if value is None or not isinstance(matrix, QuantizedMatrix) or len(matrix.dims) != 2:
         return None
-    return matrix, value.name
+    return None if transposed == matrix.inputs_first else (matrix, value.name)
 
 
 def _looked_up_table(node: ir.Node) -> tuple[Integers, str | None] | None:
@@ -55,7 +55,7 @@ def _looked_up_table(node: ir.Node) -> tuple[Integers, str | None] | None:
     table = weight_of(value)
     if not isinstance(table, QuantizedMatrix) or table.inputs_first or table.updates:
         return None
-    has_even_groups = table.integers.groups is None and table.dims[1] % table.integers.group_size == 0
+    has_even_groups = table.integers.groups is None and table.dims[-1] % table.integers.group_size == 0
     return (table.integers, value.name) if has_even_groups else None
 
 
@@ -106,15 +106,28 @@ def _columns(matrix: Weight, chosen: Array | None, dtype: ir.DataType) -> Weight
     return computed(dtype, dims, lambda array: array.T if chosen is None else array.T[chosen], matrix)
 
 
-def _look_up(b: Builder, integers: Integers, name: str | None, rows: ir.Value) -> ir.Value:
-    """Dequantize only the rows that are asked for. The table has 8 bits, since Gather cannot read 4."""
-    count, width = integers.levels.dims
+def _look_up(b: Builder, integers: Integers, name: str | None, indices: ir.Value) -> ir.Value:
+    """Dequantize only the tokens or experts that are asked for."""
+    (count, *dims), size = integers.levels.dims, integers.group_size
+    groups = math.prod(dims) // size
 
     def picked(table: Weight, suffix: str) -> ir.Value:
-        grouped = constant(table.reshaped([count, width // integers.group_size, -1]), f"{name}{suffix}")
-        return b.cast(b.Gather(grouped, rows), ir.DataType.FLOAT)
+        return b.Gather(constant(table.reshaped([count, groups, -1]), f"{name}{suffix}"), indices)
 
-    levels = b.Sub(picked(integers.levels, ""), picked(integers.zeros, ".zero_point"))
-    y = b.Mul(levels, picked(integers.scales, ".scale"))
+    if integers.bits <= 4 and size % 2 == 0:  # Gather cannot read 4 bits, so each byte holds two levels
+        pack = functools.partial(_paired, size)
+        pairs = picked(computed(ir.DataType.UINT8, (count, groups, size // 2), pack, integers.levels), "")
+        high = b.BitShift(pairs, np.uint8(4), direction="RIGHT")
+        levels = b.Concat(b.BitwiseAnd(pairs, np.uint8(15)), high, axis=-1)
+    else:
+        levels = picked(integers.levels, "")
+    y = b.Sub(b.cast(levels, ir.DataType.FLOAT), b.cast(picked(integers.zeros, ".zero_point"), ir.DataType.FLOAT))
+    y = b.Mul(y, picked(integers.scales, ".scale"))
     y = b.Add(y, picked(integers.offsets, ".offset")) if integers.offsets else y
-    return b.Reshape(y, [*b.shape(rows), width])
+    return b.Reshape(y, [*b.shape(indices), *dims])
+
+
+def _paired(size: int, levels: Array) -> Array:
+    """The first half of each group in the low bits, and the second in the high bits."""
+    first, second = levels.reshape(-1, 2, size // 2).swapaxes(0, 1)
+    return np.asarray(first | second << 4)

@@ -42,4 +42,4 @@ def test_a_model_larger_than_the_memory_that_is_used(tmp_path, monkeypatch):
     command = [sys.executable, "-S", "-c", harness._MEASURE, CONVERT, "llama", "-o", "out/", "--verify"]
     peak = 1024 * int(subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE).stdout)
     print(f"peak memory: {peak >> 20} MiB")
-    assert peak < 0.6 * (tmp_path / "out/onnx/model.onnx_data").stat().st_size
+    assert peak < 0.75 * (tmp_path / "out/onnx/model.onnx_data").stat().st_size

@@ -5,7 +5,8 @@ import json
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import save_file
+import transformers
+from safetensors.torch import load_file, save_file
 
 from converter.errors import UnreadableModelError, UnsupportedModelError
 from converter.options import SourceOptions
@@ -156,6 +157,27 @@ def test_layers_that_hold_their_weights_transposed(tmp_path):
     converted(tmp_path)
     assert_same_logits(tmp_path, model)
     assert list(fused_operators(tmp_path)).count("MatMulNBits") == 4
+
+
+def test_experts_keep_their_integers(tmp_path):
+    settings = WIDE | {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 512}
+    saved(tmp_path, "Qwen3MoeForCausalLM", **settings)
+    floats, packed = load_file(tmp_path / "model.safetensors"), {}
+    for key in floats:
+        if ".experts." in key:
+            parts, floats[key] = awq(tuple(floats[key].shape))
+            packed |= {key.replace("weight", name): x.contiguous() for name, x in parts.items()}
+        else:
+            packed[key] = floats[key]
+    save_file(floats, tmp_path / "model.safetensors")
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, disable_mmap=True)
+    save_file(packed, tmp_path / "model.safetensors")
+    edit_json(tmp_path / "config.json", quantization_config=FORMS["awq"][1])
+    converted(tmp_path)
+    assert_same_logits(tmp_path, model)
+    assert (tmp_path / "out/onnx/model.onnx_data").stat().st_size < 1.3 * (
+        tmp_path / "model.safetensors"
+    ).stat().st_size
 
 
 def test_mxfp4_experts(tmp_path):

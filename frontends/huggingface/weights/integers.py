@@ -12,7 +12,10 @@ from converter.ir.weights import Array, Weight, computed
 
 
 class Integers(NamedTuple):
-    """The weights are `(levels - zeros) * scales + offsets`. The last three have one value for each group of inputs."""
+    """The weights are `(levels - zeros) * scales + offsets`. The last three have one value for each group of inputs.
+
+    For a layer of experts, each tensor has a further axis in front.
+    """
 
     levels: Weight  # uint8 [outputs, inputs]
     zeros: Weight  # uint8 [outputs, groups]
@@ -53,6 +56,17 @@ class QuantizedMatrix(Weight):
 def quantized_matrix(integers: Integers, *, inputs_first: bool = False) -> QuantizedMatrix:
     floats = integers.dequantized()
     return QuantizedMatrix(floats.transposed([1, 0]) if inputs_first else floats, integers, inputs_first)
+
+
+def are_alike(weights: Sequence[Weight]) -> bool:
+    """Whether these are plain integer matrices whose rows could be those of one matrix."""
+    kinds = {
+        (x.integers.bits, x.integers.group_size, x.integers.offsets is None)
+        if isinstance(x, QuantizedMatrix) and not x.inputs_first and not x.updates and x.integers.groups is None
+        else None
+        for x in weights
+    }
+    return len(kinds) == 1 and None not in kinds
 
 
 def filled(dims: Sequence[int], level: int) -> Weight:
