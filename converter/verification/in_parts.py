@@ -84,7 +84,8 @@ def _reads(node: onnx.NodeProto) -> Iterator[str]:
     """The names that a node reads, also from inside its subgraphs."""
     yield from filter(None, node.input)
     for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
-        own = {x.name for x in (*graph.input, *graph.initializer)} | {y for inner in graph.node for y in inner.output}
+        own = {x.name for x in graph.input} | {x.name for x in graph.initializer}
+        own |= {name for inner in graph.node for name in inner.output}
         read = {name for inner in graph.node for name in _reads(inner)} | {y.name for y in graph.output}
         yield from read - own
 

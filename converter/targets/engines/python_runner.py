@@ -21,7 +21,9 @@ def _openvino(model: str, outputs: list[str]) -> Run:
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
     import openvino
 
-    compiled = openvino.Core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    # By default it may compute in bfloat16, and rounds the activations that meet integer weights.
+    exact = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
+    compiled = openvino.Core().compile_model(model, "CPU", exact)
     return lambda inputs: compiled(list(inputs.values())).to_tuple()
 
 

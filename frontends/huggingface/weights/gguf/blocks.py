@@ -36,7 +36,7 @@ def _half(start: int, blocks: Array) -> Array:
 
 
 def _five_bits(start: int, blocks: Array) -> Array:
-    return _planes(blocks, start + 4, start + 20, 4, 16) | _planes(blocks, start, start + 4, 1, 1) << 4
+    return np.asarray(_planes(blocks, start + 4, start + 20, 4, 16) | _planes(blocks, start, start + 4, 1, 1) << 4)
 
 
 def _six_bit_factors(blocks: Array, which: int) -> Array:
@@ -55,7 +55,7 @@ def _k_offsets(blocks: Array) -> Array:
 
 def _q3_scales(blocks: Array) -> Array:
     factors = _planes(blocks, 96, 104, 4, 8) | _planes(blocks, 104, 108, 2, 4) << 4
-    return _half(108, blocks) * (factors.astype(np.int8) - 32)
+    return np.asarray(_half(108, blocks) * (factors.astype(np.int8) - 32))
 
 
 _FIRST_HALF, _SECOND_HALF = functools.partial(_half, 0), functools.partial(_half, 2)

@@ -75,7 +75,7 @@ class _Stored:
             constant(_columns(integers.scales, blocks, ir.DataType.FLOAT), f"{name}.scale"),
             constant(_columns(integers.zeros, blocks, dtype), f"{name}.zero_point"),
         )
-        self._offsets = integers.offsets and constant(integers.offsets.transposed([1, 0]), f"{name}.offset")
+        self._offsets = constant(integers.offsets.transposed([1, 0]), f"{name}.offset") if integers.offsets else None
         self._updates = [
             (constant(down.transposed([1, 0]), f"{name}.lora_A"), constant(up.transposed([1, 0]), f"{name}.lora_B"))
             for down, up in matrix.updates

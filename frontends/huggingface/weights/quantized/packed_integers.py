@@ -27,7 +27,7 @@ def gptq(layer: Layer, group_size: int | None, *, zeros_too_low: bool) -> Intege
     size = layer.block_size(inputs, groups, [group_size])
 
     def zeros(words: Array) -> Array:
-        return (unpacked(words, bits, outputs).T + np.uint8(zeros_too_low)) & (2**bits - 1)
+        return np.asarray((unpacked(words, bits, outputs).T + np.uint8(zeros_too_low)) & (2**bits - 1))
 
     return Integers(
         computed(UINT8, (outputs, inputs), lambda words: unpacked(words.T, bits, inputs), words),

@@ -75,7 +75,7 @@ def bitsandbytes4(layer: Layer, kind: str) -> Weight:
         scales = computed(FLOAT, scales.dims, unnest, scales, *tables)
 
     def floats(packed: Array, table: Array, scales: Array) -> Array:
-        indices = unpacked(packed.reshape(-1, 1).view(np.uint8).reshape(-1, 1), 4, 2)[:, ::-1].ravel()[:count]
+        indices = unpacked(packed.view(np.uint8).reshape(-1, 1), 4, 2)[:, ::-1].ravel()[:count]
         return np.asarray(table[indices] * scales.repeat(block)[:count])
 
     return computed(FLOAT, state["shape"], floats, packed, table, scales)

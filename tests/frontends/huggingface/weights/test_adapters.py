@@ -1,5 +1,6 @@
 """LoRA adapters, written here in PEFT's format. test_libraries.py compares every kind with PEFT itself."""
 
+import dataclasses
 import json
 
 import pytest
@@ -8,6 +9,8 @@ from safetensors.torch import load_file, save_file
 
 from converter import convert
 from converter.errors import UnreadableModelError, UnsupportedModelError, UsageError
+from converter.jobs.dependencies import Dependencies, why_not_cached
+from converter.jobs.job import Job
 from tests.frontends.huggingface.test_downloads import constants, hub  # noqa: F401
 from tests.frontends.huggingface.tiny import converted, saved
 from tests.frontends.huggingface.weights.comparing import WIDE, assert_same_logits, fused_operators, llama
@@ -94,6 +97,18 @@ def test_an_adapter_on_the_hub_cannot_name_a_local_folder(hub, constants, tmp_pa
     hub.files = {path.name: path.read_bytes() for path in adapter.iterdir()}
     with pytest.raises(UnreadableModelError, match="which is not here"):
         convert("hf:org/open@v1", tmp_path / "out")
+
+
+def test_a_cached_job_depends_on_its_adapter(tmp_path):
+    job = Job("net", tmp_path, f"hf:org/name@{'a' * 40}", "out/", {"adapter": "adapter"})
+
+    def facts(value):
+        save_adapter(tmp_path / "adapter", {"score.weight": torch.tensor([value])})
+        return Dependencies(job, tmp_path / "scratch").facts([], "pytorch")["path:adapter"]
+
+    assert facts(1.0) == facts(1.0) != facts(2.0)
+    assert why_not_cached(job) is None
+    assert "adapter names no commit" in why_not_cached(dataclasses.replace(job, options={"adapter": "hf:org/lora"}))
 
 
 PAIR = {f"{UP}.lora_A.weight": torch.ones(4, 64), f"{UP}.lora_B.weight": torch.ones(128, 4)}
