@@ -90,7 +90,7 @@ def main() -> None:
     for precision, flags in _FLAGS.items():
         command = [CONVERT, "llama", "-o", "out/model.onnx", "--target", "onnxruntime", "--no-verify", *flags]
         with tempfile.TemporaryDirectory(dir=folder) as kept:
-            paths = []
+            paths: list[Path] = []
             for side in (Peer("convert", command), BUILDERS[precision]):
                 measure(side, folder)
                 paths.append((folder / "out").rename(Path(kept, str(len(paths)))) / "model.onnx")

@@ -46,7 +46,7 @@ def texts(name: str) -> tuple[np.ndarray, np.ndarray]:
     def windows(text: str, count: int) -> np.ndarray:
         ids = np.array(tokenizer(text, verbose=False)["input_ids"])
         rows = ids[: len(ids) // _WINDOW * _WINDOW].reshape(-1, _WINDOW)
-        return rows[np.linspace(0, len(rows) - 1, count).astype(int)]
+        return np.take(rows, np.linspace(0, len(rows) - 1, count).astype(int), axis=0)
 
     test = [windows("\n".join(halves[1]), _REFERENCE_WINDOWS), windows(licence, _LICENCE_WINDOWS)]
     return windows("\n".join(halves[0]), _CALIBRATION_WINDOWS), np.concatenate(test)

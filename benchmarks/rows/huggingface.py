@@ -6,10 +6,11 @@ import json
 import math
 import shutil
 from pathlib import Path
+from typing import Any
 
 from benchmarks.harness import Peer, Row, Unavailable, copying
 
-LLAMA = {
+LLAMA: dict[str, Any] = {
     "hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 22, "num_attention_heads": 32,
     "num_key_value_heads": 4, "vocab_size": 32000, "max_position_embeddings": 2048, "dtype": "float32",
     "architectures": ["LlamaForCausalLM"],
