@@ -92,6 +92,12 @@ def test_distilgpt2(tmp_path, mode):
     assert share <= 0.3
 
 
+@pytest.mark.parametrize("mode", ["int4", "dynamic"])
+def test_smollm2_is_published_without_a_sample(tmp_path, mode):
+    report = convert("hf:HuggingFaceTB/SmolLM2-135M-Instruct", f"{tmp_path}/out/", quantize=mode, verify=True)
+    assert report.verification.status == "passed"
+
+
 def test_calibrated_int4_costs_half_the_perplexity_of_onnxruntimes_quantizer(tmp_path):
     results = perplexity.compare("distilbert/distilgpt2", tmp_path)
     print(results)

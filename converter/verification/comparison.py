@@ -89,8 +89,11 @@ def _unexcused(wrong: Array, unstable: Any) -> Array:
 
 def at_tokens(output: Any, mask: NDArray[Any] | None) -> Any:
     """Drop the padded positions from an output that has one row for each token. Other outputs are unchanged."""
-    by_position = mask is not None and isinstance(output, np.ndarray) and output.shape[:-1] == mask.shape
-    return output[mask != 0] if by_position else output
+    if mask is None or not isinstance(output, np.ndarray):
+        return output
+    if output.ndim == 4 and output.shape[::2] == mask.shape:  # [batch, heads, tokens, size], as a cache is
+        return output.swapaxes(1, 2)[mask != 0]
+    return output[mask != 0] if output.shape[:-1] == mask.shape else output
 
 
 def severity(comparison: Comparison) -> tuple[bool, float]:

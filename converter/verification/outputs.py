@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ from converter.verification.scales import magnitudes, scales_for
 from converter.verification.trials import Trials
 from converter.verification.usefulness import why_useless
 
+_CACHE = "present."
 _NOISY_RUNS = 4
 _TIE = 1e-6  # scores that are this close, relative to their size, may be ranked either way
 
@@ -106,12 +108,16 @@ class Outputs:
         if pairs and all(want.dtype.kind == "f" for _, want in pairs):
             sizes, typical = [magnitudes(*pair) for pair in pairs], [trial.typical for trial in self.used]
             scales = scales_for(sizes, typical, by_channel=not self._precision.is_coarse)
-        column = {}
+        column, tolerance = {}, math.inf if self._is_judged_by_rows_alone(name) else self.tolerance
         for index in indices:
             others = [outputs[name] for outputs in self.used[index].noisy or ()] if noisy else []
             got, want = self._got[index][name], self._wanted[index][name]
-            column[index] = compare(name, got, want, self.tolerance, scales[index], others)
+            column[index] = compare(name, got, want, tolerance, scales[index], others)
         return column
+
+    def _is_judged_by_rows_alone(self, name: str) -> bool:
+        """A decoder's caches are inner values. Quantization moves a few of those far, in a model that still works."""
+        return self._judges_rows and self._precision.is_quantized and name.startswith(_CACHE)
 
     def _differing(self) -> dict[str, list[int]]:
         found = {name: [i for i, cell in column.items() if not cell.agrees] for name, column in self._table.items()}

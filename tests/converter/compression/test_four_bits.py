@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 import pytest
 
-from converter import UsageError, convert
+from converter import UsageError, VerificationError, convert, verify
 from converter.compression.four_bits import BLOCK, round_to_nearest, round_with_feedback
 from converter.weights import list_weights
 from tests.models import contents, saved
@@ -118,3 +118,17 @@ def test_a_tied_table_is_finer_where_its_inputs_are_strong(tmp_path, mode):
     assert (got - want).std() < 0.01 * want.std(1).mean()
     np.testing.assert_allclose(run_onnx(out, inputs)[1], table[:20], atol=0.02)
     assert sum(tensor.dims == [300, 64] for tensor in onnx.load(out).graph.initializer) == 1
+
+
+def test_a_cache_is_judged_by_its_rows_and_other_outputs_also_by_their_worst_value(tmp_path):
+    def with_gains(name, gains):
+        graph = f'(float[2, 2, 9, 16] x) => (float[2, 2, 9, 16] "{name}") {{ a = Sign(x)  "{name}" = Mul(a, gains) }}'
+        (folder := tmp_path / f"{name}{gains.sum()}").mkdir()
+        return model(folder, graph, gains=gains.astype(np.float32))
+
+    ones, one_off = np.ones((9, 16)), np.ones((9, 16))
+    one_off[0, 0] = 2
+    verify(with_gains("present.0.key", ones), with_gains("present.0.key", one_off), quantize="int4")
+    for name, gains in (("y", one_off), ("present.1.key", -ones)):
+        with pytest.raises(VerificationError):
+            verify(with_gains(name, ones), with_gains(name, gains), quantize="int4")
