@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import onnx
 import pytest
@@ -30,8 +32,8 @@ def decoder(request, tmp_path_factory):
     config = getattr(transformers, f"{name}Config")(vocab_size=50, num_hidden_layers=2, initializer_range=0.2, **sizes)
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
     model.save_pretrained(folder / "source")
-    convert(folder / "source", folder / "model.onnx", target="onnxruntime", verify=True)
-    return model, folder / "model.onnx"
+    convert(folder / "source", f"{folder}/out/", target="onnxruntime", verify=True)
+    return model, folder / "out/onnx/model.onnx"
 
 
 def text(model):
@@ -72,6 +74,7 @@ def test_a_decoder_takes_any_padding_positions_and_chunks(decoder):
 def test_past_and_present_may_share_a_buffer(decoder):
     model, path = decoder
     assert shares_buffer(path)
+    assert json.loads((path.parents[1] / "genai_config.json").read_text())["search"][SHARES_BUFFER] is True
     makers = {name: node.op_type for node in onnx.load(path).graph.node for name in node.output}
     assert {makers[name] for name in makers if name.startswith("present")} == {"GroupQueryAttention"}
     (inputs, want), session, logits = text(model), rewriting_session(path), []
