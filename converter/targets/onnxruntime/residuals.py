@@ -11,16 +11,9 @@ import functools
 import onnx_ir as ir
 
 from converter.ir.builder import Builder
-from converter.ir.nodes import use_count
+from converter.ir.nodes import dims_of, use_count
 from converter.ir.weights import weight_of
-from converter.passes.matching import (
-    either_order,
-    is_rewritable,
-    operand,
-    producer_with_one_reader,
-    rank_of,
-    same_shape,
-)
+from converter.passes.matching import either_order, is_rewritable, operand, producer_with_one_reader, rank_of
 from converter.passes.sweep import Replacement, Rewrite, sweep
 
 # The readers of a normalized value: LayerNormalization, or below opset 17 the first nodes of its expansion.
@@ -42,11 +35,18 @@ def _unfused(node: ir.Node, move_biases: bool) -> Replacement:
         return None
     if sorted(user.op_type for user, _ in y.uses()) not in _NORMALIZING:
         return None
-    if not same_shape(operand(node, 0), operand(node, 1)):
+    if not _may_have_one_shape(operand(node, 0), operand(node, 1)):
         return None
     # Sum is the last resort, since WebGPU, WebNN and CoreML lack it.
     as_add = _constant_of_rank_2(node) or (_bias_last(node) if move_biases else None)
     return as_add or Builder.before(node).Sum(*node.inputs)
+
+
+def _may_have_one_shape(x: ir.Value, y: ir.Value) -> bool:
+    """onnxruntime takes two sizes with one name as equal, although we have no proof that they are."""
+    first, second = dims_of(x) or (), dims_of(y) or ()
+    pairs = zip(first, second, strict=False)
+    return len(first) == len(second) and all(a == b or (isinstance(a, str) and isinstance(b, str)) for a, b in pairs)
 
 
 def _constant_of_rank_2(node: ir.Node) -> ir.Value | None:
