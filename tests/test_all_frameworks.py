@@ -80,5 +80,6 @@ def test_one_manifest_converts_them_all_and_only_what_changed_is_rebuilt(made, t
     os.truncate(tmp_path / "net.pt2", 2000)
     jobs = command_json(*arguments, "--junit", "junit.xml", cwd=tmp_path, status=3)["jobs"]
     assert [name for name, job in jobs.items() if not job["cached"]] == ["pytorch", "tensorflow"]
-    (failure,) = ElementTree.parse(tmp_path / "junit.xml").iter("failure")
-    assert "net.pt2 is damaged or cut short" in failure.text
+    cut, flipped = ElementTree.parse(tmp_path / "junit.xml").iter("failure")
+    assert "net.pt2 is damaged or cut short" in cut.text
+    assert "does not match its checksum" in flipped.text

@@ -295,5 +295,6 @@ def test_a_bug_in_a_rule_is_not_blamed_on_the_model(bug, monkeypatch, tmp_path):
         raise bug("in a rule")
 
     monkeypatch.setitem(down(20).rules, "Gelu", broken)
-    with pytest.raises(bug, match="in a rule"):
+    with pytest.raises(converter.ConversionError, match="a bug in convert") as caught:
         converter.convert(parse(20, "(float[2] x) => (float[2] y) { y = Gelu(x) }"), tmp_path / "m.onnx", opset=19)
+    assert caught.value.exit_status == 1 and isinstance(caught.value.__cause__, bug)
