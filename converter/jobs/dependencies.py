@@ -20,6 +20,7 @@ from pathlib import Path
 from converter.jobs.checksums import own_folders
 from converter.jobs.facts import Facts, Observer
 from converter.jobs.job import VARIABLE, Job
+from converter.system.source import Source
 
 _PINNED = re.compile(r"hf:.*@[0-9a-f]{40}")
 
@@ -32,6 +33,12 @@ def why_not_cached(job: Job) -> str | None:
     if job.depends_on is None and (code := _user_code(job)):
         return f"it runs {code}, which may read anything; list what that reads under depends_on"
     return None
+
+
+def why_not_cached_after_reading(source: Source) -> str | None:
+    """A model may itself name a repository, as an adapter names its base model."""
+    unpinned = [name for name in source.hub_repositories if not _PINNED.fullmatch(name)]
+    return f"it reads {unpinned[0]}, and names no commit of it" if unpinned else None
 
 
 def _user_code(job: Job) -> str | None:

@@ -15,7 +15,7 @@ from typing import Any
 
 from converter.errors import ConversionError, environment_errors, unexpected
 from converter.jobs.checksums import software
-from converter.jobs.dependencies import Dependencies, unmatched, why_not_cached
+from converter.jobs.dependencies import Dependencies, unmatched, why_not_cached, why_not_cached_after_reading
 from converter.jobs.job import GRACE_SECONDS, Job, Result
 from converter.options import Options
 from converter.report import Report
@@ -31,8 +31,8 @@ def convert(job: Job, scratch: Path, caching: bool) -> dict[str, Any]:
     source = Source(model)
     report = convert_model(source, job.output, Options.of(**given))
     _note_unexpected_output_sizes(job, report)
-    facts = None
-    if dependencies:
+    facts, reason = None, reason or why_not_cached_after_reading(source)
+    if dependencies and not reason:
         report.notes += [f"depends_on: nothing matches '{entry}'" for entry in unmatched(job)]
         facts = dependencies.facts(source.files, report.source["framework"])
     if caching and facts is None:

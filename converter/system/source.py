@@ -27,6 +27,7 @@ class Source:
         self.name: str = self.text or type(model).__name__
         # Every file that was read. Outputs must not overwrite them, and the batch cache depends on their contents.
         self.files: dict[Path, None] = {}
+        self.hub_repositories: list[str] = []  # those that were read beside the model, as `hf:ORG/NAME[@REVISION]`
         if self.path and not self.path.is_dir():
             self.named(self.path)
             if _WIDE_TEXT.match(self.head(64)):

@@ -65,7 +65,9 @@ class Repository:
         source = Source(name)
         if not (source.path.is_dir() if source.path else name.startswith("hf:")):
             raise UnreadableModelError(f"{name} is not a folder", "check the path, or write hf:ORG/NAME for the Hub")
-        source.files = self.source.files
+        source.files, source.hub_repositories = self.source.files, self.source.hub_repositories
+        if not source.path:
+            source.hub_repositories.append(name)
         return Repository(source, with_code=with_code)
 
     def _download(self, revision: str | None, patterns: Sequence[str], skipped: str) -> Path:

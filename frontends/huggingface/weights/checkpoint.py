@@ -108,9 +108,12 @@ def _base_of(adapter: Adapter, *, with_code: bool) -> Repository:
     hint = f"name the base model yourself: convert BASE --adapter {adapter.name}"
     if not name or not isinstance(name, str):
         raise UsageError(f"the adapter {adapter.name} does not name its base model", hint)
-    # An adapter from the Hub must not make us read a folder of this machine.
+    # A model's file may not lead us out of its folder, so only the user can name a base model on this machine.
     if repository.source.path and os.path.isdir(name):
-        return repository.other(name, with_code=with_code)
+        raise UsageError(
+            f"the adapter {adapter.name} was trained on {name}, which is outside its folder",
+            f"name the base model yourself: convert {name} --adapter {adapter.name}",
+        )
     if not _HUB_ID.fullmatch(name):
         raise UnreadableModelError(f"the adapter {adapter.name} was trained on {name}, which is not here", hint)
     revision = adapter.settings.get("revision")

@@ -9,6 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from converter import convert
 from converter.errors import UnreadableModelError, UnsupportedModelError, UsageError
+from converter.jobs import worker
 from converter.jobs.dependencies import Dependencies, why_not_cached
 from converter.jobs.job import Job
 from tests.frontends.huggingface.test_downloads import constants, hub  # noqa: F401
@@ -34,7 +35,7 @@ def train(model, layer, rank, scale):
     return {f"{layer}.lora_A.weight": down, f"{layer}.lora_B.weight": up}
 
 
-def test_an_adapter_as_the_model_with_a_new_head(tmp_path):
+def test_an_adapter_with_a_new_head_and_a_local_base(tmp_path):
     body = llama(tmp_path / "base", pad_token_id=0).model
     model = saved(tmp_path / "unused", "LlamaForSequenceClassification", **WIDE, num_labels=3, pad_token_id=0)
     model.model = body
@@ -46,7 +47,9 @@ def test_an_adapter_as_the_model_with_a_new_head(tmp_path):
         use_rslora=True, rank_pattern={"up_proj": 9}, alpha_pattern={"proj": 99, "mlp.up_proj": 6},
     )  # fmt: skip
     (adapter / "chat_template.jinja").write_text("the adapter's")
-    assert converted(adapter).verification.status == "passed"
+    with pytest.raises(UsageError, match="outside its folder"):
+        converted(adapter)
+    assert convert(tmp_path / "base", adapter / "out", adapter=str(adapter)).verification.status == "passed"
     assert_same_logits(adapter, model)
     assert (adapter / "out/chat_template.jinja").read_text() == "the adapter's"
     assert len(json.loads((adapter / "out/config.json").read_text())["id2label"]) == 3
@@ -89,6 +92,16 @@ def test_the_base_model_comes_from_the_hub(hub, constants, tmp_path):  # noqa: F
     torch.testing.assert_close(
         torch.as_tensor(read(adapter, model)[f"{UP}.weight"].numpy()), model.state_dict()[f"{UP}.weight"]
     )
+
+
+def test_a_job_is_not_cached_if_its_base_model_may_change(hub, constants, tmp_path):  # noqa: F811
+    model = llama(tmp_path / "base")
+    hub.files = {path.name: path.read_bytes() for path in (tmp_path / "base").iterdir()}
+    adapter = save_adapter(tmp_path / "a", train(model, UP, 4, 2), base_model_name_or_path="org/open", revision="v1")
+    job = Job("net", tmp_path, str(adapter), str(tmp_path / "out"), {"verify": False})
+    answer = worker.convert(job, tmp_path / "scratch", caching=True)
+    assert answer["facts"] is None
+    assert "not cached: it reads hf:org/open@v1, and names no commit of it" in answer["report"]["notes"]
 
 
 def test_an_adapter_on_the_hub_cannot_name_a_local_folder(hub, constants, tmp_path):  # noqa: F811
