@@ -49,6 +49,8 @@ def call_quantized(tracer: Tracer, operator: Any, args: Sequence[Any], kwargs: d
         return _rounded(tracer, args[0], real)
     if family.startswith("quantized.linear") and "dynamic" in family:
         return _dynamic_linear(tracer, family, *args)
+    if family == "quantized.embedding_byte":
+        return _embedding(tracer, *args[:2])
     if "dynamic" in family or not all(torch.is_tensor(y) and y.is_quantized for y in leaves(real)):
         _refuse(tracer, family)
     y = _on_floats(tracer, family, args) if operator.namespace == "quantized" else tracer.call(operator, args, kwargs)
@@ -72,8 +74,18 @@ def _on_floats(tracer: Tracer, family: str, args: Sequence[Any]) -> Any:
     """A layer of the `quantized` namespace. Its last two arguments say how its result is rounded."""
     name, *given = family.removeprefix("quantized."), *args[:-2]
     plain = name.removesuffix("_relu")
+    if plain in ("add", "mul") and not torch.is_tensor(args[1]):
+        plain += "_scalar"
     if plain in _LIKE_ATEN:
         y = tracer.call(_LIKE_ATEN[plain], given, {})
+    elif plain in ("add_scalar", "mul_scalar"):  # these choose their result's levels themselves
+        y = tracer.call(getattr(aten, plain[:3]).Scalar, args[:2], {})
+    elif name == "relu6":
+        return tracer.call(aten.relu6.default, args[:1], {})
+    elif name in ("elu", "celu"):
+        return tracer.call(getattr(aten, name).default, [args[0], *args[3:]], {})
+    elif name == "instance_norm":
+        return tracer.call(aten.instance_norm.default, [*given[:3], None, None, True, 0.0, given[3], False], {})
     elif name == "leaky_relu":
         return tracer.call(aten.leaky_relu.default, given[:2], {})
     elif re.fullmatch(r"batch_norm(\dd)?", plain):
@@ -84,7 +96,13 @@ def _on_floats(tracer: Tracer, family: str, args: Sequence[Any]) -> Any:
         y = _convolution(tracer, plain, *given)
     else:
         _refuse(tracer, family)
-    return y if plain == name else tracer.call(aten.relu.default, [y], {})
+    return tracer.call(aten.relu.default, [y], {}) if name.endswith("_relu") else y
+
+
+def _embedding(tracer: Tracer, packed: Any, indices: Any) -> Any:
+    with tracer.paused():
+        table = torch.ops.quantized.embedding_bag_unpack(packed).dequantize()
+    return tracer.call(aten.embedding.default, [table, indices], {})
 
 
 def _convolution(tracer: Tracer, name: str, x: Any, packed: Any) -> Any:
