@@ -239,12 +239,20 @@ class Algebra:
             if self.is_not_negative(multiply(_margin(relation, size), -1)):  # as in `size <= 0`
                 self.learn("eq", _margin(relation, size))
             self._not_negative.append(_margin(relation, size))
+        elif self._is_sum_of_sizes(size) or self._is_sum_of_sizes(multiply(size, -1)):
+            for (name,) in terms(size):
+                self.equate(name, 0)
         else:
             factors = [name for term in terms(size) for name in term]
             lone = [name for name in self.atoms if factors.count(name) == 1 and terms(size).get((name,)) in (1, -1)]
             # An atom can only be replaced by older ones, or its definition could come to contain itself.
             if lone and lone[-1] == [name for name in self.atoms if name in factors][-1]:
                 self.equate(lone[-1], subtract(lone[-1], multiply(size, terms(size)[(lone[-1],)])))
+
+    def _is_sum_of_sizes(self, size: Dim) -> bool:
+        return all(len(factors) == 1 and count > 0 for factors, count in terms(size).items()) and not self.is_signed(
+            size
+        )
 
     def equate(self, name: str, size: Dim) -> None:
         if not self.is_signed(size):

@@ -9,13 +9,15 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
 
 import torch
 
 from frontends.pytorch.live.calls import Call
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _OURS = str(Path(__file__).parents[2]) + os.sep
 # These only pass a question on, from the code that asked it to the traced value.
 _FORWARDING = (
@@ -30,6 +32,27 @@ _FORWARDING = (
 @functools.cache
 def is_library(file: str) -> bool:
     return file.startswith((_TORCH, _OURS, "<frozen")) or file.endswith("contextlib.py")
+
+
+def is_installed(file: str) -> bool:
+    """Whether it belongs to a package or to Python, and so is not the user's own."""
+    return is_library(file) or "-packages" in file or file.startswith(_STANDARD_LIBRARY)
+
+
+@functools.lru_cache(maxsize=4096)
+def names_used_by(code: CodeType) -> frozenset[str]:
+    """Its global variables and the attributes that it reads."""
+    return frozenset(code.co_names).union(*(names_used_by(x) for x in code.co_consts if isinstance(x, CodeType)))
+
+
+def functions_named_by(code: CodeType, names: dict[str, Any], owner: Any) -> list[FunctionType]:
+    """Those among its globals, the modules and classes that it names, and the methods of `owner`."""
+    used = sorted(names_used_by(code))
+    homes = [x for x in map(names.get, used) if type(x) is ModuleType or issubclass(type(x), type)]
+    spaces = [names, *map(vars, (*homes, *type(owner).__mro__))]
+    found = [space[name] for space in spaces for name in used if name in space]
+    found = [x.__func__ if type(x) in (staticmethod, classmethod) else x for x in found]
+    return [x for x in found if type(x) is FunctionType]
 
 
 def frames_of_model(frame: FrameType | None) -> Iterator[FrameType]:

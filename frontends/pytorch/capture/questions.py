@@ -42,6 +42,7 @@ class Questions:
         self.assumed: list[Number] = []  # conditions on sizes without which the model computes something else
         self.preferred: list[Number] = []  # conditions on sizes without which it raises
         self.harmless: Exception | None = None  # the last error that an operator raises for every input
+        self._tests_flags: list[tuple[CodeType, dict[str, Any]]] = []  # functions, with their globals
         self._watched: dict[int, CodeType] = {}
         self.failure: tuple[Exception, str] | None = None
 
@@ -144,7 +145,7 @@ class Questions:
         self._check(holds, text, source_raises=source_raises)
 
     def assume(self, condition: Number) -> None:
-        self._check(condition, None, source_raises=False)
+        self.require(condition, None, source_raises=False)
 
     def _check(self, holds: Number, text: str | None, *, source_raises: bool) -> None:
         """Make the converted model stop unless the condition holds."""
@@ -157,17 +158,40 @@ class Questions:
         self.numbers.learn(holds, True)
 
     def watch_types(self, frame: FrameType | None) -> None:
-        """`type(x)` asks the traced value nothing, so look for it in each function that calls PyTorch."""
+        """`type(x)` and `x is True` ask the traced value nothing, so look for them in each function that calls PyTorch.
+
+        The user's own functions are followed to those that they name, which may call no operator themselves.
+        """
         for caller in frames.frames_of_model(frame):
-            code = caller.f_code
-            if id(code) not in self._watched and not frames.is_library(code.co_filename):
-                self._watched[id(code)] = code
-                self.must_repeat |= statements.compares_exact_types(code) and self.rewriter.rewrite(caller)
+            if id(caller.f_code) not in self._watched and not frames.is_library(caller.f_code.co_filename):
+                self._watch(caller.f_code, caller.f_globals, caller.f_locals.get("self"))
+
+    def _watch(self, code: CodeType, names: dict[str, Any], owner: Any) -> None:
+        self._watched[id(code)] = code
+        is_users = not frames.is_installed(code.co_filename)
+        if statements.compares_exactly(code, flags_too=self.rewriter.has_rewritten):
+            self.must_repeat |= self.rewriter.rewrite(code, names)
+        elif is_users and statements.compares_exactly(code, flags_too=True):
+            self._tests_flags.append((code, names))
+        for helper in frames.functions_named_by(code, names, owner) if is_users else ():
+            if id(helper.__code__) not in self._watched and not frames.is_installed(helper.__code__.co_filename):
+                self._watch(helper.__code__, helper.__globals__, owner)
+
+    def watch_flags(self) -> None:
+        """After the call: `x is True` matters only if the model has held a traced flag that it never asked about."""
+        made = self.numbers.made
+        if any(type(x.hint) is bool and ("checked", x) not in made for x in made.values()):
+            for code, names in self._tests_flags:
+                self.must_repeat |= self.rewriter.rewrite(code, names)
 
     def _rewrites(self, *, anywhere: bool = False) -> bool:
         """Prepare to trace again without asking the question, if it comes from a call such as `int(size)` or a loop."""
         frame = frames.asking_frame()
-        if not (frame and (anywhere or frames.is_calling(frame, or_looping=True)) and self.rewriter.rewrite(frame)):
+        if not (
+            frame
+            and (anywhere or frames.is_calling(frame, or_looping=True))
+            and self.rewriter.rewrite(frame.f_code, frame.f_globals)
+        ):
             return False
         self.must_repeat = True
         if len(self.recording.graph.nodes) < _CHEAP_TO_REPEAT:

@@ -10,13 +10,13 @@ import ast
 import contextlib
 import functools
 import gc
+import linecache
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from types import CodeType, FrameType, FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from frontends.pytorch.capture.control import syntax
-from frontends.pytorch.capture.statements import source_of
 
 _COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>")
 
@@ -55,18 +55,21 @@ class Rewriter(contextlib.AbstractContextManager["Rewriter"]):
         self.called.add(function)
         return getattr(self._active, "replaced", {}).get(function, original)(*args, **kwargs)
 
-    def rewrite(self, frame: FrameType) -> bool:
-        """Rewrite the class or function around a running frame. Returns whether its next call runs new code."""
-        running = frame.f_code
+    @property
+    def has_rewritten(self) -> bool:
+        return bool(self._new)
+
+    def rewrite(self, running: CodeType, names: dict[str, Any]) -> bool:
+        """Rewrite the class or function around code with these globals. Returns whether its next call runs new code."""
         if (running.co_filename, running) in self._tried or id(running) in self._new:
             return False
         self._tried.add((running.co_filename, running))
-        (plain, compiled), changed = self._compiled(frame), False
-        functions = _functions(frame, thoroughly=False) if compiled else []
+        (plain, compiled), changed = self._compiled(running, names), False
+        functions = _functions(running, names, thoroughly=False) if compiled else []
         is_closure = "<locals>" in running.co_qualname and running.co_name not in _COMPREHENSIONS
         is_found = any(running in _nested(self._originals.get(x, x.__code__)) for x in functions)
         if compiled and (is_closure or not is_found):
-            functions = _functions(frame, thoroughly=True)
+            functions = _functions(running, names, thoroughly=True)
         for function in functions:
             old = function.__code__
             new = [code for code in compiled if _is_at_same_place(code, old)]
@@ -77,17 +80,19 @@ class Rewriter(contextlib.AbstractContextManager["Rewriter"]):
                 changed |= running in _nested(old)
         return changed
 
-    def _compiled(self, frame: FrameType) -> tuple[list[CodeType], list[CodeType]]:
-        """The functions of the class or function around the frame: as they are written, and rewritten."""
+    def _compiled(self, running: CodeType, names: dict[str, Any]) -> tuple[list[CodeType], list[CodeType]]:
+        """The functions of the class or function around the code: as they are written, and rewritten."""
         try:
-            tree = ast.parse(source_of(frame))
+            tree = ast.parse("".join(linecache.getlines(running.co_filename, names)))
         except SyntaxError:
             return [], []
-        tree.body = [node for node in tree.body if syntax.first_line(node) <= frame.f_lineno <= (node.end_lineno or 0)]
+        tree.body = [
+            node for node in tree.body if syntax.first_line(node) <= running.co_firstlineno <= (node.end_lineno or 0)
+        ]
         # This file postpones annotations, and so does the new code, so that they are never evaluated.
-        plain = list(_nested(compile(tree, frame.f_code.co_filename, "exec")))[1:]
+        plain = list(_nested(compile(tree, running.co_filename, "exec")))[1:]
         tree = syntax.rewritten(tree, {(code.co_name, code.co_firstlineno): code for code in plain})
-        new = list(_nested(_hooked(compile(tree, frame.f_code.co_filename, "exec"), self._control)))[1:]
+        new = list(_nested(_hooked(compile(tree, running.co_filename, "exec"), self._control)))[1:]
         self._new |= {id(code): code for code in new}
         return plain, [code for code in new if syntax.OURS not in code.co_varnames]
 
@@ -132,13 +137,13 @@ def _has_same_source(new: CodeType, old: CodeType) -> bool:
     return _is_at_same_place(new, old) and has_same_names and numbers(new) <= numbers(old)
 
 
-def _functions(frame: FrameType, *, thoroughly: bool) -> list[FunctionType]:
-    """The functions of the frame's file. The collector lists closures, but not objects that `gc.freeze` has hidden."""
-    found = [x for x in gc.get_referrers(frame.f_globals) if type(x) is FunctionType] if thoroughly else []
-    members = list(frame.f_globals.values())
+def _functions(running: CodeType, names: dict[str, Any], *, thoroughly: bool) -> list[FunctionType]:
+    """The functions of the code's file. The collector lists closures, but not objects that `gc.freeze` has hidden."""
+    found = [x for x in gc.get_referrers(names) if type(x) is FunctionType] if thoroughly else []
+    members = list(names.values())
     members += [x for owner in members if issubclass(type(owner), type) for x in vars(owner).values()]
     for member in members:
         while type(member) in (FunctionType, staticmethod, classmethod):
             found += [member] * (type(member) is FunctionType)
             member = getattr(member, "__wrapped__", None)
-    return [x for x in dict.fromkeys(found) if x.__code__.co_filename == frame.f_code.co_filename]
+    return [x for x in dict.fromkeys(found) if x.__code__.co_filename == running.co_filename]

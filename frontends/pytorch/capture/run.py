@@ -88,6 +88,7 @@ class Run:
                         if isinstance(y, Entry):
                             tracer.before_read(y)
                     engine.require_unchanged_copies()
+                    questions.watch_flags()
                     self.after = Snapshot(plan.call.model)
                 self.next_state = {path: self._next_state(path) for path in plan.state}
         except Exception:

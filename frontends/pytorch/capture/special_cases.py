@@ -1,4 +1,7 @@
-"""Tests of sizes in well-known libraries that only save work: one side of each is right for every size."""
+"""Tests of sizes in well-known libraries that only save work: one side of each is right for every size.
+
+Knowing that saves a second trace and an If. A test that is not listed here, or is worded anew, simply gets its If.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +17,6 @@ GENERAL_OUTCOMES = {
     "diffusers": {
         "if dim % default_overall_up_factor != 0:": True,
     },
-    "torchvision": {
-        "if [image_height, image_width] == output_size:": False,
-    },
 }
 
 
@@ -24,6 +24,4 @@ def general_outcome(frame: FrameType) -> bool | None:
     """The outcome that serves every size, if the frame is making one of these tests."""
     package = frame.f_globals.get("__name__", "").partition(".")[0]
     line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
-    if package == "torchvision" and "short, long = " in line and len(frame.f_locals.get("size") or ()) == 2:
-        return True  # it is told both sides of the result, and so never reads these
     return next((outcome for test, outcome in GENERAL_OUTCOMES.get(package, {}).items() if test in line), None)

@@ -18,6 +18,7 @@ _COMPARISONS: dict[type[ast.cmpop], Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }  # fmt: skip
+_EXACT_FLAG = re.compile(r"\bis (not )?(True|False)\b")
 _EXACT_TYPE = re.compile(r"(?<![\w.])type\(.*\)\s*(is|==|!=|in|not in)\s.*\b(int|float|Tensor)\b")
 _OWN_TESTS = (ast.IfExp, ast.comprehension, ast.Lambda, ast.NamedExpr)
 
@@ -163,7 +164,9 @@ def _is_plain_key(key: Any) -> bool:
     return type(key) in (int, float)
 
 
-def compares_exact_types(code: CodeType) -> bool:
-    """Whether the code has a test such as `type(x) is torch.Tensor`, which a traced value would fail."""
-    lines = {line for *_, line in code.co_lines() if line} if "type" in code.co_names else ()
-    return any(_EXACT_TYPE.search(linecache.getline(code.co_filename, line)) for line in lines)
+def compares_exactly(code: CodeType, *, flags_too: bool) -> bool:
+    """Whether the code has a test such as `type(x) is torch.Tensor` or `x is True`, which a traced value would fail."""
+    tests = [_EXACT_TYPE] * ("type" in code.co_names)
+    tests += [_EXACT_FLAG] * (flags_too and any(type(x) is bool for x in code.co_consts))
+    lines = {line for *_, line in code.co_lines() if line} if tests else ()
+    return any(test.search(linecache.getline(code.co_filename, line)) for test in tests for line in lines)

@@ -30,6 +30,7 @@ class Memory:
     # then be this one: the conditions that keep the two apart. They are `doubts` there once this one is written to.
     twins: list[tuple[Memory, list[Any]]] = field(default_factory=list)
     doubts: list[Any] = field(default_factory=list)
+    is_rearranged: bool = False  # whether a tensor may lie in it out of order, or with gaps
     origins: frozenset[Memory] = frozenset()  # what it may be, depending on a branch or loop
     is_conditional: bool = False  # whether it comes from a branch or loop, or is written to in one
     is_spoiled: bool = False  # whether a write has changed it on some paths only, which the graph does not follow

@@ -33,6 +33,7 @@ _TAKES_TYPE_OF_SECOND = aliasing.aten("type_as to")
 _TAKES_SHAPE_OF_SECOND = aliasing.aten("expand_as view_as reshape_as")
 # Their rules are long, or give sizes that depend on values.
 _BETTER_COMPUTED = tuple(aliasing.aten("linalg inverse nonzero argwhere unique _unique masked_select bincount"))
+_REARRANGING = aliasing.VIEWS - aliasing.RESHAPES
 _MAY_COPY = aliasing.RESHAPES_IF_POSSIBLE | {"aten.contiguous"}
 _MAY_RETURN_FIRST = aliasing.SAME_IF_POSSIBLE - {"aten.sum_to_size"}
 
@@ -179,8 +180,16 @@ class Tracer:
 
     def before_read(self, entry: Entry) -> None:
         self._notice_numpy_writes(entry)
-        while entry.memory.doubts:
-            self.questions.assume(entry.memory.doubts.pop())
+        for condition in entry.memory.doubts:
+            self.questions.assume(condition)
+
+    def _note_view(self, source: Entry) -> None:
+        """The other way round: it may be a view only because a dynamic size is 1 in the sample."""
+        dynamic = [axis for axis, size in enumerate(source.dims) if isinstance(size, str)]
+        ones = [axis for axis in dynamic if source.value.shape[axis] == 1]
+        if ones and source.memory.is_rearranged and not self.is_off_path:
+            conditions = [unwrap(source.size(axis) == 1) for axis in ones]
+            source.memory.twins.append((source.memory, [x for x in conditions if isinstance(x, Number)]))
 
     def _note_copy(self, source: Entry, copy: Entry) -> None:
         sizes = [size for size in map(unwrap, source.sizes()) if isinstance(size, Number) and size.hint != 1]
@@ -223,6 +232,8 @@ class Tracer:
             values, reach = self._values(node, arguments)
             returned, reach = self._run(operator, arguments, values, reach)
             if node.family in _MAY_RETURN_FIRST and returned is values[0][0] and reach <= arguments[0][0].reach:
+                if node.family in _MAY_COPY:
+                    self._note_view(arguments[0][0])
                 return args[0]
             for x in written:
                 x.memory.reach = max(x.memory.reach, reach)
@@ -352,6 +363,12 @@ class Tracer:
             self._results += [y.entry for y in made if y is not None]
         if node.family in _MAY_COPY and made[0].entry.memory is not pairs[0][0].memory:
             self._note_copy(pairs[0][0], made[0].entry)
+        elif node.family in _MAY_COPY:
+            self._note_view(pairs[0][0])
+        for y in filter(lambda y: y is not None, made):
+            is_view = any(y.entry.memory is x.memory for x, _ in pairs)
+            inherits = any(x.memory.is_rearranged and x.dims == y.entry.dims for x, _ in pairs)  # as `x.t() + 1` does
+            y.entry.memory.is_rearranged |= node.family in _REARRANGING if is_view else inherits
         return made
 
     def _shapes(self, operator: Any, node: Node, arguments: Any, results: list[Any]) -> Shapes:

@@ -23,7 +23,7 @@ from frontends.pytorch.capture.questions import Stop
 from frontends.pytorch.capture.sym_numbers import SYMBOLIC, compute, decided, unwrap, wrap
 from frontends.pytorch.capture.tensors import Traced
 from frontends.pytorch.capture.tracer import Tracer
-from frontends.pytorch.graph.nodes import Ref
+from frontends.pytorch.graph.nodes import Graph, Ref
 
 Condition = Number | bool
 Code = Callable[[], Any]
@@ -60,8 +60,8 @@ class Engine:
         """Like `bool`, but gives a traced condition where the answer depends on the inputs."""
         if type(x) is bool:
             return x
-        if isinstance(x, Traced):
-            x = self.tracer.item(x)
+        if isinstance(current := self.tracer.weights.current(x), Traced):
+            x = self.tracer.item(current)
         elif counted := counted_in(x):
             x = counted.length()
         if not isinstance(x, SYMBOLIC):
@@ -210,6 +210,7 @@ class Engine:
         self.paths.keep_writes(list(found.values()), taken, condition.reach)
         values: dict[Slot, Any] = {}
         names: list[str | None] = []
+        is_arithmetic = all(lean.cannot_fail(node) for path in found.values() for node in path.graph.nodes)
         for slot, x in fillings[bool(condition.hint)].items():
             pair = fillings[True][slot], fillings[False][slot]
             if all(type(flag) is bool for flag in pair):
@@ -219,12 +220,24 @@ class Engine:
                 path.graph.outputs.append(junction.argument(slot, fillings[outcome][slot], path.graph.nodes))
             name, values[slot] = junction.passed(slot, x, condition.reach, condition.names)
             names.append(name)
+            is_arithmetic &= slot.kind in (int, float) and not slot.is_list
         for outcome, path in found.items():
             self.paths.keep_conditions(path, condition, outcome)
-        node = self.paths.add("python.if", [Ref(condition.name), found[True].graph, found[False].graph], names)
-        if lean.are_alike(found[True].graph, found[False].graph):
-            node.args[0] = True
+        then, otherwise = found[True].graph, found[False].graph
+        if is_arithmetic:
+            self._add_choices(condition, then, otherwise, names)
+        else:
+            node = self.paths.add("python.if", [Ref(condition.name), then, otherwise], names)
+            node.args[0] = lean.are_alike(then, otherwise) or node.args[0]
         return self._enter(junction, values)
+
+    def _add_choices(self, condition: Number, then: Graph, otherwise: Graph, names: list[str | None]) -> None:
+        """Numbers are cheaper to compute on both sides, and choose."""
+        recording = self.tracer.recording
+        recording.nodes += [*then.nodes, *otherwise.nodes]
+        for name, *numbers in zip(names, then.outputs, otherwise.outputs, strict=True):
+            recording.nodes.append(recording.node("python.sym_ite", [Ref(condition.name), *numbers], {}))
+            recording.nodes[-1].outputs = [name]
 
     def _enter(self, junction: Junction, values: dict[Slot, Any]) -> Any:
         result = junction.enter(values)

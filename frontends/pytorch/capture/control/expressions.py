@@ -7,6 +7,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
+
 from frontends.pytorch.capture import python_calls
 from frontends.pytorch.capture.control import iteration
 from frontends.pytorch.capture.control.engine import Condition, Engine
@@ -101,6 +103,8 @@ class Control:
 
     def compare(self, sign: str, left: Any, right: Any) -> Any:
         """Python compares lists and tuples item by item, and would ask about each."""
+        if sign in ("Is", "IsNot") and isinstance(left, torch.SymBool) and type(right) is bool:
+            return left if right == (sign == "Is") else compute("sym_not", left)
         if sign in ("Eq", "NotEq") and _holds_traced(left, right) and isinstance(left, list) == isinstance(right, list):
             pairs = map(operator.eq, left, right) if len(left) == len(right) else [False]
             holds = functools.reduce(functools.partial(compute, "and_"), pairs, True)

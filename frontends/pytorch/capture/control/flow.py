@@ -7,8 +7,9 @@ where none is set.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from types import CellType, FunctionType
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from types import CellType, FunctionType, GeneratorType
 from typing import Any
 
 from converter.errors import ConversionError
@@ -17,7 +18,7 @@ from frontends.pytorch.capture.control import iteration
 from frontends.pytorch.capture.control.engine import Condition, Engine, Merged
 from frontends.pytorch.capture.control.forms import UNSET
 from frontends.pytorch.capture.control.junctions import Variables
-from frontends.pytorch.capture.control.lists import counted_in
+from frontends.pytorch.capture.control.lists import Counted, counted_in
 from frontends.pytorch.capture.control.objects import Unmergeable, content_of
 from frontends.pytorch.capture.numbers import Number, Reach
 from frontends.pytorch.capture.sym_numbers import SYMBOLIC, compute, fixed, unwrap, wrap
@@ -36,7 +37,7 @@ class Flow:
         """`variables` is a function that uses each local variable. Without an engine, all runs as plain Python."""
         self._tracing = engine
         self._cells = dict(zip(variables.__code__.co_freevars, variables.__closure__ or (), strict=True))
-        self._given = [x for cell in self._cells.values() for x in (content_of(cell) or ((), ()))[1]]
+        self._given = self._values()
         self._result = CellType(UNSET)
         self._flags = self._returned, self._broke, self._continued = CellType(False), CellType(False), CellType(False)
         self._dead: Names = ()  # at the end of the block that is running
@@ -47,6 +48,9 @@ class Flow:
     def _engine(self) -> Engine:
         assert self._tracing  # only then is any condition traced
         return self._tracing
+
+    def _values(self) -> list[Any]:
+        return [x for cell in self._cells.values() for x in (content_of(cell) or ((), ()))[1]]
 
     def run(self, steps: list[Step]) -> Any:
         self.block([*steps, self._end], list(self._cells))
@@ -155,6 +159,9 @@ class Flow:
             self._iterate(body, dead)
 
         counted = iteration.as_counted(items) if self._tracing else None
+        if type(items) is itertools.count and not any(items is x for x in self._values()):
+            first, second = next(items), next(items)
+            counted = Counted(None, lambda at: first + at * (second - first))
         if counted is None:
             self._unroll(items, iterate, [assign, *body], dead)
         else:
@@ -173,12 +180,15 @@ class Flow:
         self._continued.cell_contents = False
 
     def _unroll(self, items: Any, iterate: Step, steps: Sequence[Step], dead: Names) -> None:
+        # Items are taken whether or not the loop was left, so nothing else may notice that.
+        is_shared = isinstance(items, Iterator) and any(items is x for x in self._values())
+        has_effects = isinstance(items, GeneratorType) and not frames.is_library(items.gi_code.co_filename)
         for done, item in enumerate(items):
+            self._guarded(self._stays(), functools.partial(iterate, item), [*steps, item], dead)
             stays = self._stays()
-            if isinstance(stays, Number) and done > _MOST_GUARDED:
-                stays = self._engine.give_up(stays, Unmergeable("it loops over too many objects"))
-            self._guarded(stays, functools.partial(iterate, item), [*steps, item], dead)
-            if self._stays() is False:
+            if isinstance(stays, Number) and (is_shared or has_effects or done > _MOST_GUARDED):
+                stays = self._engine.give_up(stays, Unmergeable("it may stop early in an iterator"))
+            if stays is False:
                 break
 
     def _guarded(self, stays: Condition, code: Callable[[], None], roots: Sequence[Any], dead: Names) -> None:

@@ -22,8 +22,8 @@ from frontends.pytorch.graph.aliasing import aten
 from frontends.pytorch.graph.nodes import Graph, Node, Ref, substitute
 
 _PADS = aten("pad constant_pad_nd")
-# These change nothing if their result has the shape of their input.
-_RESIZES = aten("alias view reshape expand expand_as repeat slice narrow contiguous")
+# These change nothing if their result has the shape of their input, and they shift nothing.
+_RESIZES = aten("alias view reshape expand expand_as repeat slice narrow contiguous roll")
 _CAN_FAIL = ("python.pow", "python.sym_sqrt", "python.sym_log", "python.sym_log2", "python.check")
 _DIVISIONS = ("python.floordiv", "python.mod", "python.truediv")
 _HOLD_TENSORS = ("python.if", "python.loop", "python.list", "python.append", "python.item_at", "python.join")
@@ -105,7 +105,7 @@ def _is_idle(tracer: Tracer, node: Node, is_zero: Callable[[Dim], bool]) -> bool
     if len(before) != len(after) or not all(map(is_zero, map(symbols.subtract, before, after))):
         return False
     # Equal lengths are not enough for a pad, which may crop one end and fill the other.
-    starts = node.args[1][::2] if node.family in _PADS else []
+    starts = node.args[1][::2] if node.family in _PADS else node.args[1] if node.family == "aten.roll" else []
     amounts = [tracer.numbers.symbols.get(x.name) if isinstance(x, Ref) else x for x in starts]
     return all(amount is not None and is_zero(amount) for amount in amounts)
 

@@ -183,7 +183,8 @@ class OpenList(list[Any]):
         return self.copy().__iadd__(other) if isinstance(other, list | tuple) else NotImplemented
 
     def __radd__(self, other: Any) -> Any:
-        return type(other)([*other, *self]) if type(other) in (list, tuple) else NotImplemented
+        self._settle()  # a plain list then adds or extends as usual
+        return (*other, *self) if type(other) is tuple else NotImplemented
 
 
 def _slice(items: OpenList, counted: Counted, index: slice) -> Any:

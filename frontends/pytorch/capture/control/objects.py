@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from frontends.pytorch.capture.frames import is_installed, names_used_by
 from frontends.pytorch.capture.sym_numbers import SYMBOLIC
 
 _LEAVES = (bool, int, float, str, type(None), torch.Tensor, torch.nn.Parameter)
@@ -113,7 +114,7 @@ class Objects:
         if isinstance(x, types.FunctionType):
             yield from (x.__closure__, x.__defaults__)
             if self._is_followed(x.__code__.co_filename):
-                yield from (self._binding(x.__globals__, name) for name in _global_names(x.__code__))
+                yield from (self._binding(x.__globals__, name) for name in names_used_by(x.__code__))
         elif isinstance(x, types.MethodType):
             yield from (x.__self__, x.__func__)
         elif isinstance(x, types.BuiltinMethodType):
@@ -129,7 +130,7 @@ class Objects:
             yield from (attributes, type(x))
 
     def _is_followed(self, file: str) -> bool:
-        return file in self._files or not _is_installed(file)
+        return file in self._files or not is_installed(file)
 
     def _binding(self, owner: Any, name: str) -> Binding | None:
         is_special = name.startswith("__") and name != "__call__"
@@ -148,17 +149,6 @@ class Objects:
         return changed, bool(written)
 
 
-@functools.lru_cache(maxsize=4096)
-def _global_names(code: types.CodeType) -> frozenset[str]:
-    """Attributes are among them, which does no harm."""
-    return frozenset(code.co_names).union(*(_global_names(x) for x in code.co_consts if isinstance(x, types.CodeType)))
-
-
-def _is_installed(file: str) -> bool:
-    return "-packages" in file or file.startswith((sys.base_prefix + "/lib", "<frozen"))
-
-
 def _is_users_class(kind: type) -> bool:
     functions = [x for x in vars(kind).values() if isinstance(x, types.FunctionType)]
-    is_ours = kind.__module__.startswith("frontends.")
-    return bool(functions) and not is_ours and not any(_is_installed(x.__code__.co_filename) for x in functions)
+    return bool(functions) and not any(is_installed(x.__code__.co_filename) for x in functions)

@@ -22,6 +22,7 @@ from frontends.pytorch.capture.tracer import Tracer
 from frontends.pytorch.graph import aliasing
 from frontends.pytorch.graph.nodes import Graph, Node, Ref, names_in
 from frontends.pytorch.lowering.decomposition import has_decomposition
+from frontends.pytorch.lowering.walk import has_rule
 
 
 @dataclass(eq=False)
@@ -90,7 +91,9 @@ class Paths:
 
     def cannot_be_converted(self, path: Path) -> bool:
         unknown = [node for node in path.graph.nodes if node in self._tracer.without_rule]
-        return path.error is not None or not all(has_decomposition(aliasing.plain_form(node)) for node in unknown)
+        return path.error is not None or any(
+            has_rule(x) or not has_decomposition(aliasing.plain_form(x)) for x in unknown
+        )
 
     # Conditions
 

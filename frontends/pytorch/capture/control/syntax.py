@@ -157,6 +157,9 @@ class _Expressions(ast.NodeTransformer):
         self.generic_visit(node)
         if signs[1:] and can_move:
             return _control(node, "chain", signs, node.left, *map(_lambda, node.comparators))
+        is_flag = type(getattr(node.comparators[0], "value", None)) is bool
+        if signs in (("Is",), ("IsNot",)) and is_flag:
+            return _control(node, "compare", signs[0], node.left, node.comparators[0])
         if signs in (("Eq",), ("NotEq",), ("In",), ("NotIn",)) and not isinstance(node.comparators[0], ast.Constant):
             return _control(node, "compare", signs[0], node.left, node.comparators[0])
         return node

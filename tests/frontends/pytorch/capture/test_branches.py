@@ -116,3 +116,21 @@ def test_a_write_that_reaches_another_tensor_at_size_one_is_checked(tmp_path):
     assert converted(lambda x: writes_to_a_copy(x)[0], tmp_path).checks == []
     converted(writes_to_a_copy, tmp_path, verify=True)
     assert_stops(tmp_path / "m.onnx", (numbers(1, 6),), "batch != 1")
+
+
+def sign_of_type(x):
+    return 1 if type(x) is torch.Tensor else -1
+
+
+def test_an_exact_type_is_also_found_in_a_helper_that_calls_no_operator():
+    check(lambda x: x * sign_of_type(x), (numbers(2, 3),))
+
+
+def test_a_write_through_a_reshape_that_is_a_view_only_for_the_sample_is_not_frozen(tmp_path):
+    def writes(x):
+        y = x.clone()
+        y.t().reshape(-1).add_(1)
+        return y
+
+    with pytest.raises(UnsupportedModelError, match="'batch' cannot be dynamic"):
+        convert(Function(writes), tmp_path / "m.onnx", sample=(numbers(1, 3),), input_shapes={"x_0": "batch,3"})

@@ -116,6 +116,17 @@ def best_of_the_found(x):
     return kept.max() if kept.numel() else x.new_zeros(())
 
 
+def negated_if(x, flag):
+    return -x if flag is True else x
+
+
+def passes_a_flag(x):
+    is_large = False
+    if x.max() > 1:
+        is_large = True
+    return negated_if(x, is_large)
+
+
 def raises_for_both_only(x):
     if x.max() > 1 and x.size(0) > 100:
         raise ValueError
@@ -127,8 +138,9 @@ def raises_for_both_only(x):
     [
         *(writes_through_a_view, writes_to_a_constant, none_on_one_side, other_rank_for_one_row, returns_objects),
         *(inside_with_and_try, changes_a_global, changes_a_closure, needs_a_long_input, best_of_the_found),
-        raises_for_both_only,
+        *(passes_a_flag, raises_for_both_only),
         lambda x: F.scaled_dot_product_attention(*[x[None]] * 3, is_causal=len(x) > 2 and x.dim() == 2),
+        lambda x: negated_if(x, x.size(0) > 2),
         lambda x: x + 1 if x.size(0) == 1 else x * 3,
         lambda x: x * (x.size(0) in (1, 2) or 2 < len(x) <= 3),
         lambda x: x / (int((x > 1).sum()) or 7),

@@ -1,5 +1,7 @@
 """Python's own loops, where a value or a dynamic size decides how often they run."""
 
+import itertools
+
 import pytest
 import torch
 
@@ -34,6 +36,13 @@ def returns_from_inside(x):
         x = x + 0.75
         if x.min() > 2:
             return x
+
+
+def counts(x):
+    for step in itertools.count(1):
+        if x.max() < step:
+            break
+    return x * step
 
 
 def searches(x):
@@ -77,7 +86,8 @@ def nested(x):
 @pytest.mark.parametrize(
     "function",
     [
-        *(halves, starts_as_none, starts_as_zero, returns_from_inside, searches, grows_a_tensor, fills_a_dict, nested),
+        *(halves, starts_as_none, starts_as_zero, returns_from_inside, counts, searches),
+        *(grows_a_tensor, fills_a_dict, nested),
         lambda x: sum(row for row in x),
         lambda x: torch.cat([part.softmax(0) for part in x.split(2)]),
         lambda x: torch.tensor([number + 1 for number in x[:, 0].tolist()]),
