@@ -30,6 +30,7 @@ Code = Callable[[], Any]
 _DEEPEST_RECURSION = 6
 _DEEPEST_NESTING = 24
 _MOST_PASSES = 12
+_MOST_UNROLLED = 32
 
 
 @dataclass(frozen=True)
@@ -340,6 +341,25 @@ class Engine:
         args = [_argument(unwrap(count)), _argument(condition), body.graph, initial]
         paths.add("python.loop", args, [name for name, _ in results.values()])
         self._enter(junction, {slot: value for slot, (_, value) in results.items()})
+
+    def guarded(self, condition: Condition, code: Code, variables: Variables, otherwise: Code = lambda: None) -> bool:
+        """Run code where the condition holds. Returns false if it never does, or is checked not to."""
+        outcome: Merged | bool = condition is True
+        if isinstance(condition, Number):
+            try:
+                outcome = self.branch(condition, code, otherwise, variables)
+            except Unmergeable as reason:
+                outcome = self.give_up(condition, reason)
+        if outcome is True:
+            code()
+        return outcome is not False
+
+    def is_below(self, done: int, count: Any) -> Condition:
+        """For a loop that is unrolled though its length is not known, as where it picks a layer by its counter."""
+        goes_on = self.known(count > done)
+        if isinstance(goes_on, Number) and done >= _MOST_UNROLLED and (self.tracer.is_off_path or not goes_on.hint):
+            return self.require(goes_on, False, source_raises=False)
+        return goes_on
 
     def _iteration_number(self, count: Any) -> Number:
         numbers = self._numbers

@@ -20,8 +20,8 @@ from frontends.pytorch.capture.control.forms import UNSET
 from frontends.pytorch.capture.control.junctions import Variables
 from frontends.pytorch.capture.control.lists import Counted, counted_in
 from frontends.pytorch.capture.control.objects import Unmergeable, content_of
-from frontends.pytorch.capture.numbers import Number, Reach
-from frontends.pytorch.capture.sym_numbers import SYMBOLIC, compute, fixed, unwrap, wrap
+from frontends.pytorch.capture.numbers import Number
+from frontends.pytorch.capture.sym_numbers import SYMBOLIC, compute, fixed, wrap
 
 # A step takes the steps after it in its block, and may return others to run in their place.
 Step = Callable[[Any], Any]
@@ -191,15 +191,12 @@ class Flow:
             if stays is False:
                 break
 
-    def _guarded(self, stays: Condition, code: Callable[[], None], roots: Sequence[Any], dead: Names) -> None:
-        outcome: Merged | bool = stays is True
+    def _guarded(self, stays: Condition, code: Callable[[], None], roots: Sequence[Any], dead: Names) -> bool:
         if isinstance(stays, Number):
-            try:
-                outcome = self._engine.branch(stays, code, self._settle, self._variables(roots, dead))
-            except Unmergeable as reason:
-                outcome = self._engine.give_up(stays, reason)
-        if outcome is True:
+            return self._engine.guarded(stays, code, self._variables(roots, dead), self._settle)
+        if stays:
             code()
+        return stays
 
     def _settle(self) -> None:
         """Replace each flag that the conditions around it decide."""
@@ -226,9 +223,7 @@ class _Loop:
         flow, reason = self._flow, None
         while condition is not False and (count is None or isinstance(count, SYMBOLIC) or done < count):
             is_short = type(count) is int and count - done < _SHORTEST_LOOP
-            if isinstance(count, SYMBOLIC) and (reason or flow._engine.follows_sample):
-                if reason and unwrap(count).reach >= Reach.VALUES:
-                    flow._engine.refuse(reason)
+            if isinstance(count, SYMBOLIC) and flow._engine.follows_sample:
                 count = fixed(count)
                 continue
             if not reason and not is_short and (isinstance(condition, Number) or isinstance(count, SYMBOLIC)):
@@ -242,8 +237,11 @@ class _Loop:
                 continue
             if isinstance(condition, Number) and count is None:
                 condition = flow._engine.give_up(condition, reason or Unmergeable())
-            flow._guarded(condition, functools.partial(self._iteration, done), self._roots, self._dead)
-            done, condition = done + 1, condition is not False and self._goes_on()
+            if isinstance(count, SYMBOLIC):
+                below = flow._engine.is_below(done, count)
+                condition = flow._engine.known(compute("and_", wrap(condition), wrap(below)))
+            ran = flow._guarded(condition, functools.partial(self._iteration, done), self._roots, self._dead)
+            done, condition = done + 1, ran and self._goes_on()
 
     def _iteration(self, number: Any) -> None:
         self._flow._result.cell_contents = UNSET

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 from collections.abc import Callable
 from types import BuiltinMethodType, CellType, MethodType
 from typing import Any
 
 import torch
 
-from converter.errors import ConversionError
 from frontends.pytorch.capture.control.engine import Engine
 from frontends.pytorch.capture.control.junctions import Variables
 from frontends.pytorch.capture.control.lists import Counted, OpenList, Stored, counted_in
 from frontends.pytorch.capture.control.objects import Unmergeable
-from frontends.pytorch.capture.numbers import Number, Reach
-from frontends.pytorch.capture.sym_numbers import SYMBOLIC, compute, unwrap, wrap
+from frontends.pytorch.capture.numbers import Number
+from frontends.pytorch.capture.sym_numbers import SYMBOLIC, compute, fixed, wrap
 from frontends.pytorch.capture.tensors import Traced, aten
 
 Handler = Callable[..., Any]
@@ -62,6 +63,11 @@ def _of_unknown_length(items: Any) -> Counted | None:
     return counted if counted and isinstance(counted.length(), SYMBOLIC) else None
 
 
+def _by_position(items: Any) -> Counted | None:
+    is_sequence = isinstance(items, list | tuple | torch.nn.ModuleList | torch.nn.Sequential | torch.nn.ParameterList)
+    return Counted(len(items), lambda at: items[fixed(at)]) if is_sequence else None
+
+
 def _open(length: Any, item: Callable[[Any], Any]) -> Any:
     return OpenList([Counted(length, item)]) if isinstance(length, SYMBOLIC) else NotImplemented
 
@@ -72,20 +78,23 @@ def folded(
     """Apply `total = add(total, item)` to each item from `start` on."""
     held, count = CellType(total), compute("sym_max", items.length() - start, 0)
 
-    def step(at: Any) -> bool:
+    def step(at: Any) -> None:
         held.cell_contents = add(held.cell_contents, items.item(at + start))
-        return True
 
+    variables = Variables([held, *roots])
     if isinstance(count, SYMBOLIC) and not engine.follows_sample:
-        try:
-            engine.loop(count, True, step, Variables([held, *roots]))
+        with contextlib.suppress(Unmergeable):
+            engine.loop(count, True, functools.partial(_always_again, step), variables)
             return held.cell_contents
-        except Unmergeable as reason:
-            if unwrap(count).reach >= Reach.VALUES:
-                engine.refuse(reason.__cause__ if isinstance(reason.__cause__, ConversionError) else reason)
-    for at in range(count):
-        step(at)
+    for at in itertools.count():
+        if not engine.guarded(engine.is_below(at, count), functools.partial(step, at), variables):
+            break
     return held.cell_contents
+
+
+def _always_again(step: Callable[[Any], None], at: Any) -> bool:
+    step(at)
+    return True
 
 
 def collected(engine: Engine, items: Any, comprehend: Callable[[Any], Any]) -> Any:
@@ -126,8 +135,10 @@ def _enumerate(_: Engine, iterable: Any, start: int = 0) -> Any:
 
 @_handles(zip)
 def _zip(_: Engine, *iterables: Any, strict: bool = False) -> Any:
-    columns = [counted for counted in map(as_counted, iterables) if counted]
-    if len(columns) < len(iterables) or not any(map(_of_unknown_length, iterables)):
+    if not any(map(_of_unknown_length, iterables)):
+        return NotImplemented
+    columns = [counted for x in iterables if (counted := as_counted(x) or _by_position(x))]
+    if len(columns) < len(iterables):
         return NotImplemented
     for column in columns[1:] if strict else ():
         torch._check_value(column.length() == columns[0].length(), lambda: "zip() arguments differ in length")

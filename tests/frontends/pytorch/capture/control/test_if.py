@@ -140,7 +140,7 @@ def raises_for_both_only(x):
         *(inside_with_and_try, changes_a_global, changes_a_closure, needs_a_long_input, best_of_the_found),
         *(passes_a_flag, raises_for_both_only),
         lambda x: F.scaled_dot_product_attention(*[x[None]] * 3, is_causal=len(x) > 2 and x.dim() == 2),
-        lambda x: negated_if(x, x.size(0) > 2),
+        lambda x: negated_if(x + 1, x.size(0) > 2),
         lambda x: x + 1 if x.size(0) == 1 else x * 3,
         lambda x: x * (x.size(0) in (1, 2) or 2 < len(x) <= 3),
         lambda x: x / (int((x > 1).sum()) or 7),

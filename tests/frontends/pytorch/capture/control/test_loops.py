@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from converter.errors import UnsupportedModelError
-from tests.frontends.pytorch.capture.control.paths import check_paths, converted
-from tests.frontends.pytorch.modules import Function, assert_same_answers
+from tests.frontends.pytorch.capture.control.paths import INPUTS, check_paths, converted
+from tests.frontends.pytorch.modules import Function, assert_same_answers, assert_stops
 
 
 def halves(x):
@@ -129,8 +129,19 @@ def test_random_numbers_are_drawn_in_each_iteration(tmp_path):
     assert_same_answers(tmp_path / "m.onnx", Function(distinct), (torch.ones(5, 4),))
 
 
-def test_a_loop_that_picks_python_objects_by_a_dynamic_size_is_refused(tmp_path):
+def picks_by_its_counter(x):
+    total = 0
+    for at in range(len(x)):
+        total = total + (torch.sin, torch.cos, torch.exp)[at](x[at])
+    return total
+
+
+def test_a_loop_that_picks_python_objects_is_unrolled_as_far_as_they_go(tmp_path):
+    check_paths(lambda x: sum(f(row) for row, f in zip(x, (torch.sin, torch.cos, torch.exp), strict=False)), tmp_path)
+    check_paths(picks_by_its_counter, tmp_path, inputs=INPUTS[:3])
+    assert_stops(tmp_path / "m.onnx", INPUTS[3:], "rows")
+
+
+def test_a_loop_that_cannot_be_followed_is_refused_by_its_line(tmp_path):
     with pytest.raises(UnsupportedModelError, match=r"'rows' cannot be dynamic.*test_loops.py"):
-        converted(
-            lambda x: torch.stack([(torch.sin, torch.cos, torch.exp)[at](x[at]) for at in range(len(x))]), tmp_path
-        )
+        converted(lambda x: torch.cat(list({str(at): row for at, row in enumerate(x)}.values())), tmp_path)
