@@ -166,6 +166,7 @@ def custom_layers():
 FOR_RUNNING = {
     "docs/first-steps.md": examples,
     "docs/extending.md": custom_layers,
+    "docs/pytorch-control-flow.md": lambda: None,
     **{
         f"docs/{name}.md": model_and_inputs
         for name in ("commands", "verification", "weights", "smaller", "running", "ci", "contributing")

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.harness import Peer, Row, Unavailable, copying
+from benchmarks.harness import CONVERT, Peer, Row, Unavailable, copying
 
 BERT = """
 import torch
@@ -75,6 +75,36 @@ def download():
     import numpy as np
     np.savez("sample.npz", x=sample()["x"].numpy())
 """
+GUARDED = """
+import torch
+from torch import nn
+
+AXES = {"x": {0: "batch"}}
+
+class Block(nn.Linear):
+    def forward(self, x):
+        return x + 0.5 * super().forward(x).tanh()
+
+class Guarded(Block):
+    def forward(self, x):
+        x = super().forward(x)
+        if x.abs().max() > 3:
+            x = x / x.abs().max()
+        return x
+
+def sample():
+    return {"input": torch.rand(2, 4)}
+
+def build(block=Guarded):
+    torch.manual_seed(0)
+    return nn.Sequential(*(block(4, 4) for _ in range(32))).eval()
+
+def unguarded():
+    return build(Block)
+
+def download():
+    pass
+"""
 PRELUDE = """
 import torch
 from model import *
@@ -115,6 +145,7 @@ FROM_PT2 = exporter(
     "import transformers.modeling_outputs",
 )
 ONE_CALL = Peer("import, build and call once", ["python", "-c", CALL])
+UNGUARDED = ["model.py:unguarded", "--input-shape", "batch,4", "-o", "out/model.onnx", "--no-verify"]
 BERT_INPUTS = [
     word
     for name in ("input_ids", "attention_mask", "token_type_ids")
@@ -143,5 +174,11 @@ ROWS = [
         ["model.py:build", "--sample", "sample.npz", "--input-shape", "x=batch,3,height,width"],
         [ONE_CALL],
         runs_outputs=True,
+    ),
+    Row(
+        "A Python branch in each of 32 layers",
+        preparing(GUARDED),
+        ["model.py:build", "--input-shape", "batch,4"],
+        [Peer("convert, without the branches", [CONVERT, *UNGUARDED])],
     ),
 ]

@@ -36,12 +36,18 @@ def two_stages(**settings):
     return detection.FasterRCNN(backbone(), 3, rpn_anchor_generator=anchors(), box_roi_pool=pool, **settings, **SIZES)
 
 
+def with_masks():
+    pools = {name: MultiScaleRoIAlign(["0"], 2, 2) for name in ("box_roi_pool", "mask_roi_pool")}
+    return detection.MaskRCNN(backbone(), 3, rpn_anchor_generator=anchors(), **pools, **SIZES)
+
+
 DETECTORS = {
     "RetinaNet": lambda: detection.RetinaNet(backbone(), 3, anchor_generator=anchors(), **SIZES),
     "FCOS": lambda: detection.FCOS(backbone(), 3, anchor_generator=anchors(), **SIZES),
     "SSD": lambda: detection.ssd.SSD(backbone([32]), DefaultBoxGenerator([[2]]), (64, 64), 3),
     "Faster R-CNN": two_stages,
     "Faster R-CNN without proposals": lambda: two_stages(rpn_score_thresh=2),
+    "Mask R-CNN": with_masks,
     "Faster R-CNN with a pyramid": lambda: detection.fasterrcnn_mobilenet_v3_large_320_fpn(
         weights_backbone=None, num_classes=3, **SIZES
     ),
@@ -58,3 +64,10 @@ def test_detector(name):
             layer.reset_parameters()
     image = numbers(3, 64, 48).sigmoid()
     check(lambda x, model: model([x]), (image,), (1 - image,), model=model)
+
+
+@pytest.mark.conformance
+def test_mask_rcnn_takes_a_batch_of_one_image_of_any_size():
+    torch.manual_seed(0)
+    images = [numbers(1, 3, *size).sigmoid() for size in ((64, 48), (40, 70), (33, 33))]
+    check(lambda x, model: model(x), *((x,) for x in images), shapes=["1,3,height,width"], model=with_masks())
