@@ -51,6 +51,7 @@ class Number:
     symbol: Dim | None = None  # of an integer
     function: str = ""  # a key of `FUNCTIONS`, if it was computed from `operands`
     operands: tuple[Any, ...] = ()
+    chosen_at: frozenset[str] = frozenset()  # the lines of the branches and loops that it comes from
 
     def value_at(self, sizes: Mapping[str, int]) -> Any:
         """Its value for other input sizes, or `None` if that is not known."""
@@ -169,6 +170,7 @@ class Numbers:
             if type(hint) is int and symbol is None:
                 symbol = self.algebra.new(Atom(text, names, signed=True, from_values=reach >= Reach.VALUES))
             number = Number(self, name, hint, reach, text, names, symbol, function, operands)
+            number.chosen_at = frozenset(line for x in traced for line in x.chosen_at)
             self.made[key] = self.made[symbol or key] = number
             self.symbols[name] = symbol
         return self.made[key]

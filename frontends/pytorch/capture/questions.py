@@ -37,6 +37,7 @@ class Questions:
         self.refusal: ConversionError | None = None
         self.must_repeat = False  # set once a function is rewritten, since the trace so far used its old code
         self.needs_weights = False
+        self.checks_sizes = False  # whether a branch or loop on sizes follows the sample, and is checked
         self.where = ""  # the condition of the branch that is being recorded
         self.postponed: list[Number] | None = None  # what PyTorch's argument parser has asked for in this call
         self.assumed: list[Number] = []  # conditions on sizes without which the model computes something else
@@ -129,6 +130,7 @@ class Questions:
             return number.hint
         holds = self.numbers.apply("eq", number, number.hint)
         if isinstance(holds, Number) and not self._rewrites() and not self.must_repeat:
+            self.need_plain(number)
             if holds.reach >= Reach.VALUES:
                 self.refuse(_depends_on_values("a number or a loop"))
             if holds.value_at(self.sampled) is None:
@@ -136,6 +138,13 @@ class Questions:
             self.refuse_if_fixing(holds)
             self._check(holds, None, source_raises=False)
         return number.hint
+
+    def need_plain(self, number: Number) -> None:
+        """If it comes from a branch, as in `axis = 0 if ... else 1`, trace again with its use inside each side."""
+        if not self.follows_sample and (lines := number.chosen_at - self.rewriter.keeps_plain):
+            self.rewriter.keeps_plain |= lines
+            self.must_repeat = True
+            raise Stop
 
     def expect(self, condition: Number) -> None:
         self.require(condition, frames.running_line() if "item" in condition.text else None, source_raises=True)
@@ -209,7 +218,11 @@ class Questions:
         """A size of the user's that has only one value for which the condition holds."""
         if self.follows_sample or holds.reach != Reach.SIZES or holds.value_at(self.sampled) is None:
             return None
-        return next((name for name in sorted(holds.names) if not any(map(holds.value_at, self._trials(name)))), None)
+
+        def fits(sizes: dict[str, int]) -> bool:
+            return holds.value_at(sizes) and all(x.value_at(sizes) is not False for x in self.assumed)
+
+        return next((name for name in sorted(holds.names) if not any(map(fits, self._trials(name)))), None)
 
     def _trials(self, name: str) -> Iterator[dict[str, int]]:
         sampled = self.sampled

@@ -28,6 +28,8 @@ class Rewriter(contextlib.AbstractContextManager["Rewriter"]):
         """`control` makes what rewritten code calls, from a function that gives the thread's engine or `None`."""
         self._control = control(lambda: getattr(self._active, "engine", None))
         self.opens_lists = False  # whether the lists that rewritten code makes may get a length that is not known
+        self.keeps_plain: set[str] = set()  # the lines of the branches and loops whose numbers must not be traced
+        self.has_branched = False  # whether an If or a Loop on sizes was recorded
         self._new: dict[int, CodeType] = {}  # all the code that we have compiled
         self.called: set[FunctionType] = set()  # the replaced functions that a model has called
         self._originals: dict[FunctionType, CodeType] = {}

@@ -16,7 +16,9 @@ from converter.ir.program import Arrays
 from converter.ir.weights import Weight
 from converter.options import Dims
 from frontends.pytorch.capture import libraries
+from frontends.pytorch.capture.control import iteration
 from frontends.pytorch.capture.control.engine import Engine
+from frontends.pytorch.capture.control.lists import extending
 from frontends.pytorch.capture.draws import Draws, Key
 from frontends.pytorch.capture.eager import input_tensors
 from frontends.pytorch.capture.modes import tracing
@@ -42,6 +44,7 @@ class Plan:
     sums: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     loads_weights: bool = False
     tells_everyone: bool = False  # that it is being exported
+    checks_sizes: bool = False  # in place of an If or a Loop on them
     constant_draws: frozenset[Key] = frozenset()
     state: Mapping[str, Dims] = field(default_factory=dict)  # the shape of each piece, by its path
 
@@ -54,6 +57,7 @@ class Run:
         draws = Draws(plan.constant_draws, earlier.tracer.draws.states if earlier else {})
         self.tracer: Tracer = Tracer(questions, self.before, plan.supplied, draws)
         self.tracer.loads_weights = plan.loads_weights
+        questions.checks_sizes = plan.checks_sizes
         if earlier:
             self.tracer.weights.replaced |= earlier.changed_tensors()
         self.inputs: dict[str, Entry] = {}  # by the user's name, or the path of a piece of state
@@ -79,6 +83,7 @@ class Run:
                 self._rewriter.active(engine, replaced),
                 _without_einsum_planning(),
                 tracing(engine),
+                extending(functools.partial(iteration.extend, engine)),
             ):
                 for x in self.inputs.values():  # so that the graph reads each named size from an input
                     x.sizes()

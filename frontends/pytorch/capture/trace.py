@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import pickle
 import random
@@ -25,10 +26,11 @@ from frontends.pytorch.capture.questions import Questions
 from frontends.pytorch.capture.rewriting import Rewriter
 from frontends.pytorch.capture.run import Plan, Run, first_value
 from frontends.pytorch.capture.tensors import Entry
+from frontends.pytorch.graph.aliasing import needed_nodes
 from frontends.pytorch.graph.guards import Condition
 from frontends.pytorch.graph.input_sizes import Interface
 from frontends.pytorch.graph.names import output_names
-from frontends.pytorch.graph.nodes import Export, Ref
+from frontends.pytorch.graph.nodes import Export, Graph, Node, Ref
 from frontends.pytorch.live.calls import Call
 from frontends.pytorch.live.tensors import to_array
 
@@ -77,12 +79,13 @@ def capture(
         try:
             return _capture(plan, rewriter)
         except ConversionError as refusal:
-            if not rewriter.called & {torch.compiler.is_exporting, torch.compiler.is_compiling}:
-                raise
-            try:
-                return _capture(dataclasses.replace(plan, tells_everyone=True), rewriter)
-            except Exception:  # the model's own code may raise anything
-                raise refusal from refusal.__cause__
+            asks = rewriter.called & {torch.compiler.is_exporting, torch.compiler.is_compiling}
+            others = [dataclasses.replace(plan, tells_everyone=True)] * bool(asks)
+            others += [dataclasses.replace(plan, checks_sizes=True)] * rewriter.has_branched
+            for other in others:
+                with contextlib.suppress(Exception):  # the model's own code may raise anything
+                    return _capture(other, rewriter)
+            raise refusal from refusal.__cause__
 
 
 def _capture(plan: Plan, rewriter: Rewriter) -> Capture:
@@ -104,8 +107,22 @@ def _capture(plan: Plan, rewriter: Rewriter) -> Capture:
         finally:
             run.undo()
         if better is None:
-            return _finished(run, output_names(paths), changed)
+            break
         plan = better
+    captured = _finished(run, output_names(paths), changed)
+    # After an If, less is known about sizes than after a check, and a rule may need to know more.
+    if rewriter.has_branched and not plan.checks_sizes and _has_refused_sizes(run):
+        with contextlib.suppress(Exception):  # the model's own code may raise anything
+            return _capture(dataclasses.replace(plan, checks_sizes=True), rewriter)
+    return captured
+
+
+def _has_refused_sizes(run: Run) -> bool:
+    def is_refused(node: Node) -> bool:
+        inside = [inner for body in node.args if isinstance(body, Graph) for inner in body.nodes]
+        return run.tracer.without_rule.get(node) or any(map(is_refused, inside))
+
+    return any(run.tracer.without_rule.values()) and any(map(is_refused, needed_nodes(run.tracer.recording.graph)))
 
 
 def _python_generators() -> tuple[Any, ...]:

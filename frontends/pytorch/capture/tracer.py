@@ -44,7 +44,7 @@ class Tracer:
         self.weights = Weights(self.numbers, self.recording, held, supplied)
         self.draws = draws
         self.scopes = Scopes(self.numbers, self.recording, self.weights)
-        self.without_rule: set[Node] = set()  # the calls that no rule takes
+        self.without_rule: dict[Node, bool] = {}  # the calls that no rule takes, and whether they have dynamic sizes
         self._results: list[Entry] | None = None
         self.loads_weights = False  # whether each unloaded weight is read for the operators that take it
         self.is_paused = self._is_off_path = False
@@ -375,7 +375,12 @@ class Tracer:
         try:
             return self.sizes.of(operator, node, arguments, results)
         except UnsupportedModelError:
-            self.without_rule.add(node)
+            numbers = [x for x in leaves(arguments) if isinstance(x, Number)]
+            for number in numbers:
+                self.questions.need_plain(number)
+            self.without_rule[node] = bool(numbers) or not all(
+                x.is_static for x in leaves(arguments) if isinstance(x, Entry)
+            )
             return self.sizes.without_rule(operator, node, arguments, results)
 
 

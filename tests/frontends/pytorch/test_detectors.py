@@ -41,6 +41,13 @@ def with_masks():
     return detection.MaskRCNN(backbone(), 3, rpn_anchor_generator=anchors(), **pools, **SIZES)
 
 
+def with_distinct_scores(model):
+    for layer in model.modules():  # as they start out, all scores are nearly equal
+        if isinstance(layer, nn.Conv2d):
+            layer.reset_parameters()
+    return model
+
+
 DETECTORS = {
     "RetinaNet": lambda: detection.RetinaNet(backbone(), 3, anchor_generator=anchors(), **SIZES),
     "FCOS": lambda: detection.FCOS(backbone(), 3, anchor_generator=anchors(), **SIZES),
@@ -58,10 +65,7 @@ DETECTORS = {
 @pytest.mark.parametrize("name", DETECTORS)
 def test_detector(name):
     torch.manual_seed(0)
-    model = DETECTORS[name]()
-    for layer in model.modules():  # as they start out, all scores are nearly equal
-        if isinstance(layer, nn.Conv2d):
-            layer.reset_parameters()
+    model = with_distinct_scores(DETECTORS[name]())
     image = numbers(3, 64, 48).sigmoid()
     check(lambda x, model: model([x]), (image,), (1 - image,), model=model)
 
@@ -69,5 +73,6 @@ def test_detector(name):
 @pytest.mark.conformance
 def test_mask_rcnn_takes_a_batch_of_one_image_of_any_size():
     torch.manual_seed(0)
-    images = [numbers(1, 3, *size).sigmoid() for size in ((64, 48), (40, 70), (33, 33))]
-    check(lambda x, model: model(x), *((x,) for x in images), shapes=["1,3,height,width"], model=with_masks())
+    images = [numbers(1, 3, *size).sigmoid() for size in ((64, 48), (60, 70), (33, 33))]
+    model = with_distinct_scores(with_masks())
+    check(lambda x, model: model(x), *((x,) for x in images), shapes=["1,3,height,width"], model=model)

@@ -127,13 +127,13 @@ class Engine:
         is_nested_too_deeply = self._open[line] >= _DEEPEST_RECURSION or self._open.total() >= _DEEPEST_NESTING
         if is_nested_too_deeply and self.tracer.is_off_path:
             self.tracer.refuse("the model nests its branches too deeply")
-        if is_nested_too_deeply or self._never_has(condition, not hint):
+        if is_nested_too_deeply or self._is_checked(condition) or self._never_has(condition, not hint):
             return self.require(condition, hint, source_raises=False)
         self._open[line] += 1
         try:
             return self._branch(condition, {True: then, False: otherwise}, variables)
         except PlainListGrows:
-            self._open_lists()
+            self.open_lists()
             raise
         finally:
             self._open[line] -= 1
@@ -153,12 +153,18 @@ class Engine:
         sides = [lambda: wrap(self.truth(second())), lambda: is_or]
         return self.known(self.choose(first, sides[is_or], sides[not is_or], variables))
 
+    def _is_checked(self, *numbers: Any) -> bool:
+        is_on_sizes = all(x.reach <= Reach.SIZES for x in numbers if isinstance(x, Number))
+        self._questions.rewriter.has_branched |= is_on_sizes
+        return is_on_sizes and self._questions.checks_sizes
+
     def _never_has(self, condition: Number, outcome: bool) -> bool:
         """Whether it only depends on the user's sizes, and none that we try gives the outcome."""
         is_formula = condition.reach == Reach.SIZES and condition.value_at(self._questions.sampled) is not None
         return is_formula and self.paths.other_sizes(condition, outcome) is None
 
-    def _open_lists(self) -> None:
+    def open_lists(self) -> None:
+        """Trace again, with lists that can get a length which is not known."""
         if not self._questions.rewriter.opens_lists:
             self._questions.rewriter.opens_lists = self._questions.must_repeat = True
             raise Stop
@@ -187,6 +193,7 @@ class Engine:
         found = {hint: taken, not hint: other}
         junction.widen(found[True], found[False])
         junction.widen_result(found[True], found[False])
+        junction.require_plain_numbers(taken)
         for outcome in (True, False):
             if lean.may_serve_both(found[outcome], found[not outcome]):
                 trial = run(sides[outcome], not outcome)
@@ -278,10 +285,12 @@ class Engine:
         At first nothing is assumed to change. The body is traced again, carrying whatever did change, until no more
         changes are found. Raises `Unmergeable`, with a refusal as its cause if there is one.
         """
+        if self._is_checked(unwrap(count), condition) or frames.location() in self._questions.rewriter.keeps_plain:
+            raise Unmergeable("its counter is used where ONNX needs a constant")
         try:
             self._loop(count, condition, step, variables)
         except PlainListGrows:
-            self._open_lists()
+            self.open_lists()
             raise
 
     def _loop(self, count: Any, condition: Condition, step: Callable[[Any], Condition], variables: Variables) -> None:
@@ -365,6 +374,7 @@ class Engine:
         numbers = self._numbers
         symbol = new_size(self.tracer, Reach.VALUES)
         number = numbers.sized(self.tracer.recording.new_name("iteration"), symbol, 0)
+        number.chosen_at = frozenset([frames.location()])
         if (limit := numbers.symbol_of(unwrap(count))) is not None:
             numbers.algebra.learn("gt", symbols.subtract(limit, symbol))
         return number

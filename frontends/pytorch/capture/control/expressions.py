@@ -53,6 +53,13 @@ class Control:
         made = iteration.collected(engine, items, comprehend) if engine else comprehend(items)
         return self.new_list(made) if type(made) is list else made
 
+    def filter(self, items: Any, comprehend: Callable[[Any], Any]) -> Any:
+        engine = self._engine()
+        if engine is None:
+            return [element() for test, element in comprehend(items) if test]
+        made = iteration.filtered(engine, items, comprehend)
+        return self.new_list(made) if type(made) is list else made
+
     def negation(self, x: Any) -> Any:
         engine = self._engine()
         return compute("sym_not", wrap(engine.truth(x))) if engine else not x

@@ -54,6 +54,7 @@ class Slot:
     symbol: Dim | None = None  # of an integer, or the length of a list
     signed: bool = False
     is_list: bool = False  # of such tensors or numbers
+    chosen_at: frozenset[str] = frozenset()  # as for a `Number`
 
 
 @dataclass(eq=False)
@@ -138,21 +139,7 @@ class Merging:
             reach = max(entry.reach, path.written[entry.memory].reach) if entry.memory in path.written else entry.reach
             return Slot(torch.Tensor, entry.value.dtype, dims, path.algebra, reach, names, origins)
         if type(hint_of(x)) in NUMBER_TYPES:
-            kind, symbol = type(hint_of(x)), x.symbol if isinstance(x, Number) else x if type(x) is int else None
-            reach, names = (x.reach, x.names) if isinstance(x, Number) else (Reach.LITERALS, frozenset())
-            signed = kind is int and (
-                symbol is None or not path.algebra.is_not_negative(path.algebra.canonical(symbol))
-            )
-            return Slot(
-                kind,
-                NUMBER_TYPES[kind],
-                (),
-                path.algebra,
-                reach,
-                names,
-                symbol=self._outer(symbol, path),
-                signed=signed,
-            )
+            return self._number_slot(x, path)
         attributes, has_items = attributes_of(x), isinstance(x, list | tuple | dict)
         if not has_items and (attributes is None or isinstance(x, torch.nn.Module) or x in self._objects):
             return form
@@ -160,6 +147,15 @@ class Merging:
         built.attributes = None if attributes is None else self.place(attributes, path)
         built.sources = [x] if x in self._objects and not isinstance(x, tuple) else []
         return built
+
+    def _number_slot(self, x: Any, path: Path) -> Slot:
+        kind, algebra = type(hint_of(x)), path.algebra
+        symbol = x.symbol if isinstance(x, Number) else x if kind is int else None
+        slot = Slot(kind, NUMBER_TYPES[kind], (), algebra, Reach.LITERALS, symbol=self._outer(symbol, path))
+        slot.signed = kind is int and (symbol is None or not algebra.is_not_negative(algebra.canonical(symbol)))
+        if isinstance(x, Number):
+            slot.reach, slot.names, slot.chosen_at = x.reach, x.names, x.chosen_at
+        return slot
 
     def entry(self, x: Any) -> Entry:
         """Unlike the tracer's method, this accepts a tensor from a path that has ended."""
@@ -205,14 +201,17 @@ class Merging:
             holds = [algebra.canonical(a) == algebra.canonical(b) for algebra in (second.algebra, first.algebra)]
             return a if holds[0] else b if holds[1] else None
 
-        dims, symbol = tuple(map(common, first.dims, second.dims)), common(first.symbol, second.symbol)
-        reach, names, origins = (
-            max(first.reach, second.reach),
-            first.names | second.names,
-            first.origins | second.origins,
+        return dataclasses.replace(
+            wide,
+            dims=tuple(map(common, first.dims, second.dims)),
+            algebra=self._algebra,
+            reach=max(first.reach, second.reach),
+            names=first.names | second.names,
+            origins=first.origins | second.origins,
+            symbol=common(first.symbol, second.symbol),
+            signed=first.signed or second.signed,
+            chosen_at=first.chosen_at | second.chosen_at,
         )
-        signed = first.signed or second.signed
-        return Slot(wide.kind, wide.dtype, dims, self._algebra, reach, names, origins, symbol, signed, first.is_list)
 
     def _stored(self, items: Counted, path: Path) -> Slot:
         if not isinstance(items, Stored) or items.memory.is_spoiled:

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from frontends.pytorch.capture import python_calls
 from frontends.pytorch.capture.control.engine import Engine
 from frontends.pytorch.capture.control.junctions import Variables
 from frontends.pytorch.capture.control.lists import Counted, OpenList, Stored, counted_in
@@ -103,6 +104,34 @@ def collected(engine: Engine, items: Any, comprehend: Callable[[Any], Any]) -> A
     if counted is None:
         return comprehend(items)
     return folded(engine, counted, OpenList(), lambda made, item: made.__iadd__(comprehend([item])), comprehend)
+
+
+def extend(engine: Engine, target: list[Any], items: Counted) -> None:
+    if type(target) is OpenList:
+        folded(engine, items, target, lambda made, item: made.__iadd__([item]))
+    else:
+        engine.open_lists()
+
+
+def filtered(engine: Engine, items: Any, comprehend: Callable[[Any], Any]) -> Any:
+    """A comprehension with an `if`. For each item, `comprehend` gives the test, and a function for the element."""
+
+    def add(made: OpenList, some: Any) -> OpenList:
+        for test, element in comprehend(some):
+            engine.guarded(engine.truth(test), functools.partial(_append, made, element), Variables([made, element]))
+        return made
+
+    counted = _of_unknown_length(items)
+    made = (
+        folded(engine, counted, OpenList(), lambda made, x: add(made, [x]), comprehend)
+        if counted
+        else add(OpenList(), items)
+    )
+    return made if counted_in(made) else list(made)
+
+
+def _append(made: OpenList, element: Callable[[], Any]) -> None:
+    made.append(element())
 
 
 def _stored(engine: Engine, items: Any) -> Any:
@@ -213,6 +242,17 @@ def _sum(engine: Engine, iterable: Any, start: Any = 0) -> Any:
     return folded(engine, items, start + items.item(0), lambda total, item: total + item, start=1) if some else start
 
 
+def _extreme(function: Any, engine: Engine, *args: Any, **kwargs: Any) -> Any:
+    items = _of_unknown_length(args[0]) if len(args) == 1 and not kwargs else None
+    if items is None:
+        return NotImplemented
+    return folded(engine, items, items.item(0), python_calls.adapted(engine.tracer, function), start=1)
+
+
+_handles(min)(functools.partial(_extreme, min))
+_handles(max)(functools.partial(_extreme, max))
+
+
 def _any_or_all(is_any: bool, engine: Engine, iterable: Any) -> Any:
     """Once an answer is traced, the later items are computed whatever it is."""
 
@@ -247,6 +287,14 @@ def _joined(
 
 _handles(torch.stack)(functools.partial(_joined, True))
 _handles(torch.cat, torch.concat, torch.concatenate)(functools.partial(_joined, False))
+
+
+@_handles(torch.vstack)
+def _vstack(engine: Engine, tensors: Any, **more: Any) -> Any:
+    if more or not counted_in(tensors):
+        return NotImplemented
+    rows = collected(engine, tensors, lambda some: [torch.atleast_2d(x) for x in some])
+    return _either(functools.partial(_joined, False, engine), torch.cat, rows)
 
 
 @_handles(torch.tensor, torch.as_tensor)

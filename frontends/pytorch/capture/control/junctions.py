@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from converter.ir.symbols import Dim
+from frontends.pytorch.capture import frames
 from frontends.pytorch.capture.control import forms
 from frontends.pytorch.capture.control.forms import UNSET, Built, Form, Merging, Same, Slot
 from frontends.pytorch.capture.control.lists import Stored, new_size
@@ -78,6 +79,12 @@ class Junction:
 
     def widen_result(self, first: Path, second: Path) -> None:
         self.result = self._merging.widen(Same(first.result, first), second.result, second)
+
+    def require_plain_numbers(self, path: Path) -> None:
+        """For a branch or loop whose numbers are later used where only a plain one will do."""
+        is_marked = frames.location() in self._tracer.questions.rewriter.keeps_plain
+        if is_marked and any(slot.kind in (int, float) and not slot.is_list for slot in self.fillings(path)):
+            raise Unmergeable("it chooses a number that ONNX needs as a constant")
 
     def outline(self) -> Any:
         slots: dict[Slot, int] = {}
@@ -165,6 +172,7 @@ class Junction:
             return y.entry.name, y
         name, hint = tracer.recording.new_name("merged"), slot.kind() if x is UNSET else slot.kind(hint_of(unwrap(x)))
         number = Number(tracer.numbers, name, hint, reach, "item", names)
+        number.chosen_at = slot.chosen_at | {frames.location()}
         if slot.kind is int:
             number.symbol = new_size(tracer, reach, names, signed=slot.signed) if slot.symbol is None else slot.symbol
             tracer.numbers.made.setdefault(number.symbol, number)

@@ -5,7 +5,9 @@ Such a list holds one `Counted` in place of its items. Using it in a way that ne
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +23,17 @@ from frontends.pytorch.capture.tracer import Tracer
 from frontends.pytorch.graph.nodes import Ref
 
 NUMBER_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
+_EXTEND: ContextVar[Callable[[list[Any], Counted], None]] = ContextVar("extend")
+
+
+@contextlib.contextmanager
+def extending(extend: Callable[[list[Any], Counted], None]) -> Iterator[None]:
+    """For one trace. `extend` records the loop that appends items to a list."""
+    token = _EXTEND.set(extend)
+    try:
+        yield
+    finally:
+        _EXTEND.reset(token)
 
 
 class Counted:
@@ -153,7 +166,8 @@ class OpenList(list[Any]):
     def __getitem__(self, index: Any) -> Any:
         counted = counted_in(self)
         if not counted:
-            return super().__getitem__(index)
+            found = super().__getitem__(index)
+            return OpenList(found) if isinstance(index, slice) else found
         if isinstance(index, slice):
             return _slice(self, counted, index)
         index, length = index.item() if isinstance(index, torch.Tensor) else index, counted.length()
@@ -161,15 +175,19 @@ class OpenList(list[Any]):
         return counted.item(index % length if isinstance(index, SYMBOLIC) else index + length if index < 0 else index)
 
     def append(self, item: Any) -> None:
-        counted = counted_in(self)
-        if isinstance(counted, Stored) and (longer := counted.appended(item)):
+        if (counted := counted_in(self)) and not isinstance(counted, Stored):
+            self.clear()
+            _EXTEND.get()(self, counted)
+        if isinstance(counted := counted_in(self), Stored) and (longer := counted.appended(item)):
             super().__setitem__(0, longer)
         else:
             self._settle()
             super().append(item)
 
     def extend(self, items: Iterable[Any]) -> None:
-        for item in list(items):
+        if counted := counted_in(items):
+            _EXTEND.get()(self, counted)
+        for item in [] if counted else list(items):
             self.append(item)
 
     def __iadd__(self, items: Iterable[Any]) -> OpenList:  # type: ignore[misc]
@@ -183,6 +201,8 @@ class OpenList(list[Any]):
         return self.copy().__iadd__(other) if isinstance(other, list | tuple) else NotImplemented
 
     def __radd__(self, other: Any) -> Any:
+        if type(other) is list and (counted := counted_in(self)):
+            _EXTEND.get()(other, counted)  # which only asks for a new trace, where the other list is open too
         self._settle()  # a plain list then adds or extends as usual
         return (*other, *self) if type(other) is tuple else NotImplemented
 

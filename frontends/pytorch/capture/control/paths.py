@@ -22,7 +22,6 @@ from frontends.pytorch.capture.tracer import Tracer
 from frontends.pytorch.graph import aliasing
 from frontends.pytorch.graph.nodes import Graph, Node, Ref, names_in
 from frontends.pytorch.lowering.decomposition import has_decomposition
-from frontends.pytorch.lowering.walk import has_rule
 
 
 @dataclass(eq=False)
@@ -90,9 +89,11 @@ class Paths:
                 undraw()
 
     def cannot_be_converted(self, path: Path) -> bool:
-        unknown = [node for node in path.graph.nodes if node in self._tracer.without_rule]
+        # With dynamic sizes, PyTorch's decomposition has been tried too.
+        failed = self._tracer.without_rule
+        unknown = [node for node in path.graph.nodes if node in failed]
         return path.error is not None or any(
-            has_rule(x) or not has_decomposition(aliasing.plain_form(x)) for x in unknown
+            failed[x] or not has_decomposition(aliasing.plain_form(x)) for x in unknown
         )
 
     # Conditions

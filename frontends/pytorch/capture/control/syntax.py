@@ -166,10 +166,17 @@ class _Expressions(ast.NodeTransformer):
 
     def visit_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> ast.AST:
         can_move = self._can_move(node) and not any(loop.is_async for loop in node.generators)
+        tests: list[ast.expr] = []
+        if can_move and isinstance(node, ast.ListComp):
+            tests, node.generators[-1].ifs = node.generators[-1].ifs, []
         self.generic_visit(node)
         if not can_move:
             return node
         items, node.generators[0].iter = node.generators[0].iter, _name("_items_")
+        if tests:
+            test = self.test(ast.copy_location(ast.BoolOp(ast.And(), tests), tests[0]) if tests[1:] else tests[0])
+            pairs = ast.GeneratorExp(ast.Tuple([test, _lambda(node.elt)], ast.Load()), node.generators)
+            return _control(node, "filter", items, _lambda(ast.copy_location(pairs, node), "_items_"))
         return _control(node, "collect", items, _lambda(node, "_items_"))
 
     visit_GeneratorExp = visit_ListComp

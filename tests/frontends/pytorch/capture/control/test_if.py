@@ -127,6 +127,11 @@ def passes_a_flag(x):
     return negated_if(x, is_large)
 
 
+def chooses_settings(x):
+    axis = 0 if x.max() > 1 else 1
+    return (torch.sin, torch.cos)[axis](x).softmax(axis)
+
+
 def raises_for_both_only(x):
     if x.max() > 1 and x.size(0) > 100:
         raise ValueError
@@ -138,7 +143,7 @@ def raises_for_both_only(x):
     [
         *(writes_through_a_view, writes_to_a_constant, none_on_one_side, other_rank_for_one_row, returns_objects),
         *(inside_with_and_try, changes_a_global, changes_a_closure, needs_a_long_input, best_of_the_found),
-        *(passes_a_flag, raises_for_both_only),
+        *(passes_a_flag, chooses_settings, raises_for_both_only),
         lambda x: F.scaled_dot_product_attention(*[x[None]] * 3, is_causal=len(x) > 2 and x.dim() == 2),
         lambda x: negated_if(x + 1, x.size(0) > 2),
         lambda x: x + 1 if x.size(0) == 1 else x * 3,

@@ -89,6 +89,8 @@ def nested(x):
         *(halves, starts_as_none, starts_as_zero, returns_from_inside, counts, searches),
         *(grows_a_tensor, fills_a_dict, nested),
         lambda x: sum(row for row in x),
+        lambda x: torch.stack([x[0], x[-1]][:1] + [row * 2 for row in x if row.max() > 0]),
+        lambda x: torch.vstack([row * max(other.sum().item() for other in x) for row in x]),
         lambda x: torch.cat([part.softmax(0) for part in x.split(2)]),
         lambda x: torch.tensor([number + 1 for number in x[:, 0].tolist()]),
     ],
