@@ -41,6 +41,6 @@ def stand_ins(model: Any) -> Iterator[None]:
                     stack.enter_context(mock.patch.object(file, name, stand_in))
                     outcomes |= WITH_DELTA_RULE if "delta" in name else {}
         for layer in model.modules():
-            if attributes := packed_images.attributes_for(layer) | rotary.attributes_for(layer):
+            for attributes in filter(None, (x.attributes_for(layer) for x in (packed_images, rotary, single_models))):
                 stack.enter_context(mock.patch.multiple(layer, **attributes))
         yield

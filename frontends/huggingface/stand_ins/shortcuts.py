@@ -4,6 +4,7 @@ GENERAL_OUTCOMES = {
     # A single token
     "if conv_state is not None and seq_len == 1 and": False,
     "if has_previous_state and seq_len == 1:": False,
+    "if input_shape[-1] > 1:": True,
     "if inputs_embeds.shape[1] == 1:": False,
     # Padding by nothing
     "if (padding_length := kv_length + kv_offset - block_sequence_ids.shape[-1]) > 0:": True,

@@ -1,7 +1,8 @@
-"""Stand-ins for functions of single model types. Each key is the type's folder in transformers, and the function."""
+"""Stand-ins for functions of single model types."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,21 @@ def _with_last_token_first(input_ids: Any, pad_token_id: int) -> Any:
     return torch.cat([last, ids[:, :-1]], 1)
 
 
+def _switch_experts(experts: Any, states: Any, chosen: Any, weights: Any) -> Any:
+    """The original looks each chosen expert up by name. Here an expert that no token chose gets no rows."""
+    total = torch.zeros_like(states)
+    for at in range(chosen.shape[-1]):
+        (rows,) = torch.where(chosen[:, 0, at])
+        total = total.index_add(0, rows, experts[f"expert_{at}"](states[rows]) * weights[rows])
+    return total
+
+
+def attributes_for(layer: Any) -> dict[str, Any]:
+    is_switch = type(layer).__name__ == "SwitchTransformersExperts"
+    return {"forward": functools.partial(_switch_experts, layer)} if is_switch else {}
+
+
+# By the type's folder in transformers, and the function's name.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "mbart.shift_tokens_right": _with_last_token_first,
     "plbart.shift_tokens_right": _with_last_token_first,

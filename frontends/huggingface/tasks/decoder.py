@@ -101,8 +101,8 @@ def require_every_step(interface: TracedInterface, *steps: Sizes) -> None:
     """A decoder is of no use if it was traced along a path that a single token, or the first step, does not take."""
     for condition in interface.assumed:
         outcomes = [condition.value_at(interface.sampled | sizes) for sizes in steps]
-        singles_out_one = any(x == 1 for x in condition.operands if isinstance(x, int))
-        if False in outcomes or (None in outcomes and singles_out_one):
+        rules_out_one = condition.text.endswith((" != 1", " > 1"))
+        if False in outcomes or (None in outcomes and rules_out_one):
             raise UnsupportedModelError(
                 f"the model generates in a way of its own: one graph would serve only steps with {condition.text}",
                 "build one step in a Python function, and convert that: see docs/pytorch.md",

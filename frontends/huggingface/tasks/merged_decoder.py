@@ -7,7 +7,8 @@ empty decoder cache and computes the projections. The decoder's layers stay outs
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Mapping, Sequence
 
 from onnx_ir import DataType
 
@@ -44,4 +45,13 @@ def merge_first_step(cached: Mapping[str, Dims], export: Export, interface: Inte
     first.inputs = [key for key in graph.inputs if key in used]
     later = Graph(first.inputs, [], list(map(Ref, cached)))
     choice = Node("higher_order.cond", [Ref(FLAG), later, first, list(map(Ref, first.inputs))], {}, [*read], "cache")
-    graph.nodes = [choice, *(node for node in graph.nodes if set(read).isdisjoint(node.outputs))]
+    graph.nodes = [choice, *(_without_results(node, read) for node in graph.nodes if not _gives_only(node, read))]
+
+
+def _gives_only(node: Node, names: Sequence[str]) -> bool:
+    return bool(node.outputs) and set(node.outputs) <= set(names)
+
+
+def _without_results(node: Node, names: Sequence[str]) -> Node:
+    """A branch may give a projection among other results."""
+    return dataclasses.replace(node, outputs=[None if name in names else name for name in node.outputs])
