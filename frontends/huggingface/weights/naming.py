@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ from frontends.pytorch.live import tensors
 
 # The tensors that one of transformers' weight converters takes: each one's key, the pattern it matched, and its data.
 Operands = list[tuple[str, str, Weight]]
+# Weights are written by several threads. In a forked process, PyTorch fails if two of them start to use it at once.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 class Naming:
@@ -107,7 +110,8 @@ def _converted_lazily(model: Any, converter: Any, name: str, operands: Operands)
         return {key: x[0] if isinstance(x, list) else x for key, x in results.items()}
 
     def result(key: str, *arrays: Array) -> Array:
-        return tensors.to_array(convert([tensors.to_tensor(array) for array in arrays])[key])
+        with _ONE_AT_A_TIME:
+            return tensors.to_array(convert([tensors.to_tensor(array) for array in arrays])[key])
 
     weights = [weight for *_, weight in operands]
     blanks = [torch.empty(weight.dims, dtype=tensors.argument(weight.dtype), device="meta") for weight in weights]
