@@ -1,21 +1,18 @@
-"""Records a branch as an If and a loop as a Loop, given their code as functions."""
+"""Records a branch as an If, given its sides as functions, or else makes sure that one side is the right one."""
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from converter.errors import ConversionError, UnsupportedModelError
-from converter.ir import symbols
-from converter.ir.symbols import Dim
 from frontends.pytorch.capture import frames, special_cases, statements
 from frontends.pytorch.capture.control import lean
 from frontends.pytorch.capture.control.forms import PlainListGrows, Slot
 from frontends.pytorch.capture.control.junctions import Junction, Variables
-from frontends.pytorch.capture.control.lists import Stored, counted_in, new_size
+from frontends.pytorch.capture.control.lists import counted_in
 from frontends.pytorch.capture.control.objects import Content, Unmergeable, content_of
 from frontends.pytorch.capture.control.paths import Path, Paths
 from frontends.pytorch.capture.numbers import Number, Reach, hint_of
@@ -29,8 +26,6 @@ Condition = Number | bool
 Code = Callable[[], Any]
 _DEEPEST_RECURSION = 6
 _DEEPEST_NESTING = 24
-_MOST_PASSES = 12
-_MOST_UNROLLED = 32
 
 
 @dataclass(frozen=True)
@@ -38,10 +33,6 @@ class Merged:
     """Both sides have run, and this is their result."""
 
     result: Any
-
-
-def _argument(x: Any) -> Any:
-    return Ref(x.name) if isinstance(x, Number) else x
 
 
 class Engine:
@@ -127,7 +118,7 @@ class Engine:
         is_nested_too_deeply = self._open[line] >= _DEEPEST_RECURSION or self._open.total() >= _DEEPEST_NESTING
         if is_nested_too_deeply and self.tracer.is_off_path:
             self.tracer.refuse("the model nests its branches too deeply")
-        if is_nested_too_deeply or self._is_checked(condition) or self._never_has(condition, not hint):
+        if is_nested_too_deeply or self.is_checked(condition) or self._never_has(condition, not hint):
             return self.require(condition, hint, source_raises=False)
         self._open[line] += 1
         try:
@@ -146,6 +137,18 @@ class Engine:
             outcome = self.give_up(condition, reason)
         return outcome.result if isinstance(outcome, Merged) else then() if outcome else otherwise()
 
+    def guarded(self, condition: Condition, code: Code, variables: Variables, otherwise: Code = lambda: None) -> bool:
+        """Run code where the condition holds. Returns false if it never does, or is checked not to."""
+        outcome: Merged | bool = condition is True
+        if isinstance(condition, Number):
+            try:
+                outcome = self.branch(condition, code, otherwise, variables)
+            except Unmergeable as reason:
+                outcome = self.give_up(condition, reason)
+        if outcome is True:
+            code()
+        return outcome is not False
+
     def both(self, first: Number, second: Code, variables: Variables, *, is_or: bool = False) -> Condition:
         """The truth of `first and second()`, or of `first or second()`."""
         if self.is_only_arithmetic(second, variables):
@@ -153,7 +156,8 @@ class Engine:
         sides = [lambda: wrap(self.truth(second())), lambda: is_or]
         return self.known(self.choose(first, sides[is_or], sides[not is_or], variables))
 
-    def _is_checked(self, *numbers: Any) -> bool:
+    def is_checked(self, *numbers: Any) -> bool:
+        """Whether this trace follows the sample where only these decide, and checks that."""
         is_on_sizes = all(x.reach <= Reach.SIZES for x in numbers if isinstance(x, Number))
         self._questions.rewriter.has_branched |= is_on_sizes
         return is_on_sizes and self._questions.checks_sizes
@@ -176,7 +180,7 @@ class Engine:
         def run(code: Code, outcome: bool) -> Path:
             def supposing() -> Any:
                 paths.suppose(condition, outcome)
-                return self._watching(code)
+                return self.watching(code)
 
             return paths.run(junction.objects, supposing)
 
@@ -237,7 +241,7 @@ class Engine:
         else:
             node = self.paths.add("python.if", [Ref(condition.name), then, otherwise], names)
             node.args[0] = lean.are_alike(then, otherwise) or node.args[0]
-        return self._enter(junction, values)
+        return self.enter(junction, values)
 
     def _add_choices(self, condition: Number, then: Graph, otherwise: Graph, names: list[str | None]) -> None:
         """Numbers are cheaper to compute on both sides, and choose."""
@@ -247,12 +251,13 @@ class Engine:
             recording.nodes.append(recording.node("python.sym_ite", [Ref(condition.name), *numbers], {}))
             recording.nodes[-1].outputs = [name]
 
-    def _enter(self, junction: Junction, values: dict[Slot, Any]) -> Any:
+    def enter(self, junction: Junction, values: dict[Slot, Any]) -> Any:
         result = junction.enter(values)
         self._watched += [(x, content_of(x), frames.location()) for pair in junction.copies for x in pair]
         return result
 
-    def _watching(self, code: Code) -> Any:
+    def watching(self, code: Code) -> Any:
+        """Run the code of a path. The copies that it makes end with it."""
         count = len(self._watched)
         try:
             result = code()
@@ -276,131 +281,3 @@ class Engine:
         except Unmergeable:
             return False
         return not (path.error or path.changed or path.written) and all(map(lean.cannot_fail, path.graph.nodes))
-
-    # Loops
-
-    def loop(self, count: Any, condition: Condition, step: Callable[[Any], Condition], variables: Variables) -> None:
-        """Record a Loop of at most `count` steps. Each takes its number, and says whether to go on.
-
-        At first nothing is assumed to change. The body is traced again, carrying whatever did change, until no more
-        changes are found. Raises `Unmergeable`, with a refusal as its cause if there is one.
-        """
-        if self._is_checked(unwrap(count), condition) or frames.location() in self._questions.rewriter.keeps_plain:
-            raise Unmergeable("its counter is used where ONNX needs a constant")
-        try:
-            self._loop(count, condition, step, variables)
-        except PlainListGrows:
-            self.open_lists()
-            raise
-
-    def _loop(self, count: Any, condition: Condition, step: Callable[[Any], Condition], variables: Variables) -> None:
-        tracer, paths = self.tracer, self.paths
-        start = paths.start()
-        junction = Junction(tracer, variables, start)
-        enters = self.known(wrap(condition) if count is None else compute("and_", wrap(condition), count > 0))
-        body = Path(start.algebra)
-        carried: dict[Slot, tuple[str, Any]] = {}
-        inputs: list[str] = []
-
-        def rehearse() -> Condition:
-            if isinstance(enters, Number):
-                paths.suppose(enters, True)
-            tracer.scopes.assign(self._questions, where=self._questions.where or "a loop runs")
-            paths.keep_writes([body], start, Reach.VALUES)
-            carried.clear()
-            for slot, x in junction.fillings(start).items():
-                carried[slot] = junction.passed(slot, x, Reach.VALUES, frozenset())
-            number = self._iteration_number(count)
-            inputs[:] = [number.name, *(name for name, _ in carried.values())]
-            self._enter(junction, {slot: value for slot, (_, value) in carried.items()})
-            return step(wrap(number))
-
-        def assumptions() -> Any:
-            shared = [sum(map(is_outer, slot.origins)) for slot in junction.fillings(start)]
-            return junction.outline(), shared, {memory: state.is_spoiled for memory, state in body.written.items()}
-
-        is_outer = functools.partial(tracer.scopes.is_outer, scope=tracer.scopes.next())
-        for _ in range(_MOST_PASSES):
-            assumed = assumptions()
-            body = paths.run(junction.objects, functools.partial(self._watching, rehearse), is_rehearsal=True)
-            if body.error:
-                raise Unmergeable(f"its body raises {type(body.error).__name__}: {body.error}") from body.error
-            goes_on, body.result = body.result, None
-            junction.widen(start, body)
-            junction.widen(start, start)
-            if assumptions() == assumed:
-                break
-        else:
-            raise Unmergeable("what it carries never settles on one form")
-        taken = body if tracer.is_off_path else self._run_sample(junction, count, condition, step)
-        first, last, samples = (junction.fillings(path) for path in (start, body, taken))
-        initial = [junction.argument(slot, x, tracer.recording.nodes) for slot, x in first.items()]
-        body.graph.inputs = inputs
-        body.graph.outputs = [
-            _argument(goes_on),
-            *(junction.argument(*pair, body.graph.nodes) for pair in last.items()),
-        ]
-        paths.keep_writes([body, taken], taken, Reach.VALUES)
-        paths.keep_conditions(body, enters, True)
-        steps = self._numbers.symbol_of(unwrap(count)) if condition is True and goes_on is True else None
-        results = {}
-        for (slot, x), (_, before) in zip(first.items(), carried.values(), strict=True):
-            length = _final_length(x, before, last[slot][0], steps) if slot.is_list and last[slot] else None
-            results[slot] = junction.passed(slot, samples[slot], Reach.VALUES, frozenset(), length)
-        args = [_argument(unwrap(count)), _argument(condition), body.graph, initial]
-        paths.add("python.loop", args, [name for name, _ in results.values()])
-        self._enter(junction, {slot: value for slot, (_, value) in results.items()})
-
-    def guarded(self, condition: Condition, code: Code, variables: Variables, otherwise: Code = lambda: None) -> bool:
-        """Run code where the condition holds. Returns false if it never does, or is checked not to."""
-        outcome: Merged | bool = condition is True
-        if isinstance(condition, Number):
-            try:
-                outcome = self.branch(condition, code, otherwise, variables)
-            except Unmergeable as reason:
-                outcome = self.give_up(condition, reason)
-        if outcome is True:
-            code()
-        return outcome is not False
-
-    def is_below(self, done: int, count: Any) -> Condition:
-        """For a loop that is unrolled though its length is not known, as where it picks a layer by its counter."""
-        goes_on = self.known(count > done)
-        if isinstance(goes_on, Number) and done >= _MOST_UNROLLED and (self.tracer.is_off_path or not goes_on.hint):
-            return self.require(goes_on, False, source_raises=False)
-        return goes_on
-
-    def _iteration_number(self, count: Any) -> Number:
-        numbers = self._numbers
-        symbol = new_size(self.tracer, Reach.VALUES)
-        number = numbers.sized(self.tracer.recording.new_name("iteration"), symbol, 0)
-        number.chosen_at = frozenset([frames.location()])
-        if (limit := numbers.symbol_of(unwrap(count))) is not None:
-            numbers.algebra.learn("gt", symbols.subtract(limit, symbol))
-        return number
-
-    def _run_sample(
-        self, junction: Junction, count: Any, condition: Condition, step: Callable[[Any], Condition]
-    ) -> Path:
-        """Run the whole loop, only for the values that it leaves."""
-
-        def run() -> None:
-            self.tracer.scopes.assign(self._questions, follows_sample=True)
-            goes_on, done, limit = hint_of(condition), 0, hint_of(unwrap(count))
-            while goes_on and (limit is None or done < limit):
-                goes_on, done = hint_of(step(done)), done + 1
-
-        path = self.paths.run(junction.objects, run)
-        if path.error:
-            raise Unmergeable(f"its body raises {type(path.error).__name__}: {path.error}") from path.error
-        return path
-
-
-def _final_length(first: tuple[Any, ...], before: Stored, after: Any, steps: Dim | None) -> Dim | None:
-    """The length of a list after a loop, if each step adds the same number of items."""
-    growth = symbols.subtract(after.count, before.count) if isinstance(after, Stored) else None
-    if steps is None or not isinstance(growth, int):
-        return None
-    return symbols.add(
-        first[0].count if first and isinstance(first[0], Stored) else len(first), symbols.multiply(steps, growth)
-    )

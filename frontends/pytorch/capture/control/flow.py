@@ -19,6 +19,7 @@ from frontends.pytorch.capture.control.engine import Condition, Engine, Merged
 from frontends.pytorch.capture.control.forms import UNSET
 from frontends.pytorch.capture.control.junctions import Variables
 from frontends.pytorch.capture.control.lists import Counted, counted_in
+from frontends.pytorch.capture.control.loops import is_below, record_loop
 from frontends.pytorch.capture.control.objects import Unmergeable, content_of
 from frontends.pytorch.capture.numbers import Number
 from frontends.pytorch.capture.sym_numbers import SYMBOLIC, compute, fixed, wrap
@@ -238,7 +239,7 @@ class _Loop:
             if isinstance(condition, Number) and count is None:
                 condition = flow._engine.give_up(condition, reason or Unmergeable())
             if isinstance(count, SYMBOLIC):
-                below = flow._engine.is_below(done, count)
+                below = is_below(flow._engine, done, count)
                 condition = flow._engine.known(compute("and_", wrap(condition), wrap(below)))
             ran = flow._guarded(condition, functools.partial(self._iteration, done), self._roots, self._dead)
             done, condition = done + 1, ran and self._goes_on()
@@ -255,7 +256,7 @@ class _Loop:
             return self._goes_on()
 
         left = None if count is None else compute("sym_max", count - done, 0)
-        self._flow._engine.loop(left, condition, step, self._flow._variables(self._roots, self._dead))
+        record_loop(self._flow._engine, left, condition, step, self._flow._variables(self._roots, self._dead))
 
     def _peel(self, count: Any, condition: Condition, done: int, peels: int, reason: BaseException) -> bool:
         """Record one iteration apart from the others, as for a variable that starts as `None`."""

@@ -15,6 +15,7 @@ from frontends.pytorch.capture import python_calls
 from frontends.pytorch.capture.control.engine import Engine
 from frontends.pytorch.capture.control.junctions import Variables
 from frontends.pytorch.capture.control.lists import Counted, OpenList, Stored, counted_in
+from frontends.pytorch.capture.control.loops import is_below, record_loop
 from frontends.pytorch.capture.control.objects import Unmergeable
 from frontends.pytorch.capture.numbers import Number
 from frontends.pytorch.capture.sym_numbers import SYMBOLIC, compute, fixed, wrap
@@ -85,10 +86,10 @@ def folded(
     variables = Variables([held, *roots])
     if isinstance(count, SYMBOLIC) and not engine.follows_sample:
         with contextlib.suppress(Unmergeable):
-            engine.loop(count, True, functools.partial(_always_again, step), variables)
+            record_loop(engine, count, True, functools.partial(_always_again, step), variables)
             return held.cell_contents
     for at in itertools.count():
-        if not engine.guarded(engine.is_below(at, count), functools.partial(step, at), variables):
+        if not engine.guarded(is_below(engine, at, count), functools.partial(step, at), variables):
             break
     return held.cell_contents
 

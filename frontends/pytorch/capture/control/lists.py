@@ -170,7 +170,10 @@ class OpenList(list[Any]):
             return OpenList(found) if isinstance(index, slice) else found
         if isinstance(index, slice):
             return _slice(self, counted, index)
-        index, length = index.item() if isinstance(index, torch.Tensor) else index, counted.length()
+        index = index.item() if isinstance(index, torch.Tensor) else index
+        if isinstance(counted, Stored):  # ONNX counts from the end, and checks the range, as Python does
+            return counted.item(index)
+        length = counted.length()
         torch._check_index((index >= -length) & (index < length), lambda: "list index out of range")
         return counted.item(index % length if isinstance(index, SYMBOLIC) else index + length if index < 0 else index)
 

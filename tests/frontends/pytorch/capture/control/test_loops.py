@@ -75,6 +75,14 @@ def fills_a_dict(x):
     return torch.stack(found["rows"][::-1], 1), found["sum"]
 
 
+def looks_back(x):
+    rows = []
+    for at, row in enumerate(x):
+        count = len(rows)
+        rows.append(row + rows[-1] * count if at > 0 else row)
+    return torch.stack(rows)
+
+
 def nested(x):
     y = torch.zeros(len(x), len(x))
     for i in range(len(x)):
@@ -87,7 +95,7 @@ def nested(x):
     "function",
     [
         *(halves, starts_as_none, starts_as_zero, returns_from_inside, counts, searches),
-        *(grows_a_tensor, fills_a_dict, nested),
+        *(grows_a_tensor, fills_a_dict, looks_back, nested),
         lambda x: sum(row for row in x),
         lambda x: torch.stack([x[0], x[-1]][:1] + [row * 2 for row in x if row.max() > 0]),
         lambda x: torch.vstack([row * max(other.sum().item() for other in x) for row in x]),
