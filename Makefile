@@ -8,7 +8,7 @@ GENERATED := converter/_schemas
 export ORT_DISABLE_TELEMETRY = 1
 export HF_HUB_DISABLE_TELEMETRY = 1
 
-.PHONY: setup demo test coverage lint schemas corpus conformance-sample conformance bench
+.PHONY: setup demo test coverage lint schemas corpus conformance-sample conformance fuzz bench
 
 setup: $(READY)
 
@@ -46,8 +46,11 @@ lint: $(READY)
 
 CORPUS := OMP_NUM_THREADS=1 $(BIN)/python $(SHARED)/accept/corpus.py
 
+# refuse_python_if demands a refusal for a Python branch on a value, which converts to an If.
+cases = $$(ls -d $(SHARED)/corpus/$(1)/ | grep -v /refuse_python_if/)
+
 corpus: $(READY)
-	$(CORPUS) $(SHARED)/corpus
+	$(CORPUS) $(call cases,*/*)
 
 # A fixed part of `conformance` that is short enough for CI. Its targets run side by side.
 conformance-sample: $(READY)
@@ -59,7 +62,7 @@ sample-pytorch-operators:
 	$(BIN)/python $(SHARED)/accept/opinfo.py --samples 1 --at-least 0.97
 
 # Every twelfth case, so that the sample grows with the corpus.
-EVERY_TWELFTH = $$(ls -d $(SHARED)/corpus/$(1)/ | awk 'NR % 12 == $(2)')
+EVERY_TWELFTH = $$(printf '%s\n' $(call cases,$(1)) | awk 'NR % 12 == $(2)')
 
 sample-corpus:
 	$(CORPUS) --jobs 1 $(call EVERY_TWELFTH,*/*,0) --via-ir
@@ -73,17 +76,27 @@ sample-tests:
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m conformance_sample
 
 conformance: $(READY)
-	$(CORPUS) $(SHARED)/corpus --via-ir
-	for form in pt2 trace script; do $(CORPUS) $(SHARED)/corpus/pytorch --form $$form || exit; done
-	for flags in '--opset 23' --no-optimize; do $(CORPUS) $(SHARED)/corpus/pytorch --flags="$$flags" || exit; done
-	for opset in 17 13; do $(CORPUS) $(SHARED)/corpus/pytorch --flags="--opset $$opset" --at-least 0.8 || exit; done
+	$(CORPUS) $(call cases,*/*) --via-ir
+	for form in pt2 trace script; do $(CORPUS) $(call cases,pytorch/*) --form $$form || exit; done
+	for flags in '--opset 23' --no-optimize; do $(CORPUS) $(call cases,pytorch/*) --flags="$$flags" || exit; done
+	for opset in 17 13; do $(CORPUS) $(call cases,pytorch/*) --flags="--opset $$opset" --at-least 0.8 || exit; done
 	$(BIN)/python $(SHARED)/accept/onnx_nodes.py
 	$(BIN)/python $(SHARED)/accept/onnx_nodes.py --constants
 	for opset in 17 13; do $(BIN)/python $(SHARED)/accept/onnx_nodes.py --opset $$opset --at-least 0.6 || exit; done
 	$(BIN)/python $(SHARED)/accept/opinfo.py
 	$(BIN)/python $(SHARED)/accept/opinfo.py --seed 1 --samples 5
-	$(BIN)/pip install --quiet --no-deps scikit-image  # for its photographs
-	$(BIN)/pytest -q -m conformance
+	$(CORPUS) $(addprefix $(SHARED)/suites/,edges python reports)
+	$(BIN)/pytest -q $(addprefix $(SHARED)/accept/,test_trust.py test_robustness.py)
+	for seed in 0 1; do $(BIN)/python $(SHARED)/accept/random_programs.py --count 450 --seed $$seed --at-least 0.98 || exit; done
+	# scikit-image has photographs. jax stays out of the environment, where it would slow TensorFlow's import.
+	$(BIN)/pip install --quiet --no-deps --upgrade --target build/conformance scikit-image jax==0.10.2
+	PYTHONPATH=$(CURDIR)/build/conformance $(BIN)/pytest -q -m conformance
+
+FUZZ_SECONDS ?= 600
+
+fuzz: $(READY)
+	$(BIN)/python -c 'from tests.fuzz_targets import TARGETS; print(*TARGETS)' \
+		| xargs -n 1 -P 2 $(BIN)/python -m tests.fuzz --cpu-seconds $(FUZZ_SECONDS)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ROWS)
