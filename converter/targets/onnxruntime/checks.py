@@ -1,7 +1,7 @@
 """Turns run-time checks into standard operators that fail in onnxruntime when a condition is false.
 
 Each check counts its violations, and uses the count as an index into the vector [1]. Gather fails for any index but 0.
-The vector passes from check to check, and one output is broadcast against it. That changes no value, and keeps a
+The vector passes from check to check, and one output is multiplied by it. That changes no value, and keeps a
 runtime from dropping the checks as unused.
 """
 
@@ -21,6 +21,7 @@ from converter.ir.shapes.inference import refine
 from converter.targets.onnxruntime.fused.operators import is_cached_attention
 
 _EXPAND_OPSET = 8
+_MULTIPLIED_TYPES = (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.INT32, ir.DataType.INT64)
 _TYPICAL_SIZE = 64  # stands for a dynamic size when outputs are compared by size
 
 
@@ -38,15 +39,20 @@ def drop_checks(model: ir.Model) -> None:
 
 
 def _spell_out(graph: ir.Graph, owner: ir.Node | None, own: list[ir.Node]) -> None:
-    passed: Value | list[int] = [1]
+    # The runtime copies the output that carries the checks, so take the smallest. If there is none, onnxruntime still
+    # runs nodes whose results are unused.
+    computed = [y for y in graph.outputs if isinstance(y.type, ir.TensorType) and y.producer() is not None]
+    carrier = min(computed, key=_likely_elements, default=None)
+    dtype = carrier.dtype if carrier and dims_of(carrier) and carrier.dtype in _MULTIPLIED_TYPES else ir.DataType.INT64
+    passed: Value | None = None
     distinct = {check.inputs[0]: check for check in reversed(own) if not checks.always_holds(check.inputs[0])}
     for check in own:
         if distinct.get(check.inputs[0]) is check:
             b = Builder.before(check)
             b.origins = [Origin(checks.CHECK, checks.text_of(check))]
-            passed = b.Gather(b.const(passed), _count_false(b, _condition(b, check, owner)), axis=0)
-    if isinstance(passed, Value):
-        _tie_to_an_output(graph, passed, own[0].version)
+            passed = b.Gather(passed or b.const([1], dtype), _count_false(b, _condition(b, check, owner)), axis=0)
+    if passed and carrier:
+        _tie_to_output(graph, carrier, passed, own[0].version)
     for check in own:
         checks.unmark(check)
         remove_if_unused(check)
@@ -78,15 +84,12 @@ def _count_false(b: Builder, condition: Value) -> Value:
     return flat if dims_of(flat) == (1,) else b.ReduceSum(flat, keepdims=1)
 
 
-def _tie_to_an_output(graph: ir.Graph, passed: Value, opset: int | None) -> None:
-    """The runtime copies that output once, so take the smallest."""
-    computed = [y for y in graph.outputs if isinstance(y.type, ir.TensorType) and y.producer() is not None]
-    if not computed:
-        return  # onnxruntime still runs nodes whose results are unused
-    old = min(computed, key=_likely_elements)
+def _tie_to_output(graph: ir.Graph, old: Value, passed: Value, opset: int | None) -> None:
     b = Builder.at_end(graph, opset)
     b.origins = [Origin(checks.CHECK, "all passed")]
-    if dims_of(old) and b.opset >= _EXPAND_OPSET:
+    if dims_of(old) and old.dtype == passed.dtype:
+        new = b.Mul(old, passed)  # more runtimes take this than an Expand to a computed shape
+    elif dims_of(old) and b.opset >= _EXPAND_OPSET:
         new = b.Expand(old, passed)
     else:  # Expand would give a scalar an axis
         new = b.Reshape(old, b.Mul(b.Shape(old), passed))
