@@ -88,6 +88,9 @@ conformance: $(READY)
 	$(CORPUS) $(addprefix $(SHARED)/suites/,edges python reports)
 	$(BIN)/pytest -q $(addprefix $(SHARED)/accept/,test_trust.py test_robustness.py)
 	for seed in 0 1; do $(BIN)/python $(SHARED)/accept/random_programs.py --count 450 --seed $$seed --at-least 0.98 || exit; done
+	for runtime in 'openvino --at-least 0.95' 'opencv --at-least 0.85' 'tract --at-least 0.75'; do \
+		$(BIN)/python $(SHARED)/accept/consumers.py $$runtime $(foreach kind,pytorch tensorflow caffe,$(call cases,$(kind)/*)) || exit; done
+	mkdir -p build && $(BIN)/python $(SHARED)/accept/architectures.py --tsv build/architectures.tsv
 	# scikit-image has photographs. jax stays out of the environment, where it would slow TensorFlow's import.
 	$(BIN)/pip install --quiet --no-deps --upgrade --target build/conformance scikit-image jax==0.10.2
 	PYTHONPATH=$(CURDIR)/build/conformance $(BIN)/pytest -q -m conformance
