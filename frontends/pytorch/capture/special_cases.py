@@ -1,6 +1,6 @@
 """Tests of sizes in well-known libraries that only save work: one side of each is right for every size.
 
-Knowing that saves a second trace and an If. A test that is not listed here, or is worded anew, simply gets its If.
+Knowing that saves a second trace and an If. A test that is not listed, or is worded anew, is traced like any other.
 """
 
 from __future__ import annotations

@@ -40,14 +40,17 @@ def test_a_decomposition_that_would_fix_a_size_is_refused(monkeypatch, tmp_path)
         convert(layer, tmp_path / "m.onnx", input_shapes={"input": "time,1,3"}, verify=False)
 
 
-def test_one_run_lists_every_problem_but_none_that_the_outputs_do_not_need(tmp_path):
+def test_one_run_lists_every_problem_but_none_that_the_outputs_do_not_need(monkeypatch, tmp_path):
+    for name in ("aten.linalg_qr", "aten.histc", "aten.geqrf"):
+        monkeypatch.delitem(rule.rules, name)
+
     def unsupported(x):
         torch.linalg.qr(x)
-        return torch.geqrf(torch.linalg.svdvals(x).diag())
+        return torch.geqrf(torch.histc(x, 3).diag())
 
     with pytest.raises(UnsupportedModelError) as caught:
         convert(Function(unsupported), tmp_path / "m.onnx", sample=(numbers(3, 3),))
-    assert [problem.operator for problem in caught.value.problems] == ["aten.linalg_svdvals", "aten.geqrf"]
+    assert [problem.operator for problem in caught.value.problems] == ["aten.histc", "aten.geqrf"]
     assert "test_lowering.py:" in str(caught.value)
     assert list(tmp_path.iterdir()) == []
 
