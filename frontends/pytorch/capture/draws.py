@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import pickle
+import random
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 
 from frontends.pytorch.capture import frames
 
 Key = tuple[str, int]  # the line that draws, and how many such calls it made before
+
+
+def python_generators() -> tuple[Any, ...]:
+    """The state of Python's and NumPy's generators, whose draws cannot be recorded."""
+    return random.getstate(), pickle.dumps(np.random.get_state(legacy=False))
 
 
 class Draws:

@@ -96,6 +96,8 @@ def _can_be_state(run: Run, path: str) -> bool:
     if isinstance(old, torch.Tensor):
         is_alone = sum(x is old for x in run.before.leaves.values()) == 1
         return isinstance(new, torch.Tensor) and (is_alone or run.after.leaves[path] is old)
+    if type(old) is bool:
+        return type(new) is bool and _follows_values(_left_by(run, path))
     return type(old) in (int, float) and type(new) in (int, float)
 
 

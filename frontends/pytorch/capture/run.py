@@ -18,19 +18,17 @@ from converter.options import Dims
 from frontends.pytorch.capture import libraries
 from frontends.pytorch.capture.control import iteration
 from frontends.pytorch.capture.control.engine import Engine
-from frontends.pytorch.capture.control.lists import extending
+from frontends.pytorch.capture.control.lists import NUMBER_TYPES, extending
 from frontends.pytorch.capture.draws import Draws, Key
 from frontends.pytorch.capture.eager import input_tensors
 from frontends.pytorch.capture.modes import tracing
 from frontends.pytorch.capture.questions import Questions, Stop
 from frontends.pytorch.capture.rewriting import Rewriter
 from frontends.pytorch.capture.snapshot import Snapshot
-from frontends.pytorch.capture.sym_numbers import SYMBOLIC
-from frontends.pytorch.capture.tensors import Entry, Traced, aten
+from frontends.pytorch.capture.sym_numbers import SYMBOLIC, unwrap
+from frontends.pytorch.capture.tensors import Entry, Traced, aten, sample_value
 from frontends.pytorch.capture.tracer import Tracer
 from frontends.pytorch.live.calls import Call
-
-_NUMBER_TYPES = {int: torch.int64, float: torch.float64}
 
 
 @dataclass(frozen=True)
@@ -131,13 +129,13 @@ class Run:
     def _next_state(self, path: str) -> Entry:
         left = self.after.leaves[path]
         if not isinstance(left, torch.Tensor):
-            left = aten.scalar_tensor.default(left, dtype=torch.float64 if isinstance(left, float) else torch.int64)
+            left = aten.scalar_tensor.default(left, dtype=NUMBER_TYPES[type(unwrap(sample_value(left)))])
         return self.tracer.entry(left)
 
 
 def first_value(x: Any) -> Any:
     """A piece of state as a tensor."""
-    return x if isinstance(x, torch.Tensor) else torch.tensor(x, dtype=_NUMBER_TYPES[type(x)])
+    return x if isinstance(x, torch.Tensor) else torch.tensor(x, dtype=NUMBER_TYPES[type(x)])
 
 
 def _as_output(y: Any) -> Any:

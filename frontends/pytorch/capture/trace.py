@@ -4,13 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import pickle
-import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
-import numpy as np
 import torch
 
 from converter.errors import ConversionError
@@ -20,6 +16,7 @@ from converter.ir.weights import Weight
 from converter.options import Dims
 from frontends.pytorch.capture import later_calls
 from frontends.pytorch.capture.control.expressions import Control
+from frontends.pytorch.capture.draws import python_generators
 from frontends.pytorch.capture.eager import SEED, inference
 from frontends.pytorch.capture.numbers import Number
 from frontends.pytorch.capture.questions import Questions
@@ -92,7 +89,7 @@ def _capture(plan: Plan, rewriter: Rewriter) -> Capture:
     """Trace again until a run teaches us nothing new. For most models, the first is the last."""
     while True:
         torch.default_generator.manual_seed(SEED)
-        generators = _python_generators()
+        generators = python_generators()
         questions = Questions(plan.call.model, rewriter)
         run = Run(plan, rewriter, questions)
         try:
@@ -103,7 +100,7 @@ def _capture(plan: Plan, rewriter: Rewriter) -> Capture:
             questions.raise_refusal()
             paths = list(plan.call.paths)
             changed = [*plan.state, *later_calls.changed_paths(run)]
-            better = later_calls.better_plan(run, rewriter, drew_in_python=generators != _python_generators())
+            better = later_calls.better_plan(run, rewriter, drew_in_python=generators != python_generators())
         finally:
             run.undo()
         if better is None:
@@ -123,10 +120,6 @@ def _has_refused_sizes(run: Run) -> bool:
         return run.tracer.without_rule.get(node) or any(map(is_refused, inside))
 
     return any(run.tracer.without_rule.values()) and any(map(is_refused, needed_nodes(run.tracer.recording.graph)))
-
-
-def _python_generators() -> tuple[Any, ...]:
-    return random.getstate(), pickle.dumps(np.random.get_state(legacy=False))
 
 
 def _finished(run: Run, names: list[str], changed: list[str]) -> Capture:

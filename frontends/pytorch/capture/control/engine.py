@@ -15,6 +15,7 @@ from frontends.pytorch.capture.control.junctions import Junction, Variables
 from frontends.pytorch.capture.control.lists import counted_in
 from frontends.pytorch.capture.control.objects import Content, Unmergeable, content_of
 from frontends.pytorch.capture.control.paths import Path, Paths
+from frontends.pytorch.capture.draws import python_generators
 from frontends.pytorch.capture.numbers import Number, Reach, hint_of
 from frontends.pytorch.capture.questions import Stop
 from frontends.pytorch.capture.sym_numbers import SYMBOLIC, compute, decided, unwrap, wrap
@@ -184,8 +185,8 @@ class Engine:
 
             return paths.run(junction.objects, supposing)
 
-        other = run(sides[not hint], not hint)
-        if paths.cannot_be_converted(other):
+        generators, other = python_generators(), run(sides[not hint], not hint)
+        if paths.cannot_be_converted(other) or generators != python_generators():
             return self.require(condition, hint, source_raises=isinstance(other.error, AssertionError | ValueError))
         taken = run(sides[hint], hint)
         if taken.error and self.tracer.is_off_path:

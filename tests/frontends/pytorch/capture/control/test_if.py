@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import random
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import torch.nn.functional as F
 from converter.errors import UnsupportedModelError
 from tests.frontends.pytorch.capture.control.paths import HIGH, INPUTS, LOW, check_paths, converted
 from tests.frontends.pytorch.modules import assert_same_answers, assert_stops, numbers
+from tests.support import assert_close, run_onnx
 
 Pair = collections.namedtuple("Pair", "first second")
 SETTINGS = {"scale": 1}
@@ -189,26 +191,31 @@ def test_verification_takes_each_side(tmp_path):
     assert len(report.verification.unreached) == 1
 
 
-def test_a_side_that_cannot_be_converted_becomes_a_check(tmp_path):
-    converted(lambda x: torch.from_numpy(np.sort(x.numpy())) if x.max() > 1 else x, tmp_path)
+@pytest.mark.parametrize("side", [lambda x: torch.from_numpy(np.sort(x.numpy())), lambda x: x * random.random()])
+def test_a_side_that_cannot_be_converted_becomes_a_check(side, tmp_path):
+    converted(lambda x: side(x) if x.max() > 1 else x, tmp_path)
     assert_stops(tmp_path / "m.onnx", (HIGH,), "x.max() > 1")
 
 
-class Counting(torch.nn.Module):
-    def __init__(self):
+class Remembering(torch.nn.Module):
+    def __init__(self, first):
         super().__init__()
-        self.large = 0
+        self.large = first
 
     def forward(self, x):
         if x.max() > 1:
-            self.large += 1
+            self.large = True if isinstance(self.large, bool) else self.large + 1
         return x * self.large
 
 
-def test_what_only_the_other_side_changes_is_state_too(tmp_path):
-    model = Counting().eval()
+@pytest.mark.parametrize("first", [0, False, torch.zeros(1)])
+def test_what_only_the_other_side_changes_is_state_too(first, tmp_path):
+    model = Remembering(first).eval()
     assert [port.name for port in converted(model, tmp_path).inputs] == ["x", "large"]
-    assert model.large == 0
+    assert model.large is first
+    y, state = run_onnx(tmp_path / "m.onnx", HIGH.numpy(), np.asarray(first))
+    assert_close(y, HIGH.numpy())
+    assert_close(run_onnx(tmp_path / "m.onnx", LOW.numpy(), state)[0], LOW.numpy())
 
 
 class Base(torch.nn.Module):
