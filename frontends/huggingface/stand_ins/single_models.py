@@ -26,8 +26,14 @@ def _switch_experts(experts: Any, states: Any, chosen: Any, weights: Any) -> Any
 
 
 def attributes_for(layer: Any) -> dict[str, Any]:
-    is_switch = type(layer).__name__ == "SwitchTransformersExperts"
-    return {"forward": functools.partial(_switch_experts, layer)} if is_switch else {}
+    match type(layer).__name__:
+        case "SwitchTransformersExperts":
+            return {"forward": functools.partial(_switch_experts, layer)}
+        case "SwitchTransformersTop1Router":  # each call sets this, which would look like state
+            return {"input_dtype": torch.float32}
+        case "LevitAttention" | "LevitAttentionSubsample":  # they keep the result, which would look like state
+            return {"get_attention_biases": lambda _device: layer.attention_biases[:, layer.attention_bias_idxs]}
+    return {}
 
 
 # By the type's folder in transformers, and the function's name.

@@ -90,8 +90,8 @@ def _text(model: Any, task: Task, tokenizer: Mapping[str, Any]) -> Inputs:
 
 
 def _media(model: Any, task: Task, medium: str, preprocessor: Any) -> Inputs:
-    takes, nested = parameters_of(model), task.generates and not model.config.is_encoder_decoder
-    inputs = preprocessed(preprocessor, medium, takes, nested=nested) if preprocessor else None
+    takes, in_prompt = parameters_of(model), task.generates and not model.config.is_encoder_decoder
+    inputs = preprocessed(preprocessor, medium, takes, in_prompt=in_prompt) if preprocessor else None
     if not (inputs and inputs.shapes):
         inputs = _from_config(model, medium)
     if "pixel_mask" in inputs.shapes and "pred_boxes" in task.outputs:

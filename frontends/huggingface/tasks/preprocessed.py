@@ -16,23 +16,27 @@ from frontends.huggingface.tasks.examples import BATCH, LENGTH, Inputs, noise
 # The three examples, then one more that only helps to tell the axes apart. Images are (height, width).
 _IMAGES = ([(112, 168), (90, 126)], [(210, 100)], [(112, 168)], [(400, 900)] * 3)
 _SECONDS = ([0.9, 0.6], [1.37], [0.9], [2.1] * 3)
+_SOUND_MASKS = ("feature_attention_mask", "input_features_mask")
 
 
-def preprocessed(preprocessor: Any, medium: str, takes: Collection[str], *, nested: bool) -> Inputs:
-    """`takes` names the model's parameters. With `nested`, images are passed as one list for each prompt."""
-    if medium == "audio":
+def preprocessed(preprocessor: Any, medium: str, takes: Collection[str], *, in_prompt: bool) -> Inputs:
+    """`takes` names the model's parameters. `in_prompt` says that the images or sounds are part of a text."""
+    if medium == "audio" and in_prompt:  # the text has the usual name of the mask
+        found = [dict(_sounds(preprocessor, seconds, return_attention_mask=True)) for seconds in _SECONDS]
+        found = [dict.fromkeys(_SOUND_MASKS, made.pop("attention_mask", None)) | made for made in found]
+    elif medium == "audio":
         found = [_sounds(preprocessor, seconds) for seconds in _SECONDS]
     else:
-        found = [_images(preprocessor, sizes, nested) for sizes in _IMAGES]
+        found = [_images(preprocessor, sizes, nested=in_prompt) for sizes in _IMAGES]
     trials = [{name: _array(x) for name, x in made.items() if name in takes and torch.is_tensor(x)} for made in found]
     return Inputs(_shapes(trials, medium), trials[:3])
 
 
-def _sounds(preprocessor: Any, seconds: Sequence[float]) -> Any:
+def _sounds(preprocessor: Any, seconds: Sequence[float], **settings: Any) -> Any:
     rate = preprocessor.sampling_rate
     sounds = [noise(round(rate * length)) / 4 for length in seconds]
     padding = "max_length" if hasattr(preprocessor, "n_samples") else True  # Whisper always hears 30 seconds
-    return preprocessor(sounds, sampling_rate=rate, padding=padding, return_tensors="pt")
+    return preprocessor(sounds, sampling_rate=rate, padding=padding, return_tensors="pt", **settings)
 
 
 def _images(preprocessor: Any, sizes: Sequence[tuple[int, int]], nested: bool) -> Any:

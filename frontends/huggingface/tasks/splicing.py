@@ -39,9 +39,9 @@ class Splicing:
     def _spliced(self, model: Any, media: Tensors) -> Any:
         """Run the model up to where it puts the features in, since many still change them after their encoder."""
         try:
-            # The model would check that there are as many placeholders as features.
+            # The model would check that there are as many placeholders as features. It may take one token for a step.
             with mock.patch.dict(os.environ, TRANSFORMERS_DISABLE_TORCH_CHECK="1"), _StopAtSplice():
-                model(input_ids=torch.tensor([[self.token]]), **media)
+                model(input_ids=torch.tensor([[self.token] * 2]), **media)
         except _Reached as reached:
             embeddings, _, features = reached.args
             return features.reshape(-1, embeddings.shape[-1])
