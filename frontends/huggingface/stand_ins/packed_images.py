@@ -14,6 +14,7 @@ from typing import Any
 import torch
 import transformers
 from torch.nn import functional
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 _PACKED = "flash_form_for_packed_sequences"  # transformers looks for the word `flash`
 
@@ -27,11 +28,16 @@ def attributes_for(layer: Any) -> dict[str, Any]:
     return {"config": config}
 
 
-def _attention(
-    _layer: Any, query: Any, key: Any, value: Any, *_mask: Any, cu_seq_lens_q: Any, scaling: Any = None, **_: Any
-) -> tuple[Any, None]:
+def _attention(layer: Any, *args: Any, cu_seq_lens_q: Any = None, **settings: Any) -> tuple[Any, None]:
+    if cu_seq_lens_q is None:  # this call packs nothing
+        return sdpa_attention_forward(layer, *args, **settings)[0], None
+    query, key, value, *_ = args
+    return _within_segments(query, key, value, cu_seq_lens_q, settings.get("scaling")), None
+
+
+def _within_segments(query: Any, key: Any, value: Any, borders: Any, scaling: float | None) -> Any:
     """The tensors are [1, heads, patches, width]. Each segment becomes one row of a padded batch."""
-    starts, ends = cu_seq_lens_q[:-1].long(), cu_seq_lens_q[1:].long()
+    starts, ends = borders[:-1].long(), borders[1:].long()
     longest = (ends - starts).max().item()
     places = starts[:, None] + torch.arange(longest)
     is_real, places = places < ends[:, None], torch.minimum(places, ends[:, None] - 1)
@@ -40,7 +46,7 @@ def _attention(
     attended = functional.scaled_dot_product_attention(*rows, mask, scale=scaling, enable_gqa=shares_heads)
     patches = torch.arange(query.shape[2])
     segments = (patches[:, None] >= ends).sum(1)
-    return attended.transpose(1, 2)[segments, patches - starts[segments]][None], None
+    return attended.transpose(1, 2)[segments, patches - starts[segments]][None]
 
 
 def _window_index(grid_thw: Any, spatial_merge_size: int, window_size: int, patch_size: int, **_: Any) -> Any:
