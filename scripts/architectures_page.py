@@ -24,7 +24,7 @@ _CAUSES = {
 
 def _cause(row: dict[str, str]) -> str:
     if row["verdict"] != "failed":
-        return "It converts, and gives other answers"
+        return "It converts, and gives [other answers](huggingface.md#verification)"
     return next(cause for pattern, cause in _CAUSES.items() if re.search(pattern, row["cause"]))
 
 

@@ -42,5 +42,5 @@ def stand_ins(model: Any) -> Iterator[None]:
                     outcomes |= WITH_DELTA_RULE if "delta" in name else {}
         for layer in model.modules():
             for attributes in filter(None, (x.attributes_for(layer) for x in (packed_images, rotary, single_models))):
-                stack.enter_context(mock.patch.multiple(layer, create=True, **attributes))
+                stack.enter_context(mock.patch.multiple(layer, **attributes))
         yield

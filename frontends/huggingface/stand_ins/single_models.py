@@ -16,6 +16,14 @@ def _with_last_token_first(input_ids: Any, pad_token_id: int) -> Any:
     return torch.cat([last, ids[:, :-1]], 1)
 
 
+def _switch_router(router: Any, states: Any) -> tuple[Any, Any, Any]:
+    """The original casts its own weights in each call, which would look like state."""
+    logits = router.classifier(states)
+    share, best = logits.softmax(-1).max(-1)
+    chosen = torch.nn.functional.one_hot(best, router.num_experts)
+    return chosen * (chosen.cumsum(-2) <= router.expert_capacity), share[..., None], logits
+
+
 def _switch_experts(experts: Any, states: Any, chosen: Any, weights: Any) -> Any:
     """The original looks each chosen expert up by name. Here an expert that no token chose gets no rows."""
     total = torch.zeros_like(states)
@@ -29,8 +37,8 @@ def attributes_for(layer: Any) -> dict[str, Any]:
     match type(layer).__name__:
         case "SwitchTransformersExperts":
             return {"forward": functools.partial(_switch_experts, layer)}
-        case "SwitchTransformersTop1Router":  # each call sets this, which would look like state
-            return {"input_dtype": torch.float32}
+        case "SwitchTransformersTop1Router":
+            return {"forward": functools.partial(_switch_router, layer)}
         case "LevitAttention" | "LevitAttentionSubsample":  # they keep the result, which would look like state
             return {"get_attention_biases": lambda _device: layer.attention_biases[:, layer.attention_bias_idxs]}
     return {}

@@ -54,7 +54,7 @@ def mask_and_positions(model: Any, mask: Any, new: int) -> Arrays:
 def decoder_step(model: Any, prepare: Callable[[Any], Any] = lambda cache: cache, /, **tensors: Any) -> Tensors:
     """`prepare` may change the cache before the model gets it."""
     plain = {name: x for name, x in tensors.items() if not state.is_past(name)}
-    seen = plain["attention_mask"].shape[1] - plain.get("input_ids", plain.get("inputs_embeds")).shape[1]
+    seen = plain["attention_mask"].shape[1] - plain["input_ids" if "input_ids" in plain else "inputs_embeds"].shape[1]
     cache = prepare(state.filled(state.empty_cache(model), tensors, seen=seen))
     if cache.layers and not any(isinstance(layer, CacheLayerMixin) for layer in cache.layers):
         plain["attention_mask"] = plain["attention_mask"][:, seen:]  # without attention, old tokens need no mask

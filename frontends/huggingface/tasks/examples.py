@@ -73,7 +73,7 @@ class Inputs:
 def _resized(array: Array, shape: list[int]) -> Array:
     """Each axis is stretched or thinned, so that a mask stays a mask, and an end token stays last."""
     picks = (np.linspace(0, old - 1, new).round().astype(int) for old, new in zip(array.shape, shape, strict=True))
-    return array[np.ix_(*picks)]
+    return np.asarray(array[np.ix_(*picks)])
 
 
 def noise(*shape: int) -> Array:
