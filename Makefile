@@ -91,9 +91,11 @@ conformance: $(READY)
 	for runtime in 'openvino --at-least 0.95' 'opencv --at-least 0.85' 'tract --at-least 0.75'; do \
 		$(BIN)/python $(SHARED)/accept/consumers.py $$runtime $(foreach kind,pytorch tensorflow caffe,$(call cases,$(kind)/*)) || exit; done
 	mkdir -p build && $(BIN)/python $(SHARED)/accept/architectures.py --tsv build/architectures.tsv
-	# scikit-image has photographs. jax stays out of the environment, where it would slow TensorFlow's import.
-	$(BIN)/pip install --quiet --no-deps --upgrade --target build/conformance scikit-image jax==0.10.2
-	PYTHONPATH=$(CURDIR)/build/conformance $(BIN)/pytest -q -m conformance
+	$(BIN)/pip install --quiet --no-deps scikit-image  # for its photographs
+	$(BIN)/pytest -q -m conformance
+	# jax stays out of the environment, where it would slow TensorFlow's import in the benchmarks.
+	$(BIN)/pip install --quiet --no-deps --upgrade --target build/jax jax==0.10.2
+	PYTHONPATH=$(CURDIR)/build/jax $(BIN)/pytest -q -m conformance tests/frontends/keras/test_backends.py
 
 FUZZ_SECONDS ?= 600
 
