@@ -35,7 +35,9 @@ def software() -> str:
     for folder in own_folders():
         parts += [digest(path) or "" for path in sorted(folder.rglob("*")) if path.suffix in (".py", ".html")]
     # A package's name and version are in the name of its .dist-info or .egg-info folder.
-    for info in sorted({path.resolve() for entry in sys.path if entry for path in Path(entry).glob("*.*-info")}):
+    # Ours is left out: an editable install has a second one in the checkout, which only some processes see.
+    infos = {path.resolve() for entry in sys.path if entry for path in Path(entry).glob("*.*-info")}
+    for info in sorted(path for path in infos if not path.name.startswith("model_convert")):
         # A package that came from a path or a repository can change under one version number.
         parts += [info.name, (digest(info / "RECORD") or "") if (info / "direct_url.json").exists() else ""]
     return text_digest("\n".join(parts))
