@@ -30,7 +30,7 @@ with tf.Graph().as_default() as graph:
 open("model.pb", "wb").write(graph.as_graph_def().SerializeToString())
 """,
     "model.prototxt": """
-from converter.ir.wire import delimited_header, varint
+from converter.formats.wire import delimited_header, varint
 field = lambda number, payload: delimited_header(number, len(payload)) + payload
 with open("model.prototxt", "w") as net, open("model.caffemodel", "wb") as weights:
     net.write('input: "x0" input_shape { dim: 1 dim: 256 }')

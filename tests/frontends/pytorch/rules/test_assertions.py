@@ -61,7 +61,6 @@ def test_indices_that_wrap_or_are_proven_need_no_check():
     [
         (lambda x: x.amax(1), 0, "length > 0"),
         (lambda x: x.squeeze(1), 1, "length != 1"),
-        (lambda x: x.chunk(2, 1)[-1], 1, "length"),
         (lambda x: x.narrow(1, 1, 3), 3, "length"),
     ],
 )
@@ -70,6 +69,13 @@ def test_size_that_has_no_answer_stops(function, length, condition, tmp_path):
     convert(Function(function), path, sample=(numbers(2, 8),), input_shapes={"x_0": "2,length"}, verify=False)
     assert_same_answers(path, function, (numbers(2, 12),))
     assert_stops(path, (numbers(2, length),), condition)
+
+
+def test_last_chunk_is_right_when_there_are_fewer(tmp_path):
+    path, function = tmp_path / "m.onnx", lambda x: x.chunk(2, 1)[-1]
+    convert(Function(function), path, sample=(numbers(2, 8),), input_shapes={"x_0": "2,length"}, verify=False)
+    for length in (1, 2, 5):
+        assert_same_answers(path, function, (numbers(2, length),))
 
 
 def test_singular_matrix_stops(tmp_path):
