@@ -8,7 +8,7 @@ import pkgutil
 import re
 
 from benchmarks import rows
-from benchmarks.harness import Measure, Unavailable, environment, prepared, run_row
+from benchmarks.harness import Measure, Unavailable, compile_our_source, environment, prepared, run_row
 
 
 def main() -> None:
@@ -17,6 +17,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--prepare", action="store_true", help="only make the models and install the peers")
     arguments = parser.parse_args()
+    compile_our_source()
     modules = [
         importlib.import_module(f"{rows.__name__}.{found.name}") for found in pkgutil.iter_modules(rows.__path__)
     ]

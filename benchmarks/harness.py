@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import hashlib
 import os
 import shutil
@@ -65,8 +66,15 @@ class Measure(NamedTuple):
 
 
 def copying(*files: str) -> Peer:
-    """The limit for a converter that must write these weights."""
-    return Peer("cp and sync", ["sh", "-c", 'cp -r "$@" out/ && sync -f out', "sh", *files])
+    """The limit for a converter that must write these weights, and open the result in onnxruntime."""
+    script = 'python -c "import onnx_ir, onnxruntime" && cp -r "$@" out/ && sync -f out'
+    return Peer("imports, cp and sync", ["sh", "-c", script, "sh", *files])
+
+
+def compile_our_source() -> None:
+    """pip compiles what it installs, the peers included. A checkout may have no bytecode, and never write any."""
+    for package in ("converter", "frontends"):
+        compileall.compile_dir(Path(__file__).parent.parent / package, quiet=1)
 
 
 def prepared(row: Row) -> Path:

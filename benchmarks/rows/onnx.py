@@ -62,7 +62,12 @@ ROWS = [
         [copying("model.onnx", "model.data"), Peer("onnx.load and onnx.save", [sys.executable, "-c", LOAD_AND_SAVE])],
     ),
     *(
-        Row(f"ONNX, a chain of {length:,} nodes", functools.partial(chain, length), ["model.onnx"])
+        Row(
+            f"ONNX, a chain of {length:,} nodes",
+            functools.partial(chain, length),
+            ["model.onnx"],
+            [copying("model.onnx")],
+        )
         for length in (10_000, 100_000)
     ),
 ]

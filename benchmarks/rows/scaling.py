@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.harness import Peer, Row, Unavailable
+from benchmarks.harness import Row, Unavailable, copying
 
 # Each saves a model of `n` layers; `w` makes a weight.
 _PRELUDE = """
@@ -59,11 +59,15 @@ def _save(model: str, layers: int, folder: Path) -> None:
     subprocess.run([python, "-c", _PRELUDE + _SCRIPTS[model], str(layers)], cwd=folder, check=True)
 
 
-_IMPORTS = Peer("import onnx_ir, typer", ["python", "-c", "import onnx_ir, typer"])
+def _row(name: str, model: str, layers: int) -> Row:
+    weights = model.replace(".prototxt", ".caffemodel")
+    return Row(name, functools.partial(_save, model, layers), [model], [copying(weights)])
+
+
 ROWS = [
-    Row("Start-up: a .pt2 of 2 layers", functools.partial(_save, "model.pt2", 2), ["model.pt2"], [_IMPORTS]),
+    _row("Start-up: a .pt2 of 2 layers", "model.pt2", 2),
     *(
-        Row(f"Scaling: {Path(model).suffix}, {layers:,} layers", functools.partial(_save, model, layers), [model])
+        _row(f"Scaling: {Path(model).suffix}, {layers:,} layers", model, layers)
         for model in _SCRIPTS
         for layers in (100, 1000)
     ),
