@@ -126,7 +126,7 @@ def all_nodes(graph: ir.Graph) -> Iterator[ir.Node]:
     """All nodes in order, each before the nodes of its subgraphs. The graph may be edited during the iteration."""
     for node in graph:
         yield node
-        if node.graph is not None:
+        if node.attributes.data and node.graph is not None:
             for body in bodies(node):
                 yield from all_nodes(body)
 

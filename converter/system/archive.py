@@ -28,6 +28,7 @@ class Archive:
         # After `torch.serialization.set_crc32_options(False)`, PyTorch writes 0 as the CRC of every entry.
         self._has_crcs = any(entry.CRC for entry in self.entries.values())
         self._checksums: dict[str, Checksum] = {}
+        self._offsets: dict[str, int] = {}
 
     def read(self, name: str) -> bytes:
         """An entry's bytes, checked against its CRC."""
@@ -48,8 +49,10 @@ class Archive:
         entry = self._entry(name)
         if entry.compress_type != zipfile.ZIP_STORED or self._content is not None:
             return None
-        with self._open() as file:
-            return self._offset(file, entry), entry.file_size
+        if name not in self._offsets:
+            with self._open() as file:
+                self._offsets[name] = self._offset(file, entry)
+        return self._offsets[name], entry.file_size
 
     def checksum(self, name: str) -> Checksum | None:
         """The checksum of an entry that has an `extent`, if the writer stored one."""
