@@ -8,12 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 
 from converter.formats.onnx_writer import to_proto
 from converter.system.ort import plain_session
 
 ROOT = Path(__file__).parent.parent
 CONVERT = Path(sys.executable).with_name("convert")
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs the signals, devices or permissions of POSIX")
 
 
 def command(*arguments, cwd=None, env=None, status=0):

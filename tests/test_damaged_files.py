@@ -1,12 +1,15 @@
 """A short, seeded run of each parser's fuzzer. `python -m tests.fuzz` runs one for longer."""
 
+import importlib
 import itertools
 
 import pytest
 
 from converter import UnreadableModelError
-from tests import fuzz
 from tests.fuzz_targets import TARGETS, Target
+
+pytest.importorskip("resource", reason="the fuzzer limits time and memory as only POSIX can")
+fuzz = importlib.import_module("tests.fuzz")
 
 
 @pytest.mark.filterwarnings("ignore")

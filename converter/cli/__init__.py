@@ -83,7 +83,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a model's names may not fit the terminal's encoding
     try:
-        status = app(standalone_mode=False)
+        # On Windows, typer would replace a pattern such as `--keep-fp32 "model*"` with the files that match it.
+        status = app(standalone_mode=False, windows_expand_args=False)
     except typer.TyperException as parse_error:
         error = UsageError(parse_error.format_message(), "convert --help")
         if error.message:  # empty if there were no arguments; the help has then been shown

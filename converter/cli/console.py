@@ -50,3 +50,11 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
             bar.update(tasks[step], completed=done)
 
         yield show
+
+
+@contextlib.contextmanager
+def showing(step: str) -> Iterator[None]:
+    """On a terminal, show this step and the time that it has taken while the block runs."""
+    with progress_bar() as progress:
+        progress(step, 0, 0)
+        yield

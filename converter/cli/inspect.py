@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from converter.cli import flags
-from converter.cli.console import print_table, say
+from converter.cli.console import print_table, say, showing
 from converter.cli.convert import Model, interface_rows
 from converter.cli.running import Outcome, command_with
 from converter.errors import UnsupportedModelError
@@ -31,7 +31,8 @@ def command(
     """Show a model's inputs, outputs, operators and weights, and what cannot be converted."""
     from converter.api import inspect
 
-    found = inspect(model, graph=graph, **options)
+    with showing("reading"):
+        found = inspect(model, graph=graph, **options)
 
     def show() -> None:
         print_table(_summary(found))

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from converter.cli import flags
-from converter.cli.console import print_table
+from converter.cli.console import print_table, showing
 from converter.cli.convert import Model
 from converter.cli.running import Outcome, command_with
 from converter.errors import UsageError
@@ -76,7 +76,7 @@ def command(
     names, sample = read_labels(labels) if labels else None, options["sample"] and Path(options["sample"])
     # An input is `FILE` or `NAME=FILE`.
     given = [Path(file) for text in inputs or () for file in (text, text.partition("=")[2]) if file]
-    with Session(
+    with showing("loading and running"), Session(
         model, runtime=runtime, device=device, delegate=delegate, exclude_operators=exclude_operator or (),
         library=library, timeout=timeout, **options,
     ) as session:  # fmt: skip

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from converter.cli import flags
-from converter.cli.console import print_table
+from converter.cli.console import print_table, showing
 from converter.cli.convert import verification_rows
 from converter.cli.running import Outcome, command_with
 from converter.options import SourceOptions, VerificationOptions
@@ -28,7 +28,8 @@ def command(
     """Compare an ONNX file with its source, and name the first layer that differs."""
     from converter.api import verify
 
-    report = verify(source, converted, **options)
+    with showing("verifying"):
+        report = verify(source, converted, **options)
     return Outcome(report.to_dict(), lambda: print_table(_summary(report)))
 
 

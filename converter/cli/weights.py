@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from converter.cli.console import print_table
+from converter.cli.console import print_table, showing
 from converter.cli.running import Outcome, command_with
 from converter.report.text import size_text
 
@@ -53,11 +53,11 @@ def externalize(
     """Move weights to a data file."""
     from converter import weights
 
-    return _written(
-        weights.externalize(
+    with showing("writing"):
+        files = weights.externalize(
             model, output, data=data, tensors=tensor, append=append, update=update, max_file_size=max_file_size
         )
-    )
+    return _written(files)
 
 
 @app.command()
@@ -66,7 +66,8 @@ def inline(model: Model, output: Output = None) -> Outcome:
     """Put all weights into the model's own file."""
     from converter import weights
 
-    return _written(weights.inline(model, output))
+    with showing("writing"):
+        return _written(weights.inline(model, output))
 
 
 def _written(files: list[Path]) -> Outcome:

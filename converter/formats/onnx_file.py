@@ -134,7 +134,7 @@ def write_message(
 def written(model: ir.Model) -> Iterator[Path]:
     """Write the model to a temporary file, and yield its path."""
     restore_declared_shapes(model)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         write_external(model, Path(folder, "trial.onnx"), "trial.data")
         yield Path(folder, "trial.onnx")
 

@@ -42,7 +42,7 @@ def run_in_process(job: Job, caching: bool, timeout: float | None, stopping: Fla
         command, env = [*PYTHON, "-B", "-m", "converter.jobs.worker"], {"TMPDIR": scratch, "TEMP": scratch}
         worker = Child(command, stdout=log, stderr=log, cwd=job.folder, env=env, own_group=True)
         try:
-            with contextlib.suppress(BrokenPipeError):
+            with contextlib.suppress(OSError):  # a closed pipe, which Windows reports as an invalid argument
                 worker.stdin.write(json.dumps(request, default=str).encode() + b"\n")
                 worker.stdin.flush()
             exited = worker.wait(timeout, stopping.is_set)

@@ -35,7 +35,7 @@ def convert_model(
         start_folder, options = Path.cwd(), with_absolute_paths(options)
         if options.output.to is None and os.fspath(output or "").endswith(".cir"):
             options = options.changed(to="ir")
-        progress("reading", 0, 0)
+        progress("reading" if source.path else "loading and tracing", 0, 0)
         read = functools.partial(read_program, source, options.source)
         program, profile = read_with_profile(source, options)
         report.source = {"framework": program.framework, "format": program.format}

@@ -122,7 +122,7 @@ class Export:
         if not self.verifier.may_run:
             report.verification = self.verifier.verify(Path())
             return
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             outcome = ModelReport()
             try:
                 self.write(Path(folder, "model.onnx"), "model.data", outcome)
@@ -153,6 +153,7 @@ class Export:
         if self.compression.compresses and self.verifier.may_run:
             self._uncompressed = snapshot(self.model)
         if self.compression.quantize or self.compression.precision:
+            self.progress("quantizing" if self.compression.quantize else "changing the precision", 0, 0)
             return compress(self.model, self.interface, self.compression)
         return None
 

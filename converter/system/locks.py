@@ -17,13 +17,19 @@ if sys.platform != "win32":
 _PREFIX = ".convert-staging-"
 _PATTERN = _PREFIX + "????????"
 _ABANDONED_AFTER_SECONDS = 24 * 3600
+_LOCK_FILE = ".convert-lock"
+_POLL_SECONDS = 0.05
 
 
 @contextlib.contextmanager
 def locked(folder: Path, *, wait: bool = True) -> Iterator[bool | None]:
-    """Lock a folder. Yields whether that worked, or `None` if locks are unsupported (Windows, some network mounts)."""
+    """Lock a folder. Yields whether that worked, or `None` if locks are unsupported, as on some network mounts.
+
+    On Windows they need `wait`: trying a lock there would write a file into a folder that we only look at.
+    """
     if sys.platform == "win32":
-        yield None
+        with _holding_lock_file(folder) if wait else contextlib.nullcontext() as held:
+            yield held
         return
     descriptor = os.open(folder, os.O_RDONLY)
     try:
@@ -35,6 +41,28 @@ def locked(folder: Path, *, wait: bool = True) -> Iterator[bool | None]:
         yield acquired
     finally:
         os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _holding_lock_file(folder: Path) -> Iterator[bool | None]:
+    """Windows cannot lock a folder. But it refuses to delete an open file, so the owner keeps one open there."""
+
+    def remove_unless_open() -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(folder / _LOCK_FILE)
+
+    held = None
+    with contextlib.ExitStack() as release:
+        release.callback(remove_unless_open)
+        while not held:
+            remove_unless_open()  # a killed run may have left it
+            try:
+                held = bool(release.enter_context(open(folder / _LOCK_FILE, "xb")))
+            except FileExistsError:
+                time.sleep(_POLL_SECONDS)
+            except OSError:  # the caller's own first write will say what is wrong with the folder
+                break
+        yield held
 
 
 @contextlib.contextmanager

@@ -19,6 +19,7 @@ PYTHON = (sys.executable, "-P")
 Stream = IO[bytes] | int | None
 
 _POLL_SECONDS = 0.1
+_NEW_WINDOWS_GROUP = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
 
 
 class Child:
@@ -47,6 +48,7 @@ class Child:
             cwd=cwd,
             env={**os.environ, **(env or {})},
             start_new_session=own_group,
+            creationflags=_NEW_WINDOWS_GROUP if own_group else 0,
         )
 
     @property
@@ -93,8 +95,15 @@ class Child:
             if sys.platform != "win32" and self._own_group:
                 os.killpg(self._process.pid, signal.SIGKILL)
             else:
+                if self._own_group and self._process.poll() is None:
+                    _kill_windows_tree(self._process.pid)
                 self._process.kill()
         return self._process.wait()
+
+
+def _kill_windows_tree(pid: int) -> None:
+    with contextlib.suppress(OSError):
+        run(["taskkill", "/F", "/T", "/PID", str(pid)], seconds=10)
 
 
 class Finished(NamedTuple):

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import stat
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from converter.errors import UsageError
 from converter.system.locks import clear_abandoned, locked, scratch_folder
+
+_RETRY_PAUSES = (0.0, 0.1, 0.2, 0.4, 0.8)  # in seconds
 
 
 class Stage:
@@ -54,7 +58,7 @@ class Stage:
             lock.enter_context(locked(self.folder))
             check()
             if len(moves) == 1:
-                os.replace(*moves[0])
+                replace(*moves[0])
             else:
                 # Move old graphs away first, so that none is ever paired with new weights.
                 for index, (stage, name) in enumerate(reversed(files)):
@@ -69,8 +73,18 @@ class Stage:
 
 def _move(origin: Path, target: Path, undo: contextlib.ExitStack) -> None:
     # Plan the way back first: Ctrl-C may arrive just after the rename.
-    undo.callback(lambda: None if os.path.lexists(origin) else os.replace(target, origin))
-    os.replace(origin, target)
+    undo.callback(lambda: None if os.path.lexists(origin) else replace(target, origin))
+    replace(origin, target)
+
+
+def replace(origin: Path, target: Path) -> None:
+    """`os.replace`. Windows refuses it while either file is open, as a virus scanner has a new one for a moment."""
+    for pause in _RETRY_PAUSES if sys.platform == "win32" else ():
+        with contextlib.suppress(PermissionError):
+            return os.replace(origin, target)
+        gc.collect()  # our own sessions and memory maps keep their files open until they are collected
+        time.sleep(pause)
+    return os.replace(origin, target)
 
 
 def _make_folder(folder: Path, undo: contextlib.ExitStack) -> None:

@@ -73,7 +73,7 @@ class Verifier:
             return Verification(reason="--no-verify was given")
         if not self.may_run:
             return self._skipped(NoReference(self._program.reference))
-        with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as other_scratch:
+        with _scratch() as scratch, _scratch() as other_scratch:
             converted = runner(path, self._interface, Path(scratch))
             if converted.differences:
                 return Verification("failed", "; ".join(converted.differences))
@@ -96,7 +96,7 @@ class Verifier:
 
     def agrees(self, path: Path, tolerance: float | None) -> Verification:
         """Compare only the outputs of a model that is not compressed, on the samples of an earlier `verify`."""
-        with tempfile.TemporaryDirectory() as scratch:
+        with _scratch() as scratch:
             converted = Converted(path, self._interface, Path(scratch))
             if converted.differences or not self._trials.chosen:
                 return Verification("failed" if converted.differences else "passed", "; ".join(converted.differences))
@@ -207,3 +207,8 @@ def failure(what: str, result: Verification, hint: str) -> VerificationError:
     elif result.cause:
         message += f". The cause is {result.cause}"
     return VerificationError(message, hint, [*filter(None, [result.first_divergence]), *problems])
+
+
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    # Windows cannot delete a data file that a session still maps, and that must not fail a verification.
+    return tempfile.TemporaryDirectory(ignore_cleanup_errors=True)

@@ -15,7 +15,7 @@ from converter.errors import UsageError
 from converter.formats.onnx_file import aligned, stream
 from converter.formats.onnx_writer import Location
 from converter.system.locks import locked
-from converter.system.publishing import Stage, check_targets, limit_access, staging, sync
+from converter.system.publishing import Stage, check_targets, limit_access, replace, staging, sync
 from converter.weights.model_file import Entry, ModelFile
 from converter.weights.ownership import check_data_files
 
@@ -138,7 +138,7 @@ def _replace_in_place(
     with locked(folder):
         check()
         for staged, name in moves:
-            os.replace(stage.path(staged), folder / name)
+            replace(stage.path(staged), folder / name)
             sync((folder / name).parent)
         still_read = {entry.location.file for entry in ModelFile(model.path).entries if entry.location}
         for name in fresh:

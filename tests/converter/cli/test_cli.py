@@ -1,7 +1,6 @@
 import contextlib
 import json
 import os
-import pty
 import subprocess
 import sys
 
@@ -10,7 +9,7 @@ import pytest
 
 from converter.options import OPTIONS
 from tests.models import CONVNET, CONVNET_WEIGHTS, contents, saved, seeded
-from tests.support import CONVERT, ROOT, command, command_json
+from tests.support import CONVERT, ROOT, command, command_json, posix_only
 
 
 def test_help_shows_flags_and_commands_and_imports_nothing_heavy():
@@ -67,21 +66,42 @@ def test_a_bug_exits_with_1_and_debug_shows_its_traceback(tmp_path):
     assert "Traceback" in subprocess.run([CONVERT, *arguments, "--debug"], capture_output=True, text=True).stderr
 
 
-def test_a_terminal_gets_a_progress_bar_and_no_control_characters_from_names(tmp_path):
-    model = seeded(CONVNET, CONVNET_WEIGHTS)
-    model.graph.output[0].name = model.graph.node[-1].output[0] = "[red]y\x1b]0;title\x07"
-    onnx.save(model, tmp_path / "m.onnx")
-    reader, terminal = pty.openpty()
-    arguments = [sys.executable, CONVERT, "m.onnx", "-o", "out.onnx"]
-    with subprocess.Popen(
-        arguments, cwd=tmp_path, stdout=terminal, stderr=terminal, env=os.environ | {"TERM": "xterm"}
-    ):
+def on_a_terminal(*arguments, cwd):
+    reader, terminal = os.openpty()
+    line, env = [sys.executable, CONVERT, *arguments], os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(line, cwd=cwd, stdout=terminal, stderr=terminal, env=env):
         os.close(terminal)
         shown = b""
         with contextlib.suppress(OSError):
             while chunk := os.read(reader, 4096):
                 shown += chunk
     os.close(reader)
+    return shown
+
+
+@posix_only
+@pytest.mark.parametrize(
+    ("line", "step"),
+    [
+        ("m.onnx -o out.onnx --quantize dynamic --no-verify", b"quantizing"),
+        ("inspect m.onnx", b"reading"),
+        ("verify m.onnx m.onnx", b"verifying"),
+        ("weights externalize m.onnx", b"writing"),
+    ],
+)
+def test_a_terminal_shows_each_long_step(tmp_path, line, step):
+    saved(tmp_path / "m.onnx")
+    shown = on_a_terminal(*line.split(), cwd=tmp_path)
+    assert step in shown
+    assert b"error:" not in shown
+
+
+@posix_only
+def test_a_terminal_gets_a_progress_bar_and_no_control_characters_from_names(tmp_path):
+    model = seeded(CONVNET, CONVNET_WEIGHTS)
+    model.graph.output[0].name = model.graph.node[-1].output[0] = "[red]y\x1b]0;title\x07"
+    onnx.save(model, tmp_path / "m.onnx")
+    shown = on_a_terminal("m.onnx", "-o", "out.onnx", cwd=tmp_path)
     assert b"writing" in shown
     assert rb"[red]y\x1b]0;title\x07" in shown
 

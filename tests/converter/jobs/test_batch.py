@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import json
 import os
 import shutil
@@ -18,7 +19,7 @@ from converter.jobs import executors, reports
 from converter.jobs.job import Result
 from tests.converter.jobs.file_server import CAFFE, checksum
 from tests.models import contents, saved
-from tests.support import CONVERT, command
+from tests.support import CONVERT, command, posix_only
 
 # A plugin is the user's code, so it can play a job that is slow or dies. This one waits until `go` exists.
 WAITING = """
@@ -84,7 +85,8 @@ def test_a_timeout_ends_a_job_and_fail_fast_skips_the_rest(batch, tmp_path):
     assert not (tmp_path / "build").exists()
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("how", [signal.SIGINT, getattr(signal, "SIGKILL", None)])
+@posix_only
 def test_an_interrupted_batch_leaves_no_process_and_no_file(tmp_path, how):
     saved(tmp_path / "m.onnx")
     # It waits with the model staged, but not yet published.
@@ -152,7 +154,10 @@ def test_names_stay_text_in_every_report():
 @pytest.mark.parametrize(
     "address", ["me:hunter2@{}", "tcp://me:hunter2@{}", "tcp://{}?token=hunter2", "ws://me:hunter2@{}"]
 )
-def test_the_secret_of_a_scheduler_is_not_shown(address, monkeypatch, capfd):
+def test_the_secret_of_a_scheduler_is_not_shown(address, monkeypatch, capfd, request):
+    # Dask deadlocks if an earlier client is collected just while a new one starts.
+    gc.disable()
+    request.addfinalizer(gc.enable)
     monkeypatch.setattr(executors, "_CONNECT_SECONDS", 0.2)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
@@ -180,6 +185,7 @@ def cluster(folder, size):
 
 
 @pytest.mark.parametrize("fault", ["the last worker dies", "the scheduler hangs"])
+@posix_only
 def test_ctrl_c_ends_a_batch_on_a_broken_cluster(tmp_path, fault):
     saved(tmp_path / "m.onnx")
     (tmp_path / "wait.py").write_text(WAITING)

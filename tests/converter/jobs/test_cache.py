@@ -26,7 +26,7 @@ from converter.report import Report
 from converter.weights import externalize
 from tests.faults import killed_at
 from tests.models import contents, images, saved
-from tests.support import run_onnx
+from tests.support import posix_only, run_onnx
 
 # A rule that reads a file through a C library, a link and a variable, none of which Python could see being read.
 GAIN_PLUGIN = """
@@ -127,6 +127,7 @@ def test_a_damaged_entry_is_rebuilt(job, cache, name):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@posix_only
 def test_a_kill_while_storing_or_restoring_leaves_nothing_partial(job, cache):
     report, out = built(job, cache).report, job.folder / "build"
     want = contents(out)
@@ -355,6 +356,7 @@ def test_a_hit_is_published_whole_or_not_at_all(tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["cache", "m.onnx"]
 
 
+@posix_only
 def test_a_private_model_stays_private_in_the_cache_and_out_of_it(tmp_path):
     job, cache = Job("m", tmp_path, "m.onnx", "build/m.onnx", {"report": "build/m.html"}), Cache(tmp_path / "cache")
     saved(tmp_path / "m.onnx").chmod(0o600)

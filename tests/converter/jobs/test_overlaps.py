@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from converter import UsageError
@@ -87,7 +89,8 @@ def test_jobs_may_share_sources_and_folders(read, a, b):
 def test_the_reports_of_the_batch_are_checked_too(read, reports):
     with pytest.raises(UsageError, match=r"--junit|--summary"):
         read(A, B, **reports)
-    assert read(A, B, junit="/dev/null", summary="/dev/null")
+    if os.name == "posix":
+        assert read(A, B, junit="/dev/null", summary="/dev/null")
 
 
 def test_letter_case_tells_files_apart_on_linux(read, monkeypatch):

@@ -19,7 +19,7 @@ from converter.system.locks import scratch_folder
 from converter.system.source import Source
 from tests.faults import at_step
 from tests.models import contents, images, saved
-from tests.support import command, run_onnx
+from tests.support import command, posix_only, run_onnx
 
 EVIDENCE = {"report": "pages/page.html", "save_expect": "runs.npz"}
 
@@ -183,6 +183,7 @@ def test_ctrl_c_ends_the_command_and_leaves_nothing():
     assert contents(Path()) == before
 
 
+@posix_only
 def test_files_are_no_more_readable_than_their_source():
     convert("old.onnx", "open.onnx", verify=False)
     assert modes("open.onnx", "open.onnx.data") == {0o644}
@@ -192,6 +193,7 @@ def test_files_are_no_more_readable_than_their_source():
     assert modes("m.onnx", "m.onnx.data", "one.onnx", *EVIDENCE.values()) == {0o640}
 
 
+@posix_only
 def test_files_are_no_more_readable_than_those_that_they_replace():
     os.chmod(shutil.copy("old.onnx", "m.onnx"), 0o600)
     convert("new.onnx", "m.onnx", verify=False)
@@ -201,6 +203,7 @@ def test_files_are_no_more_readable_than_those_that_they_replace():
 
 
 @pytest.mark.parametrize(("platform", "mode"), [("linux", 0o700), ("win32", 0o755)])
+@posix_only
 def test_the_staging_folder_is_private_unless_its_files_would_inherit_that(monkeypatch, platform, mode):
     with monkeypatch.context() as patch:
         patch.setattr(sys, "platform", platform)
