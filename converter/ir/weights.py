@@ -23,6 +23,9 @@ from converter.system.checksums import Checksum
 Array = NDArray[Any]
 CHUNK_BYTES = 4 << 20
 _MAPPED_BYTES = 1 << 20  # less than a chunk, since the result may be several times as large
+# Linux caches a larger write in larger blocks of memory. A virtual machine gives free blocks of that size back to its
+# host, and fetching them again makes writing several times slower.
+_WRITTEN_BYTES = 64 << 10
 # A matrix in a file is transposed in memory up to the first size, and in bands of the second beyond it.
 _WHOLE_BYTES, _BAND_BYTES = 48 << 20, 24 << 20
 # Weights of at least this size are stored outside the graph.
@@ -89,7 +92,8 @@ class Weight:
 
     def tofile(self, file: BinaryIO) -> None:
         for chunk in self.chunks():
-            file.write(chunk)
+            for start in range(0, len(chunk), _WRITTEN_BYTES):
+                file.write(chunk[start : start + _WRITTEN_BYTES])
 
     def tobytes(self) -> bytes:
         return b"".join(map(bytes, self.chunks()))
