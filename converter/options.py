@@ -16,7 +16,7 @@ from converter.errors import UsageError, suggest
 
 DEFAULT_OPSET = 21
 LOWEST_OPSET = 13
-NEWEST_OPSET = 28  # the newest that the oldest supported onnxruntime loads
+NEWEST_OPSET = 28  # the newest that we write. The installed onnxruntime may end sooner: see `ort.newest_opset`
 TARGETS = ("onnxruntime", "openvino", "tensorrt", "web", "coreml", "qnn", "opencv", "tract")
 
 Dims = tuple[int | str, ...]

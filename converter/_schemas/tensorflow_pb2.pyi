@@ -93,7 +93,7 @@ class Shape(_message.Message):
     UNKNOWN_RANK_FIELD_NUMBER: _ClassVar[int]
     dim: _containers.RepeatedCompositeFieldContainer[Shape.Axis]
     unknown_rank: bool
-    def __init__(self, dim: _Optional[_Iterable[_Union[Shape.Axis, _Mapping]]] = ..., unknown_rank: _Optional[bool] = ...) -> None: ...
+    def __init__(self, dim: _Optional[_Iterable[_Union[Shape.Axis, _Mapping]]] = ..., unknown_rank: bool = ...) -> None: ...
 
 class Tensor(_message.Message):
     __slots__ = ("dtype", "tensor_shape", "tensor_content", "float_val", "double_val", "int_val", "string_val", "scomplex_val", "int64_val", "bool_val", "dcomplex_val", "half_val", "uint32_val", "uint64_val", "content_offset", "content_length")
@@ -173,7 +173,7 @@ class Attribute(_message.Message):
     shape: Shape
     tensor: Tensor
     func: Attribute.FunctionName
-    def __init__(self, list: _Optional[_Union[Attribute.List, _Mapping]] = ..., s: _Optional[bytes] = ..., i: _Optional[int] = ..., f: _Optional[float] = ..., b: _Optional[bool] = ..., type: _Optional[_Union[ElementType, str]] = ..., shape: _Optional[_Union[Shape, _Mapping]] = ..., tensor: _Optional[_Union[Tensor, _Mapping]] = ..., func: _Optional[_Union[Attribute.FunctionName, _Mapping]] = ...) -> None: ...
+    def __init__(self, list: _Optional[_Union[Attribute.List, _Mapping]] = ..., s: _Optional[bytes] = ..., i: _Optional[int] = ..., f: _Optional[float] = ..., b: bool = ..., type: _Optional[_Union[ElementType, str]] = ..., shape: _Optional[_Union[Shape, _Mapping]] = ..., tensor: _Optional[_Union[Tensor, _Mapping]] = ..., func: _Optional[_Union[Attribute.FunctionName, _Mapping]] = ...) -> None: ...
 
 class Node(_message.Message):
     __slots__ = ("name", "op", "input", "attr")
@@ -404,7 +404,7 @@ class CheckpointHeader(_message.Message):
     BIG_ENDIAN_FIELD_NUMBER: _ClassVar[int]
     shards: int
     big_endian: bool
-    def __init__(self, shards: _Optional[int] = ..., big_endian: _Optional[bool] = ...) -> None: ...
+    def __init__(self, shards: _Optional[int] = ..., big_endian: bool = ...) -> None: ...
 
 class CheckpointEntry(_message.Message):
     __slots__ = ("dtype", "shape", "shard", "offset", "size", "slices")

@@ -18,6 +18,7 @@ from converter.options import Options, OutputOptions
 from converter.passes import optimize
 from converter.pipeline.read import read_program
 from converter.report import Problem, Target
+from converter.system import ort
 from converter.system.source import Source
 from converter.targets import Profile, profile_named
 from converter.targets.fitting import dynamic_inputs, fit, misfits
@@ -44,6 +45,11 @@ def _profile_for(options: OutputOptions) -> Profile:
         raise UsageError(
             f"--target {profile.name} takes opsets {profile.oldest_opset} to {profile.newest_opset} only",
             f"leave out --opset, which gives {profile.opset}",
+        )
+    if options.opset and options.opset > ort.newest_opset():
+        raise UsageError(
+            f"onnxruntime {ort.onnxruntime().__version__} cannot check a model of opset {options.opset}",
+            f"--opset {ort.newest_opset()}, or pip install --upgrade onnxruntime",
         )
     return profile
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,13 @@ def onnxruntime() -> Any:
     import onnxruntime
 
     return onnxruntime
+
+
+@functools.cache
+def newest_opset() -> int:
+    """The newest opset that the installed onnxruntime loads."""
+    schemas = onnxruntime().capi.onnxruntime_pybind11_state.get_all_operator_schema()
+    return int(max(schema.since_version for schema in schemas if schema.domain == ""))
 
 
 def quantization_tools() -> Any:

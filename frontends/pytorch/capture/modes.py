@@ -21,6 +21,7 @@ from frontends.pytorch.capture.functions import FUNCTIONS
 from frontends.pytorch.capture.numbers import Number
 from frontends.pytorch.capture.operators import OPERATORS, require_fitting_sizes
 from frontends.pytorch.capture.quantized import call_quantized, is_quantized_call
+from frontends.pytorch.capture.redispatch import run_body
 from frontends.pytorch.capture.sym_numbers import SYMBOLIC, fixed, unwrap, wrap
 from frontends.pytorch.capture.tensors import LAYOUT_QUERIES, Traced, leaves, sample_value
 from frontends.pytorch.capture.tracer import Tracer
@@ -72,8 +73,7 @@ class _Functions(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return self._call_cpp(function, args, kwargs)
         if function.__module__ == "torch._tensor":  # such a method comes back here through `super()`
             return function(*args, **kwargs)
-        with self:
-            return torch.overrides.redispatch_function(function, types, args, kwargs)
+        return run_body(self, function, types, args, kwargs)
 
     def _call_cpp(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """The argument parser asks for plain numbers wherever a schema says `int`. `_Operators` takes that back."""

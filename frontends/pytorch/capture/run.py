@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+import torch.backends.opt_einsum
 
 from converter.errors import UnsupportedModelError
 from converter.ir import symbols

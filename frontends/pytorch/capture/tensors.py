@@ -164,13 +164,13 @@ LAYOUT_QUERIES: dict[Any, Callable[..., Any]] = {
     aten.sym_stride.default: lambda x: x.strides() or x.value.stride(),
     aten.stride.default: lambda x: x.value.stride(),
     **dict.fromkeys((aten.storage_offset.default, aten.sym_storage_offset.default), lambda x: x.value.storage_offset()),
-    **dict.fromkeys(
-        (aten.is_contiguous.default, aten.is_contiguous.memory_format, aten.sym_is_contiguous.default), _is_contiguous
-    ),
+    **dict.fromkeys((aten.is_contiguous.default, aten.is_contiguous.memory_format), _is_contiguous),
     aten.is_strides_like_format.default: lambda x, order: aten.is_strides_like_format(x.value, order),
     aten.is_non_overlapping_and_dense.default: lambda x: aten.is_non_overlapping_and_dense(x.value),
     torch.ops.prim.layout.default: lambda x: x.value.layout,
 }
+if hasattr(aten, "sym_is_contiguous"):  # PyTorch 2.7 has none
+    LAYOUT_QUERIES[aten.sym_is_contiguous.default] = _is_contiguous
 
 
 def sample_value(x: Any) -> Any:
