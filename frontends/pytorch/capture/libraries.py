@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Iterator
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -25,8 +26,10 @@ def replacements(*, tell_everyone: bool) -> Iterator[tuple[Any, Callable[..., An
         yield flag, functools.partial(_is_exporting, tell_everyone)
     for module, name, replacement in _REPLACED:
         found: Any = sys.modules.get(module)
-        if found is not None:
-            yield functools.reduce(getattr, name.split("."), found), replacement
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if isinstance(found, FunctionType):
+            yield found, replacement
 
 
 def _is_exporting(tell_everyone: bool, _: Tracer) -> bool:
@@ -54,6 +57,7 @@ _REPLACED: list[tuple[str, str, Callable[..., Any]]] = [
     ("torch._higher_order_ops.while_loop", "while_loop", subgraphs.while_loop),
     ("torch._higher_order_ops.scan", "scan", subgraphs.scan),
     ("torch._higher_order_ops.map", "map", subgraphs.map_rows),
+    ("torch._higher_order_ops.map", "map_wrapper", subgraphs.map_rows),  # what `map` calls in PyTorch 2.7
     ("torchvision.ops.boxes", "batched_nms", _batched_nms),
     ("torchvision.models.detection._utils", "BoxCoder.decode", _decode_boxes),
 ]

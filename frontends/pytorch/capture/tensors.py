@@ -159,6 +159,7 @@ LAYOUT_QUERIES: dict[Any, Callable[..., Any]] = {
     aten.dim.default: lambda x: len(x.dims),
     aten.sym_size.default: Entry.sizes,
     aten.size.default: lambda x: list(map(int, x.sizes())),
+    aten.size.int: lambda x, dim: int(x.size(dim)),
     aten.sym_numel.default: lambda x: math.prod(x.sizes()),
     aten.numel.default: lambda x: int(math.prod(x.sizes())),
     aten.sym_stride.default: lambda x: x.strides() or x.value.stride(),

@@ -16,12 +16,12 @@ def aten(names: str) -> frozenset[str]:
 # Views that keep the first argument's elements in the same order.
 RESHAPES = aten("""
     alias atleast_1d atleast_2d atleast_3d data detach lift_fresh squeeze unflatten unsqueeze view view_as
-    _reshape_alias _unsafe_view
+    refine_names rename _reshape_alias _unsafe_view
 """) | {"python.same"}
 _OTHER_VIEWS = aten("""
     _conj _neg_view adjoint as_strided broadcast_tensors broadcast_to chunk conj diagonal dsplit expand expand_as H
     hsplit imag linalg_diagonal matrix_H meshgrid mH moveaxis movedim mT narrow numpy_T permute real select slice split
-    slice_inverse
+    align_to slice_inverse
     split_with_sizes swapaxes swapdims t T tensor_split transpose unbind unfold unsafe_chunk unsafe_split
     unsafe_split_with_sizes view_as_complex view_as_real vsplit
 """)

@@ -48,7 +48,8 @@ def read_export(program: Any) -> Export:
 def _paths(spec: Any) -> list[Path]:
     if spec.is_leaf():
         return [()]
-    return joined(getattr(spec.context, "_fields", spec.context), [_paths(child) for child in spec.children()])
+    children = spec.children() if hasattr(spec, "children") else spec.children_specs  # as in PyTorch 2.7
+    return joined(getattr(spec.context, "_fields", spec.context), [_paths(child) for child in children])
 
 
 def read_graph(module: Any) -> tuple[Graph, list[Any]]:

@@ -60,7 +60,7 @@ def save(module, sample, path, shapes=()):
     dynamic = torch.export.ShapesCollection()
     for x, shape in zip(sample, shapes, strict=False):
         dynamic[x] = {axis: torch.export.Dim.DYNAMIC for axis, size in enumerate(shape.split(",")) if size.isalpha()}
-    torch.export.save(torch.export.export(module, sample, dynamic_shapes=dynamic), path)
+    torch.export.save(torch.export.export(module, sample, dynamic_shapes=dynamic, strict=False), path)
     return path
 
 

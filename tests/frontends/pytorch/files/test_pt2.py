@@ -16,6 +16,7 @@ from tests.frontends.pytorch.modules import assert_same_answers, numbers, save
 from tests.support import assert_close, command, command_json, run_onnx
 
 RELEASES = Path(__file__).with_name("releases")
+GRAPH = ("model.json", "serialized_exported_program.json")  # the second up to torch 2.7
 
 
 class Model(nn.Module):
@@ -149,7 +150,7 @@ def test_flags_that_do_not_fit_the_file(saved, tmp_path):
 
 def test_a_field_of_the_wrong_type_is_named(saved, tmp_path):
     def change(name, content):
-        if name.endswith("model.json"):
+        if name.endswith(GRAPH):
             content["graph_module"]["graph"]["nodes"][0]["inputs"] = None
 
     with pytest.raises(UnreadableModelError, match=r"damaged.*graph_module\.graph\.nodes\.0\.inputs"):
@@ -159,7 +160,7 @@ def test_a_field_of_the_wrong_type_is_named(saved, tmp_path):
 @pytest.mark.parametrize("target", ["as_strided.default", "squeeze.dim", "add_.Tensor", "mul.Tensor"])
 def test_arguments_of_the_wrong_kind_are_refused(target, saved, tmp_path):
     def change(name, content):
-        if name.endswith("model.json"):
+        if name.endswith(GRAPH):
             graph = content["graph_module"]["graph"]
             node, subgraph = graph["nodes"][0], {"as_graph": {"graph": graph | {"nodes": []}}}
             first, second = (node["inputs"][position] for position in range(2))
@@ -191,7 +192,7 @@ def test_a_damaged_graph_is_converted_or_refused(saved, tmp_path):
     generator, statuses = random.Random(0), set()
 
     def damage(name, content):
-        if name.endswith("model.json") or generator.random() < 0.1:
+        if name.endswith(GRAPH) or generator.random() < 0.1:
             holder, key = generator.choice(list(places(content)))
             holder[key] = generator.choice([None, -1, 0, 7, 2**62, "x", [], {}, [1], 1.5, {"as_int": 3}])
 

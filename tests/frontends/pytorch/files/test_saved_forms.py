@@ -17,6 +17,7 @@ from torch import nn
 from converter import convert
 from converter.errors import Refusal, UnreadableModelError
 from frontends.pytorch.files.checkpoints import read_weights
+from tests.versions import needs
 
 W = torch.arange(1.0, 7.0).reshape(2, 3)
 
@@ -108,6 +109,7 @@ def test_the_tar_format(tmp_path):
 
 
 @pytest.mark.parametrize("save", [torch.save, save_file])
+@needs("torch", "2.8", "float4")
 def test_rare_types_do_not_spoil_a_file(save, tmp_path):
     packed = torch.zeros(2, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
     save({"w": W, "eight": W.to(torch.float8_e4m3fn), "complex": W * 1j, "four": packed}, tmp_path / "w")

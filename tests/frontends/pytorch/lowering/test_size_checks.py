@@ -6,6 +6,7 @@ import torch.nn.functional as F
 
 from converter import convert
 from tests.frontends.pytorch.modules import Function, assert_same_answers, assert_stops, check, numbers, save
+from tests.versions import needs
 
 
 @pytest.mark.parametrize(
@@ -16,6 +17,7 @@ from tests.frontends.pytorch.modules import Function, assert_same_answers, asser
         (lambda x: F.pad(x, (0, 1)) if x.size(1) % 4 else x + 1, 12, 10, "length % 4 == 0"),
     ],
 )
+@needs("torch", "2.9", "a .pt2 that stores its guards")
 def test_branch_on_a_size_is_checked(function, good, bad, condition, tmp_path):
     file, path = save(Function(function), (numbers(2, 8),), tmp_path / "m.pt2", ["2,length"]), tmp_path / "m.onnx"
     assert condition in convert(file, path, input_shapes={"x_0": "2,length"}).checks

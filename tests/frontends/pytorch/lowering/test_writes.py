@@ -97,7 +97,7 @@ class Counter(torch.nn.Module):
 
 
 def test_a_buffer_is_state_only_where_the_outputs_depend_on_it(tmp_path):
-    program = torch.export.export(Counter(used=True), (numbers(2),))
+    program = torch.export.export(Counter(used=True), (numbers(2),), strict=False)
     with pytest.raises(UnsupportedModelError, match="changes 'calls'"):
         convert(program, tmp_path / "m.onnx")
     assert convert(Counter(used=True), tmp_path / "m.onnx", sample=(numbers(2),)).inputs[-1].name == "calls"

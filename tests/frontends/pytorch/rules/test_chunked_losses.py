@@ -3,9 +3,11 @@ import torch
 import torch.nn.functional as F
 
 from tests.frontends.pytorch.rules.against_eager import check, real
+from tests.versions import needs
 
 
 @pytest.mark.parametrize("reduction", ["none", "mean"])
+@needs("torch", "2.14", "linear_cross_entropy")
 def test_chunks_change_nothing(reduction):
     def model(x, weight, target):
         options = torch.nn.LinearCrossEntropyOptions(batch_chunk_size=2)
