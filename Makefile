@@ -8,7 +8,7 @@ GENERATED := converter/_schemas
 export ORT_DISABLE_TELEMETRY = 1
 export HF_HUB_DISABLE_TELEMETRY = 1
 
-.PHONY: setup demo test coverage lint schemas corpus conformance-sample conformance fuzz bench
+.PHONY: setup demo test test-floors test-newest coverage lint schemas corpus conformance-sample conformance fuzz bench
 
 setup: $(READY)
 
@@ -28,13 +28,19 @@ test: $(READY)
 coverage: $(READY)
 	$(PYTEST) --cov --cov-report term:skip-covered
 
-generate = $(BIN)/python -m grpc_tools.protoc -I$(GENERATED)=schemas --python_out=$(1) --pyi_out=$(1) schemas/*.proto \
+# The code that this release generates sets our floor for protobuf. It would hold protobuf back, so it is kept apart.
+PROTOC := build/grpcio-tools-1.76.0
+
+$(PROTOC): | $(READY)
+	$(BIN)/pip install --quiet --no-deps --target $@ grpcio-tools==1.76.0
+
+generate = PYTHONPATH=$(PROTOC) $(BIN)/python -m grpc_tools.protoc -I$(GENERATED)=schemas --python_out=$(1) --pyi_out=$(1) schemas/*.proto \
 	&& cp schemas/*.fbs $(1)/$(GENERATED)/ && $(BIN)/python scripts/operators_page.py > $(1)/docs/operators.md
 
-schemas: $(READY)
+schemas: $(READY) $(PROTOC)
 	$(call generate,.)
 
-lint: $(READY)
+lint: $(READY) $(PROTOC)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -51,6 +57,22 @@ cases = $$(ls -d $(SHARED)/corpus/$(1)/ | grep -v /refuse_python_if/)
 
 corpus: $(READY)
 	$(CORPUS) $(call cases,*/*)
+
+# The tests and the corpus with the oldest and the newest versions that we admit. See docs/versions.md.
+FLOORS ?= build/floors
+NEWEST ?= build/newest
+
+define test_in
+	test -x $(1)/bin/python || $(PYTHON) -m venv $(1)
+	$(1)/bin/python -m pip install --quiet $(2) --editable '.[all,dev]'
+	$(MAKE) --keep-going --old-file $(1)/.ready VENV=$(1) test corpus
+endef
+
+test-floors:
+	$(call test_in,$(FLOORS),--constraint constraints-floors.txt)
+
+test-newest:
+	$(call test_in,$(NEWEST),--upgrade --upgrade-strategy eager)
 
 # A fixed part of `conformance` that is short enough for CI. Its targets run side by side.
 conformance-sample: $(READY)

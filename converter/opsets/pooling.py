@@ -17,7 +17,7 @@ def miscounted_windows(b: Builder, node: ir.Node, x: Value) -> Results:
     """Below opset 22, shape inference counts a last window that starts in the end padding, but runtimes do not."""
     if b.opset >= 22 or not setting(node, "ceil_mode") or _overhangs(node, x) == _overhangs(node, x, drop_empty=False):
         return None
-    return _in_floor_mode(b, node, x)
+    return in_floor_mode(b, node, x)
 
 
 @down(19)("AveragePool")
@@ -26,7 +26,7 @@ def without_dilations(b: Builder, node: ir.Node, x: Value) -> Results:
     if set(setting(node, "dilations", [1])) != {1}:
         raise Refusal(f"opset {b.opset} does not support dilations for this operator")
     node.attributes.pop("dilations", None)
-    return _in_floor_mode(b, node, x) if node.op_type == "LpPool" and setting(node, "ceil_mode") else None
+    return in_floor_mode(b, node, x) if node.op_type == "LpPool" and setting(node, "ceil_mode") else None
 
 
 def _overhangs(node: ir.Node, x: Value, *, drop_empty: bool = True) -> list[int]:
@@ -44,7 +44,7 @@ def _overhangs(node: ir.Node, x: Value, *, drop_empty: bool = True) -> list[int]
     ]
 
 
-def _in_floor_mode(b: Builder, node: ir.Node, x: Value) -> list[Value]:
+def in_floor_mode(b: Builder, node: ir.Node, x: Value) -> list[Value]:
     kernel, extra = setting(node, "kernel_shape"), _overhangs(node, x)
     if not any(extra):
         return rebuilt(b, node, ceil_mode=None)

@@ -22,6 +22,10 @@ def onnxruntime() -> Any:
     return onnxruntime
 
 
+def release() -> tuple[int, ...]:
+    return tuple(int(number) for number in onnxruntime().__version__.split(".")[:2])
+
+
 @functools.cache
 def newest_opset() -> int:
     """The newest opset that the installed onnxruntime loads."""

@@ -19,6 +19,11 @@ def _atan(b: Builder, x: Value) -> Value:
     return b.Add(rough, b.Div(b.Sub(b.Mul(x, cosine), sine), b.Add(cosine, b.Mul(x, sine))))
 
 
+def _cos(b: Builder, x: Value) -> Value:
+    sine = b.Sin(b.Mul(x, 0.5))
+    return b.Sub(1, b.Mul(b.Mul(sine, sine), 2))
+
+
 def _other_leg(b: Builder, x: Value) -> Value:
     """`sqrt(1 - x * x)`, factored so that it stays precise near 1."""
     return b.Sqrt(b.Mul(b.Sub(1, x), b.Add(1, x)))
@@ -42,6 +47,7 @@ def _softplus(b: Builder, x: Value) -> Value:
 
 
 FORMULAS: dict[str, Callable[[Builder, Value], Value]] = {
+    "Cos": _cos,  # for onnxruntime 1.23
     "Tan": lambda b, x: b.Div(b.Sin(x), b.Cos(x)),
     "Asin": lambda b, x: arithmetic.atan2(b, x, _other_leg(b, x)),
     "Acos": lambda b, x: arithmetic.atan2(b, _other_leg(b, x), x),

@@ -22,7 +22,7 @@ from converter.opsets.products import as_matmul
 from converter.opsets.widening import Binding, binding_of, type_name, widen
 from converter.passes.matching import settings_of
 from converter.system import ort
-from converter.targets.onnxruntime import float64
+from converter.targets.onnxruntime import float64, old_faults
 from converter.targets.onnxruntime.max_roi_pool import max_roi_pool
 
 _NO_LAST_VERSION = 2**31 - 1
@@ -54,6 +54,8 @@ def lacks_kernel(node: ir.Node) -> bool:
     opset = node.version or 0
     if node.domain != "" or schema_for(node.op_type, opset) is None or (binding := binding_of(node, opset)) is None:
         return False
+    if old_faults.is_faulty(node):
+        return True
     if _kernels(node.op_type, opset):
         return not _has_kernel(node, binding)
     # With no kernel, onnxruntime runs the operator's function body, which may be outdated or lack kernels itself.
@@ -66,6 +68,9 @@ def lacks_kernel(node: ir.Node) -> bool:
 
 def _replace(node: ir.Node) -> bool:
     try:
+        if old_faults.is_faulty(node):
+            old_faults.replace(node)
+            return True
         if widen(node, node.version or 0, functools.partial(_has_kernel, node)):
             return True
         if node.op_type not in rule:

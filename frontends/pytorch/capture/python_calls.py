@@ -98,12 +98,20 @@ def _logarithm(x: Any, base: Any = None) -> Any:
     return compute("sym_log", x) if base is None else compute("sym_log", x) / compute("sym_log", base)
 
 
+def _attention(_: Tracer, *args: Any, **kwargs: Any) -> Any:
+    """An older PyTorch rejects a traced `is_causal` before the tracer sees the call, so hand the call over first."""
+    if not any(isinstance(x, torch.SymBool) for x in (*args, *kwargs.values())):
+        return NotImplemented
+    return torch.overrides.handle_torch_function(torch.nn.functional.scaled_dot_product_attention, (), *args, **kwargs)
+
+
 _as_int = _on_numbers(lambda x: compute("trunc", x + 0))
 _as_float = _on_numbers(functools.partial(compute, "sym_float"))
 _TRACED: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((int, np.int32, np.int64), _as_int),
     **dict.fromkeys((float, np.float64), _as_float),
     len: _length,
+    torch.nn.functional.scaled_dot_product_attention: _attention,
     min: functools.partial(_extreme, "sym_min"),
     max: functools.partial(_extreme, "sym_max"),
     **{getattr(math, name): _on_numbers(functools.partial(compute, f"sym_{name}")) for name in MATH},

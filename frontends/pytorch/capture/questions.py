@@ -5,6 +5,7 @@ The model always gets the sample's value. What is not proven for every input bec
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
@@ -192,6 +193,12 @@ class Questions:
         if any(type(x.hint) is bool and ("checked", x) not in made for x in made.values()):
             for code, names in self._tests_flags:
                 self.must_repeat |= self.rewriter.rewrite(code, names)
+
+    def rewrite_if_flag_was_rejected(self, error: Exception) -> None:
+        """An older PyTorch takes no traced flag. Rewritten code calls its functions through `python_calls`."""
+        if isinstance(error, TypeError) and "must be bool, not TracedBool" in str(error):
+            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+            self.must_repeat |= self.rewriter.rewrite(frame.f_code, frame.f_globals)
 
     def _rewrites(self, *, anywhere: bool = False) -> bool:
         """Prepare to trace again without asking the question, if it comes from a call such as `int(size)` or a loop."""

@@ -11,6 +11,8 @@ from typing import Any
 import torch
 
 _QUESTIONS = ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic")
+# What a copy sees under these names. The older `_infer_size` takes only plain sizes.
+_STAND_INS = dict.fromkeys(_QUESTIONS, lambda *_: False) | {"_infer_size": torch.broadcast_shapes}
 
 
 def run_body(mode: Any, function: FunctionType, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -26,7 +28,7 @@ def run_body(mode: Any, function: FunctionType, types: Any, args: Any, kwargs: d
 def _without_question(function: FunctionType) -> FunctionType:
     """For an older PyTorch: a copy for which the answer is no. It is `function` itself if none can be made."""
     if _asks(function):
-        return _copy(function, function.__globals__ | dict.fromkeys(_QUESTIONS, lambda *_: False), function.__closure__)
+        return _copy(function, function.__globals__ | _STAND_INS, function.__closure__)
     # A function such as `max_pool2d` only chooses between two others, which do the asking.
     cells = function.__closure__ or ()
     if not any(_asks(cell.cell_contents) for cell in cells):

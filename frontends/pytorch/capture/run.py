@@ -95,7 +95,8 @@ class Run:
                     questions.watch_flags()
                     self.after = Snapshot(plan.call.model)
                 self.next_state = {path: self._next_state(path) for path in plan.state}
-        except Exception:
+        except Exception as error:
+            questions.rewrite_if_flag_was_rejected(error)
             if not (questions.refusal or questions.must_repeat):  # TorchScript turns a `Stop` into its own error
                 raise
         finally:

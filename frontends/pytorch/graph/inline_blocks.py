@@ -55,5 +55,6 @@ def _body_position(node: Node) -> int | None:
     if node.operator != "higher_order.wrap_with_autocast":
         return None
     # The graph does not record an active autocast's casts, so keep its node: lowering will refuse it.
-    enabled, body = node.args[2], _body(node, 4)
-    return None if enabled and any(declared.dtype in HALVES for declared in body.declared.values()) else 4
+    (device, _, enabled, caches), body = node.args[:4], _body(node, 4)
+    hides_types = device == "cpu" and caches is None  # a strict export declares the types as they are without the block
+    return None if enabled and (hides_types or any(x.dtype in HALVES for x in body.declared.values())) else 4

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from converter.passes import simplify
 from converter.passes.sweep import sweep
+from converter.targets.onnxruntime import old_faults
 from converter.targets.onnxruntime.fused.cached_attention import cached_attention
 from converter.targets.onnxruntime.fused.heads import attention_on_joined_heads
 from converter.targets.onnxruntime.fused.operators import declare_domain
@@ -14,7 +15,7 @@ from converter.targets.onnxruntime.fused.shared_cache import allow_shared_cache
 
 
 def fuse_attention(graph: ir.Graph) -> bool:
-    if not sweep(graph, cached_attention(graph), attention_on_joined_heads):
+    if old_faults.is_installed() or not sweep(graph, cached_attention(graph), attention_on_joined_heads):
         return False
     declare_domain(graph)
     # Each layer has undone its own transposes, and made its own copy of the mask. These cancel and merge.

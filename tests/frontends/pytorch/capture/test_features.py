@@ -10,6 +10,7 @@ from torch.nn.utils import rnn
 
 from converter import convert
 from tests.frontends.pytorch.modules import Function, assert_same_answers, assert_stops, check, numbers
+from tests.versions import is_older
 
 ROWS = (numbers(2, 3),), (numbers(5, 3),), (numbers(1, 3),)
 
@@ -29,7 +30,9 @@ def test_transforms_and_gradients():
         return slope, Rounded.apply(x), torch.vmap(lambda row: torch.outer(row, row).softmax(0).diagonal())(x)
 
     layer = nn.Linear(3, 2)
-    check(transformed, *ROWS, shapes=["rows,3"], layer=layer)
+    # In torch 2.7 the gradient of a product asks whether there is one row, which becomes a check.
+    runs = [run for run in ROWS if len(run[0]) != 1 or not is_older("torch", "2.14")]
+    check(transformed, *runs, shapes=["rows,3"], layer=layer)
     assert layer.weight.grad is None
 
 

@@ -7,6 +7,9 @@ from torch._higher_order_ops.scan import scan
 from converter import convert
 from converter.errors import UnsupportedModelError
 from tests.frontends.pytorch.modules import Function, check, numbers
+from tests.versions import needs
+
+EXPORTS_LOOPS = needs("torch", "2.14", "exporting these loops")
 
 
 def flow(x, layer):
@@ -16,13 +19,13 @@ def flow(x, layer):
     return chosen, steps, halved, last, history
 
 
-@pytest.mark.parametrize("saved", [False, True])
+@pytest.mark.parametrize("saved", [False, pytest.param(True, marks=EXPORTS_LOOPS)])
 def test_cond_while_loop_and_scan(saved):
     runs = (numbers(2, 3).abs() * 9,), (-numbers(5, 3).abs() / 9,)
     check(flow, *runs, shapes=["rows,3"], saved=saved, layer=nn.Linear(3, 3))
 
 
-@pytest.mark.parametrize("saved", [False, True])
+@pytest.mark.parametrize("saved", [False, pytest.param(True, marks=EXPORTS_LOOPS)])
 def test_map(saved):
     def by_row(x, y, shift):
         return map_rows(lambda rows, shift: (rows[0] * rows[1] + shift, rows[0].max()), (x, y), shift)
@@ -49,5 +52,7 @@ def test_exported_autocast_is_refused_only_where_it_takes_effect(tmp_path):
         return multiply
 
     check(product(False), (numbers(2, 2),), saved=True)
-    with pytest.raises(UnsupportedModelError, match="autocast"):
-        convert(torch.export.export(Function(product(True)), (numbers(2, 2),)), tmp_path / "m.onnx", verify=False)
+    for strict in (False, True):
+        program = torch.export.export(Function(product(True)), (numbers(2, 2),), strict=strict)
+        with pytest.raises(UnsupportedModelError, match="autocast"):
+            convert(program, tmp_path / "m.onnx", verify=False)

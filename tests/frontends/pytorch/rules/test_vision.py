@@ -3,6 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from tests.frontends.pytorch.rules.against_eager import check, real
+from tests.versions import needs
 
 ops = pytest.importorskip("torchvision.ops")
 
@@ -25,6 +26,7 @@ def test_suppression_and_regions_for_any_number_of_boxes():
     check(model, *[(real(2, 8, 9, 11), boxes(count)) for count in (5, 30, 0)], found=["n", 4])
 
 
+@needs("onnxruntime", "1.32", "a kernel for DeformConv")
 def test_deformable_convolution():
     def model(x, offset, weight, mask):
         return {"y": ops.deform_conv2d(x, offset, weight, None, (2, 1), (1, 0), (1, 2), mask)}
