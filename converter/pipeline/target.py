@@ -14,7 +14,7 @@ from converter.ir.nodes import all_nodes, fed_inputs
 from converter.ir.program import Program
 from converter.ir.weights import weight_of
 from converter.opsets import convert_opset
-from converter.options import Options, OutputOptions
+from converter.options import DEFAULT_OPSET, Options, OutputOptions
 from converter.passes import optimize
 from converter.pipeline.read import read_program
 from converter.report import Problem, Target
@@ -22,6 +22,7 @@ from converter.system import ort
 from converter.system.source import Source
 from converter.targets import Profile, profile_named
 from converter.targets.fitting import dynamic_inputs, fit, misfits
+from converter.targets.onnxruntime import old_faults
 from converter.targets.onnxruntime.checks import drop_checks
 from converter.targets.onnxruntime.edges import write_exact_forms
 from converter.targets.onnxruntime.kernels import cast_around_missing_kernels
@@ -51,6 +52,8 @@ def _profile_for(options: OutputOptions) -> Profile:
             f"onnxruntime {ort.onnxruntime().__version__} cannot check a model of opset {options.opset}",
             f"--opset {ort.newest_opset()}, or pip install --upgrade onnxruntime",
         )
+    if profile.opset > DEFAULT_OPSET and old_faults.is_installed():  # it lacks kernels of later opsets
+        return dataclasses.replace(profile, opset=max(DEFAULT_OPSET, profile.oldest_opset))
     return profile
 
 

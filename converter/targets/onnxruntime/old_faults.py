@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from converter.ir.builder import Builder, Value
 from converter.ir.editing import replace_node
-from converter.ir.nodes import dims_of, is_op, setting
+from converter.ir.nodes import dims_of, setting
 from converter.ops.padding import pad_spatial
 from converter.opsets.attention import attention
 from converter.opsets.pooling import in_floor_mode
@@ -18,56 +18,66 @@ from converter.passes.matching import operand
 from converter.system import ort
 
 # These faults are in 1.23. This is the oldest release that is known to be free of them.
-MENDED_IN = (1, 32)
-_PADDED = "convert.has_spare_row"
+_MENDED_IN = (1, 32)
+_SAFE = "convert.safe_in_old_onnxruntime"  # marks a node that is inside its own safe form
 
 
 def is_installed() -> bool:
-    return ort.release() < MENDED_IN
+    return ort.release() < _MENDED_IN
 
 
 def is_faulty(node: ir.Node) -> bool:
-    """Attention misreads some masks, AveragePool miscounts unequal pads, and TopK crashes if there are no rows."""
-    return (
-        bool(is_op(node, "Attention") or _counts_unequal_pads(node) or _axes_that_may_be_empty(node)) and is_installed()
-    )
+    if node.domain or node.op_type not in _FAULTS or _SAFE in node.metadata_props or not is_installed():
+        return False
+    applies, _ = _FAULTS[node.op_type]
+    return bool(applies(node))
 
 
 def replace(node: ir.Node) -> None:
-    safe_form = _SAFE_FORMS[node.op_type]
+    _, safe_form = _FAULTS[node.op_type]
     replace_node(node, safe_form(Builder.before(node), node, *node.inputs))
 
 
+def _on_safe_inputs(b: Builder, node: ir.Node, *inputs: Value) -> Sequence[Value]:
+    results = rebuilt(b, node, inputs)
+    if again := results[0].producer():
+        again.metadata_props.update({**node.metadata_props, _SAFE: ""})
+    return results
+
+
 def _counts_unequal_pads(node: ir.Node) -> bool:
-    is_counting = is_op(node, "AveragePool") and setting(node, "count_include_pad", 0)
-    return bool(is_counting) and len(set(setting(node, "pads", []))) > 1
+    return bool(setting(node, "count_include_pad", 0)) and len(set(setting(node, "pads", []))) > 1
 
 
 def _average_of_padded(b: Builder, node: ir.Node, x: Value) -> Sequence[Value]:
+    """The kernel divides the last window by a wrong count."""
     if setting(node, "ceil_mode", 0):
         return in_floor_mode(b, node, x)
     return rebuilt(b, node, [pad_spatial(b, x, setting(node, "pads"))], pads=None, count_include_pad=None)
 
 
+def _reverse_at_least_one(b: Builder, node: ir.Node, x: Value, lengths: Value) -> Sequence[Value]:
+    """The kernel leaves a row of length 0 unwritten. Reversing one element changes nothing either."""
+    one = b.min(b.dim(x, setting(node, "time_axis")), 1)
+    return _on_safe_inputs(b, node, x, b.Where(b.Equal(lengths, 0), b.const(one), lengths))
+
+
 def _axes_that_may_be_empty(node: ir.Node) -> list[int]:
-    """The other axes of a TopK whose size is not fixed."""
-    if not is_op(node, "TopK") or _PADDED in node.metadata_props or not (dims := dims_of(operand(node))):
-        return []
-    sorted_axis = setting(node, "axis") % len(dims)
-    return [axis for axis, size in enumerate(dims) if axis != sorted_axis and isinstance(size, str)]
+    dims = dims_of(operand(node)) or ()
+    return [at for at, size in enumerate(dims) if isinstance(size, str) and at != setting(node, "axis") % len(dims)]
 
 
 def _top_with_spare_row(b: Builder, node: ir.Node, x: Value, *k: Value) -> Sequence[Value]:
+    """The kernel crashes the process if there are no rows."""
     axes = _axes_that_may_be_empty(node)
     padded = b.Pad(x, [0] * b.rank(x) + [int(axis in axes) for axis in range(b.rank(x))])
-    results = rebuilt(b, node, [padded, *k])
-    if top := results[0].producer():
-        top.metadata_props[_PADDED] = ""
-    return [b.Slice(y, [0] * len(axes), [-1] * len(axes), axes) for y in results]
+    return [b.Slice(y, [0] * len(axes), [-1] * len(axes), axes) for y in _on_safe_inputs(b, node, padded, *k)]
 
 
-_SAFE_FORMS: dict[str, Callable[..., Any]] = {
-    "Attention": attention,
-    "AveragePool": _average_of_padded,
-    "TopK": _top_with_spare_row,
+# For each operator: whether a node may meet the fault, and its safe form.
+_FAULTS: dict[str, tuple[Callable[[ir.Node], object], Callable[..., Any]]] = {
+    "Attention": (lambda node: True, attention),  # NaN for a masked row, and wrong answers with some masks
+    "AveragePool": (_counts_unequal_pads, _average_of_padded),
+    "ReverseSequence": (lambda node: True, _reverse_at_least_one),
+    "TopK": (_axes_that_may_be_empty, _top_with_spare_row),
 }

@@ -12,6 +12,7 @@ from converter.weights import list_weights
 from tests.models import TEXT, TEXT_WEIGHTS, contents, images, saved
 from tests.onnx_support import fused_operators, rewriting_session
 from tests.support import assert_close, command_json, run_onnx
+from tests.versions import is_older, needs
 
 OVERFLOWING = """
 <ir_version: 10, opset_import: ["" : 21]>
@@ -94,6 +95,7 @@ def test_dynamic_covers_products_and_embeddings(tmp_path):
     assert "MatMulInteger" not in fused_operators(out)
 
 
+@needs("onnxruntime", "1.32", "this fusion")
 def test_int4_is_fused_by_onnxruntime_and_covers_gemm(tmp_path):
     for model, products in (((TEXT, TEXT_WEIGHTS), 3), ((), 1)):
         report = convert(saved(tmp_path / "m.onnx", *model), tmp_path / f"{products}.onnx", quantize="int4")
@@ -162,7 +164,7 @@ def test_a_tied_output_layer_reads_the_embeddings_own_integers(tmp_path, mode):
     report = convert(small(tmp_path, graph, table=(200, 64)), out, quantize=mode)
     assert [weight.type for weight in list_weights(out) if weight.location] == ["int8"]
     assert report.verification.cosine_similarity > 0.9999
-    assert "MatMulNBits" in fused_operators(out)
+    assert "MatMulNBits" in fused_operators(out) or is_older("onnxruntime", "1.32")
 
 
 @pytest.mark.parametrize("mode", ["dynamic", "static"])

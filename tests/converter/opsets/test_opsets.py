@@ -21,6 +21,7 @@ from tests.onnx_support import (
     rewriting_session,
 )
 from tests.support import assert_close, operators, run_onnx
+from tests.versions import is_older, needs
 
 DOWNWARD = {
     "activations": (28, """(float[n,4] x, float[n,4] y) => (float[n,4] a, float[n,4] b, float[n,4] c, float[n,4] d) {
@@ -76,6 +77,10 @@ DOWNWARD = {
         y = TensorScatter<mode="circular">(c, u, at) }"""),
 }  # fmt: skip
 
+BEYOND_OLD_RUNTIME = {
+    "activations", "swish", "reductions", "resizing", "quantization", "attention with a cache", "attention in a window",
+    "cache update",
+}  # fmt: skip
 UPWARD = {
     "attributes become inputs": (9, """(float[n,1,h] x) => (float[n,?] a, float[n,1,2] b, int64[n,1,2] i,
         float[1,h] c) {
@@ -114,6 +119,8 @@ def check(model, opset, folder, tolerance=1e-5):
 
 @pytest.mark.parametrize("name", DOWNWARD)
 def test_going_down(name, tmp_path):
+    if name in BEYOND_OLD_RUNTIME and is_older("onnxruntime", "1.32"):
+        pytest.skip("this onnxruntime cannot give the source's answers")
     check(parse(*DOWNWARD[name]), 13, tmp_path, 1e-12 if "float64" in name else 1e-5)
 
 
@@ -141,6 +148,7 @@ def test_opsets_that_onnxruntime_no_longer_runs(tmp_path):
     assert_close(run_onnx(converted(model, tmp_path, opset=13), x, c)[0], want)
 
 
+@needs("onnx", "1.24", "opset 29")
 def test_from_an_opset_that_onnxruntime_does_not_run_yet(tmp_path):
     model = parse(29, """(float[2,3,4] x, float[5,3] w) => (float[2,4,5] a, float[6] b, float[2,3,4] c, float[2,3,4] d,
         float[2,3,4] e) <int64 six={6}, float tiny={1e-9}> {
@@ -163,12 +171,14 @@ def test_recurrent_layers_with_the_batch_first(tmp_path):
         assert_close(got, want)
 
 
+@needs("onnxruntime", "1.32", "opset 28")
 def test_a_newer_reduction_is_refused(tmp_path):
     graph = '(float[3] x, int64[2] at, float[2] u) => (float[3] y) { y = ScatterElements<reduction="mean">(x, at, u) }'
     with pytest.raises(UnsupportedModelError, match="no reduction='mean'"):
         converted(parse(29, graph), tmp_path, opset=28)
 
 
+@needs("onnxruntime", "1.32", "a sound Attention")
 def test_rows_with_no_key_give_zeros_as_in_onnxruntime(tmp_path):
     model = parse(23, "(float[1,2,s,4] q, float[s,s] mask) => (float[1,2,s,4] y) { y = Attention(q, q, q, mask) }")
     lowest = np.finfo(np.float32).min
@@ -282,6 +292,7 @@ def test_onnxruntime_finds_its_fast_kernel_for_what_is_spelled_out(tmp_path, nod
 
 
 @pytest.mark.parametrize(("x", "ones"), [("4", "1,1,1,1"), ("n,1", "1")])
+@needs("onnxruntime", "1.32", "RMSNormalization of one number")
 def test_a_normalization_that_onnxruntime_would_fuse_wrongly_still_runs(tmp_path, x, ones):
     body = f"<float[{x[-1]}] k={{{ones}}}> {{ r = RMSNormalization(x, k)  y = Mul(r, z) }}"
     model = parse(23, f"(float[{x}] x, float[4] z) => (float[{x[:-1]}4] y) {body}")

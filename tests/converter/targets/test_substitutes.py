@@ -7,6 +7,7 @@ from converter.targets import profile_named
 from converter.targets.fitting import fit, misfits
 from tests.converter.passes.support import graph, normal, op_types
 from tests.support import assert_close, run_onnx
+from tests.versions import is_older
 
 X, Z = normal(2, 5, 4) * 3, normal(2, 5, 4, seed=1)
 ODD = np.array([np.nan, -np.inf, np.inf, -0.5, 0, 0.5, 1.5, 2.5, -2.5], np.float32)
@@ -67,6 +68,8 @@ def fitted(target, model, *samples):
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_substitute_computes_the_same(name):
+    if name == "reverse" and is_older("onnxruntime", "1.32"):
+        pytest.skip("this onnxruntime leaves a row of length 0 unwritten")
     target, inputs, body, *sample = CASES[name]
     fitted(target, graph(inputs, body), sample)
 

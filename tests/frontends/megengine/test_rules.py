@@ -15,6 +15,7 @@ from frontends.megengine.element_types import Quantized
 from frontends.megengine.rules.quantization import integers
 from frontends.megengine.traced.rules.indexing import one_hot
 from tests.support import assert_close, operators, run_onnx
+from tests.versions import is_older, needs
 
 FIXTURES = Path(__file__).with_name("fixtures")
 MODELS = sorted(path for path in FIXTURES.glob("*.*.*") if path.suffix != ".npz" and "stateful" not in path.name)
@@ -22,6 +23,8 @@ MODELS = sorted(path for path in FIXTURES.glob("*.*.*") if path.suffix != ".npz"
 
 @pytest.mark.parametrize("model", MODELS, ids=lambda path: path.name)
 def test_gives_the_recorded_answers(model, matches_record):
+    if model.name.startswith("detection.") and is_older("onnxruntime", "1.32"):
+        pytest.skip("this onnxruntime has no kernel for DeformConv")
     matches_record(model)
 
 
@@ -35,6 +38,7 @@ def test_a_tensor_that_the_module_writes_to_becomes_state(tmp_path):
 
 
 @pytest.mark.parametrize("after", ["an input", "a product"])
+@needs("onnxruntime", "1.32", "QuantizeLinear at opset 23")
 def test_quantizing_rounds_halves_away_from_zero(after):
     b, x = Builder(), np.arange(-9, 10, dtype=np.float32) / 4
     fed = b.input("x", DataType.FLOAT, [19])

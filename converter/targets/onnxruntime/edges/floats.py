@@ -13,7 +13,7 @@ from converter.ir.nodes import setting
 
 Results = Sequence[Value]
 
-_MINUS_INFINITY, _NAN = 0, 2  # kinds of value in a pooling window; any other number is 1
+_MINUS_INFINITY, _NUMBER, _NAN = 0, 1, 2  # kinds of value in a pooling window
 
 
 def reduced_axes(b: Builder, node: ir.Node, x: Value) -> list[int]:
@@ -66,7 +66,8 @@ def max_pool(b: Builder, node: ir.Node, x: Value) -> Results:
     kind, *position_of_kind = b.node("MaxPool", [kinds], settings, len(node.outputs))
     has_nan = b.Equal(kind, _NAN)
     exact = b.Where(has_nan, math.nan, b.Where(b.Equal(kind, _MINUS_INFINITY), -math.inf, largest))
-    return [exact, *(b.Where(has_nan, *pair) for pair in zip(position_of_kind, position, strict=True))]
+    pairs = zip(position, position_of_kind, strict=True)
+    return [exact, *(b.Where(b.Equal(kind, _NUMBER), *pair) for pair in pairs)]
 
 
 def max_pool_skipping_nan(b: Builder, node: ir.Node, x: Value) -> Results:

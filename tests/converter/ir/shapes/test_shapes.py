@@ -16,6 +16,7 @@ from converter.pipeline.read import read_program
 from converter.system.ort import plain_session
 from converter.system.source import Source
 from tests.onnx_support import parse
+from tests.versions import needs
 
 INPUTS = {"x": ("a", 2, "b"), "y": ("c", 2, "b"), "z": ("a", 1, "c")}
 BOUNDS = (0, 1, 2, -1, -2, 5, 2**62, -(2**62))
@@ -102,6 +103,7 @@ def compared_runs(seed):
     return runs
 
 
+@needs("onnxruntime", "1.32", "running invalid graphs without a crash")
 def test_inferred_shapes_hold_on_random_graphs():
     assert sum(map(compared_runs, range(400))) > 2000
 

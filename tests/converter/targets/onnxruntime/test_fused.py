@@ -10,6 +10,7 @@ from converter.targets.onnxruntime.fused.shared_cache import SHARES_BUFFER
 from tests.models import saved
 from tests.onnx_support import answers, assert_same_answers, parse, rewriting_session
 from tests.support import assert_close, operators, run_onnx
+from tests.versions import needs
 
 HEADS, SIZE = 2, 8
 
@@ -58,6 +59,7 @@ def caches(length, fill=0):
     return {name: np.full((3, HEADS, length, SIZE), fill, np.float32) for name in names}
 
 
+@needs("onnxruntime", "1.32", "fused attention")
 def test_a_decoder_takes_any_padding_positions_and_chunks(decoder):
     model, path = decoder
     assert operators(path).count("GroupQueryAttention") == 2
@@ -71,6 +73,7 @@ def test_a_decoder_takes_any_padding_positions_and_chunks(decoder):
     assert presents[0].shape == (3, HEADS, 9, SIZE)
 
 
+@needs("onnxruntime", "1.32", "fused attention")
 def test_past_and_present_may_share_a_buffer(decoder):
     model, path = decoder
     assert shares_buffer(path)
@@ -121,6 +124,7 @@ CACHED = """(float[1, 2, s, 8] q, float[1, 2, p, 16] past) => (float[1, 2, s, 8]
         ("c = LessOrEqual(j, i)  d = Greater(j, two)  mask = Or(c, d)", False),
     ],
 )
+@needs("onnxruntime", "1.32", "fused attention")
 def test_only_a_mask_that_is_proven_causal_is_fused(tmp_path, mask, causal):
     model = parse(23, CACHED.replace("MASK", mask))
     convert(model, path := tmp_path / "out.onnx", target="onnxruntime")
@@ -129,6 +133,7 @@ def test_only_a_mask_that_is_proven_causal_is_fused(tmp_path, mask, causal):
     assert_same_answers(model, path, {"past": np.zeros((1, 2, 0, 16), np.float32)})
 
 
+@needs("onnxruntime", "1.32", "fused attention")
 def test_attention_without_a_cache_splits_its_own_heads(tmp_path):
     model = parse(
         23,

@@ -8,6 +8,7 @@ from converter.ir.dtypes import from_numpy, named
 from converter.opsets import convert_opset
 from converter.targets.onnxruntime.kernels import cast_around_missing_kernels
 from tests.support import assert_close, run_onnx
+from tests.versions import needs
 
 SIGNED = np.array([[-3, 0, 100], [7, -128, 2]])
 HUGE = np.array([[-(2**60) - 1, 2**60 + 1], [3, 0]])
@@ -70,6 +71,7 @@ def test_the_replacement_is_exact(name):
     assert_close(run_onnx(model_of(build, array), array)[0], want, 1e-14)
 
 
+@needs("onnxruntime", "1.32", "opset 25")
 def test_a_function_body_that_onnxruntime_no_longer_takes():
     x = np.array([-1, 2], np.float32)
     assert_close(run_onnx(model_of(lambda b, x: b.Swish(x), x, opset=25), x)[0], x / (1 + np.exp(-x)))
