@@ -131,6 +131,8 @@ def infer_node(node: ir.Node) -> None:
             raise Refusal(f"{node.op_type} would have the shape {list(better)}")
         if is_standard and node.op_type == "Attention":
             results = [(kind, dims) for (kind, _), dims in zip(results, rules.attention(node), strict=False)]
+        if is_standard and node.op_type == "GroupNormalization" and (x := node.inputs[0]):  # onnx 1.23 infers nothing
+            results = [(copied(x.type), dims_of(x))]
         if better is not None:
             same_shape = len(results) if node.op_type == "MaxPool" else 1
             results[:same_shape] = [(value_type, better) for value_type, _ in results[:same_shape]]

@@ -71,7 +71,10 @@ def _top_with_spare_row(b: Builder, node: ir.Node, x: Value, *k: Value) -> Seque
     """The kernel crashes the process if there are no rows."""
     axes = _axes_that_may_be_empty(node)
     padded = b.Pad(x, [0] * b.rank(x) + [int(axis in axes) for axis in range(b.rank(x))])
-    return [b.Slice(y, [0] * len(axes), [-1] * len(axes), axes) for y in _on_safe_inputs(b, node, padded, *k)]
+    results = _on_safe_inputs(b, node, padded, *k)
+    for axis in axes:  # OpenVINO would drop a Slice here
+        results = [b.Gather(y, b.Range(0, b.dim(x, axis), 1), axis=axis) for y in results]
+    return results
 
 
 # For each operator: whether a node may meet the fault, and its safe form.
