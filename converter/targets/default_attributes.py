@@ -14,7 +14,8 @@ import onnx_ir as ir
 from converter.ir.nodes import all_nodes, signature
 
 # The default axis of several operators has changed between opsets, and OpenCV cannot load a Resize without its mode.
-_ALWAYS_STATED = ("axis", "mode")
+# onnx 1.23 infers the shape of an STFT as if `onesided` were off by default.
+_ALWAYS_STATED = ("axis", "mode", "onesided")
 _SCALARS = (onnx.AttributeProto.INT, onnx.AttributeProto.FLOAT, onnx.AttributeProto.STRING)
 
 

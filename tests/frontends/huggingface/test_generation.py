@@ -14,6 +14,7 @@ from converter import UnsupportedModelError
 from examples.generate import generate, greedy, open_model, run
 from tests.frontends.huggingface.tiny import LEFT_PADDED, LLAMA, PADDED, TEXT, converted, greedy_tokens, saved, tensors
 from tests.support import assert_close, operators
+from tests.versions import is_older
 
 DYNAMIC_ROPE = {"rope_type": "dynamic", "factor": 4.0, "rope_theta": 10.0}
 TWO_LAYERS = LLAMA | {"num_hidden_layers": 2}
@@ -38,6 +39,8 @@ def test_llama_has_optimums_names_and_one_attention_a_layer(tmp_path):
     assert report.checks[0] == "total_sequence_length == past_sequence_length + sequence_length"
     assert "input_ids >= 0 in model.embed_tokens" in report.checks
     assert report.verification.samples == 8
+    if is_older("onnxruntime", "1.32"):
+        pytest.skip("this onnxruntime gets Attention wrong, so none is written")
     graph = operators(tmp_path / "out/onnx/model.onnx")
     assert graph.count("Attention") == 2
     first = graph.index("Attention")

@@ -16,6 +16,7 @@ from tests.frontends.huggingface.test_downloads import constants, hub  # noqa: F
 from tests.frontends.huggingface.tiny import saved
 from tests.frontends.huggingface.weights.comparing import WIDE, assert_same_logits, fused_operators, llama
 from tests.frontends.huggingface.weights.test_quantized import read
+from tests.versions import is_older
 
 TYPES = gguf.GGMLQuantizationType
 
@@ -74,7 +75,8 @@ def test_a_llama_of_mixed_types_with_its_tokenizer(tmp_path):
     path = write_gguf(tmp_path / "m.gguf", model, "llama", kinds, [("rope_freqs.weight", divisors.astype("f4"))])
     assert convert(path, tmp_path / "out", verify=True).verification.status == "passed"
     assert_same_logits(tmp_path, model)
-    assert list(fused_operators(tmp_path)).count("MatMulNBits") == 7
+    if not is_older("onnxruntime", "1.32"):  # which does not fuse 8-bit products
+        assert list(fused_operators(tmp_path)).count("MatMulNBits") == 7
     assert json.loads((tmp_path / "out/config.json").read_text())["rope_parameters"] == pytest.approx(rope)
     assert transformers.AutoTokenizer.from_pretrained(tmp_path / "out").convert_tokens_to_ids("AB") == 49
 

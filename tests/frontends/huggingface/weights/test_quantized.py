@@ -15,6 +15,7 @@ from frontends.huggingface.repository import Repository
 from frontends.huggingface.weights.checkpoint import Checkpoint
 from tests.frontends.huggingface.tiny import converted, edit_json, saved
 from tests.frontends.huggingface.weights.comparing import WIDE, assert_same_logits, fused_operators, llama
+from tests.versions import is_older
 
 FLOAT4 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 
@@ -140,7 +141,8 @@ def test_integers_are_kept_in_a_form_that_onnxruntime_fuses(form, tmp_path):
     report = converted(tmp_path)
     assert (report.verification.status, report.verification.tolerance) == ("passed", 1e-3)
     assert_same_logits(tmp_path, model)
-    assert list(fused_operators(tmp_path)).count("MatMulNBits") == 7
+    if not is_older("onnxruntime", "1.32"):  # which does not fuse 8-bit products
+        assert list(fused_operators(tmp_path)).count("MatMulNBits") == 7
     assert "quantization_config" not in json.loads((tmp_path / "out/config.json").read_text())
 
 
