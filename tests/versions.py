@@ -1,4 +1,4 @@
-"""Marks for tests of what an older release of a library lacks. `make test-floors` skips them."""
+"""Marks for tests of what some releases of a library lack."""
 
 from importlib import import_module
 
@@ -13,3 +13,7 @@ def is_older(library, release):
 def needs(library, release, feature):
     """`release` is the oldest one that is known to have the feature."""
     return pytest.mark.skipif(is_older(library, release), reason=f"{feature} needs {library} {release}")
+
+
+def needs_torchscript():
+    return pytest.mark.skipif(not hasattr(import_module("torch").jit, "script"), reason="this torch has no TorchScript")

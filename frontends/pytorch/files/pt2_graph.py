@@ -26,7 +26,10 @@ _PLAIN = (
 )  # fmt: skip
 _UNIONS = ("as_sym_int", "as_sym_bool", "as_sym_float", "as_optional_tensor")
 # The entries of a module stack are `key,path,class`, joined by semicolons.
-_INNERMOST_MODULE = re.compile(r",([^,;]*),[^,;]*$")
+_INNERMOST_MODULE = re.compile(r"(?:^|;)[^,;]*,([^;]*),[^,;]*$")
+# A strict export of torch 2.7 writes the path `layers.0` as `getattr(L['self'].layers, '0')`.
+_ROOT = re.compile(r"^(?:getattr\()*L\['\w+'\]")
+_ATTRIBUTE = re.compile(r", '([^']*)'\)")
 
 
 def only(union: Mapping[str, Any]) -> tuple[str, Any]:
@@ -100,7 +103,7 @@ def _node(saved: pt2_schema.Node) -> Node:
         [argument(x["arg"]) for x in saved["inputs"] if x["kind"] != _KEYWORD],
         {x["name"]: argument(x["arg"]) for x in saved["inputs"] if x["kind"] == _KEYWORD},
         [_name(y) for y in flatten([argument(y) for y in saved["outputs"]])],
-        module[1] if module else "",
+        _ATTRIBUTE.sub(r".\1", _ROOT.sub("", module[1])).lstrip(".") if module else "",
         metadata.get("stack_trace", ""),
     )
     if operator.startswith(("aten.", "python.")) and any(isinstance(x, Graph) for x in node.args):

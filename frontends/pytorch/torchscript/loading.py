@@ -33,6 +33,11 @@ _UNKNOWN_OPERATOR = re.compile(r"Unknown builtin op: (\w+)::(\w+)")
 
 def read_script(path: Path) -> Any:
     """Load a TorchScript file. This can run code that the file holds."""
+    if not hasattr(torch.jit, "load"):
+        raise UnsupportedModelError(
+            f"{path} is TorchScript, which torch {torch.__version__} no longer reads",
+            "convert it in an environment with an older one: pip install 'torch<2.15'",
+        )
     try:
         with tensors.quietly():
             return _on_cpu(torch.jit.load(path, map_location="cpu"))

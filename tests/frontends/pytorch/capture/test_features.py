@@ -10,7 +10,7 @@ from torch.nn.utils import rnn
 
 from converter import convert
 from tests.frontends.pytorch.modules import Function, assert_same_answers, assert_stops, check, numbers
-from tests.versions import is_older
+from tests.versions import is_older, needs_torchscript
 
 ROWS = (numbers(2, 3),), (numbers(5, 3),), (numbers(1, 3),)
 
@@ -115,6 +115,7 @@ def scaled(x: torch.Tensor) -> torch.Tensor:
 
 
 @pytest.mark.filterwarnings("ignore")
+@needs_torchscript()
 def test_scripted_parts_of_a_module():
     function, layer = torch.jit.script(scaled), torch.jit.script(nn.Sequential(nn.Linear(3, 2), nn.ReLU()))
     check(lambda x, layer: function(layer(x)), *ROWS, shapes=["rows,3"], layer=layer)

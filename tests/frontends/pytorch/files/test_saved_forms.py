@@ -17,7 +17,7 @@ from torch import nn
 from converter import convert
 from converter.errors import Refusal, UnreadableModelError
 from frontends.pytorch.files.checkpoints import read_weights
-from tests.versions import needs
+from tests.versions import needs, needs_torchscript
 
 W = torch.arange(1.0, 7.0).reshape(2, 3)
 
@@ -141,6 +141,7 @@ SAVERS = {
 
 @pytest.mark.parametrize("part", ["weight", "bias"])
 @pytest.mark.parametrize("form", SAVERS)
+@needs_torchscript()
 def test_a_changed_number_is_damage(form, part, tmp_path):
     torch.manual_seed(0)
     (save, options), module, path = SAVERS[form], nn.Linear(40, 30).eval(), tmp_path / "m.pt2"

@@ -7,6 +7,9 @@ from torch import Tensor
 from converter.errors import UnsupportedModelError
 from tests.frontends.pytorch.modules import numbers
 from tests.frontends.pytorch.torchscript.scripts import check, kinds
+from tests.versions import needs_torchscript
+
+pytestmark = needs_torchscript()
 
 RUNS = [(numbers(2, 3).abs(),), (-numbers(5, 3).abs(),), (numbers(4, 3).abs() * 9,), (-numbers(1, 3).abs(),)]
 

@@ -6,6 +6,9 @@ import torch
 from converter import convert
 from tests.frontends.pytorch.modules import assert_same_answers, assert_stops
 from tests.frontends.pytorch.torchscript.scripts import scripted
+from tests.versions import needs_torchscript
+
+pytestmark = needs_torchscript()
 
 
 def raises(x):

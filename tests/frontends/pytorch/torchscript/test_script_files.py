@@ -20,6 +20,9 @@ from frontends.pytorch.rules import rule
 from tests.frontends.pytorch.modules import assert_same_answers, numbers
 from tests.frontends.pytorch.torchscript.scripts import save, scripted, traced
 from tests.support import assert_close, command, run_onnx
+from tests.versions import needs_torchscript
+
+pytestmark = needs_torchscript()
 
 
 class Result(NamedTuple):

@@ -13,6 +13,9 @@ from frontends.pytorch.rules import rule
 from tests.frontends.pytorch.modules import numbers
 from tests.frontends.pytorch.torchscript.scripts import check, save, scripted, traced
 from tests.support import assert_close, run_onnx
+from tests.versions import needs_torchscript
+
+pytestmark = needs_torchscript()
 
 RUNS = [(numbers(2, 6),), (numbers(7, 6),)]
 

@@ -10,6 +10,9 @@ from converter import convert
 from converter.errors import UnsupportedModelError
 from tests.frontends.pytorch.modules import numbers
 from tests.frontends.pytorch.torchscript.scripts import save, scripted
+from tests.versions import needs_torchscript
+
+pytestmark = needs_torchscript()
 
 
 @pytest.fixture
