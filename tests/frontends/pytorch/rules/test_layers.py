@@ -9,6 +9,7 @@ from converter import convert
 from converter.errors import UnsupportedModelError
 from tests.frontends.pytorch.modules import Function, assert_same_answers, check, numbers
 from tests.support import operators
+from tests.versions import needs
 
 
 def each(x, **layers):
@@ -50,6 +51,7 @@ def test_attention(opset):
     check(attend, (numbers(2, 4, 3, 8), numbers(2, 2, 5, 8)), opset=opset)
 
 
+@needs("onnxruntime", "1.32", "a sound Attention")
 def test_a_transformer_layer_has_one_attention(tmp_path):
     layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
     convert(layer, tmp_path / "m.onnx", input_shapes={"src": "batch,3,8"}, opset=23)
