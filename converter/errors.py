@@ -104,7 +104,7 @@ class RuleCrash(Problem):
 
 
 REPORT_BUG = "run again with --debug, and report the traceback"
-OWN_PACKAGES = ("converter", "frontends")
+OWN_PACKAGES = ("converter", "converter_frontends")
 
 # A reader or a rule raises these if a value in a file is invalid: a stride of 0, an axis past the rank, a missing key.
 # A bug can raise them too, so the message must allow for both. Any other exception is a bug, and exits with 1.

@@ -10,7 +10,7 @@ import numpy as np
 from converter import convert
 from converter.jobs.manifest import read_manifest
 from converter.samples.npz import read_runs, read_sample
-from frontends.pytorch.files.checkpoints import read_weights
+from converter_frontends.pytorch.files.checkpoints import read_weights
 from tests.models import saved
 from tests.support import ROOT
 

@@ -17,7 +17,7 @@ import pytest
 from converter import UnsupportedModelError, convert
 from converter.system.guest import library_call, running_user_code
 from tests.models import saved
-from tests.support import assert_close, run_onnx
+from tests.support import ROOT, assert_close, run_onnx
 
 ONES = np.ones((1, 4), np.float32)
 GAIN = 'input: "x"\ninput_shape { dim: 1 dim: 4 }\nlayer { name: "g" type: "Gain" bottom: "x" top: "y" }\n'
@@ -119,7 +119,9 @@ def test_calls_overlap_but_user_code_runs_alone():
         ([], "K = 3", "", "converter.py:Net"),
     ],
 )
-def test_a_project_may_have_modules_named_like_our_packages(files, at_top, in_forward, model):
+def test_a_project_may_have_modules_named_like_our_packages(files, at_top, in_forward, model, monkeypatch):
+    # pytest puts the checkout on the path, and with it the folder `frontends`, which an install does not have.
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry != str(ROOT)])
     for file in files:
         write(file, "K = 3")
     write(model.partition(":")[0].removesuffix(".py") + ".py", NET.format(at_top, in_forward))

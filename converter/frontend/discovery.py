@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import zipfile
 from importlib.metadata import EntryPoint, entry_points
-from pathlib import Path
 
-from converter.errors import SetupError, UnreadableModelError, UsageError, first_line, is_ours, suggest
+from converter.errors import SetupError, UnreadableModelError, UsageError, first_line, suggest
 from converter.frontend.contract import Frontend
 from converter.ir.rule_table import RuleTable
 from converter.system.source import Source
 
-# The folder that holds our packages.
-INSTALL_FOLDER = Path(__file__).resolve().parents[2]
 _ARCHIVE_MAGIC = {
     b"\x1f\x8b\x08": "gzip",
     b"BZh": "bzip2",
@@ -33,18 +29,12 @@ def frontends() -> tuple[Frontend, ...]:
 
 
 def _load(entry: EntryPoint) -> Frontend:
-    if is_ours(entry.module):
-        # The caller's project may have its own package of this name, earlier on the path. Add our folder to that one.
-        package = importlib.import_module(entry.module.partition(".")[0])
-        folders, ours = list(getattr(package, "__path__", ())), INSTALL_FOLDER / package.__name__
-        if ours not in (Path(folder).resolve() for folder in folders):
-            package.__path__ = [*folders, str(ours)]
     try:
         frontend: Frontend = entry.load()
     except (ImportError, AttributeError) as error:
         raise SetupError(
             f"the frontend {entry.module} does not load: {first_line(error)}",
-            "if a module of your own has the name that the message gives, use the command line; otherwise reinstall",
+            "reinstall the package that it comes from",
         ) from error
     return frontend
 

@@ -10,6 +10,8 @@ import platform
 import sys
 from pathlib import Path
 
+from converter.errors import OWN_PACKAGES
+
 
 def digest(path: Path) -> str | None:
     """`None` if the path is not a file."""
@@ -24,7 +26,7 @@ def text_digest(text: str) -> str:
 
 
 def own_folders() -> list[Path]:
-    specs = map(importlib.util.find_spec, ("converter", "frontends"))
+    specs = map(importlib.util.find_spec, OWN_PACKAGES)
     return [Path(folder) for spec in specs if spec for folder in spec.submodule_search_locations or ()]
 
 

@@ -17,6 +17,7 @@ from collections.abc import Iterable, Iterator
 from importlib.metadata import entry_points
 from pathlib import Path
 
+from converter.errors import is_ours
 from converter.jobs.checksums import own_folders
 from converter.jobs.facts import Facts, Observer
 from converter.jobs.job import VARIABLE, Job
@@ -51,7 +52,7 @@ def _user_code(job: Job) -> str | None:
     ):
         if job.options.get(option):
             return code
-    other_frontends = [x for x in entry_points(group="converter.frontends") if not x.module.startswith("frontends.")]
+    other_frontends = [x for x in entry_points(group="converter.frontends") if not is_ours(x.module)]
     installed = [*entry_points(group="converter.plugins"), *other_frontends]
     return f"the installed plugin '{installed[0].name}'" if installed else None
 

@@ -8,7 +8,8 @@ from converter.frontend.contract import Format, Frontend
 from converter.ir.rule_table import RuleTable
 from converter.options import SourceOptions
 from converter.system.source import Source
-from frontends.caffe.files import format_of
+
+from .files import format_of
 
 if TYPE_CHECKING:
     from converter.ir.program import Program
@@ -19,13 +20,13 @@ def _recognise(source: Source) -> str | None:
 
 
 def _load(source: Source, options: SourceOptions) -> Program:
-    from frontends.caffe.lowering import load
+    from .lowering import load
 
     return load(source, options)
 
 
 def _rule_tables() -> list[RuleTable]:
-    from frontends.caffe.rules import rule
+    from .rules import rule
 
     return [rule]
 

@@ -19,7 +19,8 @@ from converter.formats import wire
 from converter.ir.weights import ArrayWeight, FileWeight, Weight
 from converter.system import limits
 from converter.system.source import mapped
-from frontends.common import hdf5
+
+from ..common import hdf5
 
 
 class Blob(NamedTuple):

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from converter.errors import UsageError
 from converter.system.source import Source
-from frontends.common import hdf5
+
+from ..common import hdf5
 
 _WEIGHTS_SUFFIXES = (".caffemodel", ".caffemodel.h5")
 _HEAD_BYTES = 1 << 16

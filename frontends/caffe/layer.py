@@ -17,11 +17,12 @@ from converter.errors import Refusal, UsageError, suggest
 from converter.ir.builder import Value
 from converter.ir.sizes import Int
 from converter.ir.weights import ArrayWeight, constant
-from frontends.caffe.caffemodel import Blob, read_blobs
-from frontends.caffe.net import Definition, Phase
-from frontends.caffe.settings import Shape, every, one
-from frontends.caffe.text import Message
-from frontends.common.state import Memory
+
+from ..common.state import Memory
+from .caffemodel import Blob, read_blobs
+from .net import Definition, Phase
+from .settings import Shape, every, one
+from .text import Message
 
 
 class _ShareMode(enum.Enum):

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from converter.errors import Refusal
-from frontends.caffe.settings import every, one
-from frontends.caffe.text import Message, Word
+
+from .settings import every, one
+from .text import Message, Word
 
 # In the order of the V1 enum. Most older names differ from these only in case and underscores.
 _V1_TYPES = (

@@ -17,18 +17,19 @@ from converter.ir.state import declare_state
 from converter.options import SourceOptions
 from converter.report import Problem
 from converter.system.source import Source
-from frontends.caffe import files
-from frontends.caffe.caffemodel import skipped_layers
-from frontends.caffe.layer import Layer, Store
-from frontends.caffe.net import Net, read_net
-from frontends.caffe.request import reference_for
-from frontends.caffe.rules import rule
-from frontends.caffe.samples import samples_with_markers
-from frontends.caffe.settings import settings_for
-from frontends.caffe.wiring import Read, Step, Wiring, Write
-from frontends.common.inputs import Declared, add_inputs
-from frontends.common.state import Memory
-from frontends.common.unused_weights import refuse_unused
+
+from ..common.inputs import Declared, add_inputs
+from ..common.state import Memory
+from ..common.unused_weights import refuse_unused
+from . import files
+from .caffemodel import skipped_layers
+from .layer import Layer, Store
+from .net import Net, read_net
+from .request import reference_for
+from .rules import rule
+from .samples import samples_with_markers
+from .settings import settings_for
+from .wiring import Read, Step, Wiring, Write
 
 
 def load(source: Source, options: SourceOptions) -> Program:

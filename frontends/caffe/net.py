@@ -10,9 +10,10 @@ from typing import Any
 
 from converter.errors import Refusal, UnreadableModelError, UsageError
 from converter.system import limits
-from frontends.caffe import legacy
-from frontends.caffe.settings import Shape, every, one, unknown_setting
-from frontends.caffe.text import Message, parse, read_prototxt
+
+from . import legacy
+from .settings import Shape, every, one, unknown_setting
+from .text import Message, parse, read_prototxt
 
 Dims = Sequence[int]
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from converter.ir.origins import Origin, SourceTensor
 from converter.ir.program import ScriptReference
-from frontends.caffe.net import Net
-from frontends.caffe.wiring import Step
+
+from .net import Net
+from .wiring import Step
 
 
 def reference_for(

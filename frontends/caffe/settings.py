@@ -12,7 +12,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 from converter.errors import Refusal, suggest
-from frontends.caffe.text import Message, Word
+
+from .text import Message, Word
 
 T = TypeVar("T")
 

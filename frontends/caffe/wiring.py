@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from converter.errors import UnreadableModelError, UsageError, suggest
-from frontends.caffe.net import Definition, Net
+
+from .net import Definition, Net
 
 # With one bottom, the tops of these layers share its memory. So does the top of a Slice that has only one.
 _SHARING = ("Split", "Flatten", "Reshape", "Concat")

@@ -8,8 +8,8 @@ from typing import Any
 from flatbuffers import number_types
 from flatbuffers.table import Table
 
-from frontends.common.flatbuffer_schema import Field, declarations
-from frontends.common.pickles import Span
+from .flatbuffer_schema import Field, declarations
+from .pickles import Span
 
 _SCALARS = {
     "bool": number_types.BoolFlags, "byte": number_types.Int8Flags, "ubyte": number_types.Uint8Flags,

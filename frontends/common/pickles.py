@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from converter.errors import BAD_VALUE_ERRORS, UnreadableModelError, UnsupportedModelError, first_line
-from frontends.common.checks import expect
+
+from .checks import expect
 
 Stream = mmap.mmap | io.BytesIO
 

@@ -9,7 +9,8 @@ from converter.errors import missing_extra
 from converter.frontend.contract import Format, Frontend
 from converter.options import SourceOptions
 from converter.system.source import Source
-from frontends.huggingface.detect import PIPELINE_INDEX, recognise
+
+from .detect import PIPELINE_INDEX, recognise
 
 if TYPE_CHECKING:
     from converter.ir.program import Program
@@ -18,18 +19,18 @@ if TYPE_CHECKING:
 def _load(source: Source, options: SourceOptions) -> Program:
     if not all(map(importlib.util.find_spec, ("torch", "transformers", "huggingface_hub"))):
         raise missing_extra("transformers", "converting a Hugging Face model")
-    from frontends.huggingface.repository import Repository
+    from .repository import Repository
 
     # Importing transformers is slow, so report a wrong repository id first.
     repository = Repository(source, with_code=options.trust_code)
     if not repository.named_file and repository.settings(PIPELINE_INDEX):
         if not importlib.util.find_spec("diffusers"):
             raise missing_extra("diffusers", "converting a diffusion pipeline")
-        from frontends.huggingface import diffusion
+        from . import diffusion
 
         return diffusion.load(repository, options)
-    from frontends.huggingface.loading import load
-    from frontends.huggingface.weights.checkpoint import Checkpoint
+    from .loading import load
+    from .weights.checkpoint import Checkpoint
 
     checkpoint = Checkpoint(repository, options)
     return checkpoint.finish(load(checkpoint, options))

@@ -12,7 +12,8 @@ import torch
 from transformers import initialization
 
 from converter.ir.weights import Weight
-from frontends.huggingface.weights.naming import fitted
+
+from .weights.naming import fitted
 
 # Buffers that older checkpoints include.
 _OBSOLETE_BUFFERS = (r"rotary_emb\.inv_freq$", "position_ids$", "num_batches_tracked$")

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from converter.options import Dims
-from frontends.huggingface.repository import Repository
-from frontends.huggingface.tasks.state import is_past
+
+from .repository import Repository
+from .tasks.state import is_past
 
 _SAMPLING = ("do_sample", "temperature", "top_k", "top_p", "repetition_penalty")
 _USUAL_CONTEXT = 2048  # for a model without a limit, as with ALiBi

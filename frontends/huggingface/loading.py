@@ -8,30 +8,31 @@ from collections.abc import Iterator, Sequence
 from converter.errors import ConversionError, UnreadableModelError, UnsupportedModelError, UsageError, first_line
 from converter.ir.program import MAIN, Answers, Arrays, NoReference, Program
 from converter.options import SourceOptions
-from frontends.common.unused_weights import first_few
-from frontends.huggingface.empty_model import EmptyModel
-from frontends.huggingface.genai_config import genai_config
-from frontends.huggingface.pretrained import Pretrained
-from frontends.huggingface.repository import Repository
-from frontends.huggingface.side_files import side_files
-from frontends.huggingface.tasks.decoder import text_decoder
-from frontends.huggingface.tasks.encoder_decoder import encoder_and_decoder
-from frontends.huggingface.tasks.inputs import plan_inputs
-from frontends.huggingface.tasks.multimodal import multimodal_parts
-from frontends.huggingface.tasks.part import Part, trace
-from frontends.huggingface.tasks.prompted_masks import encoder_and_mask_decoder
-from frontends.huggingface.tasks.registry import PROMPTED_MASKS, WITH_ATTENTIONS
-from frontends.huggingface.tasks.single_pass import single_pass_parts
-from frontends.huggingface.unused_tensors import judge_unused
-from frontends.huggingface.weights.checkpoint import Checkpoint
-from frontends.pytorch import replay
-from frontends.pytorch.graph.aliasing import needed_nodes
-from frontends.pytorch.graph.input_sizes import Interface
-from frontends.pytorch.graph.names import stateful
-from frontends.pytorch.graph.nodes import Export
-from frontends.pytorch.live import tensors
-from frontends.pytorch.live.user_code import located
-from frontends.pytorch.lowering.model import lower_export
+
+from ..common.unused_weights import first_few
+from ..pytorch import replay
+from ..pytorch.graph.aliasing import needed_nodes
+from ..pytorch.graph.input_sizes import Interface
+from ..pytorch.graph.names import stateful
+from ..pytorch.graph.nodes import Export
+from ..pytorch.live import tensors
+from ..pytorch.live.user_code import located
+from ..pytorch.lowering.model import lower_export
+from .empty_model import EmptyModel
+from .genai_config import genai_config
+from .pretrained import Pretrained
+from .repository import Repository
+from .side_files import side_files
+from .tasks.decoder import text_decoder
+from .tasks.encoder_decoder import encoder_and_decoder
+from .tasks.inputs import plan_inputs
+from .tasks.multimodal import multimodal_parts
+from .tasks.part import Part, trace
+from .tasks.prompted_masks import encoder_and_mask_decoder
+from .tasks.registry import PROMPTED_MASKS, WITH_ATTENTIONS
+from .tasks.single_pass import single_pass_parts
+from .unused_tensors import judge_unused
+from .weights.checkpoint import Checkpoint
 
 
 def load(checkpoint: Checkpoint, options: SourceOptions) -> Program:

@@ -19,14 +19,15 @@ from converter.errors import (
 )
 from converter.ir.program import Arrays
 from converter.options import SourceOptions
-from frontends.huggingface.empty_model import build_empty_model
-from frontends.huggingface.repository import Repository
-from frontends.huggingface.stand_ins import EXPERTS, rotary
-from frontends.huggingface.tasks.part import Function
-from frontends.huggingface.tasks.registry import FEATURES, WITH_ATTENTIONS, choose_task
-from frontends.huggingface.tasks.sentences import SentenceHead
-from frontends.huggingface.weights.checkpoint import Checkpoint
-from frontends.pytorch.live import tensors
+
+from ..pytorch.live import tensors
+from .empty_model import build_empty_model
+from .repository import Repository
+from .stand_ins import EXPERTS, rotary
+from .tasks.part import Function
+from .tasks.registry import FEATURES, WITH_ATTENTIONS, choose_task
+from .tasks.sentences import SentenceHead
+from .weights.checkpoint import Checkpoint
 
 _PREPROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 

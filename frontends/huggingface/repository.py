@@ -19,8 +19,9 @@ from typing import Any
 from converter.errors import SetupError, UnreadableModelError, UsageError, first_line
 from converter.ir.weights import Weight
 from converter.system.source import Source, read_text
-from frontends.huggingface.detect import ADAPTER_CONFIG, HUB_CHECKPOINTS, PIPELINE_INDEX
-from frontends.pytorch.files.checkpoints import read_weights, shard_names
+
+from ..pytorch.files.checkpoints import read_weights, shard_names
+from .detect import ADAPTER_CONFIG, HUB_CHECKPOINTS, PIPELINE_INDEX
 
 # The files that a runtime needs beside the graphs: configs, tokenizers, preprocessors and sentence-model stages.
 _SIDE_FILES = (

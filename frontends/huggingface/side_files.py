@@ -10,7 +10,8 @@ import transformers
 
 from converter.errors import first_line
 from converter.options import SourceOptions
-from frontends.huggingface.repository import Repository
+
+from .repository import Repository
 
 _VOCABULARIES = {"vocab.txt", "merges.txt"}
 

@@ -11,8 +11,8 @@ import torch
 import transformers
 from transformers.models.auto import modeling_auto
 
-from frontends.common.unused_weights import first_few, is_ignored, refuse_unused
-from frontends.pytorch.live import tensors
+from ..common.unused_weights import first_few, is_ignored, refuse_unused
+from ..pytorch.live import tensors
 
 # Constants that older versions of transformers saved: causal masks, sinusoid tables and version numbers.
 _CONSTANTS = re.compile(r"(attn|attention)\.(bias|masked_bias|causal_mask)$|\._float_tensor$|\.version$")

@@ -9,7 +9,8 @@ from converter.errors import ConversionError
 from converter.frontend.contract import Format, Frontend
 from converter.system.archive import Archive
 from converter.system.source import Source
-from frontends.common import hdf5
+
+from ..common import hdf5
 
 if TYPE_CHECKING:
     from converter.ir.program import Program
@@ -45,16 +46,16 @@ def recognise(source: Source) -> str | None:
 def load(source: Source, options: SourceOptions) -> Program:
     form = recognise(source) or "keras"
     if source.text is None:
-        from frontends.keras.live import load_live
+        from .live import load_live
 
         return load_live(source, options, form)
-    from frontends.keras.loading import load_file
+    from .loading import load_file
 
     return load_file(source, options, form)
 
 
 def rule_tables() -> list[RuleTable]:
-    from frontends.keras.rules import rule
+    from .rules import rule
 
     return [rule]
 

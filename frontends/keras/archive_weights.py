@@ -8,10 +8,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from converter.ir.weights import Weight
-from frontends.common.checks import expect
-from frontends.common.hdf5 import Contents
-from frontends.keras.model import QUANTIZING_WRAPPERS, Layer
-from frontends.keras.quantized_weights import divide_weights
+
+from ..common.checks import expect
+from ..common.hdf5 import Contents
+from .model import QUANTIZING_WRAPPERS, Layer
+from .quantized_weights import divide_weights
 
 # Sublayers that are not in the config, in the order in which Keras builds them. Some versions prefix them with `_`.
 _UNLISTED = ("cell", "query_dense", "key_dense", "gate_dense", "value_dense", "output_dense")

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from frontends.common.checks import expect, expect_each
-from frontends.keras.model import Layer, leaves
-from frontends.keras.table import Tensor
+from ..common.checks import expect, expect_each
+from .model import Layer, leaves
+from .table import Tensor
 
 _WINDOWED = re.compile(r"(Depthwise|Separable)?Conv\dD(Transpose)?|(Max|Average)Pooling\dD")
 _RECURRENT = re.compile(r"(SimpleRNN|GRU|LSTM)(Cell)?")

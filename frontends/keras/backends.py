@@ -17,7 +17,8 @@ from converter.frontend.discovery import detect
 from converter.ir.program import Program
 from converter.options import SourceOptions
 from converter.system.source import Source
-from frontends.keras.reference import flattened
+
+from .reference import flattened
 
 
 def backend_of(model: Any) -> str:

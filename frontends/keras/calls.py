@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 from onnx_ir import DataType
 
-from converter.errors import Refusal, UnreadableModelError
+from converter.errors import Refusal, UnreadableModelError, is_ours
 from converter.ir.builder import Builder, Skipped, Value
-from frontends.common.checks import expect
-from frontends.common.order import needed_in_order
-from frontends.keras import versions
-from frontends.keras.arguments import check_arguments
-from frontends.keras.model import MODELS, Call, Graph, Layer, Port, element_type, leaves, map_leaves
-from frontends.keras.table import KEEP_MASK, KEEP_TYPE, Tensor, rule
+
+from ..common.checks import expect
+from ..common.order import needed_in_order
+from . import versions
+from .arguments import check_arguments
+from .model import MODELS, Call, Graph, Layer, Port, element_type, leaves, map_leaves
+from .table import KEEP_MASK, KEEP_TYPE, Tensor, rule
 
 _HALVES = {"mixed_float16": DataType.FLOAT16, "mixed_bfloat16": DataType.BFLOAT16, "bfloat16": DataType.BFLOAT16}
 _TRAINED_DIFFERENTLY = re.compile(
@@ -83,7 +84,7 @@ def is_built_in(layer: Layer) -> bool:
 
 
 def _has_plugin(layer: Layer) -> bool:
-    return layer.kind in rule and not rule.rules[layer.kind].__module__.startswith("frontends.")
+    return layer.kind in rule and not is_ours(rule.rules[layer.kind].__module__)
 
 
 def require_rule(layer: Layer) -> None:

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from converter.errors import Refusal
-from frontends.common.checks import expect, expect_each
-from frontends.keras.model import Call, Graph, Layer, Port, Version, leaves, map_leaves
-from frontends.keras.rules import rule
+
+from ..common.checks import expect, expect_each
+from .model import Call, Graph, Layer, Port, Version, leaves, map_leaves
+from .rules import rule
 
 Json = Any
 

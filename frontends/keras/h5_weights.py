@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 from converter.errors import UnsupportedModelError
 from converter.ir.weights import Weight
-from frontends.common.hdf5 import Contents
-from frontends.keras.model import QUANTIZING_WRAPPERS, Layer
-from frontends.keras.quantized_weights import divide_weights
+
+from ..common.hdf5 import Contents
+from .model import QUANTIZING_WRAPPERS, Layer
+from .quantized_weights import divide_weights
 
 
 class _Slot(NamedTuple):

@@ -19,10 +19,11 @@ from converter.ir.program import Answers, Arrays, Program
 from converter.ir.weights import ArrayWeight
 from converter.options import SourceOptions
 from converter.system.source import Source
-from frontends.keras import backends, reference
-from frontends.keras.loading import is_all_built_in, lower_model
-from frontends.keras.model import Layer
-from frontends.keras.reading import read_model
+
+from . import backends, reference
+from .loading import is_all_built_in, lower_model
+from .model import Layer
+from .reading import read_model
 
 
 def load_live(source: Source, options: SourceOptions, form: str) -> Program:
@@ -92,7 +93,7 @@ def _traced(model: Any, options: SourceOptions, form: str) -> Program:
     call = (lambda *arrays: _named_results(model, arrays)) if inputs else _at_inference(model)
     if backend == "torch":
         return backends.through_pytorch(model, call, options)
-    from frontends.tensorflow.loading import load
+    from ..tensorflow.loading import load
 
     try:
         tf = importlib.import_module("tensorflow")

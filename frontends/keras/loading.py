@@ -13,14 +13,15 @@ from converter.ir.program import MAIN, Program, ScriptReference
 from converter.ir.state import declare_state
 from converter.options import SourceOptions
 from converter.system.source import Source
-from frontends.common.inputs import Declared, add_inputs
-from frontends.common.state import Memory
-from frontends.keras.calls import calls_needed, is_built_in, lower_graph
-from frontends.keras.config import names_only_keras
-from frontends.keras.model import Graph, Layer, Port, element_type, leaves
-from frontends.keras.reading import Saved, read_model
-from frontends.keras.table import Tensor
-from frontends.keras.versions import changes_affecting
+
+from ..common.inputs import Declared, add_inputs
+from ..common.state import Memory
+from .calls import calls_needed, is_built_in, lower_graph
+from .config import names_only_keras
+from .model import Graph, Layer, Port, element_type, leaves
+from .reading import Saved, read_model
+from .table import Tensor
+from .versions import changes_affecting
 
 
 def load_file(source: Source, options: SourceOptions, form: str) -> Program:

@@ -12,7 +12,8 @@ from converter.errors import Refusal
 from converter.ir import dtypes
 from converter.ir.builder import Builder, Value
 from converter.ir.weights import Weight
-from frontends.common.state import Memory
+
+from ..common.state import Memory
 
 MODELS = ("Functional", "Sequential")
 QUANTIZING_WRAPPERS = ("QuantizeWrapper", "QuantizeWrapperV2")

@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from converter.ir.weights import Weight
-from frontends.common.checks import expect
-from frontends.keras.model import Layer
+
+from ..common.checks import expect
+from .model import Layer
 
 
 def divide_weights(wrapper: Layer, listed: Sequence[Weight], *, has_own_list: bool) -> None:

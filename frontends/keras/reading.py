@@ -11,13 +11,14 @@ from converter.errors import BAD_VALUE_ERRORS, UnreadableModelError, Unsupported
 from converter.system import limits
 from converter.system.archive import Archive
 from converter.system.source import Source, decode_text, read_text
-from frontends.common import hdf5
-from frontends.common.checks import expect
-from frontends.common.unused_weights import refuse_unused
-from frontends.keras.archive_weights import ArchiveWeights
-from frontends.keras.config import parse_layer
-from frontends.keras.h5_weights import bind_weights, layers_with_weights, listed_names
-from frontends.keras.model import Layer
+
+from ..common import hdf5
+from ..common.checks import expect
+from ..common.unused_weights import refuse_unused
+from .archive_weights import ArchiveWeights
+from .config import parse_layer
+from .h5_weights import bind_weights, layers_with_weights, listed_names
+from .model import Layer
 
 _WEIGHTS = "model.weights.h5"
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from frontends.keras.model import Layer, Version
+from .model import Layer, Version
 
 LISTS_KEEP_MASKS = (3, 4)  # layers that take a list pass a mask on, and merge layers skip masked steps
 HEADS_STRIP_MASKS = (3, 8)  # MultiHeadAttention removes the masks of its inputs

@@ -29,14 +29,14 @@ def _recognise(source: Source) -> str | None:
 
 
 def _load(source: Source, options: SourceOptions) -> Program:
-    from frontends.megengine.loading import load
+    from .loading import load
 
     return load(source, options, _recognise(source))
 
 
 def _rule_tables() -> Sequence[RuleTable]:
-    from frontends.megengine import rules
-    from frontends.megengine.traced import rules as traced_rules
+    from . import rules
+    from .traced import rules as traced_rules
 
     return rules.rule, rules.mode, traced_rules.rule
 

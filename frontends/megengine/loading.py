@@ -11,7 +11,8 @@ from converter.ir.program import MAIN, Program
 from converter.ir.state import declare_state
 from converter.options import Dims, SourceOptions
 from converter.system.source import Source
-from frontends.megengine.network import Lowered, Network
+
+from .network import Lowered, Network
 
 _SYMBOLIC_HINT = (
     "keep the traced size, or trace the model again: at the size you need, or with symbolic_shape=True and no size "
@@ -35,10 +36,10 @@ def load(source: Source, options: SourceOptions, kind: str | None) -> Program:
 
 def _read(path: Path, options: SourceOptions, kind: str) -> Network:
     if kind == "mge":
-        from frontends.megengine.mge.lowering import DumpedGraph
+        from .mge.lowering import DumpedGraph
 
         return DumpedGraph(path, options)
-    from frontends.megengine.traced.lowering import TracedModule
+    from .traced.lowering import TracedModule
 
     return TracedModule(path, options)
 

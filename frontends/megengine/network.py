@@ -10,7 +10,8 @@ import onnx_ir as ir
 
 from converter.ir.program import Arrays, ScriptReference
 from converter.options import SourceOptions
-from frontends.common.inputs import Declared
+
+from ..common.inputs import Declared
 
 
 class Lowered(NamedTuple):

@@ -53,7 +53,7 @@ def _starts_a_model(data: Bytes) -> bool:
 
 
 def _load(source: Source, options: SourceOptions) -> Program:
-    from frontends.onnx.loading import load
+    from .loading import load
 
     return load(source, options, _recognise(source) or "onnx")
 

@@ -12,7 +12,8 @@ from converter.ir.editing import remove_unused
 from converter.ir.nodes import all_nodes, dims_of, set_dims, use_count
 from converter.ir.shapes.inference import copied, forget_shapes, infer_shapes
 from converter.options import SourceOptions
-from frontends.onnx.shapes import Stated
+
+from .shapes import Stated
 
 
 def cut(model: ir.Model, options: SourceOptions, stated: Stated) -> None:

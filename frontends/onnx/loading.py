@@ -20,9 +20,10 @@ from converter.ir.shapes.declared import set_declared
 from converter.ir.weights import Weight
 from converter.options import SourceOptions
 from converter.system.source import Source
-from frontends.onnx.cutting import cut
-from frontends.onnx.reference import reference_for
-from frontends.onnx.shapes import apply_input_shapes, distrust_shapes
+
+from .cutting import cut
+from .reference import reference_for
+from .shapes import apply_input_shapes, distrust_shapes
 
 
 def load(source: Source, options: SourceOptions, form: str) -> Program:

@@ -13,7 +13,8 @@ from converter.ir.shapes.inference import derived_tensors, forget_shapes, infer_
 from converter.ir.symbols import Dim
 from converter.options import SourceOptions
 from converter.report import Problem
-from frontends.common.inputs import check_rank, unknown_shape
+
+from ..common.inputs import check_rank, unknown_shape
 
 Stated = dict[ir.Value, list[Dim | None]]
 

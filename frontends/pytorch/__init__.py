@@ -9,20 +9,21 @@ from converter.frontend.contract import Frontend
 from converter.ir.rule_table import RuleTable
 from converter.options import SourceOptions
 from converter.system.source import Source
-from frontends.pytorch.files.detect import FORMATS, recognise
+
+from .files.detect import FORMATS, recognise
 
 if TYPE_CHECKING:
     from converter.ir.program import Program
 
 
 def _load(source: Source, options: SourceOptions) -> Program:
-    from frontends.pytorch.loading import load
+    from .loading import load
 
     return load(source, options)
 
 
 def _rule_tables() -> Sequence[RuleTable]:
-    from frontends.pytorch.rules import rule
+    from .rules import rule
 
     return [rule]
 

@@ -9,15 +9,16 @@ from converter.ir.program import Program
 from converter.options import SourceOptions
 from converter.system.archive import Archive
 from converter.system.source import Source
-from frontends.pytorch.files import checkpoints
-from frontends.pytorch.files.detect import FORMATS, recognise
-from frontends.pytorch.files.pt2 import read_pt2
-from frontends.pytorch.graph.input_sizes import interface_of
-from frontends.pytorch.graph.nodes import Export
-from frontends.pytorch.live.installed import require_torch
-from frontends.pytorch.live.user_code import Project
-from frontends.pytorch.program import make_program
-from frontends.pytorch.samples import named_arrays
+
+from .files import checkpoints
+from .files.detect import FORMATS, recognise
+from .files.pt2 import read_pt2
+from .graph.input_sizes import interface_of
+from .graph.nodes import Export
+from .live.installed import require_torch
+from .live.user_code import Project
+from .program import make_program
+from .samples import named_arrays
 
 _FROM_SOURCE = "name the code that builds the model, as in: convert model.py:build --weights {}"
 
@@ -43,8 +44,8 @@ def _from_export(export: Export, kind: str, options: SourceOptions) -> Program:
 
 
 def _from_object(model: object, source: Source, options: SourceOptions, project: Project | None) -> Program:
-    from frontends.pytorch.capture import modules
-    from frontends.pytorch.live import read_fx
+    from .capture import modules
+    from .live import read_fx
 
     if kind := recognise(Source(model)):  # the user's code may return any format
         FORMATS[kind].check(options)
@@ -67,7 +68,7 @@ def _from_script(source: Source, options: SourceOptions) -> Program:
     if source.path:
         Archive(source.path).check()
     require_torch("loading TorchScript")
-    from frontends.pytorch.torchscript.loading import convert_script, read_script
+    from .torchscript.loading import convert_script, read_script
 
     return convert_script(read_script(source.path) if source.path else source.model, options)
 

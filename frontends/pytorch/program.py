@@ -8,11 +8,12 @@ from typing import Any
 from onnx_ir import DataType
 
 from converter.ir.program import MAIN, Answers, Arrays, NoReference, Program
-from frontends.pytorch.graph.input_sizes import Interface
-from frontends.pytorch.graph.nodes import Export
-from frontends.pytorch.live.installed import has_torch
-from frontends.pytorch.lowering.model import lower_export
-from frontends.pytorch.samples import set_samples
+
+from .graph.input_sizes import Interface
+from .graph.nodes import Export
+from .live.installed import has_torch
+from .lowering.model import lower_export
+from .samples import set_samples
 
 # Calls the source model once for each set of inputs, one call after the other. Returns each call's results in order.
 Eager = Callable[[Sequence[Arrays]], Sequence[Sequence[Any]]]
@@ -43,12 +44,12 @@ def make_program(
     def run(inputs: Arrays, inner: Sequence[str]) -> Answers:
         if not has_torch():
             raise NoReference("torch is not installed here; verify with --expect FILE.npz")
-        from frontends.pytorch import replay
+        from . import replay
 
         return named(*replay.replay(export, inputs, inner) if inner or not eager else (eager([inputs])[0], {}))
 
     def named(outputs: Sequence[Any], values: Arrays) -> Answers:
-        from frontends.pytorch import replay
+        from . import replay
 
         return Answers(dict(zip(output_names, replay.as_arrays(outputs), strict=True)), values)
 

@@ -15,11 +15,12 @@ import torch
 from converter.ir.program import Arrays, NoReference
 from converter.ir.weights import Array
 from converter.ops.complex import COMPLEX_PARTS
-from frontends.pytorch.graph.aliasing import needed_nodes
-from frontends.pytorch.graph.nodes import Export, Graph, Ref, flatten, names_in, substitute
-from frontends.pytorch.live import tensors
-from frontends.pytorch.lowering.walk import inner_names
-from frontends.pytorch.rules import rule
+
+from .graph.aliasing import needed_nodes
+from .graph.nodes import Export, Graph, Ref, flatten, names_in, substitute
+from .live import tensors
+from .lowering.walk import inner_names
+from .rules import rule
 
 Body = Callable[..., list[Any]]
 

@@ -14,7 +14,8 @@ from converter.ir.weights import Array
 from converter.samples.generate import random_inputs, trial_sizes
 from converter.samples.npz import read_sample
 from converter.samples.sizes import Sizes, sizes_in
-from frontends.pytorch.graph.input_sizes import Interface
+
+from .graph.input_sizes import Interface
 
 
 def named_arrays(sample: Any, names: Sequence[str]) -> Arrays | None:
@@ -33,7 +34,7 @@ def named_arrays(sample: Any, names: Sequence[str]) -> Arrays | None:
 def _array(x: Any) -> Array:
     if not hasattr(x, "detach"):
         return np.asarray(x)
-    from frontends.pytorch.live.tensors import to_array  # torch is installed, since the caller passed a tensor
+    from .live.tensors import to_array  # torch is installed, since the caller passed a tensor
 
     return to_array(x)
 

@@ -8,21 +8,22 @@ from converter.frontend.contract import Format, Frontend
 from converter.ir.rule_table import RuleTable
 from converter.options import SourceOptions
 from converter.system.source import Source
-from frontends.tensorflow.files import detect
+
+from .files import detect
 
 if TYPE_CHECKING:
     from converter.ir.program import Program
 
 
 def _load(source: Source, options: SourceOptions) -> Program:
-    from frontends.tensorflow.loading import load
+    from .loading import load
 
     return load(source, options)
 
 
 def _rule_tables() -> list[RuleTable]:
-    from frontends.tensorflow.rules import rule
-    from frontends.tensorflow.stablehlo.rules import rule as stablehlo_rule
+    from .rules import rule
+    from .stablehlo.rules import rule as stablehlo_rule
 
     return [rule, stablehlo_rule]
 

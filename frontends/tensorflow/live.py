@@ -23,13 +23,14 @@ from converter.ir.state import declare_state
 from converter.ir.weights import ArrayWeight
 from converter.options import SourceOptions
 from converter.samples.npz import read_sample
-from frontends.tensorflow.files import detect, protobuf
-from frontends.tensorflow.graph import signature
-from frontends.tensorflow.graph.nodes import Graph, Node, origin
-from frontends.tensorflow.lowering.model import translate
-from frontends.tensorflow.reference import to_numpy, to_tensorflow
-from frontends.tensorflow.rules.creation import stored_tensor
-from frontends.tensorflow.rules.lookup import Table
+
+from .files import detect, protobuf
+from .graph import signature
+from .graph.nodes import Graph, Node, origin
+from .lowering.model import translate
+from .reference import to_numpy, to_tensorflow
+from .rules.creation import stored_tensor
+from .rules.lookup import Table
 
 
 def load_function(function: Any, options: SourceOptions) -> Program:

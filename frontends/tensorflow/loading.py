@@ -15,16 +15,17 @@ from converter.ir.program import MAIN, Program
 from converter.ir.state import declare_state
 from converter.options import SourceOptions
 from converter.system.source import Source
-from frontends.common.unused_weights import refuse_unused
-from frontends.tensorflow import stablehlo  # noqa: F401 (registers its operator)
-from frontends.tensorflow.files import detect, protobuf
-from frontends.tensorflow.files.checkpoint import Checkpoint
-from frontends.tensorflow.files.unused_variables import unused_variables
-from frontends.tensorflow.graph import signature
-from frontends.tensorflow.graph.nodes import Graph, Node
-from frontends.tensorflow.lowering.model import translate
-from frontends.tensorflow.lowering.variables import State
-from frontends.tensorflow.reference_job import script_reference
+
+from ..common.unused_weights import refuse_unused
+from . import stablehlo  # noqa: F401 (registers its operator)
+from .files import detect, protobuf
+from .files.checkpoint import Checkpoint
+from .files.unused_variables import unused_variables
+from .graph import signature
+from .graph.nodes import Graph, Node
+from .lowering.model import translate
+from .lowering.variables import State
+from .reference_job import script_reference
 
 _DEFAULT_SIGNATURE = "serving_default"
 _INIT_SIGNATURE = "__saved_model_init_op"
@@ -34,7 +35,7 @@ _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer
 def load(source: Source, options: SourceOptions) -> Program:
     kind = detect.recognise(source) or detect.GRAPH
     if kind == detect.FUNCTION:
-        from frontends.tensorflow.live import load_function
+        from .live import load_function
 
         return load_function(source.model, options)
     assert source.path is not None

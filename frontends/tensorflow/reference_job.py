@@ -9,12 +9,13 @@ from typing import Any
 from converter.ir.builder import Value
 from converter.ir.program import ScriptReference
 from converter.ops.complex import COMPLEX_PARTS
-from frontends.tensorflow.files import protobuf
-from frontends.tensorflow.graph import assignments, nodes, tf1_control_flow
-from frontends.tensorflow.graph.nodes import Tensor
-from frontends.tensorflow.lowering import variables
-from frontends.tensorflow.lowering.model import Translation
-from frontends.tensorflow.rules import rule
+
+from .files import protobuf
+from .graph import assignments, nodes, tf1_control_flow
+from .graph.nodes import Tensor
+from .lowering import variables
+from .lowering.model import Translation
+from .rules import rule
 
 # Besides the operators that have rules, TensorFlow may run these. None writes a file or calls Python.
 _STRUCTURAL = (

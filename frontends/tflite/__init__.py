@@ -18,13 +18,13 @@ def _recognise(source: Source) -> str | None:
 
 
 def _load(source: Source, options: SourceOptions) -> Program:
-    from frontends.tflite.loading import load
+    from .loading import load
 
     return load(source, options)
 
 
 def _rule_tables() -> list[RuleTable]:
-    from frontends.tflite.rules import rule
+    from .rules import rule
 
     return [rule]
 

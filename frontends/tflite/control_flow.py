@@ -10,10 +10,11 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.weights import array_of
-from frontends.tensorflow.lowering.control_flow import flattened, loop_forms, most_informative, rebuilt, trial
-from frontends.tensorflow.rules.tensor_list import TensorList
-from frontends.tflite.model import Operator, Subgraph
-from frontends.tflite.variables import Store, Variable
+
+from ..tensorflow.lowering.control_flow import flattened, loop_forms, most_informative, rebuilt, trial
+from ..tensorflow.rules.tensor_list import TensorList
+from .model import Operator, Subgraph
+from .variables import Store, Variable
 
 
 class Walk(Protocol):

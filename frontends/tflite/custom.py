@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 from flatbuffers import flexbuffers
 
 from converter.errors import Refusal, first_line
-from frontends.tflite.model import Operator
+
+from .model import Operator
 
 T = TypeVar("T")
 

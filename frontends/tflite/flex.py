@@ -8,16 +8,17 @@ from typing import Any
 from converter._schemas import tensorflow_pb2 as pb
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
-from frontends.common.checks import expect
-from frontends.tensorflow.graph.assignments import WRITERS
-from frontends.tensorflow.graph.nodes import Graph, Node
-from frontends.tensorflow.lowering.refusals import refuse_known
-from frontends.tensorflow.lowering.walk import rule_attributes
-from frontends.tensorflow.rules import rule as tensorflow_rule
-from frontends.tflite.custom import parsed_options
-from frontends.tflite.model import Model, Operator
-from frontends.tflite.rules.table import apply_tensorflow
-from frontends.tflite.variables import Handle, Store
+
+from ..common.checks import expect
+from ..tensorflow.graph.assignments import WRITERS
+from ..tensorflow.graph.nodes import Graph, Node
+from ..tensorflow.lowering.refusals import refuse_known
+from ..tensorflow.lowering.walk import rule_attributes
+from ..tensorflow.rules import rule as tensorflow_rule
+from .custom import parsed_options
+from .model import Model, Operator
+from .rules.table import apply_tensorflow
+from .variables import Handle, Store
 
 _PREFIX = "Flex"
 # The operators that need no rule, because a builtin operator does the same.

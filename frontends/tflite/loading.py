@@ -17,16 +17,17 @@ from converter.ops import fourier
 from converter.ops.complex import COMPLEX_PARTS, Complex
 from converter.options import SourceOptions
 from converter.system.source import Source
-from frontends.common.inputs import Declared, add_inputs
-from frontends.common.state import Memory
-from frontends.tensorflow.lowering.model import output_tensor
-from frontends.tflite.custom import custom_options
-from frontends.tflite.flex import is_flex, replace_builtin_twins
-from frontends.tflite.model import Model, Operator, Signature, Tensor
-from frontends.tflite.reading import read_model
-from frontends.tflite.rules.detection import POSTPROCESSING
-from frontends.tflite.variables import Store, Variable
-from frontends.tflite.walk import Walk
+
+from ..common.inputs import Declared, add_inputs
+from ..common.state import Memory
+from ..tensorflow.lowering.model import output_tensor
+from .custom import custom_options
+from .flex import is_flex, replace_builtin_twins
+from .model import Model, Operator, Signature, Tensor
+from .reading import read_model
+from .rules.detection import POSTPROCESSING
+from .variables import Store, Variable
+from .walk import Walk
 
 _DEFAULT_SIGNATURE = "serving_default"
 # Older interpreters have them, but run even those that no output needs, which might write files or call Python.

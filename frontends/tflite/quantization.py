@@ -14,7 +14,8 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.weights import Weight, weight_of
 from converter.ops.tensors import along
-from frontends.tflite.model import Quantization, Tensor
+
+from .model import Quantization, Tensor
 
 _ONNX_TYPES = (DataType.INT8, DataType.UINT8, DataType.INT16, DataType.UINT16, DataType.INT4, DataType.UINT4)
 

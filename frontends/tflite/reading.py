@@ -14,11 +14,12 @@ from converter.errors import UnsupportedModelError, damaged
 from converter.ir.weights import ArrayWeight, FileWeight, Weight
 from converter.system import limits
 from converter.system.source import mapped
-from frontends.common.flatbuffer import Corrupt, decode
-from frontends.common.flatbuffer_schema import declarations
-from frontends.common.pickles import Span
-from frontends.tflite import sparsity
-from frontends.tflite.model import Model, Operator, Quantization, Signature, Subgraph, Tensor
+
+from ..common.flatbuffer import Corrupt, decode
+from ..common.flatbuffer_schema import declarations
+from ..common.pickles import Span
+from . import sparsity
+from .model import Model, Operator, Quantization, Signature, Subgraph, Tensor
 
 T = TypeVar("T")
 Table = dict[str, Any]

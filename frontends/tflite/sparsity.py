@@ -14,7 +14,8 @@ import numpy as np
 
 from converter.ir.weights import Array, Weight, computed
 from converter.system import limits
-from frontends.common.flatbuffer import Corrupt
+
+from ..common.flatbuffer import Corrupt
 
 
 class Level(NamedTuple):

@@ -12,9 +12,10 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.weights import Weight, computed, weight_of
-from frontends.tensorflow.rules.lookup import Table
-from frontends.tflite.model import Operator, Tensor
-from frontends.tflite.rules.table import apply_tensorflow
+
+from ..tensorflow.rules.lookup import Table
+from .model import Operator, Tensor
+from .rules.table import apply_tensorflow
 
 RESOURCE_WRITES = ("ASSIGN_VARIABLE", "HASHTABLE_IMPORT")
 

@@ -14,16 +14,17 @@ from converter.ir.builder import Builder, Skipped, Value
 from converter.ir.rule_table import keywords_of
 from converter.ir.weights import ArrayWeight
 from converter.system import limits
-from frontends.tensorflow.rules.creation import stored_tensor
-from frontends.tflite.control_flow import CONTROL_FLOW, subgraphs_of
-from frontends.tflite.custom import custom_options
-from frontends.tflite.flex import is_flex, lower_flex
-from frontends.tflite.model import Model, Operator, Subgraph, Tensor
-from frontends.tflite.quantization import dequantized, dequantized_as_signed, quantized, stored_type
-from frontends.tflite.rules import rule
-from frontends.tflite.rules.activations import fused
-from frontends.tflite.rules.table import COPYING, MIXING_PRECISION, Callee, WithState
-from frontends.tflite.variables import RESOURCE_OPERATORS, RESOURCE_WRITES, Store, lower_resource
+
+from ..tensorflow.rules.creation import stored_tensor
+from .control_flow import CONTROL_FLOW, subgraphs_of
+from .custom import custom_options
+from .flex import is_flex, lower_flex
+from .model import Model, Operator, Subgraph, Tensor
+from .quantization import dequantized, dequantized_as_signed, quantized, stored_type
+from .rules import rule
+from .rules.activations import fused
+from .rules.table import COPYING, MIXING_PRECISION, Callee, WithState
+from .variables import RESOURCE_OPERATORS, RESOURCE_WRITES, Store, lower_resource
 
 _REFUSED = object()  # in place of the results of an operator that was refused
 _ONLY_PRINT = ("FlexPrintV2", "FlexNoOp")

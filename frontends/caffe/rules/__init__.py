@@ -1,6 +1,6 @@
 """Rules for Caffe's layers, by family: `rule(b, layer, *bottoms, **settings)` returns the top or the tops."""
 
-from frontends.caffe.rules import (
+from . import (
     activations,
     arithmetic,
     convolution,
@@ -12,7 +12,7 @@ from frontends.caffe.rules import (
     shapes,
     sources,
 )
-from frontends.caffe.rules.table import rule
+from .table import rule
 
 __all__ = [
     "activations", "arithmetic", "convolution", "detection", "normalization", "pooling", "recurrent", "resizing",

@@ -8,8 +8,9 @@ import onnx_ir as ir
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
-from frontends.caffe.layer import Layer
-from frontends.caffe.rules.table import axis_of, rule
+
+from ..layer import Layer
+from .table import axis_of, rule
 
 _NATURAL_BASE = -1.0
 

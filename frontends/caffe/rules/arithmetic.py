@@ -13,10 +13,11 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.indices import require_not_negative
-from frontends.caffe.layer import Layer
-from frontends.caffe.rules.activations import affine
-from frontends.caffe.rules.table import axis_of, require_images, require_same, rule
-from frontends.caffe.settings import Positive
+
+from ..layer import Layer
+from ..settings import Positive
+from .activations import affine
+from .table import axis_of, require_images, require_same, rule
 
 
 class Combination(enum.Enum):

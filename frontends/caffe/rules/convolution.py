@@ -10,10 +10,11 @@ import numpy as np
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
-from frontends.caffe.layer import Layer
-from frontends.caffe.net import one_or_each
-from frontends.caffe.rules.table import axis_of, require_same, rule
-from frontends.caffe.settings import Natural, Positive
+
+from ..layer import Layer
+from ..net import one_or_each
+from ..settings import Natural, Positive
+from .table import axis_of, require_same, rule
 
 _LARGEST_PATCH = 4096
 

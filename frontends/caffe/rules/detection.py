@@ -13,11 +13,12 @@ import onnx_ir as ir
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from frontends.caffe.layer import Layer
-from frontends.caffe.net import one_or_each
-from frontends.caffe.rules.table import height_and_width, require_images, require_same, rule
-from frontends.caffe.settings import Positive
-from frontends.caffe.text import Message
+
+from ..layer import Layer
+from ..net import one_or_each
+from ..settings import Positive
+from ..text import Message
+from .table import height_and_width, require_images, require_same, rule
 
 _FLOAT = ir.DataType.FLOAT
 _MOST_CLASSES = 1 << 20

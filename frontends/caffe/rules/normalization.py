@@ -10,10 +10,11 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ops.normalization import moments, standardize
 from converter.ops.pooling import Window, average_pool
-from frontends.caffe.layer import Layer
-from frontends.caffe.rules.activations import affine
-from frontends.caffe.rules.table import axis_of, require_images, rule
-from frontends.caffe.settings import Positive
+
+from ..layer import Layer
+from ..settings import Positive
+from .activations import affine
+from .table import axis_of, require_images, rule
 
 
 class Region(enum.Enum):

@@ -12,9 +12,10 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.pooling import Window, average_pool, max_pool, max_pool_with_positions, overhangs
-from frontends.caffe.layer import Layer
-from frontends.caffe.rules.table import height_and_width, require_images, rule
-from frontends.caffe.settings import Natural, Positive
+
+from ..layer import Layer
+from ..settings import Natural, Positive
+from .table import height_and_width, require_images, rule
 
 _LOWEST = float(np.finfo(np.float32).min)
 _MOST_LEVELS = 16

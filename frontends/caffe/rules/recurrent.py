@@ -15,10 +15,11 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import is_op
 from converter.ir.weights import weight_of
-from frontends.caffe.layer import Layer
-from frontends.caffe.rules.arithmetic import features_from, project
-from frontends.caffe.rules.table import require_same, rule
-from frontends.caffe.settings import Positive
+
+from ..layer import Layer
+from ..settings import Positive
+from .arithmetic import features_from, project
+from .table import require_same, rule
 
 
 class _Unrolled(NamedTuple):

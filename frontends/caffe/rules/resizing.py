@@ -10,9 +10,10 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.indices import require_not_negative
-from frontends.caffe.layer import Layer
-from frontends.caffe.rules.table import height_and_width, require_images, require_same, rule
-from frontends.caffe.settings import Positive
+
+from ..layer import Layer
+from ..settings import Positive
+from .table import height_and_width, require_images, require_same, rule
 
 
 @rule("Interp")

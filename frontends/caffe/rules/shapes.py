@@ -11,10 +11,11 @@ import onnx_ir as ir
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ops.indices import require_not_negative
-from frontends.caffe.layer import Layer
-from frontends.caffe.net import one_or_each
-from frontends.caffe.rules.table import axis_of, require_images, require_same, rule
-from frontends.caffe.settings import Natural, Positive, Shape
+
+from ..layer import Layer
+from ..net import one_or_each
+from ..settings import Natural, Positive, Shape
+from .table import axis_of, require_images, require_same, rule
 
 
 @rule("Split")

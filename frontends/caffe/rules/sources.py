@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.system import limits
-from frontends.caffe.layer import Layer
-from frontends.caffe.net import one_or_each
-from frontends.caffe.rules.table import rule
-from frontends.caffe.settings import Positive, Shape, one
-from frontends.caffe.text import Message
+
+from ..layer import Layer
+from ..net import one_or_each
+from ..settings import Positive, Shape, one
+from ..text import Message
+from .table import rule
 
 
 @rule("Parameter")

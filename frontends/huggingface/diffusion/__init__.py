@@ -11,17 +11,18 @@ from converter.errors import ConversionError, UnreadableModelError, UnsupportedM
 from converter.frontend.contract import Format
 from converter.ir.program import Answers, Arrays, Program
 from converter.options import SourceOptions
-from frontends.huggingface.detect import PIPELINE_INDEX
-from frontends.huggingface.diffusion.graphs import GRAPHS, Graph
-from frontends.huggingface.diffusion.network import Network
-from frontends.huggingface.diffusion.tokenizer_files import portable
-from frontends.huggingface.repository import Repository
-from frontends.pytorch import replay
-from frontends.pytorch.capture.trace import Capture, capture
-from frontends.pytorch.live import tensors
-from frontends.pytorch.live.calls import Call, Method
-from frontends.pytorch.live.user_code import located
-from frontends.pytorch.lowering.model import lower_export
+
+from ...pytorch import replay
+from ...pytorch.capture.trace import Capture, capture
+from ...pytorch.live import tensors
+from ...pytorch.live.calls import Call, Method
+from ...pytorch.live.user_code import located
+from ...pytorch.lowering.model import lower_export
+from ..detect import PIPELINE_INDEX
+from ..repository import Repository
+from .graphs import GRAPHS, Graph
+from .network import Network
+from .tokenizer_files import portable
 
 _FORMAT = Format("a diffusers pipeline", ("ignore_weights",))
 _COPIED = ("scheduler", "tokenizer", "feature_extractor")  # parts that have no weights, by the start of their names

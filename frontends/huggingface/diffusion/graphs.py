@@ -14,7 +14,8 @@ import torch
 from converter.ir.program import Arrays
 from converter.options import Dims
 from converter.samples.sizes import Sizes
-from frontends.pytorch.live import tensors
+
+from ...pytorch.live import tensors
 
 BATCH, LENGTH, HEIGHT, WIDTH = "batch_size", "sequence_length", "height", "width"
 _PATCHES = "image_sequence_length"

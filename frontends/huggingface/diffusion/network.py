@@ -14,12 +14,13 @@ import torch
 from converter.errors import ConversionError, UnreadableModelError, UnsupportedModelError, first_line
 from converter.ir.weights import Weight
 from converter.system.memory import fits_for_verification
-from frontends.common.unused_weights import first_few, refuse_unused
-from frontends.huggingface.detect import HUB_CHECKPOINTS
-from frontends.huggingface.repository import Repository
-from frontends.huggingface.weights.naming import Naming, fitted
-from frontends.huggingface.weights.on_demand import fill, put
-from frontends.pytorch.live import tensors
+
+from ...common.unused_weights import first_few, refuse_unused
+from ...pytorch.live import tensors
+from ..detect import HUB_CHECKPOINTS
+from ..repository import Repository
+from ..weights.naming import Naming, fitted
+from ..weights.on_demand import fill, put
 
 _DIFFUSERS_CHECKPOINTS = (
     "diffusion_pytorch_model.safetensors", "diffusion_pytorch_model.safetensors.index.json",

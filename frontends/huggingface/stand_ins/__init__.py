@@ -14,9 +14,9 @@ from unittest import mock
 
 from transformers.integrations import moe
 
-from frontends.huggingface.stand_ins import packed_images, recurrences, rotary, single_models
-from frontends.huggingface.stand_ins.shortcuts import GENERAL_OUTCOMES, WITH_DELTA_RULE
-from frontends.pytorch.capture import special_cases
+from ...pytorch.capture import special_cases
+from . import packed_images, recurrences, rotary, single_models
+from .shortcuts import GENERAL_OUTCOMES, WITH_DELTA_RULE
 
 # Sorts the tokens by expert, and multiplies each group by its expert's weights. Under its own name, transformers
 # refuses it for a model that has no experts.

@@ -14,13 +14,14 @@ from converter.errors import UnsupportedModelError
 from converter.ir.program import Arrays
 from converter.options import Dims
 from converter.samples.sizes import Sizes
-from frontends.huggingface.empty_model import EmptyModel
-from frontends.huggingface.tasks import state
-from frontends.huggingface.tasks.examples import BATCH, LENGTH, Inputs
-from frontends.huggingface.tasks.inputs import text_example
-from frontends.huggingface.tasks.part import Function, Part, Run, Tensors, parameters_of, result_shapes
-from frontends.huggingface.tasks.steps import decoding_steps
-from frontends.pytorch.capture.trace import TracedInterface
+
+from ...pytorch.capture.trace import TracedInterface
+from ..empty_model import EmptyModel
+from . import state
+from .examples import BATCH, LENGTH, Inputs
+from .inputs import text_example
+from .part import Function, Part, Run, Tensors, parameters_of, result_shapes
+from .steps import decoding_steps
 
 TOTAL = "total_sequence_length"
 CAPTURED_PAST = 4

@@ -13,16 +13,17 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from converter.ir.program import Arrays
 from converter.options import Dims
-from frontends.huggingface.empty_model import EmptyModel
-from frontends.huggingface.tasks import state
-from frontends.huggingface.tasks.decoder import CAPTURED_PAST, require_every_step
-from frontends.huggingface.tasks.examples import BATCH, Inputs
-from frontends.huggingface.tasks.merged_decoder import FLAG, merge_first_step
-from frontends.huggingface.tasks.part import Part, Run, Tensors, result_shapes, taken_by
-from frontends.huggingface.tasks.single_pass import single_pass
-from frontends.huggingface.tasks.steps import decoding_steps
-from frontends.pytorch.capture.trace import TracedInterface
-from frontends.pytorch.graph.nodes import Export
+
+from ...pytorch.capture.trace import TracedInterface
+from ...pytorch.graph.nodes import Export
+from ..empty_model import EmptyModel
+from . import state
+from .decoder import CAPTURED_PAST, require_every_step
+from .examples import BATCH, Inputs
+from .merged_decoder import FLAG, merge_first_step
+from .part import Part, Run, Tensors, result_shapes, taken_by
+from .single_pass import single_pass
+from .steps import decoding_steps
 
 _ENCODER_LENGTH = "encoder_sequence_length"
 

@@ -11,8 +11,9 @@ from converter.ir.program import Arrays
 from converter.ir.weights import Array
 from converter.options import Dims
 from converter.samples.sizes import Sizes
-from frontends.common.inputs import check_rank
-from frontends.pytorch.graph.input_sizes import Interface
+
+from ...common.inputs import check_rank
+from ...pytorch.graph.input_sizes import Interface
 
 BATCH, LENGTH = "batch_size", "sequence_length"
 

@@ -8,7 +8,8 @@ import torch
 from torch.nn import functional
 
 from converter.errors import UnsupportedModelError
-from frontends.huggingface.tasks.part import taken_by
+
+from .part import taken_by
 
 
 def _owner(model: Any) -> Any:

@@ -11,11 +11,12 @@ import numpy as np
 from converter.errors import UnsupportedModelError
 from converter.ir.program import Arrays
 from converter.options import Dims, SourceOptions
-from frontends.huggingface.tasks.examples import BATCH, LENGTH, Inputs, noise
-from frontends.huggingface.tasks.part import parameters_of
-from frontends.huggingface.tasks.preprocessed import preprocessed
-from frontends.huggingface.tasks.registry import Task
-from frontends.pytorch.samples import named_arrays
+
+from ...pytorch.samples import named_arrays
+from .examples import BATCH, LENGTH, Inputs, noise
+from .part import parameters_of
+from .preprocessed import preprocessed
+from .registry import Task
 
 _TEXT_SIZES = ((2, 9), (1, 12), (1, 9))  # the rows and the length of each example
 _SOUND_SIZES = ((2, 16000), (1, 24100), (1, 16000))

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from onnx_ir import DataType
 
-from frontends.huggingface.tasks.examples import Inputs
-from frontends.huggingface.tasks.part import Function, Part, Tensors
-from frontends.pytorch.graph.input_sizes import Interface
-from frontends.pytorch.graph.nodes import Export, Node, Ref
+from ...pytorch.graph.input_sizes import Interface
+from ...pytorch.graph.nodes import Export, Node, Ref
+from .examples import Inputs
+from .part import Function, Part, Tensors
 
 _ITEM = "item"
 

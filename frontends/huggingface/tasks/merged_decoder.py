@@ -13,10 +13,11 @@ from collections.abc import Mapping, Sequence
 from onnx_ir import DataType
 
 from converter.options import Dims
-from frontends.huggingface.tasks.state import present_name
-from frontends.pytorch.graph.aliasing import needed_nodes
-from frontends.pytorch.graph.input_sizes import Interface
-from frontends.pytorch.graph.nodes import Declared, Export, Graph, Node, Ref
+
+from ...pytorch.graph.aliasing import needed_nodes
+from ...pytorch.graph.input_sizes import Interface
+from ...pytorch.graph.nodes import Declared, Export, Graph, Node, Ref
+from .state import present_name
 
 FLAG = "use_cache_branch"
 

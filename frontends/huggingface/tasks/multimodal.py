@@ -15,9 +15,10 @@ import torch
 
 from converter.ir.program import Arrays
 from converter.options import Dims
-from frontends.huggingface.empty_model import EmptyModel
-from frontends.huggingface.tasks import state
-from frontends.huggingface.tasks.decoder import (
+
+from ..empty_model import EmptyModel
+from . import state
+from .decoder import (
     CAPTURED_PAST,
     TOTAL,
     decoder_part,
@@ -25,13 +26,13 @@ from frontends.huggingface.tasks.decoder import (
     mask_and_positions,
     prompt_and_steps,
 )
-from frontends.huggingface.tasks.examples import BATCH, LENGTH, Inputs
-from frontends.huggingface.tasks.grid_positions import grid_positions, has_grid_positions
-from frontends.huggingface.tasks.inputs import text_example
-from frontends.huggingface.tasks.item_loop import looped
-from frontends.huggingface.tasks.part import Part, Run, Tensors, parameters_of, result_shapes
-from frontends.huggingface.tasks.single_pass import single_pass
-from frontends.huggingface.tasks.splicing import Splicing, splicing_of
+from .examples import BATCH, LENGTH, Inputs
+from .grid_positions import grid_positions, has_grid_positions
+from .inputs import text_example
+from .item_loop import looped
+from .part import Part, Run, Tensors, parameters_of, result_shapes
+from .single_pass import single_pass
+from .splicing import Splicing, splicing_of
 
 _PROMPT = "prompt_length"
 _TEXT_LENGTH, _MEDIA_AT = 9, 5  # of the prompt that is verified

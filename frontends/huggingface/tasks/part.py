@@ -11,12 +11,13 @@ from typing import Any
 from converter.ir.program import Arrays
 from converter.ir.weights import ArrayWeight
 from converter.options import Dims
-from frontends.huggingface.empty_model import EmptyModel
-from frontends.huggingface.stand_ins import stand_ins
-from frontends.pytorch.capture.trace import Capture, TracedInterface, capture
-from frontends.pytorch.graph.input_sizes import Interface
-from frontends.pytorch.graph.nodes import Export
-from frontends.pytorch.live.calls import Call, Method
+
+from ...pytorch.capture.trace import Capture, TracedInterface, capture
+from ...pytorch.graph.input_sizes import Interface
+from ...pytorch.graph.nodes import Export
+from ...pytorch.live.calls import Call, Method
+from ..empty_model import EmptyModel
+from ..stand_ins import stand_ins
 
 Tensors = dict[str, Any]
 Function = Callable[..., Tensors]  # takes the model, and tensors by name

@@ -11,7 +11,8 @@ from PIL import Image
 
 from converter.ir.program import Arrays
 from converter.options import Dims
-from frontends.huggingface.tasks.examples import BATCH, LENGTH, Inputs, noise
+
+from .examples import BATCH, LENGTH, Inputs, noise
 
 # The three examples, then one more that only helps to tell the axes apart. Images are (height, width).
 _IMAGES = ([(112, 168), (90, 126)], [(210, 100)], [(112, 168)], [(400, 900)] * 3)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from converter.options import Dims
-from frontends.huggingface.empty_model import EmptyModel
-from frontends.huggingface.tasks.examples import BATCH, Inputs, noise
-from frontends.huggingface.tasks.part import Part, Tensors, result_shapes
-from frontends.huggingface.tasks.single_pass import single_pass
+
+from ..empty_model import EmptyModel
+from .examples import BATCH, Inputs, noise
+from .part import Part, Tensors, result_shapes
+from .single_pass import single_pass
 
 _EMBEDDINGS = "image_embeddings"
 

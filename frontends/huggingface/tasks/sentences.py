@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from converter.errors import UnsupportedModelError
-from frontends.huggingface.repository import Repository
-from frontends.pytorch.live.tensors import to_tensor
+
+from ...pytorch.live.tensors import to_tensor
+from ..repository import Repository
 
 
 def _token_at(tokens: Any, position: Any) -> Any:

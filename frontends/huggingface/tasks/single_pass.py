@@ -10,11 +10,12 @@ import torch
 
 from converter.errors import UnsupportedModelError
 from converter.ir.program import MAIN
-from frontends.huggingface.empty_model import EmptyModel
-from frontends.huggingface.tasks.examples import Inputs
-from frontends.huggingface.tasks.inputs import is_dual_encoder
-from frontends.huggingface.tasks.part import Function, Part, Tensors, taken_by
-from frontends.huggingface.tasks.registry import FEATURES, Task
+
+from ..empty_model import EmptyModel
+from .examples import Inputs
+from .inputs import is_dual_encoder
+from .part import Function, Part, Tensors, taken_by
+from .registry import FEATURES, Task
 
 
 def single_pass_parts(empty: EmptyModel, task: Task, inputs: Inputs) -> dict[str, Part]:

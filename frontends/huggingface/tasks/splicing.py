@@ -16,7 +16,8 @@ from torch.nn import functional
 from transformers import DynamicCache
 
 from converter.errors import UnsupportedModelError
-from frontends.huggingface.tasks.part import Tensors, parameters_of
+
+from .part import Tensors, parameters_of
 
 
 @dataclass(frozen=True)

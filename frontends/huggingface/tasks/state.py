@@ -13,8 +13,9 @@ from transformers import cache_utils
 from converter.errors import UnsupportedModelError
 from converter.ir.program import Arrays
 from converter.options import Dims
-from frontends.huggingface.tasks.examples import BATCH
-from frontends.huggingface.tasks.part import Tensors, parameters_of
+
+from .examples import BATCH
+from .part import Tensors, parameters_of
 
 PAST_LENGTH = "past_sequence_length"
 Shapes = Mapping[str, tuple[int, ...]]

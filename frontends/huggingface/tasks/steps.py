@@ -15,8 +15,9 @@ import transformers
 
 from converter.errors import UnsupportedModelError
 from converter.ir.program import Arrays
-from frontends.huggingface.tasks.part import Function, Run, Tensors
-from frontends.huggingface.tasks.state import as_past
+
+from .part import Function, Run, Tensors
+from .state import as_past
 
 _CACHED_STEPS = 3
 _TOLERANCE = 1e-3  # of the largest logit

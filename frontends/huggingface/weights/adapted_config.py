@@ -8,7 +8,7 @@ from typing import Any
 
 from transformers.models.auto import modeling_auto
 
-from frontends.huggingface.weights.adapter import Adapter
+from .adapter import Adapter
 
 # For each of PEFT's `task_type`s, the middle of the name of transformers' table of classes.
 _TASKS = {

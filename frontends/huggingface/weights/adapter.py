@@ -14,12 +14,13 @@ from transformers.pytorch_utils import Conv1D
 
 from converter.errors import UnreadableModelError, UnsupportedModelError
 from converter.ir.weights import Array, Weight, computed
-from frontends.common.unused_weights import is_ignored, refuse_unused
-from frontends.huggingface.detect import ADAPTER_CONFIG
-from frontends.huggingface.repository import Repository
-from frontends.huggingface.weights.low_rank import LowRank
-from frontends.huggingface.weights.naming import Naming
-from frontends.pytorch.files.checkpoints import read_weights
+
+from ...common.unused_weights import is_ignored, refuse_unused
+from ...pytorch.files.checkpoints import read_weights
+from ..detect import ADAPTER_CONFIG
+from ..repository import Repository
+from .low_rank import LowRank
+from .naming import Naming
 
 FLOAT = DataType.FLOAT
 # The end of a saved key, and what that tensor is to its layer.

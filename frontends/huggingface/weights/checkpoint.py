@@ -13,17 +13,18 @@ from converter.ir.program import Program
 from converter.ir.weights import Weight
 from converter.options import SourceOptions
 from converter.system.memory import fits_for_verification
-from frontends.huggingface.detect import ADAPTER_CONFIG, HUB_CHECKPOINTS
-from frontends.huggingface.empty_model import build_empty_model
-from frontends.huggingface.repository import AmendedRepository, Repository
-from frontends.huggingface.weights.adapted_config import adapted_config
-from frontends.huggingface.weights.adapter import Adapter
-from frontends.huggingface.weights.gguf import GgufFile, find_gguf
-from frontends.huggingface.weights.integers import QuantizedMatrix
-from frontends.huggingface.weights.naming import Naming
-from frontends.huggingface.weights.on_demand import fill
-from frontends.huggingface.weights.quantized import Quantization
-from frontends.huggingface.weights.quantized.lowering import keep_integers
+
+from ..detect import ADAPTER_CONFIG, HUB_CHECKPOINTS
+from ..empty_model import build_empty_model
+from ..repository import AmendedRepository, Repository
+from .adapted_config import adapted_config
+from .adapter import Adapter
+from .gguf import GgufFile, find_gguf
+from .integers import QuantizedMatrix
+from .naming import Naming
+from .on_demand import fill
+from .quantized import Quantization
+from .quantized.lowering import keep_integers
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 

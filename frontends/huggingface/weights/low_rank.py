@@ -8,7 +8,8 @@ import numpy as np
 from onnx_ir import DataType
 
 from converter.ir.weights import Array, Weight, computed
-from frontends.huggingface.weights.integers import QuantizedMatrix
+
+from .integers import QuantizedMatrix
 
 FLOAT = DataType.FLOAT
 

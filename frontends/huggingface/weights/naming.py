@@ -14,8 +14,9 @@ from transformers.conversion_mapping import get_model_conversion_mapping
 
 from converter.errors import UnreadableModelError
 from converter.ir.weights import Array, Weight, computed
-from frontends.huggingface.weights.integers import Integers, QuantizedMatrix, are_alike
-from frontends.pytorch.live import tensors
+
+from ...pytorch.live import tensors
+from .integers import Integers, QuantizedMatrix, are_alike
 
 # The tensors that one of transformers' weight converters takes: each one's key, the pattern it matched, and its data.
 Operands = list[tuple[str, str, Weight]]

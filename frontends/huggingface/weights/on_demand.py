@@ -11,7 +11,8 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from converter.ir.weights import Weight
-from frontends.pytorch.live import tensors
+
+from ...pytorch.live import tensors
 
 _ALWAYS_LOADED_BYTES = 1 << 20
 _KEPT = 2  # a layer of experts reads its two weights once for each expert

@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 
-from frontends.keras.table import rule
+from ..table import rule
 
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")

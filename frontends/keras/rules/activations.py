@@ -8,12 +8,13 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from converter.ops.layout import move_axis
-from frontends.common.checks import call_checked
-from frontends.keras import versions
-from frontends.keras.calls import activate
-from frontends.keras.model import Layer
-from frontends.keras.rules.operands import Axes, axes_of
-from frontends.keras.table import keeps_mask, rule
+
+from ...common.checks import call_checked
+from .. import versions
+from ..calls import activate
+from ..model import Layer
+from ..table import keeps_mask, rule
+from .operands import Axes, axes_of
 
 
 @rule("activations.linear", "ops.Copy", "ops.StopGradient", "tf.identity", "tf.stop_gradient")

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
-from frontends.keras import versions
-from frontends.keras.model import Layer
-from frontends.keras.rules.activations import softmax, suppressed, zeroed
-from frontends.keras.rules.dense import biased
-from frontends.keras.rules.operands import axes_of, truth
-from frontends.keras.rules.shapes import repeat
-from frontends.keras.table import Tensor, keeps_mask, rule
+
+from .. import versions
+from ..model import Layer
+from ..table import Tensor, keeps_mask, rule
+from .activations import softmax, suppressed, zeroed
+from .dense import biased
+from .operands import axes_of, truth
+from .shapes import repeat
 
 # Settings to ignore: the weights' shapes already give them, or they matter only for training and building.
 _REDUNDANT = {"num_heads", "key_dim", "value_dim", "output_shape", "head_dim", "num_query_heads", "num_key_value_heads",

@@ -17,9 +17,10 @@ from converter.ops.layout import move_axis
 from converter.ops.masked_steps import activation_settings, masked_layer
 from converter.ops.recurrent import Direction
 from converter.ops.tensors import filled
-from frontends.keras.calls import activate, is_built_in
-from frontends.keras.model import Layer
-from frontends.keras.rules.dense import biased
+
+from ..calls import activate, is_built_in
+from ..model import Layer
+from .dense import biased
 
 Step = Callable[[Value, Sequence[Value]], list[Value]]  # from an input and the states, to the new states
 

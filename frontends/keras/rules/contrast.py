@@ -10,10 +10,11 @@ from onnx_ir import DataType
 from converter.ir.builder import Builder, Value
 from converter.ops.layout import channels_first, channels_last
 from converter.ops.tensors import arange, filled
-from frontends.keras.model import Layer
-from frontends.keras.rules.images import batched
-from frontends.keras.table import rule
-from frontends.tensorflow.rules.tensor_utils import int64, trailing
+
+from ...tensorflow.rules.tensor_utils import int64, trailing
+from ..model import Layer
+from ..table import rule
+from .images import batched
 
 _LEVELS = 256
 

@@ -12,12 +12,13 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ops.layout import channels_first, channels_last
 from converter.ops.padding import pad_spatial, reach
-from frontends.common.checks import call_checked
-from frontends.keras.calls import activate
-from frontends.keras.model import Layer
-from frontends.keras.rules.operands import each, table_size
-from frontends.keras.table import rule
-from frontends.tensorflow.rules import convolution as convolutions
+
+from ...common.checks import call_checked
+from ...tensorflow.rules import convolution as convolutions
+from ..calls import activate
+from ..model import Layer
+from ..table import rule
+from .operands import each, table_size
 
 Sizes = int | Sequence[int]
 

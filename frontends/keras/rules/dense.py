@@ -12,10 +12,11 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.weights import computed
 from converter.ops.indices import require_not_negative
-from frontends.keras.calls import activate, call_layer
-from frontends.keras.model import Layer, element_type
-from frontends.keras.rules.reductions import reduce_any
-from frontends.keras.table import Tensor, keeps_mask, keeps_type, rule
+
+from ..calls import activate, call_layer
+from ..model import Layer, element_type
+from ..table import Tensor, keeps_mask, keeps_type, rule
+from .reductions import reduce_any
 
 
 def biased(b: Builder, x: Value, bias: Value | None) -> Value:

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.tensors import filled
-from frontends.keras.model import Layer
-from frontends.keras.rules.operands import spatial_axes
-from frontends.keras.table import keeps_mask, rule
+
+from ..model import Layer
+from ..table import keeps_mask, rule
+from .operands import spatial_axes
 
 
 @rule("Dropout", "SpatialDropout1D", "SpatialDropout2D", "SpatialDropout3D")

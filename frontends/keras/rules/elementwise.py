@@ -14,9 +14,10 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ops import arithmetic
 from converter.ops.layout import move_axis
-from frontends.keras.model import element_type
-from frontends.keras.rules.operands import alike, floats, truth
-from frontends.keras.table import rule
+
+from ..model import element_type
+from ..table import rule
+from .operands import alike, floats, truth
 
 Formula = Callable[..., Value]
 Coercion = Callable[..., list[Value]]

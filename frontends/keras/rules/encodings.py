@@ -11,11 +11,12 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ops.indices import require_in_range, require_not_negative
-from frontends.common.checks import expect_each
-from frontends.keras.model import Layer, element_type
-from frontends.keras.rules.shapes import one_hot
-from frontends.keras.table import keeps_type, rule
-from frontends.tensorflow.rules.tensor_utils import bounded
+
+from ...common.checks import expect_each
+from ...tensorflow.rules.tensor_utils import bounded
+from ..model import Layer, element_type
+from ..table import keeps_type, rule
+from .shapes import one_hot
 
 
 def _encoded(

@@ -10,12 +10,13 @@ from google.protobuf import json_format
 from converter._schemas import tensorflow_pb2 as pb
 from converter.errors import Refusal, first_line
 from converter.ir.builder import Builder
-from frontends.keras.model import Layer, leaves
-from frontends.keras.rules.operands import alike
-from frontends.keras.table import keeps_type, rule
-from frontends.tensorflow import rules
-from frontends.tensorflow.graph.nodes import Graph
-from frontends.tensorflow.lowering.walk import rule_attributes
+
+from ...tensorflow import rules
+from ...tensorflow.graph.nodes import Graph
+from ...tensorflow.lowering.walk import rule_attributes
+from ..model import Layer, leaves
+from ..table import keeps_type, rule
+from .operands import alike
 
 
 @rule("TensorFlowOpLayer")

@@ -12,13 +12,14 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.layout import channels_first, channels_last
-from frontends.common.checks import call_checked
-from frontends.keras.model import Layer
-from frontends.keras.rules.convolution import Sizes, convolve, from_onnx_layout, to_onnx_layout
-from frontends.keras.rules.operands import each, floats, spatial_axes
-from frontends.keras.table import keeps_mask, rule
-from frontends.tensorflow.rules import pooling as pools
-from frontends.tensorflow.rules import resizing as resizes
+
+from ...common.checks import call_checked
+from ...tensorflow.rules import pooling as pools
+from ...tensorflow.rules import resizing as resizes
+from ..model import Layer
+from ..table import keeps_mask, rule
+from .convolution import Sizes, convolve, from_onnx_layout, to_onnx_layout
+from .operands import each, floats, spatial_axes
 
 _PLAIN: dict[str, Callable[..., Value]] = {
     "nearest": resizes.resize_nearest,

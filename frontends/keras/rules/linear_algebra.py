@@ -7,9 +7,10 @@ from typing import Any
 
 from converter.ir.builder import Builder, Value
 from converter.ops import linalg
-from frontends.keras.rules.operands import floats
-from frontends.keras.table import rule
-from frontends.tensorflow.rules import factorisations
+
+from ...tensorflow.rules import factorisations
+from ..table import rule
+from .operands import floats
 
 
 @rule("ops.Inv", "tf.linalg.inv")

@@ -10,12 +10,13 @@ from onnx_ir import DataType
 from converter.ir.builder import Builder, Value
 from converter.ops.layout import move_axis
 from converter.ops.tensors import filled
-from frontends.keras import versions
-from frontends.keras.model import Layer
-from frontends.keras.rules.normalization import l2_normalize
-from frontends.keras.rules.operands import alike, each
-from frontends.keras.rules.reductions import reduce_all, reduce_any
-from frontends.keras.table import Tensor, rule
+
+from .. import versions
+from ..model import Layer
+from ..table import Tensor, rule
+from .normalization import l2_normalize
+from .operands import alike, each
+from .reductions import reduce_all, reduce_any
 
 Masks = Sequence[Value | None]
 

@@ -12,11 +12,12 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ops.layout import move_axis
 from converter.ops.normalization import deviation, divide_by_rms, moments
-from frontends.keras.calls import call_layer
-from frontends.keras.model import Layer
-from frontends.keras.rules.operands import EPSILON, Axes, axes_of, table_size, truth
-from frontends.keras.rules.reductions import variance_of
-from frontends.keras.table import Tensor, keeps_mask, rule
+
+from ..calls import call_layer
+from ..model import Layer
+from ..table import Tensor, keeps_mask, rule
+from .operands import EPSILON, Axes, axes_of, table_size, truth
+from .reductions import variance_of
 
 
 def _parameter(b: Builder, given: Any, default: float, x: Value, axes: Sequence[int]) -> Value:

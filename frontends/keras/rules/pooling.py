@@ -7,13 +7,14 @@ from typing import Any
 
 from converter.ir.builder import Builder, Value
 from converter.ops.pooling import adaptive_average_along, adaptive_windows
-from frontends.common.checks import call_checked
-from frontends.keras.model import Layer
-from frontends.keras.rules.activations import zeroed
-from frontends.keras.rules.convolution import Sizes, for_all_axes, from_onnx_layout, to_onnx_layout
-from frontends.keras.rules.operands import each, spatial_axes, table_size
-from frontends.keras.table import rule
-from frontends.tensorflow.rules import pooling as pools
+
+from ...common.checks import call_checked
+from ...tensorflow.rules import pooling as pools
+from ..model import Layer
+from ..table import rule
+from .activations import zeroed
+from .convolution import Sizes, for_all_axes, from_onnx_layout, to_onnx_layout
+from .operands import each, spatial_axes, table_size
 
 
 def _pool(

@@ -10,11 +10,12 @@ from typing import Any
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.weights import Weight
-from frontends.common.checks import expect
-from frontends.keras.calls import activate, call_layer
-from frontends.keras.model import QUANTIZING_WRAPPERS, Layer, map_leaves
-from frontends.keras.table import Tensor, rule
-from frontends.tensorflow.rules.fake_quantization import fake_quantize
+
+from ...common.checks import expect
+from ...tensorflow.rules.fake_quantization import fake_quantize
+from ..calls import activate, call_layer
+from ..model import QUANTIZING_WRAPPERS, Layer, map_leaves
+from ..table import Tensor, rule
 
 _DEFAULT_CONFIGS = re.compile(r"(Default[8N]Bit(Conv|ConvTranspose|Activation|Output)?|NoOp)QuantizeConfig")
 _QUANTIZERS = ("AllValuesQuantizer", "LastValueQuantizer", "MovingAverageQuantizer")

@@ -17,15 +17,16 @@ from converter.ir.sizes import Int
 from converter.ir.weights import Array, computed
 from converter.ops.layout import move_axis
 from converter.ops.tensors import filled
-from frontends.common.checks import call_checked
-from frontends.keras import versions
-from frontends.keras.calls import call_layer, is_built_in
-from frontends.keras.model import Layer, leaves, map_leaves
-from frontends.keras.rules.cells import Cell, lstm_step, run_cell, scan
-from frontends.keras.rules.convolution import convolve
-from frontends.keras.rules.operands import reversed_along, table_size, truth
-from frontends.keras.rules.reductions import reduce_any
-from frontends.keras.table import Tensor, keeps_mask, rule
+
+from ...common.checks import call_checked
+from .. import versions
+from ..calls import call_layer, is_built_in
+from ..model import Layer, leaves, map_leaves
+from ..table import Tensor, keeps_mask, rule
+from .cells import Cell, lstm_step, run_cell, scan
+from .convolution import convolve
+from .operands import reversed_along, table_size, truth
+from .reductions import reduce_any
 
 # Takes a sequence, initial states (or none) and a mask; returns the outputs and then the last states.
 Run = Callable[[Value, Sequence[Value], Value | None], list[Value]]

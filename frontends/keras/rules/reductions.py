@@ -10,9 +10,10 @@ from onnx_ir import DataType
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
-from frontends.keras.model import element_type
-from frontends.keras.rules.operands import Axes, alike, axes_of, floats, truth
-from frontends.keras.table import rule
+
+from ..model import element_type
+from ..table import rule
+from .operands import Axes, alike, axes_of, floats, truth
 
 
 def _reduce(b: Builder, operator: str, x: Value, axis: Axes, keepdims: bool | None) -> Value:

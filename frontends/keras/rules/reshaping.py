@@ -10,9 +10,10 @@ import numpy as np
 from converter.ir.builder import Builder, Value
 from converter.ops.layout import channels_last
 from converter.ops.tensors import TO_THE_END
-from frontends.keras.model import Layer
-from frontends.keras.rules.operands import spatial_axes
-from frontends.keras.table import rule
+
+from ..model import Layer
+from ..table import rule
+from .operands import spatial_axes
 
 Margins = Sequence[int] | Sequence[Sequence[int]]
 

@@ -14,10 +14,11 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.tensors import TO_THE_END, filled
-from frontends.keras.model import element_type, leaves
-from frontends.keras.rules.operands import Axes, alike, axes_of, each, reversed_along, table_size
-from frontends.keras.table import rule
-from frontends.tensorflow.rules import creation, shapes, slicing
+
+from ...tensorflow.rules import creation, shapes, slicing
+from ..model import element_type, leaves
+from ..table import rule
+from .operands import Axes, alike, axes_of, each, reversed_along, table_size
 
 
 def _integers(b: Builder, values: Any) -> Value:

@@ -11,10 +11,11 @@ from converter.ir.builder import Builder, Value
 from converter.ir.weights import Array
 from converter.ops import arithmetic, fourier
 from converter.ops.layout import channels_first, channels_last
-from frontends.keras.model import Layer
-from frontends.keras.rules.convolution import convolve
-from frontends.keras.rules.operands import EPSILON, table_size
-from frontends.keras.table import rule
+
+from ..model import Layer
+from ..table import rule
+from .convolution import convolve
+from .operands import EPSILON, table_size
 
 _COSINE_SHARES = {None: 0.0, "hann": 0.5, "hamming": 0.46}
 

@@ -12,12 +12,13 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ops.tensors import filled
-from frontends.keras.model import Layer
-from frontends.keras.rules.encodings import lookup, vocabulary_of, weighted_by_idf
-from frontends.keras.table import rule
-from frontends.tensorflow.rules import sparse as ragged_ops
-from frontends.tensorflow.rules import strings
-from frontends.tensorflow.rules.tensor_utils import bounded
+
+from ...tensorflow.rules import sparse as ragged_ops
+from ...tensorflow.rules import strings
+from ...tensorflow.rules.tensor_utils import bounded
+from ..model import Layer
+from ..table import rule
+from .encodings import lookup, vocabulary_of, weighted_by_idf
 
 _STANDARDIZATIONS = (None, "lower", "strip_punctuation", "lower_and_strip_punctuation")
 _UNKNOWN = "[UNK]"

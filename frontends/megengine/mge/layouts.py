@@ -13,7 +13,8 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import static_dims
 from converter.ops.layout import channels_first, channels_last
-from frontends.megengine.rules.shapes import reshape, transpose
+
+from ..rules.shapes import reshape, transpose
 
 Restore = Callable[[Value], Value]
 

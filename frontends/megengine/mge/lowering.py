@@ -15,13 +15,14 @@ from converter.ir.origins import Origin, SourceTensor
 from converter.ir.program import ScriptReference
 from converter.ir.weights import FileWeight
 from converter.options import SourceOptions
-from frontends.common.inputs import Declared, add_inputs
-from frontends.megengine.element_types import ElementType, Quantized, element_type, stored_type
-from frontends.megengine.mge.layouts import in_plain_layout
-from frontends.megengine.mge.reader import CONSTANTS, INPUT, Operator, Tensor, read_graph
-from frontends.megengine.network import Lowered
-from frontends.megengine.rules import rule
-from frontends.megengine.rules.quantization import converted, dequantized, integers
+
+from ...common.inputs import Declared, add_inputs
+from ..element_types import ElementType, Quantized, element_type, stored_type
+from ..network import Lowered
+from ..rules import rule
+from ..rules.quantization import converted, dequantized, integers
+from .layouts import in_plain_layout
+from .reader import CONSTANTS, INPUT, Operator, Tensor, read_graph
 
 _PRODUCTS = ("Convolution", "ConvolutionBackwardData", "ConvBiasForward", "MatrixMul", "BatchedMatrixMul", "Dot")
 

@@ -11,9 +11,10 @@ from typing import Any
 from converter.errors import UnreadableModelError, UnsupportedModelError
 from converter.system import limits
 from converter.system.source import mapped
-from frontends.common.flatbuffer import Corrupt, decode
-from frontends.common.pickles import Span
-from frontends.megengine.mge.type_ids import names_by_id
+
+from ...common.flatbuffer import Corrupt, decode
+from ...common.pickles import Span
+from .type_ids import names_by_id
 
 INPUT = "Host2DeviceCopy"
 CONSTANTS = (

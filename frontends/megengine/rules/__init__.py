@@ -1,6 +1,6 @@
 """Rules for MegEngine's operators. Traced modules reach the same rules through `traced.rules`."""
 
-from frontends.megengine.rules import (  # noqa: F401 - importing registers their rules
+from . import (  # noqa: F401 - importing registers their rules
     convolution,
     creation,
     detection,
@@ -15,6 +15,6 @@ from frontends.megengine.rules import (  # noqa: F401 - importing registers thei
     resizing,
     shapes,
 )
-from frontends.megengine.rules.table import mode, rule
+from .table import mode, rule
 
 __all__ = ["mode", "rule"]

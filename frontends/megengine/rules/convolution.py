@@ -10,10 +10,11 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from frontends.common.checks import call_checked
-from frontends.megengine.rules.elementwise import activate
-from frontends.megengine.rules.shapes import flip, reshape
-from frontends.megengine.rules.table import rule
+
+from ...common.checks import call_checked
+from .elementwise import activate
+from .shapes import flip, reshape
+from .table import rule
 
 
 def _prepared(

@@ -9,8 +9,9 @@ from onnx_ir import DataType
 from converter.ir import dtypes
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from frontends.megengine.rules.shapes import one_size, sizes
-from frontends.megengine.rules.table import rule
+
+from .shapes import one_size, sizes
+from .table import rule
 
 
 @rule("Alloc")

@@ -10,9 +10,10 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from frontends.megengine.rules.pooling import pool
-from frontends.megengine.rules.shapes import sizes
-from frontends.megengine.rules.table import choose, rule
+
+from .pooling import pool
+from .shapes import sizes
+from .table import choose, rule
 
 
 @rule("ROIAlign")

@@ -15,7 +15,8 @@ from converter.ir.nodes import is_op
 from converter.ir.shapes.tracking import contents
 from converter.ir.weights import weight_of
 from converter.ops import arithmetic
-from frontends.megengine.rules.table import mode, rule
+
+from .table import mode, rule
 
 _SAME_AS_ONNX = {
     "ABS": "Abs", "ACOS": "Acos", "ACOSH": "Acosh", "AND": "And", "ASIN": "Asin", "ASINH": "Asinh",

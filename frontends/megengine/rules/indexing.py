@@ -12,8 +12,9 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.weights import array_of
 from converter.ops.indices import require_not_negative
-from frontends.megengine.rules.shapes import broadcast, broadcast_sizes, one_size
-from frontends.megengine.rules.table import choose, rule
+
+from .shapes import broadcast, broadcast_sizes, one_size
+from .table import choose, rule
 
 # For each axis: a slice whose bounds are sizes or `None`, or a tensor of indices. A scalar index drops its axis.
 Index = Mapping[int, "slice[Any, Any, Any] | Value"]

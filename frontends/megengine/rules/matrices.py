@@ -7,7 +7,8 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ops.layout import move_axis
-from frontends.megengine.rules.table import rule
+
+from .table import rule
 
 
 @rule("MatrixMul", "BatchedMatrixMul", "Dot")

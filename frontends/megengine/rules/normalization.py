@@ -9,8 +9,9 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ops.normalization import deviation, scale_and_shift, standardize
-from frontends.megengine.rules.shapes import reshape
-from frontends.megengine.rules.table import choose, rule
+
+from .shapes import reshape
+from .table import choose, rule
 
 
 def _normalized(b: Builder, x: Value, axes: Sequence[int], epsilon: float) -> Value:

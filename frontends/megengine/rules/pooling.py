@@ -11,8 +11,9 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.pooling import Window, average_pool, max_pool
-from frontends.megengine.rules.shapes import sizes
-from frontends.megengine.rules.table import choose, rule
+
+from .shapes import sizes
+from .table import choose, rule
 
 _COUNTS_PADDING = {"AVERAGE": True, "AVERAGE_COUNT_EXCLUDE_PADDING": False}
 

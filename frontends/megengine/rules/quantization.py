@@ -12,8 +12,9 @@ from converter.ir.builder import Builder, Value
 from converter.ir.nodes import is_op
 from converter.ir.weights import Array, array_of, weight_of
 from converter.ops.arithmetic import round_away_from_zero
-from frontends.megengine.element_types import ElementType, Quantized
-from frontends.megengine.rules.table import rule
+
+from ..element_types import ElementType, Quantized
+from .table import rule
 
 # With fewer steps than this, a runtime has no integer kernel to fuse a layer into.
 _FINE_STEPS = 254

@@ -10,11 +10,12 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.weights import weight_of
 from converter.ops.recurrent import Direction, recurrent_layer
-from frontends.common.checks import call_checked
-from frontends.megengine.rules.elementwise import activate
-from frontends.megengine.rules.matrices import matmul
-from frontends.megengine.rules.shapes import reshape
-from frontends.megengine.rules.table import choose, rule
+
+from ...common.checks import call_checked
+from .elementwise import activate
+from .matrices import matmul
+from .shapes import reshape
+from .table import choose, rule
 
 
 def _slice_flat(b: Builder, flat: Value, start: int, length: int) -> Value:

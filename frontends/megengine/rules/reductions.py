@@ -10,8 +10,9 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from frontends.megengine.rules.shapes import flip, one_size, sizes
-from frontends.megengine.rules.table import choose, rule
+
+from .shapes import flip, one_size, sizes
+from .table import choose, rule
 
 ALL_AXES = 2**31 - 1
 _OPERATORS = {

@@ -14,9 +14,10 @@ from converter.ir.sizes import Int
 from converter.ir.weights import array_of
 from converter.ops.arithmetic import round_away_from_zero
 from converter.ops.indices import require_not_negative
-from frontends.common.checks import call_checked
-from frontends.megengine.rules.shapes import sizes
-from frontends.megengine.rules.table import choose, rule
+
+from ...common.checks import call_checked
+from .shapes import sizes
+from .table import choose, rule
 
 _RESIZES = {
     "NEAREST": {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"},

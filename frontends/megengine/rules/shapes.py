@@ -15,7 +15,8 @@ from converter.ir.shapes.tracking import contents
 from converter.ir.sizes import Int
 from converter.ir.weights import Weight, weight_of
 from converter.system import limits
-from frontends.megengine.rules.table import choose, rule
+
+from .table import choose, rule
 
 NO_AXIS = 7
 

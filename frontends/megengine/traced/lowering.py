@@ -16,16 +16,17 @@ from converter.ir.program import ScriptReference
 from converter.ir.weights import weight_of
 from converter.options import SourceOptions
 from converter.system import limits
-from frontends.common.checks import expect, expect_each
-from frontends.common.inputs import Declared, add_inputs
-from frontends.common.pickles import Global, Record
-from frontends.common.state import Memory
-from frontends.megengine.element_types import Quantized, stored_type
-from frontends.megengine.network import Lowered
-from frontends.megengine.rules.quantization import converted, dequantized, integers, quantization_of
-from frontends.megengine.traced.reader import Contents, Layer, arguments, global_named, graph_of, read_module, type_of
-from frontends.megengine.traced.releases import upgraded
-from frontends.megengine.traced.rules import rule
+
+from ...common.checks import expect, expect_each
+from ...common.inputs import Declared, add_inputs
+from ...common.pickles import Global, Record
+from ...common.state import Memory
+from ..element_types import Quantized, stored_type
+from ..network import Lowered
+from ..rules.quantization import converted, dequantized, integers, quantization_of
+from .reader import Contents, Layer, arguments, global_named, graph_of, read_module, type_of
+from .releases import upgraded
+from .rules import rule
 
 _PREFIXES = {
     "megengine.functional.quantized": "F.quantized",

@@ -18,10 +18,11 @@ from converter.ir.builder import Builder, Value
 from converter.ir.weights import FileWeight, Weight
 from converter.system import limits
 from converter.system.source import mapped
-from frontends.common.checks import expect, expect_each
-from frontends.common.pickles import Global, Record, Span, unpickle
-from frontends.megengine.element_types import ElementType, Quantized, element_type, stored_type
-from frontends.megengine.rules.quantization import dequantized
+
+from ...common.checks import expect, expect_each
+from ...common.pickles import Global, Record, Span, unpickle
+from ..element_types import ElementType, Quantized, element_type, stored_type
+from ..rules.quantization import dequantized
 
 _PACKAGES = (
     "megengine.core._imperative_rt", "megengine.core.tensor.dtype", "megengine.module", "megengine.quantization",

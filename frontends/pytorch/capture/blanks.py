@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from frontends.pytorch.capture.tensors import leaves
+from .tensors import leaves
 
 
 def on_meta(x: Any) -> Any:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from frontends.pytorch.capture.tensors import aten, is_traced, leaves, mapped, sample_value
-from frontends.pytorch.capture.tracer import Tracer
+from .tensors import aten, is_traced, leaves, mapped, sample_value
+from .tracer import Tracer
 
 
 def from_nested(tracer: Tracer, data: Any, dtype: Any = None, device: Any = None) -> Any:

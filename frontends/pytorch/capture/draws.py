@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from frontends.pytorch.capture import frames
+from . import frames
 
 Key = tuple[str, int]  # the line that draws, and how many such calls it made before
 

@@ -11,9 +11,10 @@ import torch
 
 from converter.ir.program import Arrays
 from converter.system.guest import running_user_code
-from frontends.pytorch.capture.snapshot import Snapshot
-from frontends.pytorch.live import tensors
-from frontends.pytorch.live.calls import Call
+
+from ..live import tensors
+from ..live.calls import Call
+from .snapshot import Snapshot
 
 SEED = 0
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from frontends.pytorch.live.calls import Call
+from ..live.calls import Call
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep

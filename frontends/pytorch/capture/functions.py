@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from frontends.pytorch.capture import indexing
-from frontends.pytorch.capture.creation import from_nested, from_old_constructor, holds_traced
-from frontends.pytorch.capture.sym_numbers import decided, fixed, unwrap
-from frontends.pytorch.capture.tensors import Traced, aten, leaves, sample_value
-from frontends.pytorch.capture.tracer import Tracer
+from . import indexing
+from .creation import from_nested, from_old_constructor, holds_traced
+from .sym_numbers import decided, fixed, unwrap
+from .tensors import Traced, aten, leaves, sample_value
+from .tracer import Tracer
 
 Handler = Callable[..., Any]
 Tensor = torch.Tensor

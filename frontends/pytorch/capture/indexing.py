@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from frontends.pytorch.capture.creation import from_nested
-from frontends.pytorch.capture.tensors import aten
-from frontends.pytorch.capture.tracer import Tracer
+from .creation import from_nested
+from .tensors import aten
+from .tracer import Tracer
 
 _MASKS = (torch.bool, torch.uint8)
 _LONGEST_TUPLE = 32

@@ -13,13 +13,14 @@ import torch
 
 from converter.errors import UnsupportedModelError
 from converter.options import Dims
-from frontends.pytorch.capture.numbers import Number, Reach, hint_of
-from frontends.pytorch.capture.questions import SecondCall
-from frontends.pytorch.capture.rewriting import Rewriter
-from frontends.pytorch.capture.run import Plan, Run, first_value
-from frontends.pytorch.capture.snapshot import is_alike
-from frontends.pytorch.capture.sym_numbers import unwrap
-from frontends.pytorch.capture.tensors import Entry, Traced, sample_value
+
+from .numbers import Number, Reach, hint_of
+from .questions import SecondCall
+from .rewriting import Rewriter
+from .run import Plan, Run, first_value
+from .snapshot import is_alike
+from .sym_numbers import unwrap
+from .tensors import Entry, Traced, sample_value
 
 
 def changed_paths(run: Run) -> list[str]:

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from frontends.pytorch.capture import frames, subgraphs
-from frontends.pytorch.capture.tracer import Tracer
+from . import frames, subgraphs
+from .tracer import Tracer
 
 # These have a path for exporters that gives the same answers, and asks fewer questions about values.
 _KNOW_EXPORTERS = ("transformers", "diffusers", "timm", "torch_geometric", "kornia")

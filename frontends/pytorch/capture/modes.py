@@ -14,17 +14,17 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from frontends.pytorch.capture import splitting  # noqa: F401  (it adds to FUNCTIONS)
-from frontends.pytorch.capture.control.engine import Engine
-from frontends.pytorch.capture.control.junctions import Variables
-from frontends.pytorch.capture.functions import FUNCTIONS
-from frontends.pytorch.capture.numbers import Number
-from frontends.pytorch.capture.operators import OPERATORS, require_fitting_sizes
-from frontends.pytorch.capture.quantized import call_quantized, is_quantized_call
-from frontends.pytorch.capture.redispatch import run_body
-from frontends.pytorch.capture.sym_numbers import SYMBOLIC, fixed, unwrap, wrap
-from frontends.pytorch.capture.tensors import LAYOUT_QUERIES, Traced, leaves, sample_value
-from frontends.pytorch.capture.tracer import Tracer
+from . import splitting  # noqa: F401  (it adds to FUNCTIONS)
+from .control.engine import Engine
+from .control.junctions import Variables
+from .functions import FUNCTIONS
+from .numbers import Number
+from .operators import OPERATORS, require_fitting_sizes
+from .quantized import call_quantized, is_quantized_call
+from .redispatch import run_body
+from .sym_numbers import SYMBOLIC, fixed, unwrap, wrap
+from .tensors import LAYOUT_QUERIES, Traced, leaves, sample_value
+from .tracer import Tracer
 
 # These layers of the dispatcher would split `linear` or `lstm` into smaller operators before we see them.
 _AUTOGRAD = ("AutogradFunctionality", "AutogradOther", "AutogradNestedTensor", "ADInplaceOrView")

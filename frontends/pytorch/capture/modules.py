@@ -19,13 +19,14 @@ from converter.samples.generate import random_inputs, trial_sizes
 from converter.samples.npz import read_sample
 from converter.samples.sizes import at_sizes, sizes_in
 from converter.system.source import Source
-from frontends.pytorch.capture.eager import run_eagerly
-from frontends.pytorch.capture.questions import FixedSizeError
-from frontends.pytorch.capture.trace import Capture, capture
-from frontends.pytorch.live.calls import Call, Method
-from frontends.pytorch.live.load_weights import copy_for_loading, load_weights
-from frontends.pytorch.live.user_code import Project, located
-from frontends.pytorch.program import make_program
+
+from ..live.calls import Call, Method
+from ..live.load_weights import copy_for_loading, load_weights
+from ..live.user_code import Project, located
+from ..program import make_program
+from .eager import run_eagerly
+from .questions import FixedSizeError
+from .trace import Capture, capture
 
 _WIDER = {DataType.INT32: DataType.INT64} | dict.fromkeys((DataType.UINT8, DataType.FLOAT16), DataType.FLOAT)
 

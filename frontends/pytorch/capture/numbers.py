@@ -13,9 +13,10 @@ from typing import Any, Protocol
 
 from converter.ir import symbols
 from converter.ir.symbols import Dim
-from frontends.pytorch.capture.algebra import Algebra, Atom, enclosed, shortened
-from frontends.pytorch.capture.recording import Recording
-from frontends.pytorch.graph.nodes import Ref
+
+from ..graph.nodes import Ref
+from .algebra import Algebra, Atom, enclosed, shortened
+from .recording import Recording
 
 
 class Reach(enum.IntEnum):

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from frontends.pytorch.capture.numbers import Number, Reach
-from frontends.pytorch.capture.sym_numbers import decided, unwrap
-from frontends.pytorch.capture.tensors import Traced, aten
-from frontends.pytorch.capture.tracer import Tracer
+from .numbers import Number, Reach
+from .sym_numbers import decided, unwrap
+from .tensors import Traced, aten
+from .tracer import Tracer
 
 Handler = Callable[..., Any]
 OPERATORS: dict[Any, Handler] = {}  # by overload packet; each takes the tracer, the overload, and its arguments

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from frontends.pytorch.capture.control.lists import OpenList
-from frontends.pytorch.capture.creation import from_old_constructor
-from frontends.pytorch.capture.numbers import MATH
-from frontends.pytorch.capture.sym_numbers import SYMBOLIC, compute
-from frontends.pytorch.capture.tensors import is_traced, leaves
-from frontends.pytorch.capture.tracer import Tracer
+from .control.lists import OpenList
+from .creation import from_old_constructor
+from .numbers import MATH
+from .sym_numbers import SYMBOLIC, compute
+from .tensors import is_traced, leaves
+from .tracer import Tracer
 
 _CACHED = type(functools.cache(len))
 

@@ -12,13 +12,13 @@ from typing import Any
 import torch
 from onnx_ir import DataType
 
-from frontends.pytorch.capture.functions import handles as handles_function
-from frontends.pytorch.capture.operators import handles
-from frontends.pytorch.capture.tensors import Traced, aten, leaves, mapped, sample_value
-from frontends.pytorch.capture.tracer import Tracer
-from frontends.pytorch.graph import aliasing
-from frontends.pytorch.graph.nodes import Ref
-from frontends.pytorch.live.tensors import element_type
+from ..graph import aliasing
+from ..graph.nodes import Ref
+from ..live.tensors import element_type
+from .functions import handles as handles_function
+from .operators import handles
+from .tensors import Traced, aten, leaves, mapped, sample_value
+from .tracer import Tracer
 
 _SMALLEST_SCALE = 6.1e-5  # as in PyTorch
 _QUANTIZERS = (aten.quantize_per_tensor, aten.quantize_per_tensor_dynamic)

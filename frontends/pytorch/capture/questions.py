@@ -11,11 +11,12 @@ from types import CodeType, FrameType
 from typing import Any
 
 from converter.errors import ConversionError, UnsupportedModelError, first_line
-from frontends.pytorch.capture import frames, special_cases, statements
-from frontends.pytorch.capture.numbers import Number, Numbers, Reach
-from frontends.pytorch.capture.recording import Recording
-from frontends.pytorch.capture.rewriting import Rewriter
-from frontends.pytorch.graph.nodes import Ref
+
+from ..graph.nodes import Ref
+from . import frames, special_cases, statements
+from .numbers import Number, Numbers, Reach
+from .recording import Recording
+from .rewriting import Rewriter
 
 _CHEAP_TO_REPEAT = 200  # nodes
 

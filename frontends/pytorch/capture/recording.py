@@ -12,10 +12,11 @@ from typing import Any
 import torch
 
 from converter.ir.symbols import Dim
-from frontends.pytorch.capture.frames import frames_of_model, is_library
-from frontends.pytorch.graph.aliasing import needed_nodes
-from frontends.pytorch.graph.nodes import Declared, Graph, Layout, Node, Ref, names_in
-from frontends.pytorch.live.tensors import element_type
+
+from ..graph.aliasing import needed_nodes
+from ..graph.nodes import Declared, Graph, Layout, Node, Ref, names_in
+from ..live.tensors import element_type
+from .frames import frames_of_model, is_library
 
 
 class Recording:

@@ -17,14 +17,15 @@ from converter.ir.nodes import dims_of
 from converter.ir.symbols import Dim, unknown
 from converter.ir.weights import ArrayWeight
 from converter.ops.complex import COMPLEX_PARTS, Complex, real_part
-from frontends.pytorch.capture.algebra import Atom
-from frontends.pytorch.capture.numbers import Number, Numbers, Reach, hint_of
-from frontends.pytorch.capture.tensors import Entry, leaves, mapped
-from frontends.pytorch.capture.weights import dense
-from frontends.pytorch.graph.nodes import Graph, Node, Stored, flatten
-from frontends.pytorch.live.tensors import element_type, to_array
-from frontends.pytorch.lowering.model import stored_tensor
-from frontends.pytorch.lowering.walk import Lowering
+
+from ..graph.nodes import Graph, Node, Stored, flatten
+from ..live.tensors import element_type, to_array
+from ..lowering.model import stored_tensor
+from ..lowering.walk import Lowering
+from .algebra import Atom
+from .numbers import Number, Numbers, Reach, hint_of
+from .tensors import Entry, leaves, mapped
+from .weights import dense
 
 Shapes = list[tuple[Dim, ...] | None]  # `None` for a result that is not a tensor
 # A negative number means something else to these, so they are told a number's symbol only if it cannot be negative.

@@ -16,20 +16,21 @@ from converter.ir import symbols
 from converter.ir.program import Arrays
 from converter.ir.weights import Weight
 from converter.options import Dims
-from frontends.pytorch.capture import libraries
-from frontends.pytorch.capture.control import iteration
-from frontends.pytorch.capture.control.engine import Engine
-from frontends.pytorch.capture.control.lists import NUMBER_TYPES, extending
-from frontends.pytorch.capture.draws import Draws, Key
-from frontends.pytorch.capture.eager import input_tensors
-from frontends.pytorch.capture.modes import tracing
-from frontends.pytorch.capture.questions import Questions, Stop
-from frontends.pytorch.capture.rewriting import Rewriter
-from frontends.pytorch.capture.snapshot import Snapshot
-from frontends.pytorch.capture.sym_numbers import SYMBOLIC, unwrap
-from frontends.pytorch.capture.tensors import Entry, Traced, aten, sample_value
-from frontends.pytorch.capture.tracer import Tracer
-from frontends.pytorch.live.calls import Call
+
+from ..live.calls import Call
+from . import libraries
+from .control import iteration
+from .control.engine import Engine
+from .control.lists import NUMBER_TYPES, extending
+from .draws import Draws, Key
+from .eager import input_tensors
+from .modes import tracing
+from .questions import Questions, Stop
+from .rewriting import Rewriter
+from .snapshot import Snapshot
+from .sym_numbers import SYMBOLIC, unwrap
+from .tensors import Entry, Traced, aten, sample_value
+from .tracer import Tracer
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 import torch
 
 from converter.errors import Refusal
-from frontends.pytorch.capture import frames
-from frontends.pytorch.capture.numbers import Number, Numbers, Reach
-from frontends.pytorch.capture.recording import Recording
-from frontends.pytorch.capture.sym_numbers import unwrap
-from frontends.pytorch.capture.tensors import Entry, Memory
-from frontends.pytorch.capture.weights import Weights
-from frontends.pytorch.graph.nodes import Ref
+
+from ..graph.nodes import Ref
+from . import frames
+from .numbers import Number, Numbers, Reach
+from .recording import Recording
+from .sym_numbers import unwrap
+from .tensors import Entry, Memory
+from .weights import Weights
 
 _LARGEST_MADE_UP = 1024  # a tensor that is stretched to a longer axis gets no data
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from frontends.pytorch.capture.sym_numbers import SYMBOLIC
-from frontends.pytorch.capture.tensors import Traced, sample_value
+from .sym_numbers import SYMBOLIC
+from .tensors import Traced, sample_value
 
 _DEEPEST = 4  # containers and plain objects inside each other, within one module
 _LONGEST = 4096  # items of a container that are looked into

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from frontends.pytorch.capture.functions import handles
-from frontends.pytorch.capture.numbers import Number
-from frontends.pytorch.capture.sym_numbers import SYMBOLIC, compute, decided, fixed, unwrap
-from frontends.pytorch.capture.tensors import Traced, aten, leaves, sample_value
-from frontends.pytorch.capture.tracer import Tracer
+from .functions import handles
+from .numbers import Number
+from .sym_numbers import SYMBOLIC, compute, decided, fixed, unwrap
+from .tensors import Traced, aten, leaves, sample_value
+from .tracer import Tracer
 
 
 class _Chunks(tuple[Any, ...]):

@@ -10,13 +10,14 @@ import torch
 import torch.utils._pytree as pytree
 
 from converter.ir.symbols import Dim
-from frontends.pytorch.capture.algebra import Atom
-from frontends.pytorch.capture.numbers import Number, Reach
-from frontends.pytorch.capture.recording import outer_names
-from frontends.pytorch.capture.sym_numbers import unwrap
-from frontends.pytorch.capture.tensors import Entry, aten, sample_value
-from frontends.pytorch.capture.tracer import Tracer
-from frontends.pytorch.graph.nodes import Graph, Ref
+
+from ..graph.nodes import Graph, Ref
+from .algebra import Atom
+from .numbers import Number, Reach
+from .recording import outer_names
+from .sym_numbers import unwrap
+from .tensors import Entry, aten, sample_value
+from .tracer import Tracer
 
 
 @contextlib.contextmanager

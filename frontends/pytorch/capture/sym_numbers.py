@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from frontends.pytorch.capture import statements
-from frontends.pytorch.capture.frames import asking_frame
-from frontends.pytorch.capture.numbers import FUNCTIONS, MATH, OPPOSITES, Number, hint_of
+from . import statements
+from .frames import asking_frame
+from .numbers import FUNCTIONS, MATH, OPPOSITES, Number, hint_of
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _UFUNCS = {

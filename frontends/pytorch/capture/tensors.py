@@ -12,8 +12,9 @@ import torch
 
 from converter.ir.symbols import Dim
 from converter.ir.weights import Array, Weight
-from frontends.pytorch.capture.numbers import Numbers, Reach, hint_of
-from frontends.pytorch.capture.sym_numbers import SYMBOLIC, unwrap, wrap
+
+from .numbers import Numbers, Reach, hint_of
+from .sym_numbers import SYMBOLIC, unwrap, wrap
 
 aten = torch.ops.aten
 

@@ -14,22 +14,23 @@ from converter.ir.program import Arrays
 from converter.ir.state import next_name
 from converter.ir.weights import Weight
 from converter.options import Dims
-from frontends.pytorch.capture import later_calls
-from frontends.pytorch.capture.control.expressions import Control
-from frontends.pytorch.capture.draws import python_generators
-from frontends.pytorch.capture.eager import SEED, inference
-from frontends.pytorch.capture.numbers import Number
-from frontends.pytorch.capture.questions import Questions
-from frontends.pytorch.capture.rewriting import Rewriter
-from frontends.pytorch.capture.run import Plan, Run, first_value
-from frontends.pytorch.capture.tensors import Entry
-from frontends.pytorch.graph.aliasing import needed_nodes
-from frontends.pytorch.graph.guards import Condition
-from frontends.pytorch.graph.input_sizes import Interface
-from frontends.pytorch.graph.names import output_names
-from frontends.pytorch.graph.nodes import Export, Graph, Node, Ref
-from frontends.pytorch.live.calls import Call
-from frontends.pytorch.live.tensors import to_array
+
+from ..graph.aliasing import needed_nodes
+from ..graph.guards import Condition
+from ..graph.input_sizes import Interface
+from ..graph.names import output_names
+from ..graph.nodes import Export, Graph, Node, Ref
+from ..live.calls import Call
+from ..live.tensors import to_array
+from . import later_calls
+from .control.expressions import Control
+from .draws import python_generators
+from .eager import SEED, inference
+from .numbers import Number
+from .questions import Questions
+from .rewriting import Rewriter
+from .run import Plan, Run, first_value
+from .tensors import Entry
 
 
 @dataclass

@@ -13,21 +13,22 @@ import torch
 from converter.errors import UnsupportedModelError
 from converter.ir.symbols import Dim
 from converter.ir.weights import Weight
-from frontends.pytorch.capture import frames
-from frontends.pytorch.capture.blanks import Blanks, has_blanks, on_meta
-from frontends.pytorch.capture.draws import Draws
-from frontends.pytorch.capture.numbers import Number, Reach, hint_of
-from frontends.pytorch.capture.questions import Questions
-from frontends.pytorch.capture.result_sizes import ResultSizes, Shapes
-from frontends.pytorch.capture.scopes import Scopes
-from frontends.pytorch.capture.snapshot import Snapshot
-from frontends.pytorch.capture.sym_numbers import SYMBOLIC, fixed, unwrap, wrap
-from frontends.pytorch.capture.tensors import Entry, Memory, Traced, leaves, mapped
-from frontends.pytorch.capture.weights import Weights
-from frontends.pytorch.graph import aliasing
-from frontends.pytorch.graph.nodes import Node, Ref
-from frontends.pytorch.live.tensors import constant_argument, to_array, to_tensor
-from frontends.pytorch.lowering.walk import has_rule
+
+from ..graph import aliasing
+from ..graph.nodes import Node, Ref
+from ..live.tensors import constant_argument, to_array, to_tensor
+from ..lowering.walk import has_rule
+from . import frames
+from .blanks import Blanks, has_blanks, on_meta
+from .draws import Draws
+from .numbers import Number, Reach, hint_of
+from .questions import Questions
+from .result_sizes import ResultSizes, Shapes
+from .scopes import Scopes
+from .snapshot import Snapshot
+from .sym_numbers import SYMBOLIC, fixed, unwrap, wrap
+from .tensors import Entry, Memory, Traced, leaves, mapped
+from .weights import Weights
 
 _TAKES_TYPE_OF_SECOND = aliasing.aten("type_as to")
 _TAKES_SHAPE_OF_SECOND = aliasing.aten("expand_as view_as reshape_as")

@@ -9,12 +9,13 @@ import torch
 
 from converter.errors import Refusal
 from converter.ir.weights import ArrayWeight, Weight
-from frontends.pytorch.capture.numbers import Numbers, Reach
-from frontends.pytorch.capture.recording import Recording
-from frontends.pytorch.capture.snapshot import Snapshot
-from frontends.pytorch.capture.tensors import Entry, Memory, Traced
-from frontends.pytorch.graph.nodes import Node, Ref, Stored
-from frontends.pytorch.live.tensors import to_array, to_tensor
+
+from ..graph.nodes import Node, Ref, Stored
+from ..live.tensors import to_array, to_tensor
+from .numbers import Numbers, Reach
+from .recording import Recording
+from .snapshot import Snapshot
+from .tensors import Entry, Memory, Traced
 
 _WORTH_LOADING = 64  # elements; a model may test a flag or a scale in Python
 

@@ -19,10 +19,11 @@ from converter.ir.weights import FileWeight, Weight
 from converter.system import limits
 from converter.system.archive import Archive
 from converter.system.source import Source, read_text
-from frontends.pytorch.files.detect import is_safetensors
-from frontends.pytorch.files.pickled_tensors import is_module
-from frontends.pytorch.files.storage import UnsupportedTensor
-from frontends.pytorch.files.torch_save import open_saved, open_zip
+
+from .detect import is_safetensors
+from .pickled_tensors import is_module
+from .storage import UnsupportedTensor
+from .torch_save import open_saved, open_zip
 
 _SAFETENSORS_TYPES = {row.safetensors: row.onnx for row in dtypes.TABLE} | {
     "F8_E4M3": DataType.FLOAT8E4M3FN, "F8_E4M3FNUZ": DataType.FLOAT8E4M3FNUZ, "F8_E5M2": DataType.FLOAT8E5M2,

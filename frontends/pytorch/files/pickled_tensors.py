@@ -12,8 +12,9 @@ from onnx_ir import DataType
 from converter.ir import dtypes
 from converter.ir.weights import ArrayWeight, Weight
 from converter.system import limits
-from frontends.common.pickles import PERSISTENT, Global, Record
-from frontends.pytorch.files.storage import UnsupportedTensor, strided
+
+from ...common.pickles import PERSISTENT, Global, Record
+from .storage import UnsupportedTensor, strided
 
 _STORAGE_TYPES = {
     "Float": DataType.FLOAT, "Double": DataType.DOUBLE, "Half": DataType.FLOAT16, "BFloat16": DataType.BFLOAT16,

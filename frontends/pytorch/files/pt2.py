@@ -9,12 +9,13 @@ from pathlib import Path
 from converter.errors import BAD_VALUE_ERRORS, UnreadableModelError, UnsupportedModelError, damaged, first_line
 from converter.ir.weights import Weight
 from converter.system.archive import Archive
-from frontends.pytorch.files import checkpoints, pt2_schema
-from frontends.pytorch.files.pt2_graph import argument, element_type, only, read_graph
-from frontends.pytorch.files.pt2_schema import validated
-from frontends.pytorch.files.storage import entry_bytes, strided
-from frontends.pytorch.graph import names
-from frontends.pytorch.graph.nodes import Export, Stored
+
+from ..graph import names
+from ..graph.nodes import Export, Stored
+from . import checkpoints, pt2_schema
+from .pt2_graph import argument, element_type, only, read_graph
+from .pt2_schema import validated
+from .storage import entry_bytes, strided
 
 _SCHEMA = 8
 _FLAT_GRAPH = "serialized_exported_program.json"  # the graph's entry up to torch 2.7

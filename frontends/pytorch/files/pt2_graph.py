@@ -11,10 +11,11 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir import dtypes
 from converter.system import limits
-from frontends.pytorch.files import pt2_schema
-from frontends.pytorch.graph.guards import from_sympy
-from frontends.pytorch.graph.inline_blocks import inline_blocks
-from frontends.pytorch.graph.nodes import Declared, Graph, Layout, Node, Placement, Ref, flatten
+
+from ..graph.guards import from_sympy
+from ..graph.inline_blocks import inline_blocks
+from ..graph.nodes import Declared, Graph, Layout, Node, Placement, Ref, flatten
+from . import pt2_schema
 
 _KEYWORD = 2
 _STRIDED = 7

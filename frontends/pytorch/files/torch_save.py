@@ -16,11 +16,12 @@ from converter.ir.weights import FileWeight, Weight
 from converter.system import limits
 from converter.system.archive import Archive
 from converter.system.source import mapped
-from frontends.common.checks import expect
-from frontends.common.pickles import Global, Record, Stream, unpickle
-from frontends.pytorch.files.detect import HEAD_BYTES, LEGACY_MAGIC, is_tar_checkpoint
-from frontends.pytorch.files.pickled_tensors import Pickled, storage_reference, storage_type
-from frontends.pytorch.files.storage import entry_bytes, strided
+
+from ...common.checks import expect
+from ...common.pickles import Global, Record, Stream, unpickle
+from .detect import HEAD_BYTES, LEGACY_MAGIC, is_tar_checkpoint
+from .pickled_tensors import Pickled, storage_reference, storage_type
+from .storage import entry_bytes, strided
 
 
 def open_saved(path: Path) -> Pickled:

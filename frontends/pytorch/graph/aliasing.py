@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 
-from frontends.pytorch.graph.nodes import Graph, Layout, Node, Ref, names_in
+from .nodes import Graph, Layout, Node, Ref, names_in
 
 
 def aten(names: str) -> frozenset[str]:

@@ -7,7 +7,8 @@ import functools
 from typing import Any
 
 from converter.ir.dtypes import HALVES
-from frontends.pytorch.graph.nodes import Graph, Node, Ref, substitute
+
+from .nodes import Graph, Node, Ref, substitute
 
 
 def inline_blocks(graph: Graph) -> Graph:

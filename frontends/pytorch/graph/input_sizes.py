@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 
 from converter.errors import UnsupportedModelError, UsageError
 from converter.options import Dims
-from frontends.common.inputs import check_fixed_sizes, check_rank
-from frontends.pytorch.graph.guards import Condition, axis_key, essential, is_incidental, solved
-from frontends.pytorch.graph.needless_guards import layout_tests, loose_cuts
-from frontends.pytorch.graph.nodes import Export, Graph, flatten
+
+from ...common.inputs import check_fixed_sizes, check_rank
+from .guards import Condition, axis_key, essential, is_incidental, solved
+from .needless_guards import layout_tests, loose_cuts
+from .nodes import Export, Graph, flatten
 
 
 @dataclass

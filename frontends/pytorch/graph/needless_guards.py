@@ -11,9 +11,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from converter.ops.tensors import TO_THE_END
-from frontends.pytorch.graph import aliasing
-from frontends.pytorch.graph.expressions import Expressions
-from frontends.pytorch.graph.nodes import Graph, Node, names_in
+
+from . import aliasing
+from .expressions import Expressions
+from .nodes import Graph, Node, names_in
 
 _SYMBOL = re.compile(r"\b[su]\d+\b")
 _SIZE_READERS = aliasing.aten("sym_size sym_numel sym_stride sym_storage_offset")

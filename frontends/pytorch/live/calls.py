@@ -11,9 +11,10 @@ import torch
 
 from converter.errors import UnsupportedModelError, UsageError, suggest
 from converter.ir.program import Arrays
-from frontends.pytorch.graph.names import Path
-from frontends.pytorch.live.nesting import is_array, nested_leaves, with_arrays
-from frontends.pytorch.live.tensors import to_array
+
+from ..graph.names import Path
+from .nesting import is_array, nested_leaves, with_arrays
+from .tensors import to_array
 
 _Kind = inspect.Parameter
 

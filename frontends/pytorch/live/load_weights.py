@@ -15,10 +15,11 @@ from onnx_ir import DataType
 from converter.errors import UsageError, first_line
 from converter.ir.weights import Weight
 from converter.system.source import Source
-from frontends.common.unused_weights import first_few, is_ignored, refuse_unused
-from frontends.pytorch.files.checkpoints import read_checkpoint
-from frontends.pytorch.files.storage import UnsupportedTensor
-from frontends.pytorch.live.tensors import to_tensor
+
+from ...common.unused_weights import first_few, is_ignored, refuse_unused
+from ..files.checkpoints import read_checkpoint
+from ..files.storage import UnsupportedTensor
+from .tensors import to_tensor
 
 _WRAPPERS = ("state_dict.", "model_state_dict.", "model.")
 # Keys that cannot change a result: BatchNorm's counter, the counters that the profiler `thop` leaves in a model, and

@@ -1,4 +1,4 @@
-"""Lets a project import its own `converter` or `frontends` module, although our packages have those names."""
+"""Lets a project import its own `converter` module, although our package has that name."""
 
 from __future__ import annotations
 
@@ -10,15 +10,17 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from converter import errors
 from converter.errors import OWN_PACKAGES
-from converter.frontend.discovery import INSTALL_FOLDER
+
+_OUR_FOLDERS = (Path(errors.__file__).resolve().parent, Path(__file__).resolve().parents[2])
 
 
 class Namesakes:
     """The project's modules with our packages' names. They are in `sys.modules` only while its code imports."""
 
     def __init__(self, folders: Sequence[str]) -> None:
-        others = [Path(folder) for folder in folders if Path(folder).resolve() != INSTALL_FOLDER]
+        others = [Path(folder) for folder in folders if Path(folder).resolve() != _OUR_FOLDERS[0].parent]
         self.names = {name for name in OWN_PACKAGES for folder in others if _has_module(folder, name)}
         self.modules: dict[str, ModuleType] = {}
         self._is_in_place = False
@@ -73,4 +75,4 @@ def _has_module(folder: Path, name: str) -> bool:
 
 
 def _is_our_file(file: str | None) -> bool:
-    return file is None or any(Path(file).resolve().is_relative_to(INSTALL_FOLDER / name) for name in OWN_PACKAGES)
+    return file is None or any(map(Path(file).resolve().is_relative_to, _OUR_FOLDERS))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from frontends.pytorch.graph.names import Path
+from ..graph.names import Path
 
 _DEEPEST = 8  # plain objects inside each other
 

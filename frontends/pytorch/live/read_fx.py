@@ -12,10 +12,11 @@ from torch.utils._sympy.printers import PythonPrinter
 
 from converter.errors import Refusal
 from converter.ir.weights import ArrayWeight, Weight, constant
-from frontends.pytorch.graph.inline_blocks import inline_blocks
-from frontends.pytorch.graph.names import Path, argument_name, joined, output_names, stateful
-from frontends.pytorch.graph.nodes import Declared, Export, Graph, Layout, Node, Ref, Stored, flatten
-from frontends.pytorch.live.tensors import constant_argument, element_type, to_array
+
+from ..graph.inline_blocks import inline_blocks
+from ..graph.names import Path, argument_name, joined, output_names, stateful
+from ..graph.nodes import Declared, Export, Graph, Layout, Node, Ref, Stored, flatten
+from .tensors import constant_argument, element_type, to_array
 
 
 def read_export(program: Any) -> Export:

@@ -17,7 +17,8 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir import dtypes
 from converter.ir.weights import Array
-from frontends.pytorch.graph.nodes import Placement
+
+from ..graph.nodes import Placement
 
 _TYPES = {getattr(torch, row.name): row.onnx for row in dtypes.TABLE if row.pt2}
 _TYPES |= {torch.complex64: DataType.COMPLEX64, torch.complex128: DataType.COMPLEX128}

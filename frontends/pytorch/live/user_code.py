@@ -17,9 +17,10 @@ from typing import Any
 from converter.errors import ConversionError, SetupError, UsageError, first_line, suggest
 from converter.system.guest import running_user_code, set_environment
 from converter.system.source import Source
-from frontends.pytorch.files.detect import code_reference
-from frontends.pytorch.graph.nodes import user_location
-from frontends.pytorch.live.namesakes import Namesakes
+
+from ..files.detect import code_reference
+from ..graph.nodes import user_location
+from .namesakes import Namesakes
 
 
 class Project:

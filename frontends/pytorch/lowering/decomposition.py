@@ -11,9 +11,10 @@ from converter.errors import Refusal, first_line
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Size
 from converter.ops.complex import Complex, real_part, type_of
-from frontends.pytorch.graph.guards import is_incidental
-from frontends.pytorch.graph.nodes import Graph, Node, Ref, flatten, substitute
-from frontends.pytorch.live.installed import has_torch
+
+from ..graph.guards import is_incidental
+from ..graph.nodes import Graph, Node, Ref, flatten, substitute
+from ..live.installed import has_torch
 
 _SOME_SIZE = 6  # used for a size with no sample value; the guards show if the choice mattered
 
@@ -26,7 +27,7 @@ def has_decomposition(node: Node) -> bool:
 def _decomposition(name: str) -> Callable[..., Any] | None:
     if not name.startswith(("aten.", "prims.")) or not has_torch():
         return None
-    from frontends.pytorch.live.tensors import operator_named
+    from ..live.tensors import operator_named
 
     operator = operator_named(name)
     if operator is None:
@@ -55,7 +56,7 @@ def decompose(
         return None
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    from frontends.pytorch.live import read_fx, tensors
+    from ..live import read_fx, tensors
 
     pairs = zip(
         flatten([node.args, [node.kwargs[key] for key in kwargs]]), flatten([args, [*kwargs.values()]]), strict=True
@@ -97,7 +98,7 @@ class _Fakes:
     def like(self, name: str, x: Value | Complex | Size) -> Any:
         import torch
 
-        from frontends.pytorch.live.tensors import argument
+        from ..live.tensors import argument
 
         if isinstance(x, Size):
             if x.symbol is None:

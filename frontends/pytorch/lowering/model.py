@@ -9,13 +9,14 @@ from converter.errors import UnsupportedModelError
 from converter.ir.builder import Builder
 from converter.ir.weights import Weight
 from converter.ops.complex import COMPLEX_PARTS, Complex, Tensor
-from frontends.pytorch.graph import aliasing
-from frontends.pytorch.graph.input_sizes import Interface
-from frontends.pytorch.graph.names import stateful
-from frontends.pytorch.graph.nodes import Export, Stored, names_in
-from frontends.pytorch.lowering.control.traced import WithControlFlow
-from frontends.pytorch.lowering.size_checks import require_conditions
-from frontends.pytorch.lowering.walk import export_tensor, import_tensor
+
+from ..graph import aliasing
+from ..graph.input_sizes import Interface
+from ..graph.names import stateful
+from ..graph.nodes import Export, Stored, names_in
+from .control.traced import WithControlFlow
+from .size_checks import require_conditions
+from .walk import export_tensor, import_tensor
 
 
 def lower_export(export: Export, interface: Interface) -> ir.Model:

@@ -10,8 +10,9 @@ from typing import Any
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from frontends.pytorch.graph.guards import Condition
-from frontends.pytorch.rules import rule
+
+from ..graph.guards import Condition
+from ..rules import rule
 
 _OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",

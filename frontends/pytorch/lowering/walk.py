@@ -17,15 +17,16 @@ from converter.ir.sizes import Size
 from converter.ir.symbols import Dim
 from converter.ops.complex import COMPLEX_PARTS, Complex, Tensor, as_complex, map_parts, real_part
 from converter.ops.fourier import pack, unpack
-from frontends.pytorch.graph import aliasing
-from frontends.pytorch.graph.expressions import Expressions
-from frontends.pytorch.graph.needless_guards import false_assertions, loose_cuts, only_reshaped, symbols_in
-from frontends.pytorch.graph.nodes import Declared, Graph, Node, Ref, flatten, user_location
-from frontends.pytorch.lowering.decomposition import decompose, has_decomposition
-from frontends.pytorch.lowering.views import Cell, View
-from frontends.pytorch.lowering.write_back import write_back
-from frontends.pytorch.rules import rule
-from frontends.pytorch.rules.assertions import located
+
+from ..graph import aliasing
+from ..graph.expressions import Expressions
+from ..graph.needless_guards import false_assertions, loose_cuts, only_reshaped, symbols_in
+from ..graph.nodes import Declared, Graph, Node, Ref, flatten, user_location
+from ..rules import rule
+from ..rules.assertions import located
+from .decomposition import decompose, has_decomposition
+from .views import Cell, View
+from .write_back import write_back
 
 _PLACEMENT = ("layout", "device", "memory_format", "pin_memory", "non_blocking")
 _TRUE_DIVISIONS = ("aten.div.Tensor", "aten.div.Scalar", "aten.true_divide.Tensor", "aten.divide.Tensor")

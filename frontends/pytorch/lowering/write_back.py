@@ -8,10 +8,11 @@ from typing import Any
 from converter.errors import Refusal
 from converter.ir.builder import Builder
 from converter.ops.complex import Complex, Tensor, real_part
-from frontends.pytorch.graph import aliasing
-from frontends.pytorch.lowering.views import scatter_through
-from frontends.pytorch.rules import rule
-from frontends.pytorch.rules.views import reshape_to
+
+from ..graph import aliasing
+from ..rules import rule
+from ..rules.views import reshape_to
+from .views import scatter_through
 
 _IN_ORDER = aliasing.RESHAPES | aliasing.RESHAPES_IF_POSSIBLE | aliasing.SAME_IF_POSSIBLE
 _OWN_INVERSES = aliasing.aten("t T mT H mH adjoint numpy_T transpose swapaxes swapdims conj _conj _neg_view")

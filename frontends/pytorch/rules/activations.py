@@ -12,9 +12,10 @@ from converter.ir.builder import Builder
 from converter.ops import arithmetic
 from converter.ops.promotion import floating
 from converter.ops.tensors import along
-from frontends.pytorch.rules.comparison import clamp
-from frontends.pytorch.rules.numeric import flat, in_floats, part, reduce, scaled
-from frontends.pytorch.rules.table import rule
+
+from .comparison import clamp
+from .numeric import flat, in_floats, part, reduce, scaled
+from .table import rule
 
 
 @rule("aten.relu")

@@ -10,8 +10,9 @@ from converter.ir.builder import Builder
 from converter.ir.sizes import Int
 from converter.ops.pooling import adaptive_average_along, adaptive_windows
 from converter.ops.tensors import arange
-from frontends.pytorch.rules.numeric import count, in_floats, per_axis, reduce
-from frontends.pytorch.rules.table import rule
+
+from .numeric import count, in_floats, per_axis, reduce
+from .table import rule
 
 _average_along = in_floats()(adaptive_average_along)
 

@@ -10,7 +10,8 @@ from converter.ir import symbols
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int, Size
 from converter.ops.indices import require_not_negative
-from frontends.pytorch.rules.table import rule
+
+from .table import rule
 
 
 def located(b: Builder, condition: str) -> str:

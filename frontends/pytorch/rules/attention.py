@@ -11,8 +11,9 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.promotion import Operand
-from frontends.pytorch.rules.table import rule
-from frontends.pytorch.rules.views import broadcast_shape, expand, reshape
+
+from .table import rule
+from .views import broadcast_shape, expand, reshape
 
 
 @rule("aten.scaled_dot_product_attention")

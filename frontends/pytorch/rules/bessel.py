@@ -13,8 +13,9 @@ from onnx_ir import DataType, Value
 from converter.ir.builder import Builder
 from converter.ops.arithmetic import cosh, polynomial, sinh
 from converter.ops.tensors import filled
-from frontends.pytorch.rules.numeric import choose, in_floats
-from frontends.pytorch.rules.table import rule
+
+from .numeric import choose, in_floats
+from .table import rule
 
 _POINTS = 96
 _NEGLIGIBLE = 45  # an integrand is cut off where it has fallen to exp(-this)

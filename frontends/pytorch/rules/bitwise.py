@@ -10,8 +10,9 @@ from onnx_ir import DataType, Value
 from converter.ir.builder import Builder
 from converter.ops import arithmetic
 from converter.ops.promotion import Operand, promote
-from frontends.pytorch.rules.numeric import as_bool, is_bool
-from frontends.pytorch.rules.table import rule
+
+from .numeric import as_bool, is_bool
+from .table import rule
 
 
 def _connective(name: str) -> None:

@@ -7,9 +7,10 @@ from typing import Any
 from onnx_ir import Value
 
 from converter.ir.builder import Builder
-from frontends.pytorch.rules.convolution import linear
-from frontends.pytorch.rules.losses import cross_entropy
-from frontends.pytorch.rules.table import rule
+
+from .convolution import linear
+from .losses import cross_entropy
+from .table import rule
 
 
 @rule("torch_nn._linear_cross_entropy_batch_chunked_no_reduction")

@@ -14,10 +14,11 @@ from converter.ops.arithmetic import is_float
 from converter.ops.complex import Complex
 from converter.ops.promotion import Operand, float_type, promote
 from converter.ops.tensors import filled
-from frontends.pytorch.rules import complex_numbers
-from frontends.pytorch.rules.numeric import as_bool, by_parts, choose, countable, flat, is_bool, or_complex
-from frontends.pytorch.rules.reductions import all_, any_
-from frontends.pytorch.rules.table import rule
+
+from . import complex_numbers
+from .numeric import as_bool, by_parts, choose, countable, flat, is_bool, or_complex
+from .reductions import all_, any_
+from .table import rule
 
 
 @rule("aten.eq", "prims.eq")

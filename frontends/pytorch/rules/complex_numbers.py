@@ -15,8 +15,9 @@ from converter.ops import fourier
 from converter.ops.complex import Complex, Tensor, exp, from_parts, magnitude, phase, polar, quotient, real_part
 from converter.ops.promotion import Operand, float_type, floating
 from converter.ops.tensors import filled
-from frontends.pytorch.rules.numeric import scaled
-from frontends.pytorch.rules.table import rule
+
+from .numeric import scaled
+from .table import rule
 
 AnyOperand = Operand | Complex | complex
 

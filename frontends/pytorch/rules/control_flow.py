@@ -9,8 +9,9 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Size
 from converter.ops.complex import Complex
-from frontends.pytorch.rules.table import rule
-from frontends.pytorch.rules.views import reshape
+
+from .table import rule
+from .views import reshape
 
 Body = Callable[..., list[Any]]
 

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 from converter.ir.builder import Builder, Value
 from converter.ir.weights import weight_of
-from frontends.pytorch.rules.numeric import per_axis
-from frontends.pytorch.rules.table import rule
-from frontends.pytorch.rules.views import reshape
+
+from .numeric import per_axis
+from .table import rule
+from .views import reshape
 
 Each = Sequence[int]  # one number for each spatial axis, or one for all
 

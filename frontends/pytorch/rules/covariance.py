@@ -7,10 +7,11 @@ from onnx_ir import Value
 from converter.ir.builder import Builder
 from converter.ops.linalg.matrices import diagonal, transpose
 from converter.ops.tensors import filled
-from frontends.pytorch.rules.assertions import located
-from frontends.pytorch.rules.numeric import flat, in_floats, reduce
-from frontends.pytorch.rules.table import rule
-from frontends.pytorch.rules.views import squeeze
+
+from .assertions import located
+from .numeric import flat, in_floats, reduce
+from .table import rule
+from .views import squeeze
 
 
 @rule("aten.cov")

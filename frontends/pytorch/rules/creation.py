@@ -13,9 +13,10 @@ from converter.ir.sizes import Int, Size
 from converter.ops.complex import COMPLEX_PARTS, Complex, Tensor, as_complex, cast_complex, type_of
 from converter.ops.promotion import Operand, result_type, working_type
 from converter.ops.tensors import arange
-from frontends.pytorch.graph.nodes import Placement
-from frontends.pytorch.rules.table import rule
-from frontends.pytorch.rules.views import expand_to, reshape_to, shape_of
+
+from ..graph.nodes import Placement
+from .table import rule
+from .views import expand_to, reshape_to, shape_of
 
 Fill = Tensor | Size | complex
 

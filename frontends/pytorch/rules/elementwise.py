@@ -13,9 +13,10 @@ from converter.ops import arithmetic
 from converter.ops import complex as complex_ops
 from converter.ops.arithmetic import is_float
 from converter.ops.promotion import Operand, float_type, floating, promote, result_type, working_type
-from frontends.pytorch.rules import complex_numbers
-from frontends.pytorch.rules.numeric import by_parts, choose, in_floats, is_bool, or_complex, scaled
-from frontends.pytorch.rules.table import rule
+
+from . import complex_numbers
+from .numeric import by_parts, choose, in_floats, is_bool, or_complex, scaled
+from .table import rule
 
 
 def _arithmetic(b: Builder, op_type: str, dtype: DataType, *operands: Operand) -> Value:

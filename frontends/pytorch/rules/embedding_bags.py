@@ -8,12 +8,13 @@ from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
 from converter.ops.tensors import arange, filled
-from frontends.pytorch.rules.assertions import checked_indices, located
-from frontends.pytorch.rules.numeric import flat, part
-from frontends.pytorch.rules.scatter import for_slices, index_fill, reduce_at
-from frontends.pytorch.rules.searching import searchsorted
-from frontends.pytorch.rules.statistics import vector_norm
-from frontends.pytorch.rules.table import rule
+
+from .assertions import checked_indices, located
+from .numeric import flat, part
+from .scatter import for_slices, index_fill, reduce_at
+from .searching import searchsorted
+from .statistics import vector_norm
+from .table import rule
 
 _MODES = ("sum", "mean", "amax")
 

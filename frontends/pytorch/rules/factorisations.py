@@ -10,8 +10,9 @@ from converter.ops import linalg
 from converter.ops.arithmetic import is_finite
 from converter.ops.linalg import matrices
 from converter.ops.tensors import filled
-from frontends.pytorch.rules.assertions import check_status, located
-from frontends.pytorch.rules.table import rule
+
+from .assertions import check_status, located
+from .table import rule
 
 
 def nothing(b: Builder, dtype: DataType) -> Value:

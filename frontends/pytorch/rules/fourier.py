@@ -16,11 +16,12 @@ from converter.ops.complex import Complex, Tensor, map_parts, real_part
 from converter.ops.layout import move_axis
 from converter.ops.promotion import floating
 from converter.ops.tensors import arange, filled
-from frontends.pytorch.rules import complex_numbers
-from frontends.pytorch.rules.elementwise import mul
-from frontends.pytorch.rules.numeric import Axes, axes_of, by_parts, flat, part, per_axis
-from frontends.pytorch.rules.scatter import index_add
-from frontends.pytorch.rules.table import rule
+
+from . import complex_numbers
+from .elementwise import mul
+from .numeric import Axes, axes_of, by_parts, flat, part, per_axis
+from .scatter import index_add
+from .table import rule
 
 Lengths = Sequence[tuple[int, Int]]  # the signal's length along each transformed axis
 

@@ -6,9 +6,10 @@ from onnx_ir import DataType
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
-from frontends.pytorch.rules.convolution import linear
-from frontends.pytorch.rules.table import rule
-from frontends.pytorch.rules.views import reshape
+
+from .convolution import linear
+from .table import rule
+from .views import reshape
 
 _PADDING_MASK = 1  # this kind of mask is batch x length; the other kinds broadcast as they are
 

@@ -11,8 +11,9 @@ from onnx_ir import DataType, Value
 from converter.ir.builder import Builder
 from converter.ops.arithmetic import is_finite, polynomial
 from converter.ops.promotion import float_type, working_type
-from frontends.pytorch.rules.numeric import choose, in_floats
-from frontends.pytorch.rules.table import rule
+
+from .numeric import choose, in_floats
+from .table import rule
 
 _BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6}
 _SHIFT = 9

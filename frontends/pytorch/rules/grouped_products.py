@@ -10,7 +10,8 @@ from onnx_ir import DataType, Value
 from converter.errors import Refusal
 from converter.ir.builder import Builder
 from converter.ir.nodes import is_op, setting
-from frontends.pytorch.rules.table import rule
+
+from .table import rule
 
 
 @rule("aten._grouped_mm", "transformers.grouped_mm_fallback")

@@ -11,12 +11,13 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder
 from converter.ops.arithmetic import is_finite
 from converter.ops.tensors import along, arange, filled
-from frontends.pytorch.rules.assertions import located
-from frontends.pytorch.rules.numeric import flat, part, reduce
-from frontends.pytorch.rules.scatter import reduce_at
-from frontends.pytorch.rules.searching import searchsorted
-from frontends.pytorch.rules.table import rule
-from frontends.pytorch.rules.views import reshape
+
+from .assertions import located
+from .numeric import flat, part, reduce
+from .scatter import reduce_at
+from .searching import searchsorted
+from .table import rule
+from .views import reshape
 
 _NEUTRAL = {"sum": 0, "mean": 0, "prod": 1, "amax": -math.inf, "amin": math.inf}
 

@@ -12,10 +12,11 @@ from converter.ir.sizes import Int
 from converter.ops.complex import Tensor, map_parts, real_part, zip_parts
 from converter.ops.indices import never_negative, require_in_range
 from converter.ops.tensors import transposed
-from frontends.pytorch.rules.assertions import checked_indices, located
-from frontends.pytorch.rules.scatter import reduce_at
-from frontends.pytorch.rules.table import rule
-from frontends.pytorch.rules.views import axis_of, broadcast_shape, expand, rank_of, reshape
+
+from .assertions import checked_indices, located
+from .scatter import reduce_at
+from .table import rule
+from .views import axis_of, broadcast_shape, expand, rank_of, reshape
 
 _MASKS = (DataType.BOOL, DataType.UINT8)
 

@@ -13,10 +13,11 @@ from converter.ops.complex import Tensor, map_parts, real_part, zip_parts
 from converter.ops.indices import require_not_negative
 from converter.ops.promotion import promote
 from converter.ops.tensors import arange, flipped
-from frontends.pytorch.rules.assertions import located
-from frontends.pytorch.rules.slices import take_range
-from frontends.pytorch.rules.table import rule
-from frontends.pytorch.rules.views import axis_of, expand, flatten, rank_of, reshape, unsqueeze
+
+from .assertions import located
+from .slices import take_range
+from .table import rule
+from .views import axis_of, expand, flatten, rank_of, reshape, unsqueeze
 
 
 @rule("aten.cat", "aten.concat", "aten.concatenate")

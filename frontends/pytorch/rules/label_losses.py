@@ -11,9 +11,10 @@ from converter.ir.builder import Builder
 from converter.ir.sizes import Int
 from converter.ops.indices import require_in_range
 from converter.ops.tensors import arange, filled
-from frontends.pytorch.rules.assertions import checked_indices, located
-from frontends.pytorch.rules.numeric import flat, part, reduce
-from frontends.pytorch.rules.table import rule
+
+from .assertions import checked_indices, located
+from .numeric import flat, part, reduce
+from .table import rule
 
 _NONE, _MEAN, _SUM = range(3)
 Lengths = Value | Sequence[Int]

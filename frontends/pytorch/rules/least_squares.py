@@ -7,10 +7,11 @@ from onnx_ir import DataType, Value
 from converter.ir.builder import Builder
 from converter.ops import linalg
 from converter.ops.linalg.least_squares import Tolerance
-from frontends.pytorch.rules.assertions import located
-from frontends.pytorch.rules.factorisations import finite, nothing
-from frontends.pytorch.rules.numeric import reduce
-from frontends.pytorch.rules.table import rule
+
+from .assertions import located
+from .factorisations import finite, nothing
+from .numeric import reduce
+from .table import rule
 
 
 def _tolerances(b: Builder, x: Value, atol: Tolerance | None, rtol: Tolerance | None) -> tuple[Tolerance, Tolerance]:

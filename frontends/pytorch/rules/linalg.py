@@ -11,13 +11,14 @@ from onnx_ir import DataType, Value
 from converter.ir.builder import Builder
 from converter.ops import linalg
 from converter.ops.tensors import transposed
-from frontends.pytorch.rules.assertions import check_status
-from frontends.pytorch.rules.factorisations import row_order, svdvals
-from frontends.pytorch.rules.numeric import Axes, axes_of, reduce
-from frontends.pytorch.rules.reductions import amax, amin
-from frontends.pytorch.rules.statistics import vector_norm
-from frontends.pytorch.rules.table import rule
-from frontends.pytorch.rules.views import reshape
+
+from .assertions import check_status
+from .factorisations import row_order, svdvals
+from .numeric import Axes, axes_of, reduce
+from .reductions import amax, amin
+from .statistics import vector_norm
+from .table import rule
+from .views import reshape
 
 
 @rule("aten.linalg_inv", "aten.inverse")

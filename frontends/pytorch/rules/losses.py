@@ -8,11 +8,12 @@ from converter.ir.builder import Builder
 from converter.ops.arithmetic import is_float, log1p
 from converter.ops.promotion import promote
 from converter.ops.tensors import along
-from frontends.pytorch.rules.activations import log_sigmoid, log_softmax
-from frontends.pytorch.rules.assertions import checked_indices, located
-from frontends.pytorch.rules.numeric import in_floats, reduce
-from frontends.pytorch.rules.special import xlogy
-from frontends.pytorch.rules.table import rule
+
+from .activations import log_sigmoid, log_softmax
+from .assertions import checked_indices, located
+from .numeric import in_floats, reduce
+from .special import xlogy
+from .table import rule
 
 _NONE, _MEAN, _SUM = range(3)
 

@@ -11,8 +11,9 @@ from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.normalization import deviation, divide_by_rms, moments, scale_and_shift
 from converter.ops.promotion import working_type
-from frontends.pytorch.rules.table import rule
-from frontends.pytorch.rules.views import expand, reshape
+
+from .table import rule
+from .views import expand, reshape
 
 Optional = Value | None
 

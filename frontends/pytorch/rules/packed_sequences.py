@@ -10,11 +10,12 @@ from onnx_ir import DataType
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.tensors import arange, filled
-from frontends.pytorch.rules.assertions import located
-from frontends.pytorch.rules.recurrent import KINDS, stacked_layers
-from frontends.pytorch.rules.slices import take_range
-from frontends.pytorch.rules.table import rule
-from frontends.pytorch.rules.views import reshape, transpose
+
+from .assertions import located
+from .recurrent import KINDS, stacked_layers
+from .slices import take_range
+from .table import rule
+from .views import reshape, transpose
 
 
 def _count(b: Builder, mask: Value, axis: int) -> Value:

@@ -10,9 +10,10 @@ from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.complex import Complex, Tensor, map_parts
 from converter.ops.promotion import Operand
-from frontends.pytorch.rules.assertions import require_at_most, size_name
-from frontends.pytorch.rules.slices import take_range
-from frontends.pytorch.rules.table import rule
+
+from .assertions import require_at_most, size_name
+from .slices import take_range
+from .table import rule
 
 _MODES = {"reflect": "reflect", "replicate": "edge"}
 

@@ -10,8 +10,9 @@ from onnx_ir import Value
 from converter.ir.builder import Builder
 from converter.ops.arithmetic import is_finite, polynomial, truncate
 from converter.ops.tensors import filled
-from frontends.pytorch.rules.numeric import in_floats
-from frontends.pytorch.rules.table import rule
+
+from .numeric import in_floats
+from .table import rule
 
 # Takes the builder, x, k and the polynomials of degrees k and k - 1. Returns that of degree k + 1.
 Recurrence = Callable[[Builder, Value, Value, Value, Value], Value]

@@ -13,12 +13,13 @@ from converter.ir.sizes import Int
 from converter.ops import pooling
 from converter.ops.arithmetic import is_float
 from converter.ops.tensors import filled
-from frontends.pytorch.rules.adaptive_pooling import adaptive_average, adaptive_max
-from frontends.pytorch.rules.assertions import checked_indices, located, require_at_most, size_name
-from frontends.pytorch.rules.numeric import per_axis
-from frontends.pytorch.rules.slices import take_range
-from frontends.pytorch.rules.table import rule
-from frontends.pytorch.rules.views import reshape
+
+from .adaptive_pooling import adaptive_average, adaptive_max
+from .assertions import checked_indices, located, require_at_most, size_name
+from .numeric import per_axis
+from .slices import take_range
+from .table import rule
+from .views import reshape
 
 Setting = Sequence[Int] | Int
 

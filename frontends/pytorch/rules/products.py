@@ -15,11 +15,12 @@ from converter.ir.builder import Builder
 from converter.ops.arithmetic import is_float
 from converter.ops.complex import Complex, Tensor, map_parts, real_part
 from converter.ops.promotion import promote, result_type
-from frontends.pytorch.rules import complex_numbers
-from frontends.pytorch.rules.elementwise import add, mul, sub
-from frontends.pytorch.rules.numeric import or_complex
-from frontends.pytorch.rules.reductions import sum_
-from frontends.pytorch.rules.table import rule
+
+from . import complex_numbers
+from .elementwise import add, mul, sub
+from .numeric import or_complex
+from .reductions import sum_
+from .table import rule
 
 
 @rule("aten.matmul", "aten.linalg_matmul", "aten.mm.default", "aten.bmm.default", "aten.mv", "aten.dot")

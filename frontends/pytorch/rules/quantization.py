@@ -15,7 +15,8 @@ from converter.ir.builder import Builder
 from converter.ir.weights import array_of
 from converter.ops.promotion import Operand, working_type
 from converter.ops.tensors import along
-from frontends.pytorch.rules.table import rule
+
+from .table import rule
 
 _BYTES = (DataType.UINT8, DataType.INT8)
 _LONGEST_LAYER = 4  # nodes between a DequantizeLinear and the next QuantizeLinear: MatMul, Add, Relu and a Reshape

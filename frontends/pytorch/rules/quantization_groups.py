@@ -6,9 +6,10 @@ from onnx_ir import DataType, Value
 
 from converter.ir.builder import Builder
 from converter.ops.promotion import promote
-from frontends.pytorch.rules.numeric import reduce
-from frontends.pytorch.rules.table import rule
-from frontends.pytorch.rules.views import reshape
+
+from .numeric import reduce
+from .table import rule
+from .views import reshape
 
 _EPSILON = float(DataType.FLOAT.eps)
 

@@ -11,10 +11,11 @@ from converter.ir.sizes import Int
 from converter.ops.arithmetic import is_finite
 from converter.ops.promotion import Operand, float_type
 from converter.ops.tensors import filled
-from frontends.pytorch.rules.assertions import located
-from frontends.pytorch.rules.searching import searchsorted
-from frontends.pytorch.rules.sorting import topk
-from frontends.pytorch.rules.table import rule
+
+from .assertions import located
+from .searching import searchsorted
+from .sorting import topk
+from .table import rule
 
 Like = Value | Sequence[Int]  # a shape, or a tensor that has it
 

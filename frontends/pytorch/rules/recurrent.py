@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ops.recurrent import Direction, recurrent_layer
-from frontends.pytorch.rules.slices import take_range
-from frontends.pytorch.rules.table import rule
+
+from .slices import take_range
+from .table import rule
 
 
 class _Kind(NamedTuple):

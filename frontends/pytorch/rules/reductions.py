@@ -13,8 +13,9 @@ from converter.ir.sizes import Int
 from converter.ops import arithmetic
 from converter.ops.arithmetic import is_float
 from converter.ops.promotion import working_type
-from frontends.pytorch.rules.assertions import require_at_most, size_name
-from frontends.pytorch.rules.numeric import (
+
+from .assertions import require_at_most, size_name
+from .numeric import (
     Axes,
     as_bool,
     axes_of,
@@ -25,8 +26,8 @@ from frontends.pytorch.rules.numeric import (
     reduce,
     type_before_cast,
 )
-from frontends.pytorch.rules.scans import accumulated, cumprod, cumsum
-from frontends.pytorch.rules.table import rule
+from .scans import accumulated, cumprod, cumsum
+from .table import rule
 
 
 def _reduce_by_scan(b: Builder, scan: Callable[..., Value], neutral: int, x: Value, dim: Axes, keepdim: bool) -> Value:

@@ -19,9 +19,10 @@ from converter.ir.sizes import Int
 from converter.ops.promotion import working_type
 from converter.ops.resize import Filter, clamp_to_edge, keys_cubic, lanczos, triangle, weighted_gather
 from converter.ops.tensors import arange
-from frontends.pytorch.rules.assertions import located
-from frontends.pytorch.rules.numeric import choose, per_axis, reduce
-from frontends.pytorch.rules.table import rule
+
+from .assertions import located
+from .numeric import choose, per_axis, reduce
+from .table import rule
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ from onnx_ir import Value
 from converter.ir.builder import Builder
 from converter.ir.sizes import Int
 from converter.ops.tensors import along, arange, filled
-from frontends.pytorch.rules.numeric import in_floats
-from frontends.pytorch.rules.table import rule
+
+from .numeric import in_floats
+from .table import rule
 
 _MODES = ("linear", "nearest", "cubic")
 _PADDINGS = ("zeros", "border", "reflection")

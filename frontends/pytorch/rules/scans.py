@@ -11,8 +11,9 @@ from converter.ir.builder import Builder
 from converter.ops import arithmetic
 from converter.ops.promotion import working_type
 from converter.ops.tensors import along, arange
-from frontends.pytorch.rules.numeric import by_parts, countable, in_floats, positions, type_before_cast
-from frontends.pytorch.rules.table import rule
+
+from .numeric import by_parts, countable, in_floats, positions, type_before_cast
+from .table import rule
 
 Join = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
 

@@ -12,9 +12,10 @@ from converter.ir.builder import Builder
 from converter.ops import arithmetic
 from converter.ops.promotion import Operand, working_type
 from converter.ops.tensors import along, arange, filled
-from frontends.pytorch.rules.assertions import checked_indices
-from frontends.pytorch.rules.numeric import as_bool, by_parts, count, countable, extreme, flat, scaled
-from frontends.pytorch.rules.table import rule
+
+from .assertions import checked_indices
+from .numeric import as_bool, by_parts, count, countable, extreme, flat, scaled
+from .table import rule
 
 _REDUCTIONS = {
     "sum": "add", "add": "add", "mean": "add", "prod": "mul", "multiply": "mul", "amax": "max", "amin": "min",

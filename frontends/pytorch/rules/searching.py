@@ -13,9 +13,10 @@ from converter.ops.arithmetic import is_finite
 from converter.ops.indices import require_in_range
 from converter.ops.promotion import Operand, promote
 from converter.ops.tensors import arange, filled
-from frontends.pytorch.rules.assertions import checked_indices, located
-from frontends.pytorch.rules.numeric import as_bool, by_parts, countable, flat, part, reduce
-from frontends.pytorch.rules.table import rule
+
+from .assertions import checked_indices, located
+from .numeric import as_bool, by_parts, countable, flat, part, reduce
+from .table import rule
 
 
 @rule("aten.nonzero", "aten.argwhere")

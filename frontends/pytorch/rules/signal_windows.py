@@ -12,7 +12,8 @@ from converter.ir.builder import Builder
 from converter.ir.sizes import Int
 from converter.ops.arithmetic import polynomial
 from converter.ops.tensors import arange
-from frontends.pytorch.rules.table import rule
+
+from .table import rule
 
 
 def _window_rule(name: str) -> Callable[[Callable[..., Value]], None]:

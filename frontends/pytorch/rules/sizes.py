@@ -16,9 +16,10 @@ from converter.ir.weights import array_of
 from converter.ops import arithmetic
 from converter.ops.complex import Tensor, real_part
 from converter.ops.promotion import Operand, as_number, result_type
-from frontends.pytorch.rules.assertions import proven_at_most
-from frontends.pytorch.rules.table import rule
-from frontends.pytorch.rules.views import reshape, shape_of
+
+from .assertions import proven_at_most
+from .table import rule
+from .views import reshape, shape_of
 
 
 @rule("aten.sym_size", "aten.size")

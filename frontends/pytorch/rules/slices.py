@@ -11,10 +11,11 @@ from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int, Size
 from converter.ops.complex import Tensor, map_parts, real_part, zip_parts
 from converter.ops.tensors import TO_THE_END
-from frontends.pytorch.rules.assertions import located, require_at_most, size_name
-from frontends.pytorch.rules.numeric import positions
-from frontends.pytorch.rules.table import rule
-from frontends.pytorch.rules.views import axis_of, expand, rank_of, squeeze, unsqueeze
+
+from .assertions import located, require_at_most, size_name
+from .numeric import positions
+from .table import rule
+from .views import axis_of, expand, rank_of, squeeze, unsqueeze
 
 _MOST_PARTS = 100_000
 

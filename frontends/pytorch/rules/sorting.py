@@ -12,12 +12,13 @@ from converter.ir.sizes import Int
 from converter.ops.arithmetic import is_float
 from converter.ops.layout import move_axis
 from converter.ops.tensors import arange
-from frontends.pytorch.rules.assertions import require_at_most
-from frontends.pytorch.rules.comparison import isnan
-from frontends.pytorch.rules.numeric import countable, flat, part, positions, reduce
-from frontends.pytorch.rules.reductions import any_
-from frontends.pytorch.rules.scans import cummax
-from frontends.pytorch.rules.table import rule
+
+from .assertions import require_at_most
+from .comparison import isnan
+from .numeric import countable, flat, part, positions, reduce
+from .reductions import any_
+from .scans import cummax
+from .table import rule
 
 Pair = tuple[Value, Value]
 

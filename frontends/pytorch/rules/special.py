@@ -10,8 +10,9 @@ from onnx_ir import Value
 from converter.ir.builder import Builder
 from converter.ops import arithmetic
 from converter.ops.promotion import floating
-from frontends.pytorch.rules.numeric import choose, in_floats
-from frontends.pytorch.rules.table import rule
+
+from .numeric import choose, in_floats
+from .table import rule
 
 _ROOT_HALF = math.sqrt(0.5)
 _SLOPE = math.sqrt(math.pi) / 2  # of erfinv, at zero

@@ -12,10 +12,11 @@ from converter.ir.builder import Builder
 from converter.ops.complex import Complex, Tensor
 from converter.ops.layout import move_axis
 from converter.ops.tensors import arange
-from frontends.pytorch.rules.elementwise import absolute, sub
-from frontends.pytorch.rules.numeric import Axes, count, flat, in_floats, reduce
-from frontends.pytorch.rules.reductions import amax, amin, mean
-from frontends.pytorch.rules.table import rule
+
+from .elementwise import absolute, sub
+from .numeric import Axes, count, flat, in_floats, reduce
+from .reductions import amax, amin, mean
+from .table import rule
 
 
 @in_floats()

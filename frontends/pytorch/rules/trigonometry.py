@@ -7,8 +7,9 @@ from onnx_ir import Value
 from converter.ir.builder import Builder
 from converter.ops import arithmetic
 from converter.ops.promotion import floating
-from frontends.pytorch.rules.numeric import in_floats
-from frontends.pytorch.rules.table import rule
+
+from .numeric import in_floats
+from .table import rule
 
 rule("aten.atan2", "aten.arctan2", "prims.atan2")(in_floats(2)(arithmetic.atan2))
 

@@ -9,8 +9,9 @@ from onnx_ir import Value
 
 from converter.ir.builder import Builder
 from converter.ops.tensors import arange
-from frontends.pytorch.rules.numeric import by_parts, per_axis
-from frontends.pytorch.rules.table import rule
+
+from .numeric import by_parts, per_axis
+from .table import rule
 
 
 @rule("aten.im2col")

@@ -14,8 +14,9 @@ from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int, Size
 from converter.ops.complex import Tensor, map_parts, real_part
 from converter.ops.tensors import arange, checked_axis, transposed
-from frontends.pytorch.rules.assertions import located, require_at_most, size_name
-from frontends.pytorch.rules.table import rule
+
+from .assertions import located, require_at_most, size_name
+from .table import rule
 
 
 def axis_of(dim: int, rank: int) -> int:

@@ -9,8 +9,9 @@ from onnx_ir import DataType, Value
 from converter.errors import Refusal
 from converter.ir.builder import Builder
 from converter.ops.tensors import along, arange
-from frontends.pytorch.rules.numeric import flat, in_floats, part
-from frontends.pytorch.rules.table import rule
+
+from .numeric import flat, in_floats, part
+from .table import rule
 
 
 @rule("torchvision.nms")

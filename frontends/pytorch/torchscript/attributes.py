@@ -12,11 +12,12 @@ import torch
 from converter.errors import Refusal, first_line
 from converter.ir.builder import Builder
 from converter.ir.weights import ArrayWeight
-from frontends.pytorch.graph.names import stateful
-from frontends.pytorch.graph.nodes import Placement, Ref, Stored
-from frontends.pytorch.live.tensors import to_array
-from frontends.pytorch.lowering.control.heap import Box, Heap
-from frontends.pytorch.lowering.model import stored_tensor
+
+from ..graph.names import stateful
+from ..graph.nodes import Placement, Ref, Stored
+from ..live.tensors import to_array
+from ..lowering.control.heap import Box, Heap
+from ..lowering.model import stored_tensor
 
 CPU = Placement("cpu")
 _SCRIPTED_TYPES = ("EnumType", "ClassType")

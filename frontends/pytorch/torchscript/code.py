@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from frontends.pytorch.graph.nodes import user_location
+from ..graph.nodes import user_location
 
 _MODULE_CALL = "convert::CallModule"
 

@@ -12,14 +12,15 @@ from converter.errors import Refusal
 from converter.ir.builder import Value
 from converter.ir.sizes import Int, Size
 from converter.ops.complex import real_part
-from frontends.pytorch.graph.nodes import Placement, Ref
-from frontends.pytorch.lowering.control import sequences
-from frontends.pytorch.lowering.control.heap import Box, Items, Raised
-from frontends.pytorch.rules import rule
-from frontends.pytorch.rules.views import axis_of
-from frontends.pytorch.torchscript.attributes import Member, Module
-from frontends.pytorch.torchscript.numbers import at_run_time
-from frontends.pytorch.torchscript.table import DECLINED, Machine, operation
+
+from ..graph.nodes import Placement, Ref
+from ..lowering.control import sequences
+from ..lowering.control.heap import Box, Items, Raised
+from ..rules import rule
+from ..rules.views import axis_of
+from .attributes import Member, Module
+from .numbers import at_run_time
+from .table import DECLINED, Machine, operation
 
 
 def _key(key: Any) -> Any:

@@ -16,16 +16,17 @@ from converter.ir.origins import Origin
 from converter.ir.sizes import Int
 from converter.report import Problem
 from converter.system import limits
-from frontends.pytorch.graph.names import StatefulModelError
-from frontends.pytorch.graph.nodes import Ref
-from frontends.pytorch.lowering.control.control_flow import ControlFlow, Results
-from frontends.pytorch.lowering.control.heap import Box, Failed, Heap, Raised
-from frontends.pytorch.lowering.control.merging import Merging
-from frontends.pytorch.torchscript import containers, numbers, primitives  # noqa: F401 (they fill the table)
-from frontends.pytorch.torchscript.attributes import Attributes, Module
-from frontends.pytorch.torchscript.code import Block, Code, Instruction
-from frontends.pytorch.torchscript.table import DECLINED, MOVES, Machine, operations
-from frontends.pytorch.torchscript.tensors import Tensors
+
+from ..graph.names import StatefulModelError
+from ..graph.nodes import Ref
+from ..lowering.control.control_flow import ControlFlow, Results
+from ..lowering.control.heap import Box, Failed, Heap, Raised
+from ..lowering.control.merging import Merging
+from . import containers, numbers, primitives  # noqa: F401 (they fill the table)
+from .attributes import Attributes, Module
+from .code import Block, Code, Instruction
+from .table import DECLINED, MOVES, Machine, operations
+from .tensors import Tensors
 
 _ENDLESS = 2**63 - 1  # the count of a `while` loop
 _MOST_UNROLLED = 512

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from converter.ir.program import Arrays
-from frontends.pytorch.live.tensors import to_array
+
+from ..live.tensors import to_array
 
 
 def layer_results(module: Any, method: str, arguments: Sequence[Any], keys: Collection[str]) -> Arrays:

@@ -19,14 +19,15 @@ from converter.options import Dims, SourceOptions
 from converter.samples.generate import random_inputs, trial_sizes
 from converter.samples.npz import read_sample
 from converter.samples.sizes import at_sizes, sizes_in
-from frontends.pytorch.graph.input_sizes import Interface
-from frontends.pytorch.graph.names import StatefulModelError, output_names
-from frontends.pytorch.live import tensors
-from frontends.pytorch.live.calls import Call, Method
-from frontends.pytorch.replay import as_arrays
-from frontends.pytorch.samples import set_samples
-from frontends.pytorch.torchscript.layers import layer_results
-from frontends.pytorch.torchscript.model import ScriptLowering, arguments_of
+
+from ..graph.input_sizes import Interface
+from ..graph.names import StatefulModelError, output_names
+from ..live import tensors
+from ..live.calls import Call, Method
+from ..replay import as_arrays
+from ..samples import set_samples
+from .layers import layer_results
+from .model import ScriptLowering, arguments_of
 
 _UNKNOWN_OPERATOR = re.compile(r"Unknown builtin op: (\w+)::(\w+)")
 

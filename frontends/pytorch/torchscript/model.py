@@ -12,13 +12,14 @@ from converter.errors import Refusal, UnsupportedModelError
 from converter.ir.builder import Builder, Value
 from converter.ops.complex import COMPLEX_PARTS
 from converter.options import Dims
-from frontends.pytorch.graph.names import StatefulModelError, stateful
-from frontends.pytorch.graph.nodes import Ref
-from frontends.pytorch.live.calls import Call, Method
-from frontends.pytorch.lowering.control.heap import Box, Failed, Items, Raised
-from frontends.pytorch.lowering.walk import export_tensor, import_tensor
-from frontends.pytorch.torchscript.attributes import Module
-from frontends.pytorch.torchscript.interpreter import Interpreter
+
+from ..graph.names import StatefulModelError, stateful
+from ..graph.nodes import Ref
+from ..live.calls import Call, Method
+from ..lowering.control.heap import Box, Failed, Items, Raised
+from ..lowering.walk import export_tensor, import_tensor
+from .attributes import Module
+from .interpreter import Interpreter
 
 
 class ScriptLowering:

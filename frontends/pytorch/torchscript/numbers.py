@@ -12,9 +12,10 @@ from onnx_ir import DataType
 from converter.errors import Refusal, first_line
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int, Size
-from frontends.pytorch.graph.nodes import Ref, flatten
-from frontends.pytorch.rules import rule
-from frontends.pytorch.torchscript.table import DECLINED, Machine, operation
+
+from ..graph.nodes import Ref, flatten
+from ..rules import rule
+from .table import DECLINED, Machine, operation
 
 _RULES = {
     **{name: name for name in ("add", "sub", "mul", "neg", "abs", "floordiv", "floor", "ceil")},

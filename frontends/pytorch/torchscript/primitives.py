@@ -14,15 +14,16 @@ from converter.ir import symbols
 from converter.ir.builder import Value
 from converter.ir.sizes import Size
 from converter.ops.complex import COMPLEX_PARTS, real_part, type_of
-from frontends.pytorch.graph.guards import Condition
-from frontends.pytorch.graph.nodes import Placement, Ref, flatten
-from frontends.pytorch.live.tensors import argument, element_type
-from frontends.pytorch.lowering.control.heap import UNDEFINED, Box
-from frontends.pytorch.rules import rule
-from frontends.pytorch.torchscript.attributes import CPU, Member, Module
-from frontends.pytorch.torchscript.containers import numbers_as_tensor
-from frontends.pytorch.torchscript.table import DECLINED, Machine, operation
-from frontends.pytorch.torchscript.tensors import numbered_type, type_number
+
+from ..graph.guards import Condition
+from ..graph.nodes import Placement, Ref, flatten
+from ..live.tensors import argument, element_type
+from ..lowering.control.heap import UNDEFINED, Box
+from ..rules import rule
+from .attributes import CPU, Member, Module
+from .containers import numbers_as_tensor
+from .table import DECLINED, Machine, operation
+from .tensors import numbered_type, type_number
 
 _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
     "TensorType": (Ref,), "IntType": (int, Size), "FloatType": (float,), "BoolType": (bool,), "StringType": (str,),

@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from converter.ir.builder import Builder
-from frontends.pytorch.graph.guards import Condition
-from frontends.pytorch.lowering.control.heap import Heap
-from frontends.pytorch.torchscript.attributes import Attributes
-from frontends.pytorch.torchscript.code import Instruction
+
+from ..graph.guards import Condition
+from ..lowering.control.heap import Heap
+from .attributes import Attributes
+from .code import Instruction
 
 Operation = TypeVar("Operation", bound=Callable[..., Any])
 

@@ -11,13 +11,14 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ops.complex import Complex, type_of
-from frontends.pytorch.graph import aliasing
-from frontends.pytorch.graph.nodes import Graph, Node, Placement, Ref, flatten, names_in
-from frontends.pytorch.live.tensors import argument, element_type
-from frontends.pytorch.lowering.control.heap import Heap
-from frontends.pytorch.lowering.views import Cell
-from frontends.pytorch.lowering.walk import Lowering
-from frontends.pytorch.torchscript.code import Instruction
+
+from ..graph import aliasing
+from ..graph.nodes import Graph, Node, Placement, Ref, flatten, names_in
+from ..live.tensors import argument, element_type
+from ..lowering.control.heap import Heap
+from ..lowering.views import Cell
+from ..lowering.walk import Lowering
+from .code import Instruction
 
 # TorchScript encodes element types, layouts and memory formats as numbers.
 _ELEMENT_TYPES = dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]))

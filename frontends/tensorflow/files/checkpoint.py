@@ -19,7 +19,8 @@ from converter.ir.weights import Array, FileWeight, Weight, computed
 from converter.system import limits
 from converter.system.checksums import CRC32C, Checksum
 from converter.system.source import Source
-from frontends.tensorflow.files.protobuf import packed_strings, tensor_type
+
+from .protobuf import packed_strings, tensor_type
 
 Extent = tuple[int, int]  # (start, length); a length of -1 means the whole axis
 

@@ -19,7 +19,8 @@ from converter.ir import dtypes
 from converter.ir.weights import Array, ArrayWeight, FileWeight, Weight, computed
 from converter.system import limits
 from converter.system.source import mapped, read_text
-from frontends.tensorflow.files.detect import HEAD_BYTES, text_format_of
+
+from .detect import HEAD_BYTES, text_format_of
 
 M = TypeVar("M", bound=Message)
 Shape = tuple[int | None, ...] | None

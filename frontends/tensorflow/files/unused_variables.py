@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from converter._schemas import tensorflow_pb2 as pb
-from frontends.tensorflow.files.protobuf import weight_of_tensor
+
+from .protobuf import weight_of_tensor
 
 # The state of the training loop: counters, optimizers and metrics, in TF1's names and then in TF2's.
 _BOOKKEEPING = re.compile(

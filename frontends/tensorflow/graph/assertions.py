@@ -8,8 +8,9 @@ from onnx_ir import DataType
 
 from converter._schemas import tensorflow_pb2 as pb
 from converter.ir.weights import Weight
-from frontends.tensorflow.graph.nodes import Node, Tensor, add_loop_variable, new_node, origin
-from frontends.tensorflow.graph.schedule import Step
+
+from .nodes import Node, Tensor, add_loop_variable, new_node, origin
+from .schedule import Step
 
 ASSERTIONS = ("Assert", "CheckNumerics", "CheckNumericsV2")
 _LONGEST_MESSAGE = 120

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from converter._schemas import tensorflow_pb2 as pb
 from converter.errors import Refusal
-from frontends.common.checks import expect
-from frontends.tensorflow.graph.nodes import Node, Tensor, add_loop_variable, new_node, resolved
-from frontends.tensorflow.graph.schedule import Step, all_nodes
+
+from ...common.checks import expect
+from .nodes import Node, Tensor, add_loop_variable, new_node, resolved
+from .schedule import Step, all_nodes
 
 VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 TABLES = (

@@ -8,7 +8,8 @@ import numpy as np
 from onnx_ir import DataType
 
 from converter._schemas import tensorflow_pb2 as pb
-from frontends.tensorflow.graph.nodes import Node, Tensor, new_node, origin
+
+from .nodes import Node, Tensor, new_node, origin
 
 _CONVOLUTIONS = {"Conv2D": 4, "DepthwiseConv2dNative": 4, "Conv3D": 5}  # operator: the rank of its input
 

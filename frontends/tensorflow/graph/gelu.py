@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from converter._schemas import tensorflow_pb2 as pb
-from frontends.tensorflow.graph.nodes import Node, Tensor, new_node, origin
+
+from .nodes import Node, Tensor, new_node, origin
 
 
 def use_erf(product: Node) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from frontends.tensorflow.graph.nodes import Node, Tensor, resolved
+from .nodes import Node, Tensor, resolved
 
 Users = dict[Tensor, list[Node | None]]  # `None` means that the tensor is a model output
 

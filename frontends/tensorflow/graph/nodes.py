@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from converter._schemas import tensorflow_pb2 as pb
 from converter.errors import UnreadableModelError, damaged
 from converter.system import limits
-from frontends.tensorflow.files.protobuf import attribute_value
-from frontends.tensorflow.graph.output_names import OUTPUT_NAMES
+
+from ..files.protobuf import attribute_value
+from .output_names import OUTPUT_NAMES
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 # The stateless operators behave the same, so they are renamed to the plain ones.

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from frontends.tensorflow.graph import dilated_conv, gelu, tf1_control_flow
-from frontends.tensorflow.graph.assertions import ASSERTIONS, assertions
-from frontends.tensorflow.graph.assignments import WRITERS, Change, thread_assignments
-from frontends.tensorflow.graph.nodes import IDENTITIES, Graph, Node, Tensor, new_node, origin
-from frontends.tensorflow.graph.schedule import schedule
+from . import dilated_conv, gelu, tf1_control_flow
+from .assertions import ASSERTIONS, assertions
+from .assignments import WRITERS, Change, thread_assignments
+from .nodes import IDENTITIES, Graph, Node, Tensor, new_node, origin
+from .schedule import schedule
 
 
 class Prepared(NamedTuple):

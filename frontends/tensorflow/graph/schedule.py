@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from frontends.common.order import needed_in_order
-from frontends.tensorflow.graph.nodes import Node, Tensor
+from ...common.order import needed_in_order
+from .nodes import Node, Tensor
 
 
 class Step(NamedTuple):

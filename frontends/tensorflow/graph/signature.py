@@ -11,9 +11,10 @@ from onnx_ir import DataType
 from converter._schemas import tensorflow_pb2 as pb
 from converter.errors import UnsupportedModelError, UsageError, suggest
 from converter.options import SourceOptions
-from frontends.tensorflow.files import protobuf
-from frontends.tensorflow.files.protobuf import Shape
-from frontends.tensorflow.graph.nodes import Graph, Node, Tensor
+
+from ..files import protobuf
+from ..files.protobuf import Shape
+from .nodes import Graph, Node, Tensor
 
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 # These operators read from an input pipeline. Their outputs become inputs of the converted model.

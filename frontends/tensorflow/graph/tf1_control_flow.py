@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from frontends.common.order import needed_in_order
-from frontends.tensorflow.graph.nodes import Guard, Node, Tensor, origin, parameter, predecessors
+from ...common.order import needed_in_order
+from .nodes import Guard, Node, Tensor, origin, parameter, predecessors
 
 _INPUT_COUNTS = {"Enter": 1, "Exit": 1, "NextIteration": 1, "LoopCond": 1, "Switch": 2, "Merge": 2}
 OPERATORS = (*_INPUT_COUNTS, *(f"Ref{op}" for op in _INPUT_COUNTS if op != "LoopCond"))

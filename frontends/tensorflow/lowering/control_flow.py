@@ -19,11 +19,12 @@ from converter.ir.nodes import detach, dims_of
 from converter.ir.weights import array_of
 from converter.ops.complex import Complex
 from converter.ops.indices import assume_not_negative
-from frontends.tensorflow.graph.nodes import Node, Tensor, resolved
-from frontends.tensorflow.lowering.recurrent_loops import lower_recurrence
-from frontends.tensorflow.lowering.stacking import counts_steps, stacked_item
-from frontends.tensorflow.rules.comparison import to_bool
-from frontends.tensorflow.rules.tensor_list import TensorList, enlarged
+
+from ..graph.nodes import Node, Tensor, resolved
+from ..rules.comparison import to_bool
+from ..rules.tensor_list import TensorList, enlarged
+from .recurrent_loops import lower_recurrence
+from .stacking import counts_steps, stacked_item
 
 
 class Lowering(Protocol):

@@ -11,10 +11,11 @@ import numpy as np
 
 from converter.ir.builder import Builder, Value
 from converter.ir.weights import Array, weight_of
-from frontends.common.checks import expect
-from frontends.tensorflow.graph.nodes import Node, Tensor, origin
-from frontends.tensorflow.lowering.stacking import counts_steps
-from frontends.tensorflow.rules.tensor_list import TensorList
+
+from ...common.checks import expect
+from ..graph.nodes import Node, Tensor, origin
+from ..rules.tensor_list import TensorList
+from .stacking import counts_steps
 
 T = TypeVar("T")
 ADDITIONS = ("Add", "AddV2", "BiasAdd")

@@ -14,14 +14,15 @@ from converter.ir.program import Arrays
 from converter.ops import fourier
 from converter.ops.complex import COMPLEX_PARTS, Complex
 from converter.options import SourceOptions
-from frontends.common.inputs import Declared, add_inputs, check_fixed_sizes
-from frontends.common.state import Memory
-from frontends.tensorflow.graph.liveness import needed_tensors
-from frontends.tensorflow.graph.nodes import Graph, Node, Tensor
-from frontends.tensorflow.graph.preparation import prepare
-from frontends.tensorflow.graph.signature import Input, Interface
-from frontends.tensorflow.lowering.state import bind_state, carried_over
-from frontends.tensorflow.lowering.walk import Lowering, can_lower
+
+from ...common.inputs import Declared, add_inputs, check_fixed_sizes
+from ...common.state import Memory
+from ..graph.liveness import needed_tensors
+from ..graph.nodes import Graph, Node, Tensor
+from ..graph.preparation import prepare
+from ..graph.signature import Input, Interface
+from .state import bind_state, carried_over
+from .walk import Lowering, can_lower
 
 
 @dataclasses.dataclass

@@ -13,8 +13,9 @@ from converter.ir.builder import Builder, Value
 from converter.ir.weights import concatenated, weight_of
 from converter.ops.masked_steps import activation_settings
 from converter.ops.recurrent import Direction
-from frontends.tensorflow.graph.nodes import Tensor
-from frontends.tensorflow.lowering.loop_body import ADDITIONS, Body, Linear, Mismatch, either_way, operands, require
+
+from ..graph.nodes import Tensor
+from .loop_body import ADDITIONS, Body, Linear, Mismatch, either_way, operands, require
 
 _PRODUCT = ("Mul",)
 Activation = tuple[Any, ...]  # its name in ONNX, then its alpha and beta if it has them

@@ -14,12 +14,13 @@ from converter.ir.sizes import Int
 from converter.ops.layout import move_axis
 from converter.ops.masked_steps import masked_layer
 from converter.ops.tensors import arange
-from frontends.tensorflow.graph.nodes import Node, Tensor, origin
-from frontends.tensorflow.lowering.loop_body import Body, Mismatch, Walk, is_zero, operands, require
-from frontends.tensorflow.lowering.recurrent_cells import Cell, match_cell
-from frontends.tensorflow.lowering.stacking import WRITES
-from frontends.tensorflow.rules.tensor_list import TensorList, enlarged
-from frontends.tensorflow.rules.tensor_utils import here, int64, require_at_most, trailing
+
+from ..graph.nodes import Node, Tensor, origin
+from ..rules.tensor_list import TensorList, enlarged
+from ..rules.tensor_utils import here, int64, require_at_most, trailing
+from .loop_body import Body, Mismatch, Walk, is_zero, operands, require
+from .recurrent_cells import Cell, match_cell
+from .stacking import WRITES
 
 _SELECTS = ("Select", "SelectV2")
 

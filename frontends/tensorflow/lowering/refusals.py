@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from converter.errors import Refusal
-from frontends.tensorflow.graph.nodes import Node
+
+from ..graph.nodes import Node
 
 _CUT = "start the graph after it, with --input-tensor {name} --input-shape {name}=..."
 _REASONS = {

@@ -12,9 +12,10 @@ import numpy as np
 
 from converter.ir.builder import Value
 from converter.ir.weights import array_of
-from frontends.tensorflow.graph.liveness import Users
-from frontends.tensorflow.graph.nodes import Node, Tensor, origin
-from frontends.tensorflow.rules.tensor_list import TensorList
+
+from ..graph.liveness import Users
+from ..graph.nodes import Node, Tensor, origin
+from ..rules.tensor_list import TensorList
 
 # The position of the list among a write's inputs. The index is second, and the item third.
 WRITES = {"TensorListSetItem": 0, "TensorArrayWriteV3": 3}

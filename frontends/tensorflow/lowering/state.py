@@ -8,11 +8,12 @@ from typing import Any
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.weights import weight_of
-from frontends.common.state import Memory
-from frontends.tensorflow.graph.assignments import VARIABLES, Change
-from frontends.tensorflow.graph.liveness import needed_tensors
-from frontends.tensorflow.graph.nodes import Node, Tensor
-from frontends.tensorflow.lowering.walk import Lowering
+
+from ...common.state import Memory
+from ..graph.assignments import VARIABLES, Change
+from ..graph.liveness import needed_tensors
+from ..graph.nodes import Node, Tensor
+from .walk import Lowering
 
 
 def carried_over(changes: Sequence[Change], results: Sequence[Tensor]) -> list[Change]:

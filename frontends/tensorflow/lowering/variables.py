@@ -15,15 +15,16 @@ from converter.ir.builder import Builder, Skipped, Value
 from converter.ir.evaluation import evaluate, is_foldable
 from converter.ir.weights import Array, ArrayWeight, Weight, array_of
 from converter.system.source import read_text
-from frontends.common.checks import expect, expect_each
-from frontends.common.order import needed_in_order
-from frontends.tensorflow.files.checkpoint import Checkpoint
-from frontends.tensorflow.graph.assignments import ASSIGNMENTS, TABLES, VARIABLES, resource_key
-from frontends.tensorflow.graph.liveness import needed_tensors
-from frontends.tensorflow.graph.nodes import Graph, Node, Tensor, origin
-from frontends.tensorflow.lowering.walk import Lowering
-from frontends.tensorflow.rules.creation import stored_tensor
-from frontends.tensorflow.rules.lookup import Table
+
+from ...common.checks import expect, expect_each
+from ...common.order import needed_in_order
+from ..files.checkpoint import Checkpoint
+from ..graph.assignments import ASSIGNMENTS, TABLES, VARIABLES, resource_key
+from ..graph.liveness import needed_tensors
+from ..graph.nodes import Graph, Node, Tensor, origin
+from ..rules.creation import stored_tensor
+from ..rules.lookup import Table
+from .walk import Lowering
 
 TABLE_IMPORTS = ("LookupTableImport", "LookupTableImportV2", "InitializeTable", "InitializeTableV2")
 TABLE_FILES = ("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")

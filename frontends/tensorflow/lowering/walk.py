@@ -10,16 +10,17 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Skipped, Value
 from converter.ir.rule_table import keywords_of
 from converter.ops.complex import Complex
-from frontends.common.order import needed_in_order
-from frontends.tensorflow.files import protobuf
-from frontends.tensorflow.graph.assignments import TABLES, VARIABLES
-from frontends.tensorflow.graph.liveness import Users
-from frontends.tensorflow.graph.nodes import Node, Tensor, resolved
-from frontends.tensorflow.graph.output_names import OUTPUT_NAMES
-from frontends.tensorflow.lowering import control_flow
-from frontends.tensorflow.lowering.refusals import refuse_known
-from frontends.tensorflow.rules import rule
-from frontends.tensorflow.rules.complex_numbers import apply_to_complex
+
+from ...common.order import needed_in_order
+from ..files import protobuf
+from ..graph.assignments import TABLES, VARIABLES
+from ..graph.liveness import Users
+from ..graph.nodes import Node, Tensor, resolved
+from ..graph.output_names import OUTPUT_NAMES
+from ..rules import rule
+from ..rules.complex_numbers import apply_to_complex
+from . import control_flow
+from .refusals import refuse_known
 
 CONTROL_FLOW = {
     "If": control_flow.lower_branches,

@@ -1,6 +1,6 @@
 """TensorFlow's rules, one file for each family of operators. Importing a file registers its rules."""
 
-from frontends.tensorflow.rules import (  # noqa: F401
+from . import (  # noqa: F401
     assertions,
     assignments,
     audio,
@@ -31,6 +31,6 @@ from frontends.tensorflow.rules import (  # noqa: F401
     strings,
     warping,
 )
-from frontends.tensorflow.rules.table import rule
+from .table import rule
 
 __all__ = ["rule"]

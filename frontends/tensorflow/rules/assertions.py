@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from converter.ir.builder import Builder, Value
 from converter.ops.arithmetic import is_finite
-from frontends.tensorflow.files.protobuf import Shape
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import here, int64, require_size
+
+from ..files.protobuf import Shape
+from .table import rule
+from .tensor_utils import here, int64, require_size
 
 
 @rule("Assert")

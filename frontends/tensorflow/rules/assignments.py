@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 from converter.ir.builder import Builder, Value
 from converter.ops.tensors import filled
-from frontends.tensorflow.rules.scatter import scatter_nd, update_slice
-from frontends.tensorflow.rules.slicing import require_checked_indices
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import trailing
+
+from .scatter import scatter_nd, update_slice
+from .slicing import require_checked_indices
+from .table import rule
+from .tensor_utils import trailing
 
 _REDUCTIONS = {"Update": None, "Add": "add", "Sub": "add", "Mul": "mul", "Div": "mul", "Min": "min", "Max": "max"}
 

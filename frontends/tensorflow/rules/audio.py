@@ -10,8 +10,9 @@ from converter.ir.builder import Builder, Value
 from converter.ir.weights import array_of
 from converter.ops import fourier
 from converter.ops.tensors import arange, transposed
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import bounded, here, trailing, within
+
+from .table import rule
+from .tensor_utils import bounded, here, trailing, within
 
 DOUBLE, FLOAT = DataType.DOUBLE, DataType.FLOAT
 _QUIETEST = 1e-12

@@ -12,9 +12,10 @@ from converter.ir.builder import Builder, Value
 from converter.ops.arithmetic import sign_bit
 from converter.ops.complex import COMPLEX_PARTS, Complex
 from converter.ops.tensors import filled
-from frontends.tensorflow.rules.elementwise import same_as
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import int64
+
+from .elementwise import same_as
+from .table import rule
+from .tensor_utils import int64
 
 # The bits of a float's fraction, and the exponent of its smallest normal number.
 _FLOAT_FORMATS = {DataType.FLOAT: (23, -126), DataType.FLOAT16: (10, -14)}

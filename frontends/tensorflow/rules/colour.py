@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from converter.ir.builder import Builder, Value
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import stack, trailing
+
+from .table import rule
+from .tensor_utils import stack, trailing
 
 
 def _channels(b: Builder, x: Value) -> list[Value]:

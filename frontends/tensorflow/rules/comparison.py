@@ -6,9 +6,10 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from converter.ops.arithmetic import is_finite
-from frontends.tensorflow.rules.elementwise import same_as
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import trailing
+
+from .elementwise import same_as
+from .table import rule
+from .tensor_utils import trailing
 
 for _name, _op_type in {
     "Equal": "Equal", "Less": "Less", "Greater": "Greater", "LessEqual": "LessOrEqual",

@@ -11,8 +11,9 @@ from converter.ir.sizes import Int
 from converter.ops import complex as complex_ops
 from converter.ops import fourier
 from converter.ops.complex import Complex
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import product, sizes
+
+from .table import rule
+from .tensor_utils import product, sizes
 
 # These operators are applied to the real and the imaginary part separately.
 _PARTWISE = {

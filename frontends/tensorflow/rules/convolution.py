@@ -8,12 +8,13 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.padding import fixed, pad_spatial, reach
-from frontends.tensorflow.rules.fake_quantization import rearranged
-from frontends.tensorflow.rules.resizing import resize_bilinear
-from frontends.tensorflow.rules.shapes import mirror_pad
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import reshape, sizes
-from frontends.tensorflow.rules.windows import Layout, Window
+
+from .fake_quantization import rearranged
+from .resizing import resize_bilinear
+from .shapes import mirror_pad
+from .table import rule
+from .tensor_utils import reshape, sizes
+from .windows import Layout, Window
 
 
 def _onnx_filter(b: Builder, filters: Value) -> Value:

@@ -11,8 +11,9 @@ from converter.ir.weights import Weight, array_of, computed
 from converter.ops.complex import COMPLEX_PARTS, Complex
 from converter.ops.indices import require_not_negative
 from converter.ops.tensors import arange, filled
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import constant, here, int64, trailing
+
+from .table import rule
+from .tensor_utils import constant, here, int64, trailing
 
 # Smaller constants are mostly axes and sizes, which need no name and can be shared.
 _NAMED_ELEMENTS = 9

@@ -11,8 +11,9 @@ from converter.ir.builder import Builder, Value
 from converter.ir.weights import weight_of
 from converter.ops.layout import move_axis
 from converter.ops.recurrent import Direction, recurrent_layer
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import bounded, product
+
+from .table import rule
+from .tensor_utils import bounded, product
 
 # ONNX's operator, cuDNN's order of the gates, and the activation of a simple RNN.
 _MODES = {

@@ -9,8 +9,9 @@ from onnx_ir import DataType
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.tensors import TO_THE_END, filled, transposed
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import int64, reshape, trailing
+
+from .table import rule
+from .tensor_utils import int64, reshape, trailing
 
 FLOAT, INT32 = DataType.FLOAT, DataType.INT32
 

@@ -10,9 +10,10 @@ from onnx_ir import DataType
 from converter.ir.builder import Builder, Value
 from converter.ops import arithmetic
 from converter.ops.arithmetic import is_float
-from frontends.tensorflow.files.protobuf import Shape
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.windows import Layout
+
+from ..files.protobuf import Shape
+from .table import rule
+from .windows import Layout
 
 
 def same_as(op_type: str) -> Callable[..., Value]:

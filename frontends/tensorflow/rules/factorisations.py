@@ -10,8 +10,9 @@ from onnx_ir import DataType
 from converter.ir.builder import Builder, Value
 from converter.ops import linalg
 from converter.ops.tensors import filled
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import here, trailing
+
+from .table import rule
+from .tensor_utils import here, trailing
 
 
 def _require_invertible(b: Builder, status: Value) -> None:

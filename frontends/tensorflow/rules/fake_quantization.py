@@ -17,7 +17,8 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import is_op
 from converter.ir.weights import Array, array_of, computed, weight_of
-from frontends.tensorflow.rules.table import rule
+
+from .table import rule
 
 _LAYERS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "BatchNormalization")
 _AFTER_A_LAYER = ("Transpose", "Reshape", "Relu", "Clip", "Add")

@@ -11,8 +11,9 @@ from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.layout import move_axis
 from converter.ops.tensors import arange, filled, transposed
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import constants, int64, product, reshape, trailing, within
+
+from .table import rule
+from .tensor_utils import constants, int64, product, reshape, trailing, within
 
 
 @rule("MatMul", "SparseMatMul")

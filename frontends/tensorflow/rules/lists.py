@@ -13,11 +13,12 @@ from converter.ir.nodes import is_op
 from converter.ir.sizes import Int
 from converter.ir.weights import array_of
 from converter.ops.tensors import arange, filled
-from frontends.tensorflow.files.protobuf import Shape
-from frontends.tensorflow.rules.slicing import require_indices
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_list import TensorList, enlarged
-from frontends.tensorflow.rules.tensor_utils import int64, merge_leading, sizes, trailing
+
+from ..files.protobuf import Shape
+from .slicing import require_indices
+from .table import rule
+from .tensor_list import TensorList, enlarged
+from .tensor_utils import int64, merge_leading, sizes, trailing
 
 
 def _shape_from_input(b: Builder, element_shape: Value) -> Sequence[Int] | None:

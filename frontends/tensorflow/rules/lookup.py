@@ -10,8 +10,9 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.weights import Array
 from converter.ops.tensors import filled
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import int64, trailing
+
+from .table import rule
+from .tensor_utils import int64, trailing
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ from converter.ir.evaluation import RESHAPING, SMALL_ELEMENTS, evaluate
 from converter.ir.nodes import is_op, static_dims
 from converter.ir.shapes.tracking import contents
 from converter.ir.weights import Array, array_of
-from frontends.common.order import needed_in_order
+
+from ...common.order import needed_in_order
 
 _ARITHMETIC: dict[str, Callable[..., symbols.Dim]] = {
     "Add": symbols.add,

@@ -6,10 +6,11 @@ from converter.ir.builder import Builder, Value
 from converter.ops.layout import channels_first, channels_last
 from converter.ops.normalization import deviation, moments, scale_and_shift
 from converter.ops.tensors import arange
-from frontends.tensorflow.rules.slicing import require_indices
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import int64, product, trailing
-from frontends.tensorflow.rules.windows import Layout
+
+from .slicing import require_indices
+from .table import rule
+from .tensor_utils import int64, product, trailing
+from .windows import Layout
 
 
 @rule("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")

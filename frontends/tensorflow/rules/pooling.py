@@ -12,9 +12,10 @@ from converter.ir.builder import Builder, Value
 from converter.ops.layout import channels_first, channels_last
 from converter.ops.padding import pad_spatial, reach
 from converter.ops.tensors import arange, filled
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import constants, product, reshape, trailing
-from frontends.tensorflow.rules.windows import Layout, Window
+
+from .table import rule
+from .tensor_utils import constants, product, reshape, trailing
+from .windows import Layout, Window
 
 _CHANNELS_LAST = Layout("NHWC")
 

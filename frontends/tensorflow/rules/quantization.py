@@ -8,8 +8,9 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from converter.ops.arithmetic import round_away_from_zero
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import constant, trailing
+
+from .table import rule
+from .tensor_utils import constant, trailing
 
 
 @rule("Dequantize")

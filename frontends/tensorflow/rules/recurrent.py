@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from converter.ir.builder import Builder, Value
 from converter.ops.tensors import arange
-from frontends.tensorflow.rules.slicing import split
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import trailing
+
+from .slicing import split
+from .table import rule
+from .tensor_utils import trailing
 
 
 def _gates(b: Builder, x: Value, state: Value, weights: Value, bias: Value, count: int) -> list[Value]:

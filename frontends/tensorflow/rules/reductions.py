@@ -12,8 +12,9 @@ from converter.ops.arithmetic import is_finite, is_float, log_add_exp
 from converter.ops.layout import move_axis
 from converter.ops.promotion import working_type
 from converter.ops.tensors import TO_THE_END, arange, filled, flipped
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import axis_of, constants, int64, product, trailing
+
+from .table import rule
+from .tensor_utils import axis_of, constants, int64, product, trailing
 
 Reducer = Callable[[Builder, Value, list[int], bool], Value]
 

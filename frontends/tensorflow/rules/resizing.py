@@ -12,9 +12,10 @@ from converter.ir.sizes import Int, Size
 from converter.ops.layout import channels_first, channels_last
 from converter.ops.resize import Filter, keys_cubic, lanczos, piecewise_cubic, triangle, weighted_gather
 from converter.ops.tensors import arange
-from frontends.tensorflow.rules.slicing import require_indices
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import int64, merge_leading, sizes, trailing, unstack, within
+
+from .slicing import require_indices
+from .table import rule
+from .tensor_utils import int64, merge_leading, sizes, trailing, unstack, within
 
 FLOAT = DataType.FLOAT
 _CUBIC_TABLE_STEPS = 1024

@@ -13,9 +13,10 @@ from converter.ir.sizes import Int
 from converter.ops.arithmetic import is_float
 from converter.ops.indices import require_in_range
 from converter.ops.tensors import arange, filled, transposed
-from frontends.tensorflow.rules.slicing import require_checked_indices, require_indices, strided_slice
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import (
+
+from .slicing import require_checked_indices, require_indices, strided_slice
+from .table import rule
+from .tensor_utils import (
     bounded,
     here,
     int64,

@@ -12,10 +12,11 @@ from converter.ir.weights import weight_of
 from converter.ops.indices import require_not_negative
 from converter.ops.padding import fixed
 from converter.ops.tensors import arange, transposed
-from frontends.tensorflow.files.protobuf import Shape
-from frontends.tensorflow.rules import tensor_utils
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import (
+
+from ..files.protobuf import Shape
+from . import tensor_utils
+from .table import rule
+from .tensor_utils import (
     constant,
     constants,
     here,
@@ -25,7 +26,7 @@ from frontends.tensorflow.rules.tensor_utils import (
     sizes,
     stack,
 )
-from frontends.tensorflow.rules.windows import Layout
+from .windows import Layout
 
 
 @rule("Identity", "RefIdentity", "ReadVariableOp", "StopGradient", "Snapshot", "GuaranteeConst", "DeepCopy",

@@ -13,8 +13,9 @@ from converter.ir.symbols import Dim
 from converter.ops.indices import require_not_negative
 from converter.ops.layout import move_axis
 from converter.ops.tensors import TO_THE_END, flipped, transposed
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import (
+
+from .table import rule
+from .tensor_utils import (
     axis_of,
     bounded,
     constants,

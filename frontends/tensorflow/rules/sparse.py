@@ -11,7 +11,8 @@ from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.indices import require_in_range
 from converter.ops.tensors import TO_THE_END, arange, checked_axis, filled, transposed
-from frontends.tensorflow.rules.scatter import (
+
+from .scatter import (
     binned,
     coordinates,
     flat_positions,
@@ -22,9 +23,9 @@ from frontends.tensorflow.rules.scatter import (
     scatter_rows,
     segments,
 )
-from frontends.tensorflow.rules.slicing import require_indices
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import (
+from .slicing import require_indices
+from .table import rule
+from .tensor_utils import (
     constants,
     here,
     int64,

@@ -12,9 +12,10 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ops.layout import move_axis
 from converter.ops.tensors import arange, filled, transposed
-from frontends.tensorflow.rules.sparse import row_lengths, row_splits
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import axis_of, bounded, constants, int64, merge_leading, reshape, trailing
+
+from .sparse import row_lengths, row_splits
+from .table import rule
+from .tensor_utils import axis_of, bounded, constants, int64, merge_leading, reshape, trailing
 
 STRING = DataType.STRING
 _OTHER_WHITESPACE = "\t\n\v\f\r"

@@ -11,7 +11,8 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.tensors import filled
-from frontends.tensorflow.rules.slicing import require_indices
+
+from .slicing import require_indices
 
 # The size recorded for an item that was never written. A Slice to this size takes the whole stored row.
 _UNWRITTEN = 2**31 - 1

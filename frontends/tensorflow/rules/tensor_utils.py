@@ -13,7 +13,8 @@ from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.indices import require_not_negative
 from converter.ops.tensors import checked_axis
-from frontends.tensorflow.rules.matrix_tracking import fixed_elements
+
+from .matrix_tracking import fixed_elements
 
 _LONGEST_VECTOR = 1 << 16
 

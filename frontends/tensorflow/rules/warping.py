@@ -8,8 +8,9 @@ from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.arithmetic import round_away_from_zero
 from converter.ops.tensors import arange
-from frontends.tensorflow.rules.table import rule
-from frontends.tensorflow.rules.tensor_utils import int64, merge_leading, sizes, trailing, unstack, within
+
+from .table import rule
+from .tensor_utils import int64, merge_leading, sizes, trailing, unstack, within
 
 FLOAT = DataType.FLOAT
 

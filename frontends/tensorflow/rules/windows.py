@@ -11,7 +11,8 @@ from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.layout import channels_first, channels_last
 from converter.ops.padding import fixed, pad_spatial, reach, same_pads
-from frontends.tensorflow.rules.tensor_utils import trailing
+
+from .tensor_utils import trailing
 
 T = TypeVar("T")
 _CHANNEL_AXES = {"NHWC": -1, "NDHWC": -1, "CHANNELS_LAST": -1, "NCHW": 1, "NCDHW": 1, "CHANNELS_FIRST": 1}

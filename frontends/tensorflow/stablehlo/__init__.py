@@ -8,7 +8,8 @@ from typing import Any
 from converter._schemas import tensorflow_pb2 as pb
 from converter.errors import Refusal
 from converter.ir.builder import Builder
-from frontends.tensorflow.rules import rule
+
+from ..rules import rule
 
 _OLDEST_VERSION = 5  # from here on, a module finds its dynamic sizes itself
 
@@ -28,8 +29,8 @@ def call_module(
     has_token_input_output: bool = False,
     use_shardy_partitioner: bool = False,
 ) -> list[Any]:
-    from frontends.tensorflow.stablehlo.reading import read_module
-    from frontends.tensorflow.stablehlo.walk import lower_module
+    from .reading import read_module
+    from .walk import lower_module
 
     if version < _OLDEST_VERSION or dim_args_spec:
         raise Refusal(f"it has version {version}, from before JAX 0.4.12", "export the model with a newer JAX")

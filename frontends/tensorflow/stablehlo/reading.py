@@ -15,8 +15,9 @@ from converter.errors import Refusal, first_line, missing_extra
 from converter.ir.weights import Array, ArrayWeight, Weight
 from converter.ops.complex import COMPLEX_PARTS
 from converter.system import process
-from frontends.tensorflow.stablehlo import parsing
-from frontends.tensorflow.stablehlo.program import Operation, Region, Type, Variable
+
+from . import parsing
+from .program import Operation, Region, Type, Variable
 
 _TYPES = {
     "f16": DataType.FLOAT16, "bf16": DataType.BFLOAT16, "f32": DataType.FLOAT, "f64": DataType.DOUBLE,

@@ -11,9 +11,10 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Skipped, Value
 from converter.system import limits
-from frontends.tensorflow.lowering.control_flow import flattened, rebuilt
-from frontends.tensorflow.stablehlo.program import Body, Operation, Region, Variable, sole_operator
-from frontends.tensorflow.stablehlo.rules import apply, rule
+
+from ..lowering.control_flow import flattened, rebuilt
+from .program import Body, Operation, Region, Variable, sole_operator
+from .rules import apply, rule
 
 Scope = ChainMap[Variable, Any]
 _REFUSED = object()  # in place of the results of an operation that was refused

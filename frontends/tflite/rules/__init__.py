@@ -1,6 +1,6 @@
 """TensorFlow Lite's rules, one file for each family of operators. Importing a file registers its rules."""
 
-from frontends.tflite.rules import (  # noqa: F401
+from . import (  # noqa: F401
     activations,
     arrays,
     detection,
@@ -10,6 +10,6 @@ from frontends.tflite.rules import (  # noqa: F401
     shared,
     stablehlo,
 )
-from frontends.tflite.rules.table import rule
+from .table import rule
 
 __all__ = ["rule"]

@@ -5,8 +5,9 @@ from __future__ import annotations
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ops.indices import require_not_negative
-from frontends.tensorflow.rules.elementwise import relu
-from frontends.tflite.rules.table import rule
+
+from ...tensorflow.rules.elementwise import relu
+from .table import rule
 
 _RANGES = {"RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
 _SMALLEST_NORM = 1e-6

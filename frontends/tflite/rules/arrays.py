@@ -9,8 +9,9 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from converter.ops.complex import Complex
-from frontends.tensorflow.rules.tensor_utils import here, int64
-from frontends.tflite.rules.table import apply_tensorflow, rule
+
+from ...tensorflow.rules.tensor_utils import here, int64
+from .table import apply_tensorflow, rule
 
 
 @rule("RESHAPE")

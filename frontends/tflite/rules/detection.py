@@ -10,9 +10,10 @@ from onnx_ir import DataType
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.tensors import TO_THE_END
-from frontends.tensorflow.rules.detection import suppress, suppress_softly
-from frontends.tensorflow.rules.tensor_utils import trailing
-from frontends.tflite.rules.table import rule
+
+from ...tensorflow.rules.detection import suppress, suppress_softly
+from ...tensorflow.rules.tensor_utils import trailing
+from .table import rule
 
 POSTPROCESSING = "TFLite_Detection_PostProcess"
 _JUST_BELOW_ONE = 1 - 2**-24

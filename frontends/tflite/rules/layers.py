@@ -15,12 +15,13 @@ from converter.ir.sizes import Int
 from converter.ir.weights import Array, computed, weight_of
 from converter.ops.layout import channels_first, channels_last
 from converter.ops.padding import fixed
-from frontends.common.checks import call_checked
-from frontends.tensorflow.rules.convolution import transposed_convolution
-from frontends.tensorflow.rules.linear_algebra import batch_matmul
-from frontends.tensorflow.rules.pooling import average_pool, max_pool
-from frontends.tensorflow.rules.windows import Layout, Window
-from frontends.tflite.rules.table import rule
+
+from ...common.checks import call_checked
+from ...tensorflow.rules.convolution import transposed_convolution
+from ...tensorflow.rules.linear_algebra import batch_matmul
+from ...tensorflow.rules.pooling import average_pool, max_pool
+from ...tensorflow.rules.windows import Layout, Window
+from .table import rule
 
 
 def _steps(

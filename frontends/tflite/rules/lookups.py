@@ -7,10 +7,11 @@ from onnx_ir import DataType
 from converter.ir.builder import Builder, Value
 from converter.ir.nodes import is_op, setting
 from converter.ir.weights import weight_of
-from frontends.tensorflow.rules.scatter import flat_positions, members, segments
-from frontends.tensorflow.rules.slicing import require_indices
-from frontends.tensorflow.rules.tensor_utils import product, reshape, sizes, trailing
-from frontends.tflite.rules.table import rule
+
+from ...tensorflow.rules.scatter import flat_positions, members, segments
+from ...tensorflow.rules.slicing import require_indices
+from ...tensorflow.rules.tensor_utils import product, reshape, sizes, trailing
+from .table import rule
 
 
 @rule("EMBEDDING_LOOKUP")

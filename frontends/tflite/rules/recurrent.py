@@ -11,9 +11,10 @@ from converter.ir.builder import Builder, Value
 from converter.ops.normalization import standardize
 from converter.ops.recurrent import Direction, recurrent_layer
 from converter.ops.tensors import TO_THE_END, flipped
-from frontends.common.checks import call_checked
-from frontends.tflite.rules.activations import activated
-from frontends.tflite.rules.table import WithState, rule
+
+from ...common.checks import call_checked
+from .activations import activated
+from .table import WithState, rule
 
 Inputs = Sequence[Value | None]
 # Runs one direction over a time-major sequence, and perhaps a second, auxiliary one. Returns the outputs, then the

@@ -7,8 +7,9 @@ from typing import Any
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder
-from frontends.tflite.model import Operator
-from frontends.tflite.rules.table import apply_tensorflow, rule
+
+from ..model import Operator
+from .table import apply_tensorflow, rule
 
 _SAME_NAME = (
     "Abs Add AddN ArgMax ArgMin Atan2 BitwiseXor BroadcastArgs BroadcastTo Bucketize Ceil ComplexAbs Cos Cumsum "

@@ -6,14 +6,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from converter.ir.builder import Builder, Value
-from frontends.tensorflow.rules.tensor_utils import constants, unstack
-from frontends.tensorflow.stablehlo.program import Body, Type
-from frontends.tensorflow.stablehlo.rules import apply
-from frontends.tensorflow.stablehlo.rules.indexing import write_window
-from frontends.tensorflow.stablehlo.rules.reductions import reduce_windows
-from frontends.tensorflow.stablehlo.rules.shapes import pad
-from frontends.tflite.model import Operator
-from frontends.tflite.rules.table import Callee, rule
+
+from ...tensorflow.rules.tensor_utils import constants, unstack
+from ...tensorflow.stablehlo.program import Body, Type
+from ...tensorflow.stablehlo.rules import apply
+from ...tensorflow.stablehlo.rules.indexing import write_window
+from ...tensorflow.stablehlo.rules.reductions import reduce_windows
+from ...tensorflow.stablehlo.rules.shapes import pad
+from ..model import Operator
+from .table import Callee, rule
 
 _PREFIX = "STABLEHLO_"
 _KINDS = (

@@ -14,9 +14,10 @@ from typing import Any
 from converter.ir.builder import Builder, Value
 from converter.ir.rule_table import RuleTable
 from converter.ops.complex import Complex
-from frontends.tensorflow.rules import rule as tensorflow_rule
-from frontends.tensorflow.rules.complex_numbers import apply_to_complex
-from frontends.tflite.model import Subgraph
+
+from ...tensorflow.rules import rule as tensorflow_rule
+from ...tensorflow.rules.complex_numbers import apply_to_complex
+from ..model import Subgraph
 
 rule = RuleTable("tflite")
 

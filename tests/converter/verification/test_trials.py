@@ -8,7 +8,7 @@ from converter import UsageError, VerificationError, convert
 from converter.ir.builder import Builder
 from converter.ir.program import MAIN, Answers
 from converter.ir.state import declare_state
-from frontends.onnx import loading
+from converter_frontends.onnx import loading
 from tests.models import saved
 from tests.support import run_onnx
 

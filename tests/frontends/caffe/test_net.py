@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from converter.errors import UnreadableModelError, UnsupportedModelError, UsageError
-from frontends.caffe.net import read_net
-from frontends.caffe.rules import rule
+from converter_frontends.caffe.net import read_net
+from converter_frontends.caffe.rules import rule
 from tests.frontends.caffe.nets import answers, converted, declared, layer, saved_layer, seeded
 from tests.support import assert_close, run_onnx
 

@@ -12,7 +12,7 @@ from benchmarks.rows.caffe import ROWS
 from converter import convert
 from converter.options import SourceOptions
 from converter.system.source import Source
-from frontends.caffe import frontend
+from converter_frontends.caffe import frontend
 from tests.frontends.caffe.nets import FIXTURES, OF_BVLC, converted, declared, layer, recorded, saved_layer, seeded
 from tests.support import assert_close, command_json, operators
 

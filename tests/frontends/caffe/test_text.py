@@ -4,7 +4,7 @@ import pytest
 
 from converter import convert
 from converter.errors import UnreadableModelError
-from frontends.caffe.text import Word, parse
+from converter_frontends.caffe.text import Word, parse
 from tests.frontends.caffe.nets import declared, layer
 
 

@@ -12,9 +12,9 @@ from converter.errors import ConversionError, UnreadableModelError, UnsupportedM
 from converter.ir.weights import FileWeight
 from converter.options import SourceOptions
 from converter.system.source import Source
-from frontends.caffe import frontend
-from frontends.caffe.caffemodel import read_blobs, skipped_layers
-from frontends.caffe.files import format_of
+from converter_frontends.caffe import frontend
+from converter_frontends.caffe.caffemodel import read_blobs, skipped_layers
+from converter_frontends.caffe.files import format_of
 from tests.frontends.caffe.nets import FIXTURES, answers, blob, converted, declared, field, layer, saved_layer
 
 ONES = {"x": np.ones((1, 2), np.float32)}

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from converter.errors import UnreadableModelError
-from frontends.common import hdf5
+from converter_frontends.common import hdf5
 
 LINUX = pytest.mark.skipif(sys.platform != "linux", reason="memory is bounded only on Linux")
 

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from converter.errors import UnreadableModelError, UnsupportedModelError
-from frontends.common.pickles import PERSISTENT, Global, Record, unpickle
+from converter_frontends.common.pickles import PERSISTENT, Global, Record, unpickle
 
 PLAIN = {"numbers": [0, -1, 300, 2**70, 0.5, True, None], ("a", 1): ((), (1,), (1, 2, 3, 4)), "é" * 300: {}}
 

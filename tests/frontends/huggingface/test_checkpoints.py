@@ -12,9 +12,9 @@ from converter.errors import UnreadableModelError, UnsupportedModelError, UsageE
 from converter.ir.weights import FileWeight
 from converter.options import SourceOptions
 from converter.system.source import Source
-from frontends.huggingface.repository import Repository
-from frontends.huggingface.side_files import side_files
-from frontends.huggingface.unused_tensors import judge_unused
+from converter_frontends.huggingface.repository import Repository
+from converter_frontends.huggingface.side_files import side_files
+from converter_frontends.huggingface.unused_tensors import judge_unused
 from tests.frontends.huggingface.tiny import PADDED, TEXT, assert_same_outputs, converted, edit_json, saved
 
 OWN_CODE = """

@@ -13,7 +13,7 @@ from safetensors.torch import save
 
 from converter.errors import SetupError, UnreadableModelError, UsageError
 from converter.system.source import Source
-from frontends.huggingface.repository import Repository, hub_client
+from converter_frontends.huggingface.repository import Repository, hub_client
 from tests.frontends.huggingface.tiny import PADDED, TEXT, assert_same_outputs, saved
 from tests.support import command
 

@@ -4,7 +4,7 @@ import inspect
 
 import pytest
 
-from frontends.keras.rules import images, rule
+from converter_frontends.keras.rules import images, rule
 from tests.frontends.keras.models import assert_cases, is_keras_3, normal
 
 FIXED_AND_DYNAMIC = pytest.mark.parametrize("dynamic", [(0,), (0, 1, 2)])

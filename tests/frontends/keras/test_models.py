@@ -13,7 +13,7 @@ from converter import convert
 from converter.errors import UnreadableModelError
 from converter.ir.weights import FileWeight
 from converter.system.source import Source
-from frontends.keras.reading import read_model
+from converter_frontends.keras.reading import read_model
 from tests.frontends.keras.models import assert_cases, assert_converts, is_keras_3, normal, saved, seeded
 from tests.support import assert_close, run_onnx
 

@@ -13,9 +13,9 @@ from converter.errors import ConversionError, UnreadableModelError, UnsupportedM
 from converter.options import SourceOptions
 from converter.system.archive import Archive
 from converter.system.source import Source
-from frontends import keras as frontend
-from frontends.common import hdf5
-from frontends.keras.model import leaves
+from converter_frontends import keras as frontend
+from converter_frontends.common import hdf5
+from converter_frontends.keras.model import leaves
 from tests.frontends.keras.models import normal, saved, seeded
 from tests.support import ROOT, assert_close, command, run_onnx
 
@@ -193,7 +193,7 @@ def test_a_setting_of_the_wrong_type_is_named(keras, position, setting, value):
 
 
 def test_a_bug_in_the_reader_is_not_reported_as_damage(keras, monkeypatch):
-    monkeypatch.setattr("frontends.keras.reading.parse_layer", lambda: None)
+    monkeypatch.setattr("converter_frontends.keras.reading.parse_layer", lambda: None)
     with pytest.raises(TypeError):
         frontend.load(Source(saved(chain(keras, keras.layers.Dense(1)))), SourceOptions())
 

@@ -15,11 +15,11 @@ from converter.errors import UnreadableModelError, UnsupportedModelError, UsageE
 from converter.ir.builder import Builder
 from converter.options import SourceOptions
 from converter.system.source import Source
-from frontends.common.pickles import Record
-from frontends.megengine import frontend
-from frontends.megengine.mge.type_ids import names_by_id, type_id
-from frontends.megengine.rules import rule
-from frontends.megengine.traced.reader import read_module
+from converter_frontends.common.pickles import Record
+from converter_frontends.megengine import frontend
+from converter_frontends.megengine.mge.type_ids import names_by_id, type_id
+from converter_frontends.megengine.rules import rule
+from converter_frontends.megengine.traced.reader import read_module
 from tests.support import command, command_json
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -130,7 +130,7 @@ def test_a_part_of_a_traced_module_with_the_wrong_type_is_refused(name, monkeypa
                 pending += item.values()
                 if name in item:
                     item[name] = 0.5
-    monkeypatch.setattr("frontends.megengine.traced.lowering.read_module", lambda _: root)
+    monkeypatch.setattr("converter_frontends.megengine.traced.lowering.read_module", lambda _: root)
     with pytest.raises((UnreadableModelError, UnsupportedModelError), match="wrong type"):
         frontend.load(Source(path), SourceOptions())
 

@@ -11,9 +11,9 @@ from converter import convert
 from converter.errors import UnsupportedModelError, UsageError
 from converter.ir.builder import Builder
 from converter.targets.onnxruntime.checks import spell_out_checks
-from frontends.megengine.element_types import Quantized
-from frontends.megengine.rules.quantization import integers
-from frontends.megengine.traced.rules.indexing import one_hot
+from converter_frontends.megengine.element_types import Quantized
+from converter_frontends.megengine.rules.quantization import integers
+from converter_frontends.megengine.traced.rules.indexing import one_hot
 from tests.support import assert_close, operators, run_onnx
 from tests.versions import is_older, needs
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from converter import convert
-from frontends.pytorch.lowering import walk
+from converter_frontends.pytorch.lowering import walk
 from tests.frontends.pytorch.modules import assert_same_answers, numbers
 
 pytestmark = pytest.mark.conformance

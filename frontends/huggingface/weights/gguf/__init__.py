@@ -21,10 +21,11 @@ from converter.errors import (
     missing_extra,
 )
 from converter.ir.weights import Weight
-from frontends.common.unused_weights import first_few, refuse_unused
-from frontends.huggingface.repository import Repository
-from frontends.huggingface.weights.gguf.config import HINT, read_config
-from frontends.pytorch.live.tensors import quietly
+
+from ....common.unused_weights import first_few, refuse_unused
+from ....pytorch.live.tensors import quietly
+from ...repository import Repository
+from .config import HINT, read_config
 
 _MODEL_FILE = re.compile(r"(?!.*mmproj).*\.gguf")  # `mmproj` files hold only a vision encoder
 
@@ -52,7 +53,7 @@ class GgufFile:
             raise missing_extra("transformers", "converting a GGUF file")
         from gguf import GGUFReader
 
-        from frontends.huggingface.weights.gguf.tensor import Tensor
+        from .tensor import Tensor
 
         self._path, self._ignored, self.notes = path.absolute(), ignored, list[str]()
         try:
@@ -91,7 +92,7 @@ class GgufFile:
         return list(mapping.get_gguf_conversion_mapping(self._architecture, model.config)) if has_rules else []
 
     def tensors(self, model: Any) -> dict[str, Weight]:
-        from frontends.huggingface.weights.gguf.processors import processed
+        from .processors import processed
 
         if mapping.is_gguf_arch_supported(self._architecture):
             return {name: tensor.weight() for name, tensor in self._tensors.items()}

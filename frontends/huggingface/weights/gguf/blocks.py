@@ -10,7 +10,8 @@ import numpy as np
 from onnx_ir import DataType
 
 from converter.ir.weights import Array, Weight, computed
-from frontends.huggingface.weights.integers import Integers, filled
+
+from ..integers import Integers, filled
 
 Field = Callable[[Array], Array]  # takes the bytes of the blocks, one block in each row
 

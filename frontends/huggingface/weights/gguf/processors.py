@@ -11,7 +11,8 @@ from onnx_ir import DataType
 from transformers import modeling_gguf_pytorch_utils as mapping
 
 from converter.ir.weights import Array, Weight, computed
-from frontends.huggingface.weights.gguf.tensor import Tensor
+
+from .tensor import Tensor
 
 
 def processed(model: Any, architecture: str, tensors: Mapping[str, Tensor]) -> tuple[dict[str, Weight], list[str]]:

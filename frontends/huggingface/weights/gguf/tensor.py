@@ -9,8 +9,9 @@ import gguf
 from onnx_ir import DataType
 
 from converter.ir.weights import Array, FileWeight, Weight, computed
-from frontends.huggingface.weights.gguf.blocks import integers_in
-from frontends.huggingface.weights.integers import QuantizedMatrix
+
+from ..integers import QuantizedMatrix
+from .blocks import integers_in
 
 _FLOATS = {"F32": DataType.FLOAT, "F16": DataType.FLOAT16, "BF16": DataType.BFLOAT16}
 

@@ -11,10 +11,11 @@ from transformers.pytorch_utils import Conv1D
 
 from converter.errors import UnreadableModelError, UnsupportedModelError
 from converter.ir.weights import Weight
-from frontends.huggingface.weights.integers import Integers, quantized_matrix
-from frontends.huggingface.weights.naming import Naming
-from frontends.huggingface.weights.quantized import packed_integers, small_floats
-from frontends.huggingface.weights.quantized.layer import Layer
+
+from ..integers import Integers, quantized_matrix
+from ..naming import Naming
+from . import packed_integers, small_floats
+from .layer import Layer
 
 # For each method, its settings that choose a layout, and the layouts that we read.
 _LAYOUTS: dict[str, dict[str, tuple[str, ...]]] = {

@@ -12,7 +12,8 @@ from converter.ir.builder import Builder
 from converter.ir.editing import replace_node
 from converter.ir.nodes import all_nodes, input_at, is_op, setting
 from converter.ir.weights import Array, Weight, computed, constant, weight_of
-from frontends.huggingface.weights.integers import Integers, QuantizedMatrix
+
+from ..integers import Integers, QuantizedMatrix
 
 # onnxruntime fuses blocks whose size is a power of two in this range.
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 16, 128

@@ -9,8 +9,9 @@ import numpy as np
 from onnx_ir import DataType
 
 from converter.ir.weights import Array, Weight, computed
-from frontends.huggingface.weights.integers import Integers, filled, unpacked
-from frontends.huggingface.weights.quantized.layer import Layer
+
+from ..integers import Integers, filled, unpacked
+from .layer import Layer
 
 FLOAT, UINT8, INT32 = DataType.FLOAT, DataType.UINT8, DataType.INT32
 _AWQ_FIELDS = np.argsort([0, 2, 4, 6, 1, 3, 5, 7])  # the field of a word that holds each of its eight columns

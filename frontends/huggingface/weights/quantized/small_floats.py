@@ -10,8 +10,9 @@ import numpy as np
 from onnx_ir import DataType
 
 from converter.ir.weights import Array, Weight, computed
-from frontends.huggingface.weights.integers import unpacked
-from frontends.huggingface.weights.quantized.layer import Layer
+
+from ..integers import unpacked
+from .layer import Layer
 
 FLOAT, UINT8 = DataType.FLOAT, DataType.UINT8
 FLOAT8 = (DataType.FLOAT8E4M3FN, DataType.FLOAT8E4M3FNUZ, DataType.FLOAT8E5M2, DataType.FLOAT8E5M2FNUZ)

@@ -1,6 +1,6 @@
 """Rules for traced modules. They adapt a call's arguments to the operator rules that dumped graphs also use."""
 
-from frontends.megengine.traced.rules import (  # noqa: F401 - importing registers their rules
+from . import (  # noqa: F401 - importing registers their rules
     arithmetic,
     creation,
     indexing,
@@ -12,6 +12,6 @@ from frontends.megengine.traced.rules import (  # noqa: F401 - importing registe
     vision,
     weighted_layers,
 )
-from frontends.megengine.traced.rules.table import rule
+from .table import rule
 
 __all__ = ["rule"]

@@ -9,9 +9,10 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from converter.ops.promotion import common_type
-from frontends.common.checks import expect
-from frontends.megengine.rules import elementwise, matrices
-from frontends.megengine.traced.rules.table import rule
+
+from ....common.checks import expect
+from ...rules import elementwise, matrices
+from .table import rule
 
 _FUNCTIONS = {
     "abs": "ABS", "acos": "ACOS", "acosh": "ACOSH", "add": "ADD", "asin": "ASIN", "asinh": "ASINH", "atan2": "ATAN2",

@@ -9,14 +9,15 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from converter.ir.shapes.tracking import contents
-from frontends.megengine.element_types import stored_type
-from frontends.megengine.rules import creation
-from frontends.megengine.rules.shapes import broadcast, one_size, sizes
-from frontends.megengine.rules.table import choose
-from frontends.megengine.traced.reader import type_of
-from frontends.megengine.traced.rules.arithmetic import promoted
-from frontends.megengine.traced.rules.shapes import astype
-from frontends.megengine.traced.rules.table import rule
+
+from ...element_types import stored_type
+from ...rules import creation
+from ...rules.shapes import broadcast, one_size, sizes
+from ...rules.table import choose
+from ..reader import type_of
+from .arithmetic import promoted
+from .shapes import astype
+from .table import rule
 
 rule("F.diag")(creation.diagonal)
 

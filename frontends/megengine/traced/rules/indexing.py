@@ -9,9 +9,10 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ops.indices import require_in_range
-from frontends.megengine.rules import indexing
-from frontends.megengine.rules.shapes import one_size
-from frontends.megengine.traced.rules.table import rule
+
+from ...rules import indexing
+from ...rules.shapes import one_size
+from .table import rule
 
 
 def _subscript(b: Builder, x: Value, subscript: Any) -> tuple[Value, indexing.Index]:

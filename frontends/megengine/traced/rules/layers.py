@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from converter.ir.builder import Builder, Value
-from frontends.common.checks import expect
-from frontends.megengine.rules import recurrent
-from frontends.megengine.traced.reader import Layer
-from frontends.megengine.traced.rules import arithmetic, networks, shapes
-from frontends.megengine.traced.rules.table import rule
+
+from ....common.checks import expect
+from ...rules import recurrent
+from ..reader import Layer
+from . import arithmetic, networks, shapes
+from .table import rule
 
 # Layers that only call a function: the function's name, then the attributes that are passed after the input.
 _WRAPPERS = {

@@ -8,11 +8,12 @@ from typing import Any
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
-from frontends.common.checks import call_checked
-from frontends.megengine.rules import convolution, normalization, pooling
-from frontends.megengine.rules.shapes import sizes
-from frontends.megengine.traced.rules.arithmetic import promoted
-from frontends.megengine.traced.rules.table import rule
+
+from ....common.checks import call_checked
+from ...rules import convolution, normalization, pooling
+from ...rules.shapes import sizes
+from .arithmetic import promoted
+from .table import rule
 
 PerAxis = int | Sequence[int]
 

@@ -11,11 +11,12 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ops.arithmetic import round_away_from_zero
-from frontends.megengine.rules import elementwise, quantization
-from frontends.megengine.rules.quantization import converted
-from frontends.megengine.traced.reader import Layer
-from frontends.megengine.traced.rules import layers
-from frontends.megengine.traced.rules.table import rule
+
+from ...rules import elementwise, quantization
+from ...rules.quantization import converted
+from ..reader import Layer
+from . import layers
+from .table import rule
 
 _ASYMMETRIC = 2  # a value of MegEngine's QuantMode
 _RANGE_OBSERVERS = ("MinMaxObserver", "ExponentialMovingAverageObserver")

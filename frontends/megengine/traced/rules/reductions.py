@@ -11,10 +11,11 @@ from onnx_ir import DataType
 
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
-from frontends.megengine.rules import reductions
-from frontends.megengine.rules.shapes import one_size
-from frontends.megengine.traced.rules.arithmetic import apply_mode, promoted
-from frontends.megengine.traced.rules.table import rule
+
+from ...rules import reductions
+from ...rules.shapes import one_size
+from .arithmetic import apply_mode, promoted
+from .table import rule
 
 Axes = int | Sequence[int] | None
 

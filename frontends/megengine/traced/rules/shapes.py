@@ -9,12 +9,13 @@ from typing import Any
 
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
-from frontends.megengine.rules import shapes
-from frontends.megengine.rules.quantization import converted
-from frontends.megengine.rules.shapes import one_size, sizes
-from frontends.megengine.traced.reader import type_of
-from frontends.megengine.traced.rules.arithmetic import promoted
-from frontends.megengine.traced.rules.table import rule
+
+from ...rules import shapes
+from ...rules.quantization import converted
+from ...rules.shapes import one_size, sizes
+from ..reader import type_of
+from .arithmetic import promoted
+from .table import rule
 
 rule("builtin.GetVarShape")(shapes.shape_of)
 

@@ -11,11 +11,12 @@ from onnx_ir import DataType
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.layout import channels_first, channels_last
-from frontends.megengine.rules import detection, reductions, resizing
-from frontends.megengine.rules.shapes import one_size, sizes
-from frontends.megengine.rules.table import choose
-from frontends.megengine.traced.rules.networks import PerAxis, per_axis
-from frontends.megengine.traced.rules.table import rule
+
+from ...rules import detection, reductions, resizing
+from ...rules.shapes import one_size, sizes
+from ...rules.table import choose
+from .networks import PerAxis, per_axis
+from .table import rule
 
 _INTERPOLATIONS = {
     "nearest": "NEAREST",

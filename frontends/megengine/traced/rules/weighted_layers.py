@@ -11,12 +11,13 @@ from onnx_ir import DataType
 from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.weights import Array, weight_of
-from frontends.megengine.element_types import Quantized
-from frontends.megengine.rules.quantization import converted, quantization_of
-from frontends.megengine.traced.reader import Layer
-from frontends.megengine.traced.rules import arithmetic, layers, networks, shapes
-from frontends.megengine.traced.rules.quantization import fake_quantized, fake_quantized_result, quantized_result
-from frontends.megengine.traced.rules.table import rule
+
+from ...element_types import Quantized
+from ...rules.quantization import converted, quantization_of
+from ..reader import Layer
+from . import arithmetic, layers, networks, shapes
+from .quantization import fake_quantized, fake_quantized_result, quantized_result
+from .table import rule
 
 # Takes the layer that holds the settings, the input, the weight and the bias.
 Product = Callable[[Builder, Layer, Value, Value, Value | None], Value]

@@ -8,20 +8,21 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from converter.errors import ConversionError, UnsupportedModelError
-from frontends.pytorch.capture import frames, special_cases, statements
-from frontends.pytorch.capture.control import lean
-from frontends.pytorch.capture.control.forms import PlainListGrows, Slot
-from frontends.pytorch.capture.control.junctions import Junction, Variables
-from frontends.pytorch.capture.control.lists import counted_in
-from frontends.pytorch.capture.control.objects import Content, Unmergeable, content_of
-from frontends.pytorch.capture.control.paths import Path, Paths
-from frontends.pytorch.capture.draws import python_generators
-from frontends.pytorch.capture.numbers import Number, Reach, hint_of
-from frontends.pytorch.capture.questions import Stop
-from frontends.pytorch.capture.sym_numbers import SYMBOLIC, compute, decided, unwrap, wrap
-from frontends.pytorch.capture.tensors import Traced
-from frontends.pytorch.capture.tracer import Tracer
-from frontends.pytorch.graph.nodes import Graph, Ref
+
+from ...graph.nodes import Graph, Ref
+from .. import frames, special_cases, statements
+from ..draws import python_generators
+from ..numbers import Number, Reach, hint_of
+from ..questions import Stop
+from ..sym_numbers import SYMBOLIC, compute, decided, unwrap, wrap
+from ..tensors import Traced
+from ..tracer import Tracer
+from . import lean
+from .forms import PlainListGrows, Slot
+from .junctions import Junction, Variables
+from .lists import counted_in
+from .objects import Content, Unmergeable, content_of
+from .paths import Path, Paths
 
 Condition = Number | bool
 Code = Callable[[], Any]

@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 
-from frontends.pytorch.capture import python_calls
-from frontends.pytorch.capture.control import iteration
-from frontends.pytorch.capture.control.engine import Condition, Engine
-from frontends.pytorch.capture.control.flow import Flow
-from frontends.pytorch.capture.control.junctions import Variables
-from frontends.pytorch.capture.control.lists import OpenList
-from frontends.pytorch.capture.numbers import Number
-from frontends.pytorch.capture.sym_numbers import SYMBOLIC, compute, wrap
+from .. import python_calls
+from ..numbers import Number
+from ..sym_numbers import SYMBOLIC, compute, wrap
+from . import iteration
+from .engine import Condition, Engine
+from .flow import Flow
+from .junctions import Variables
+from .lists import OpenList
 
 Code = Callable[[], Any]
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {

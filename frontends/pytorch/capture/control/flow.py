@@ -13,16 +13,17 @@ from types import CellType, FunctionType, GeneratorType
 from typing import Any
 
 from converter.errors import ConversionError
-from frontends.pytorch.capture import frames, statements
-from frontends.pytorch.capture.control import iteration
-from frontends.pytorch.capture.control.engine import Condition, Engine, Merged
-from frontends.pytorch.capture.control.forms import UNSET
-from frontends.pytorch.capture.control.junctions import Variables
-from frontends.pytorch.capture.control.lists import Counted, counted_in
-from frontends.pytorch.capture.control.loops import is_below, record_loop
-from frontends.pytorch.capture.control.objects import Unmergeable, content_of
-from frontends.pytorch.capture.numbers import Number
-from frontends.pytorch.capture.sym_numbers import SYMBOLIC, compute, fixed, wrap
+
+from .. import frames, statements
+from ..numbers import Number
+from ..sym_numbers import SYMBOLIC, compute, fixed, wrap
+from . import iteration
+from .engine import Condition, Engine, Merged
+from .forms import UNSET
+from .junctions import Variables
+from .lists import Counted, counted_in
+from .loops import is_below, record_loop
+from .objects import Unmergeable, content_of
 
 # A step takes the steps after it in its block, and may return others to run in their place.
 Step = Callable[[Any], Any]

@@ -17,15 +17,16 @@ import numpy as np
 import torch
 
 from converter.ir.symbols import Dim
-from frontends.pytorch.capture.algebra import Algebra
-from frontends.pytorch.capture.control.lists import NUMBER_TYPES, Counted, OpenList, Stored
-from frontends.pytorch.capture.control.objects import Content, Objects, Unmergeable, attributes_of, fill
-from frontends.pytorch.capture.control.other_sizes import size_parts
-from frontends.pytorch.capture.control.paths import Path
-from frontends.pytorch.capture.numbers import Number, Reach, hint_of
-from frontends.pytorch.capture.sym_numbers import unwrap
-from frontends.pytorch.capture.tensors import Entry, Memory, Traced
-from frontends.pytorch.capture.tracer import Tracer
+
+from ..algebra import Algebra
+from ..numbers import Number, Reach, hint_of
+from ..sym_numbers import unwrap
+from ..tensors import Entry, Memory, Traced
+from ..tracer import Tracer
+from .lists import NUMBER_TYPES, Counted, OpenList, Stored
+from .objects import Content, Objects, Unmergeable, attributes_of, fill
+from .other_sizes import size_parts
+from .paths import Path
 
 UNSET = object()  # what a variable holds on a path that never reads it
 _DEEPEST = 16

@@ -11,15 +11,15 @@ from typing import Any
 
 import torch
 
-from frontends.pytorch.capture import python_calls
-from frontends.pytorch.capture.control.engine import Engine
-from frontends.pytorch.capture.control.junctions import Variables
-from frontends.pytorch.capture.control.lists import Counted, OpenList, Stored, counted_in
-from frontends.pytorch.capture.control.loops import is_below, record_loop
-from frontends.pytorch.capture.control.objects import Unmergeable
-from frontends.pytorch.capture.numbers import Number
-from frontends.pytorch.capture.sym_numbers import SYMBOLIC, compute, fixed, wrap
-from frontends.pytorch.capture.tensors import Traced, aten
+from .. import python_calls
+from ..numbers import Number
+from ..sym_numbers import SYMBOLIC, compute, fixed, wrap
+from ..tensors import Traced, aten
+from .engine import Engine
+from .junctions import Variables
+from .lists import Counted, OpenList, Stored, counted_in
+from .loops import is_below, record_loop
+from .objects import Unmergeable
 
 Handler = Callable[..., Any]
 _HANDLERS: dict[Any, Handler] = {}  # each takes the engine first, and returns `NotImplemented` for plain arguments

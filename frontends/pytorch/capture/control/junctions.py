@@ -10,18 +10,19 @@ from typing import Any
 import torch
 
 from converter.ir.symbols import Dim
-from frontends.pytorch.capture import frames
-from frontends.pytorch.capture.control import forms
-from frontends.pytorch.capture.control.forms import UNSET, Built, Form, Merging, Same, Slot
-from frontends.pytorch.capture.control.lists import Stored, new_size
-from frontends.pytorch.capture.control.objects import Content, Objects, Unmergeable, fill
-from frontends.pytorch.capture.control.paths import Path
-from frontends.pytorch.capture.numbers import Number, Reach, hint_of
-from frontends.pytorch.capture.sym_numbers import unwrap, wrap
-from frontends.pytorch.capture.tensors import Memory
-from frontends.pytorch.capture.tracer import Tracer
-from frontends.pytorch.graph.nodes import Node, Ref
-from frontends.pytorch.live.tensors import element_type
+
+from ...graph.nodes import Node, Ref
+from ...live.tensors import element_type
+from .. import frames
+from ..numbers import Number, Reach, hint_of
+from ..sym_numbers import unwrap, wrap
+from ..tensors import Memory
+from ..tracer import Tracer
+from . import forms
+from .forms import UNSET, Built, Form, Merging, Same, Slot
+from .lists import Stored, new_size
+from .objects import Content, Objects, Unmergeable, fill
+from .paths import Path
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,18 @@ from typing import Any
 from converter.ir import symbols
 from converter.ir.symbols import Dim
 from converter.ir.symbols import _terms as terms
-from frontends.pytorch.capture.algebra import Algebra
-from frontends.pytorch.capture.control.junctions import Junction, Variables
-from frontends.pytorch.capture.control.objects import Unmergeable
-from frontends.pytorch.capture.control.other_sizes import size_parts
-from frontends.pytorch.capture.control.paths import Path
-from frontends.pytorch.capture.numbers import FUNCTIONS, OPPOSITES, Number
-from frontends.pytorch.capture.sym_numbers import unwrap
-from frontends.pytorch.capture.tensors import Memory, Traced
-from frontends.pytorch.capture.tracer import Tracer
-from frontends.pytorch.graph.aliasing import aten
-from frontends.pytorch.graph.nodes import Graph, Node, Ref, substitute
+
+from ...graph.aliasing import aten
+from ...graph.nodes import Graph, Node, Ref, substitute
+from ..algebra import Algebra
+from ..numbers import FUNCTIONS, OPPOSITES, Number
+from ..sym_numbers import unwrap
+from ..tensors import Memory, Traced
+from ..tracer import Tracer
+from .junctions import Junction, Variables
+from .objects import Unmergeable
+from .other_sizes import size_parts
+from .paths import Path
 
 _PADS = aten("pad constant_pad_nd")
 # These change nothing if their result has the shape of their input, and they shift nothing.

@@ -15,12 +15,13 @@ import torch
 
 from converter.ir import symbols
 from converter.ir.symbols import Dim
-from frontends.pytorch.capture.algebra import Atom
-from frontends.pytorch.capture.numbers import Reach
-from frontends.pytorch.capture.sym_numbers import SYMBOLIC, compute, decided, fixed, wrap
-from frontends.pytorch.capture.tensors import Memory, Traced, aten, sample_value
-from frontends.pytorch.capture.tracer import Tracer
-from frontends.pytorch.graph.nodes import Ref
+
+from ...graph.nodes import Ref
+from ..algebra import Atom
+from ..numbers import Reach
+from ..sym_numbers import SYMBOLIC, compute, decided, fixed, wrap
+from ..tensors import Memory, Traced, aten, sample_value
+from ..tracer import Tracer
 
 NUMBER_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 _EXTEND: ContextVar[Callable[[list[Any], Counted], None]] = ContextVar("extend")

@@ -8,16 +8,17 @@ from typing import Any
 
 from converter.ir import symbols
 from converter.ir.symbols import Dim
-from frontends.pytorch.capture import frames
-from frontends.pytorch.capture.control.engine import Condition, Engine
-from frontends.pytorch.capture.control.forms import PlainListGrows, Slot
-from frontends.pytorch.capture.control.junctions import Junction, Variables
-from frontends.pytorch.capture.control.lists import Stored, new_size
-from frontends.pytorch.capture.control.objects import Unmergeable
-from frontends.pytorch.capture.control.paths import Path
-from frontends.pytorch.capture.numbers import Number, Reach, hint_of
-from frontends.pytorch.capture.sym_numbers import compute, unwrap, wrap
-from frontends.pytorch.graph.nodes import Ref
+
+from ...graph.nodes import Ref
+from .. import frames
+from ..numbers import Number, Reach, hint_of
+from ..sym_numbers import compute, unwrap, wrap
+from .engine import Condition, Engine
+from .forms import PlainListGrows, Slot
+from .junctions import Junction, Variables
+from .lists import Stored, new_size
+from .objects import Unmergeable
+from .paths import Path
 
 Body = Callable[[Any], Condition]  # takes the number of the iteration, and says whether to go on
 _MOST_PASSES = 12

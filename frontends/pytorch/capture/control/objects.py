@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from frontends.pytorch.capture.frames import is_installed, names_used_by
-from frontends.pytorch.capture.sym_numbers import SYMBOLIC
+from ..frames import is_installed, names_used_by
+from ..sym_numbers import SYMBOLIC
 
 _LEAVES = (bool, int, float, str, type(None), torch.Tensor, torch.nn.Parameter)
 _LONGEST = 4096  # items of a container that are looked into
@@ -83,7 +83,7 @@ def attributes_of(x: Any) -> dict[str, Any] | None:
     if isinstance(x, (torch.Tensor, type, *SYMBOLIC)) or type(getattr(x, "__dict__", None)) is not dict:
         return None
     package = str(type(x).__module__).partition(".")[0]
-    is_foreign = package in sys.stdlib_module_names or package == "frontends"
+    is_foreign = package in sys.stdlib_module_names or package == "converter_frontends"
     return None if is_foreign and not isinstance(x, types.SimpleNamespace) else vars(x)
 
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from converter.ir.symbols import Dim
 from converter.ir.symbols import _terms as terms
-from frontends.pytorch.capture.algebra import Algebra
-from frontends.pytorch.capture.numbers import Number
+
+from ..algebra import Algebra
+from ..numbers import Number
 
 _NEAR = 66
 

@@ -10,18 +10,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from converter.errors import UnsupportedModelError
-from frontends.pytorch.capture import subgraphs
-from frontends.pytorch.capture.algebra import Algebra
-from frontends.pytorch.capture.control.objects import Content, Objects, Unmergeable, content_of
-from frontends.pytorch.capture.control.other_sizes import parts_of, sizes_for
-from frontends.pytorch.capture.numbers import Number
-from frontends.pytorch.capture.questions import Stop
-from frontends.pytorch.capture.scopes import MemoryState, Scope
-from frontends.pytorch.capture.tensors import Memory
-from frontends.pytorch.capture.tracer import Tracer
-from frontends.pytorch.graph import aliasing
-from frontends.pytorch.graph.nodes import Graph, Node, Ref, names_in
-from frontends.pytorch.lowering.decomposition import has_decomposition
+
+from ...graph import aliasing
+from ...graph.nodes import Graph, Node, Ref, names_in
+from ...lowering.decomposition import has_decomposition
+from .. import subgraphs
+from ..algebra import Algebra
+from ..numbers import Number
+from ..questions import Stop
+from ..scopes import MemoryState, Scope
+from ..tensors import Memory
+from ..tracer import Tracer
+from .objects import Content, Objects, Unmergeable, content_of
+from .other_sizes import parts_of, sizes_for
 
 
 @dataclass(eq=False)

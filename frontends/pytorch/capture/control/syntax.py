@@ -20,7 +20,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from types import CodeType
 from typing import Any, TypeVar
 
-from frontends.pytorch.capture.control.liveness import Liveness, blocks_of, bound_names
+from .liveness import Liveness, blocks_of, bound_names
 
 CONTROL = "<control>"  # a constant in the new code, which is then replaced by an object
 OURS = "_ours_"  # a parameter that marks the functions that we add

@@ -11,10 +11,11 @@ from converter.ir.builder import Builder, Signature, Value
 from converter.ir.checks import checks_in, text_of
 from converter.ir.nodes import detach
 from converter.ir.sizes import Int
-from frontends.pytorch.graph.nodes import Ref
-from frontends.pytorch.lowering.control.heap import Box, Failed, Heap, Place, Raised
-from frontends.pytorch.lowering.control.merging import Merging, signatures
-from frontends.pytorch.rules.assertions import assertion_text, located
+
+from ...graph.nodes import Ref
+from ...rules.assertions import assertion_text, located
+from .heap import Box, Failed, Heap, Place, Raised
+from .merging import Merging, signatures
 
 Results = tuple[Any, ...]
 _COUNTERS: list[Signature] = [(ir.TensorType(ir.DataType.INT64), ()), (ir.TensorType(ir.DataType.BOOL), ())]

@@ -18,9 +18,10 @@ from converter.errors import Refusal
 from converter.ir.builder import Value
 from converter.ir.symbols import Dim
 from converter.report import Problem
-from frontends.pytorch.graph.names import stateful
-from frontends.pytorch.graph.nodes import Ref
-from frontends.pytorch.lowering.views import Cell
+
+from ...graph.names import stateful
+from ...graph.nodes import Ref
+from ..views import Cell
 
 UNDEFINED = object()  # what a variable holds on a path that never reads it
 

@@ -20,9 +20,10 @@ from converter.ir.builder import Builder, Signature, Value
 from converter.ir.sizes import Size
 from converter.ops.complex import Complex, real_part
 from converter.ops.promotion import as_number
-from frontends.pytorch.graph.nodes import Ref
-from frontends.pytorch.lowering.control.heap import UNDEFINED, Box, Failed, Heap, Items, Place
-from frontends.pytorch.lowering.control.sequences import Dims, common_dims, new_items, sequence_of
+
+from ...graph.nodes import Ref
+from .heap import UNDEFINED, Box, Failed, Heap, Items, Place
+from .sequences import Dims, common_dims, new_items, sequence_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,10 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ir.symbols import Dim
-from frontends.pytorch.graph.nodes import Ref
-from frontends.pytorch.lowering.control.heap import Heap, Items, Place
-from frontends.pytorch.rules.views import axis_of
+
+from ...graph.nodes import Ref
+from ...rules.views import axis_of
+from .heap import Heap, Items, Place
 
 Dims = tuple[Dim | None, ...]
 

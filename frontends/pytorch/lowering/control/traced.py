@@ -20,14 +20,15 @@ from converter.ir.builder import Builder, Value
 from converter.ir.origins import Origin
 from converter.ops.complex import Complex
 from converter.report import Problem
-from frontends.pytorch.graph import aliasing
-from frontends.pytorch.graph.nodes import Graph, Node, Ref, user_location
-from frontends.pytorch.lowering.control import sequences
-from frontends.pytorch.lowering.control.control_flow import ControlFlow, Results
-from frontends.pytorch.lowering.control.heap import Failed, Heap, Items, Place
-from frontends.pytorch.lowering.control.merging import Merging
-from frontends.pytorch.lowering.views import Cell
-from frontends.pytorch.lowering.walk import Lowering
+
+from ...graph import aliasing
+from ...graph.nodes import Graph, Node, Ref, user_location
+from ..views import Cell
+from ..walk import Lowering
+from . import sequences
+from .control_flow import ControlFlow, Results
+from .heap import Failed, Heap, Items, Place
+from .merging import Merging
 
 
 class _TracedHeap(Heap):

@@ -1,6 +1,6 @@
 """StableHLO's rules, one file for each family of operators. Importing a file registers its rules."""
 
-from frontends.tensorflow.stablehlo.rules import (  # noqa: F401
+from . import (  # noqa: F401
     bits,
     elementwise,
     indexing,
@@ -9,6 +9,6 @@ from frontends.tensorflow.stablehlo.rules import (  # noqa: F401
     shapes,
     sorting,
 )
-from frontends.tensorflow.stablehlo.rules.table import apply, rule
+from .table import apply, rule
 
 __all__ = ["apply", "rule"]

@@ -9,9 +9,10 @@ from onnx_ir import DataType
 
 from converter.ir.builder import Builder, Value
 from converter.ir.weights import array_of
-from frontends.tensorflow.rules.bits import bitcast
-from frontends.tensorflow.stablehlo.program import Type
-from frontends.tensorflow.stablehlo.rules.elementwise import elementwise
+
+from ...rules.bits import bitcast
+from ..program import Type
+from .elementwise import elementwise
 
 # The bits of a float's exponent and of its fraction.
 _FLOAT_FORMATS = {DataType.FLOAT: (8, 23), DataType.FLOAT16: (5, 10), DataType.BFLOAT16: (8, 7)}

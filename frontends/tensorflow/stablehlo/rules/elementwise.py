@@ -16,12 +16,13 @@ from converter.ops import complex as complex_ops
 from converter.ops.arithmetic import is_float, sign_bit
 from converter.ops.complex import COMPLEX_PARTS, Complex
 from converter.ops.tensors import filled
-from frontends.tensorflow.rules import rule as tensorflow_rule
-from frontends.tensorflow.rules.bits import cast
-from frontends.tensorflow.rules.elementwise import reciprocal_root, same_as, square
-from frontends.tensorflow.stablehlo.program import Body, Type
-from frontends.tensorflow.stablehlo.rules.broadcasting import broadcasting
-from frontends.tensorflow.stablehlo.rules.table import COMPLEX_RULES, rule
+
+from ...rules import rule as tensorflow_rule
+from ...rules.bits import cast
+from ...rules.elementwise import reciprocal_root, same_as, square
+from ..program import Body, Type
+from .broadcasting import broadcasting
+from .table import COMPLEX_RULES, rule
 
 _SAME = {
     "abs": "Abs", "ceil": "Ceil", "cosine": "Cos", "exponential": "Exp", "floor": "Floor", "log": "Log",

@@ -12,11 +12,12 @@ from converter.ir.builder import Builder, Value
 from converter.ir.sizes import Int
 from converter.ops.layout import move_axis
 from converter.ops.tensors import TO_THE_END, along, arange, transposed
-from frontends.common.checks import call_checked
-from frontends.tensorflow.rules.tensor_utils import int64, product, reshape, sizes, stack, trailing, within
-from frontends.tensorflow.stablehlo.program import Body
-from frontends.tensorflow.stablehlo.rules.shapes import expanded, sliced
-from frontends.tensorflow.stablehlo.rules.table import rule
+
+from ....common.checks import call_checked
+from ...rules.tensor_utils import int64, product, reshape, sizes, stack, trailing, within
+from ..program import Body
+from .shapes import expanded, sliced
+from .table import rule
 
 _REDUCTIONS = {"second": None, "add": "add", "multiply": "mul", "maximum": "max", "minimum": "min"}
 _ON_TRUTHS = {

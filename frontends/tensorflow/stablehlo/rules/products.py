@@ -14,12 +14,13 @@ from converter.ops.complex import COMPLEX_PARTS, Complex
 from converter.ops.complex import product as complex_product
 from converter.ops.padding import fixed, pad_spatial, reach
 from converter.ops.tensors import flipped, transposed
-from frontends.common.checks import call_checked
-from frontends.tensorflow.rules.linear_algebra import einsum
-from frontends.tensorflow.rules.tensor_utils import reshape, sizes
-from frontends.tensorflow.stablehlo.program import Type
-from frontends.tensorflow.stablehlo.rules.shapes import pad
-from frontends.tensorflow.stablehlo.rules.table import COMPLEX_RULES, rule
+
+from ....common.checks import call_checked
+from ...rules.linear_algebra import einsum
+from ...rules.tensor_utils import reshape, sizes
+from ..program import Type
+from .shapes import pad
+from .table import COMPLEX_RULES, rule
 
 
 @rule("dot_general")

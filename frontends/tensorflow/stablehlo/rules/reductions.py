@@ -17,12 +17,13 @@ from converter.ops.complex import Complex
 from converter.ops.padding import fixed
 from converter.ops.pooling import pads_fit_kernel
 from converter.ops.tensors import arange, transposed
-from frontends.tensorflow.rules import rule as tensorflow_rule
-from frontends.tensorflow.rules.tensor_utils import constants, product, reshape, sizes
-from frontends.tensorflow.stablehlo.program import Body, formula
-from frontends.tensorflow.stablehlo.rules.elementwise import is_scalar
-from frontends.tensorflow.stablehlo.rules.shapes import expanded, pad
-from frontends.tensorflow.stablehlo.rules.table import COMPLEX_RULES, rule
+
+from ...rules import rule as tensorflow_rule
+from ...rules.tensor_utils import constants, product, reshape, sizes
+from ..program import Body, formula
+from .elementwise import is_scalar
+from .shapes import expanded, pad
+from .table import COMPLEX_RULES, rule
 
 # TensorFlow's name for each reduction, and the initial value that does not change its result.
 _ON_NUMBERS = {"add": ("Sum", 0), "multiply": ("Prod", 1), "maximum": ("Max", -math.inf), "minimum": ("Min", math.inf)}

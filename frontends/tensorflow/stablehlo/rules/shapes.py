@@ -12,11 +12,12 @@ from converter.ir.sizes import Int
 from converter.ir.weights import Weight
 from converter.ops.complex import Complex, map_parts, real_part
 from converter.ops.tensors import along, arange, flipped, transposed
-from frontends.tensorflow.rules import shapes as tensorflow_shapes
-from frontends.tensorflow.rules.creation import stored_tensor
-from frontends.tensorflow.rules.tensor_utils import reshape, sizes
-from frontends.tensorflow.stablehlo.program import Type
-from frontends.tensorflow.stablehlo.rules.table import COMPLEX_RULES, rule
+
+from ...rules import shapes as tensorflow_shapes
+from ...rules.creation import stored_tensor
+from ...rules.tensor_utils import reshape, sizes
+from ..program import Type
+from .table import COMPLEX_RULES, rule
 
 
 def fixed_shape(result: Type) -> list[Int]:

@@ -12,8 +12,9 @@ from converter.ir.sizes import Int
 from converter.ops.arithmetic import is_float
 from converter.ops.layout import move_axis
 from converter.ops.tensors import arange
-from frontends.tensorflow.stablehlo.program import Body, Operation, Region, Variable, formula
-from frontends.tensorflow.stablehlo.rules.table import rule
+
+from ..program import Body, Operation, Region, Variable, formula
+from .table import rule
 
 
 def _criteria(b: Builder, key: Value) -> list[Value]:

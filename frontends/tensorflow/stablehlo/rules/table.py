@@ -13,7 +13,8 @@ from converter.errors import Refusal
 from converter.ir.builder import Builder, Value
 from converter.ir.rule_table import RuleTable, keywords_of
 from converter.ops.complex import Complex
-from frontends.tensorflow.stablehlo.program import Type
+
+from ..program import Type
 
 rule = RuleTable("stablehlo")
 

@@ -8,8 +8,8 @@ from safetensors.torch import load_file, save_file
 from converter import convert
 from converter.errors import UnreadableModelError, UnsupportedModelError, UsageError
 from converter.system.source import Source
-from frontends.huggingface.diffusion.network import Network
-from frontends.huggingface.repository import Repository
+from converter_frontends.huggingface.diffusion.network import Network
+from converter_frontends.huggingface.repository import Repository
 from tests.frontends.huggingface.diffusion.pipelines import saved_pipeline, stable_diffusion
 from tests.frontends.huggingface.test_downloads import constants, hub  # noqa: F401
 from tests.frontends.huggingface.tiny import edit_json

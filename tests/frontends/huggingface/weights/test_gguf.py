@@ -11,7 +11,7 @@ import transformers
 from converter import convert
 from converter.errors import UnreadableModelError, UnsupportedModelError, UsageError
 from converter.ir.weights import ArrayWeight
-from frontends.huggingface.weights.gguf.blocks import integers_in
+from converter_frontends.huggingface.weights.gguf.blocks import integers_in
 from tests.frontends.huggingface.test_downloads import constants, hub  # noqa: F401
 from tests.frontends.huggingface.tiny import saved
 from tests.frontends.huggingface.weights.comparing import WIDE, assert_same_logits, fused_operators, llama

@@ -11,7 +11,7 @@ from benchmarks.rows.huggingface import LLAMA_7B, write_large_llama
 from converter import verify
 from converter.errors import VerificationError
 from converter.verification import in_parts
-from frontends.huggingface.weights import on_demand
+from converter_frontends.huggingface.weights import on_demand
 from tests.frontends.huggingface.tiny import converted
 from tests.frontends.huggingface.weights.comparing import llama
 from tests.support import CONVERT

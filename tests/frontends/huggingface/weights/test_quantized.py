@@ -11,8 +11,8 @@ from safetensors.torch import load_file, save_file
 from converter.errors import UnreadableModelError, UnsupportedModelError
 from converter.options import SourceOptions
 from converter.system.source import Source
-from frontends.huggingface.repository import Repository
-from frontends.huggingface.weights.checkpoint import Checkpoint
+from converter_frontends.huggingface.repository import Repository
+from converter_frontends.huggingface.weights.checkpoint import Checkpoint
 from tests.frontends.huggingface.tiny import converted, edit_json, saved
 from tests.frontends.huggingface.weights.comparing import WIDE, assert_same_logits, fused_operators, llama
 from tests.versions import is_older

@@ -8,7 +8,7 @@ import torch
 
 from converter import convert
 from converter.errors import UnsupportedModelError
-from frontends.pytorch.graph.guards import Condition, essential
+from converter_frontends.pytorch.graph.guards import Condition, essential
 from tests.frontends.pytorch.modules import Function, assert_stops, check, numbers
 
 

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 
 from converter.ir import symbols
-from frontends.pytorch.capture.algebra import Algebra
+from converter_frontends.pytorch.capture.algebra import Algebra
 from tests.frontends.pytorch.modules import check, numbers
 
 

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 from converter.errors import ConversionError, UnreadableModelError
-from frontends.pytorch.files.checkpoints import read_weights
+from converter_frontends.pytorch.files.checkpoints import read_weights
 from tests.damage import damaged
 from tests.support import assert_close
 

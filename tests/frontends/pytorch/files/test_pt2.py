@@ -175,7 +175,7 @@ def test_arguments_of_the_wrong_kind_are_refused(target, saved, tmp_path):
 
 
 def test_a_bug_in_the_reader_is_not_reported_as_damage(saved, tmp_path, monkeypatch):
-    monkeypatch.setattr("frontends.pytorch.files.pt2.read_graph", None)
+    monkeypatch.setattr("converter_frontends.pytorch.files.pt2.read_graph", None)
     with pytest.raises(ConversionError, match="a bug in convert: TypeError") as caught:
         convert(saved, tmp_path / "m.onnx")
     assert caught.value.exit_status == 1

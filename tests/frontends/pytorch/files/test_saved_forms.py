@@ -16,7 +16,7 @@ from torch import nn
 
 from converter import convert
 from converter.errors import Refusal, UnreadableModelError
-from frontends.pytorch.files.checkpoints import read_weights
+from converter_frontends.pytorch.files.checkpoints import read_weights
 from tests.versions import needs, needs_torchscript
 
 W = torch.arange(1.0, 7.0).reshape(2, 3)

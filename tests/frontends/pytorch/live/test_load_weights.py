@@ -12,7 +12,7 @@ from torch.nn.utils import prune
 from converter import convert
 from converter.errors import UnreadableModelError, UsageError
 from converter.system.source import Source
-from frontends.pytorch.live.load_weights import load_weights
+from converter_frontends.pytorch.live.load_weights import load_weights
 from tests.frontends.pytorch.modules import assert_same_answers, numbers
 
 

@@ -13,7 +13,7 @@ from torch import nn
 
 from converter import convert
 from converter.errors import ConversionError, SetupError, UnreadableModelError, UsageError
-from frontends.pytorch.files.checkpoints import read_weights
+from converter_frontends.pytorch.files.checkpoints import read_weights
 from tests.frontends.pytorch.modules import assert_same_answers, numbers
 from tests.support import assert_close, command_json, run_onnx
 

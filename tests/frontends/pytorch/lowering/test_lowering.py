@@ -6,7 +6,7 @@ from torch import nn
 
 from converter import convert
 from converter.errors import Refusal, UnsupportedModelError, VerificationError
-from frontends.pytorch.rules import rule
+from converter_frontends.pytorch.rules import rule
 from tests.frontends.pytorch.modules import Function, check, numbers
 
 

@@ -5,7 +5,7 @@ import torch
 
 from converter import convert
 from converter.errors import UnsupportedModelError
-from frontends.pytorch.graph import aliasing
+from converter_frontends.pytorch.graph import aliasing
 from tests.frontends.pytorch.modules import Function, check, numbers
 
 VIEWS = [

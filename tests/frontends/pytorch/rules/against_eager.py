@@ -8,9 +8,9 @@ import torch
 from converter import convert
 from converter.ir.builder import Builder
 from converter.targets.onnxruntime.kernels import cast_around_missing_kernels
-from frontends.pytorch.graph.nodes import flatten
-from frontends.pytorch.live.tensors import element_type
-from frontends.pytorch.rules import rule
+from converter_frontends.pytorch.graph.nodes import flatten
+from converter_frontends.pytorch.live.tensors import element_type
+from converter_frontends.pytorch.rules import rule
 from tests.frontends.pytorch.modules import assert_same_answers
 
 

@@ -15,8 +15,8 @@ from converter.errors import UnreadableModelError, UnsupportedModelError, UsageE
 from converter.ir.origins import origins_of
 from converter.options import Options
 from converter.system.source import Source
-from frontends.pytorch import frontend
-from frontends.pytorch.rules import rule
+from converter_frontends.pytorch import frontend
+from converter_frontends.pytorch.rules import rule
 from tests.frontends.pytorch.modules import assert_same_answers, numbers
 from tests.frontends.pytorch.torchscript.scripts import save, scripted, traced
 from tests.support import assert_close, command, run_onnx

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from converter import convert
 from converter.errors import UnsupportedModelError
-from frontends.pytorch.rules import rule
+from converter_frontends.pytorch.rules import rule
 from tests.frontends.pytorch.modules import numbers
 from tests.frontends.pytorch.torchscript.scripts import check, save, scripted, traced
 from tests.support import assert_close, run_onnx

@@ -6,7 +6,7 @@ import pytest
 from converter import convert
 from converter.errors import UnreadableModelError, UsageError
 from converter.system.source import Source
-from frontends.tensorflow.files.checkpoint import Checkpoint
+from converter_frontends.tensorflow.files.checkpoint import Checkpoint
 from tests.support import run_onnx
 
 tf = pytest.importorskip("tensorflow")

@@ -7,7 +7,7 @@ from converter.errors import UnreadableModelError
 from converter.formats.wire import varint
 from converter.system.checksums import CRC32C
 from converter.system.source import Source
-from frontends.tensorflow.files.checkpoint import Checkpoint
+from converter_frontends.tensorflow.files.checkpoint import Checkpoint
 
 ONE_RESTART = bytes(4) + b"\1\0\0\0"
 

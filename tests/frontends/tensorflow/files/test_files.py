@@ -18,7 +18,7 @@ from converter.ir.origins import source_tensors
 from converter.ir.program import MAIN
 from converter.options import Options
 from converter.system.source import Source
-from frontends.tensorflow import frontend
+from converter_frontends.tensorflow import frontend
 from tests.support import assert_close, run_onnx
 
 tf = pytest.importorskip("tensorflow")
@@ -93,7 +93,7 @@ def test_verification_runs_tensorflow(saved, out):
 
 def reference_answers(path, inputs, tmp_path, **options):
     """The lowered model's recorded values, and the reference's answers for them."""
-    from frontends.tensorflow import reference
+    from converter_frontends.tensorflow import reference
 
     program = frontend.load(Source(path), Options.of(**options).source)
     model = program.models[MAIN]
@@ -188,7 +188,7 @@ def test_an_unfrozen_graph_needs_a_checkpoint(trained, out, tmp_path):
 
 
 def test_a_partitioned_variable_can_be_read_in_other_parts(trained):
-    from frontends.tensorflow.files.checkpoint import Checkpoint
+    from converter_frontends.tensorflow.files.checkpoint import Checkpoint
 
     index = trained[0] / "model.ckpt.index"
     whole = tf.train.load_variable(str(index.with_suffix("")), "table")

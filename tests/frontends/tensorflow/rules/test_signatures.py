@@ -5,10 +5,10 @@ import inspect
 import pytest
 
 from converter._schemas import tensorflow_pb2 as pb
-from frontends.tensorflow.files.protobuf import attribute_value
-from frontends.tensorflow.graph.output_names import OUTPUT_NAMES
-from frontends.tensorflow.lowering.walk import INERT_ATTRIBUTES
-from frontends.tensorflow.rules import rule
+from converter_frontends.tensorflow.files.protobuf import attribute_value
+from converter_frontends.tensorflow.graph.output_names import OUTPUT_NAMES
+from converter_frontends.tensorflow.lowering.walk import INERT_ATTRIBUTES
+from converter_frontends.tensorflow.rules import rule
 
 registry = pytest.importorskip("tensorflow.python.framework.op_def_registry")
 # One rule serves several ranks, and these defaults mean the same at each.

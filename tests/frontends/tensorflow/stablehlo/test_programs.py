@@ -10,7 +10,7 @@ from converter import convert
 from converter._schemas import tensorflow_pb2 as pb
 from converter.errors import SetupError, UnsupportedModelError
 from converter.ir.dtypes import from_numpy
-from frontends.tensorflow.files.protobuf import type_code
+from converter_frontends.tensorflow.files.protobuf import type_code
 from tests.support import assert_close, operators, run_onnx
 
 RECORDED = np.load(Path(__file__).with_name("recorded.npz"))
