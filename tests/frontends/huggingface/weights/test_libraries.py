@@ -1,5 +1,6 @@
 """Adapters and quantized checkpoints that their own libraries wrote, against what those libraries compute."""
 
+import functools
 import os
 import subprocess
 
@@ -7,8 +8,8 @@ import numpy as np
 import pytest
 
 from benchmarks.harness import Peer, environment
+from converter import convert
 from examples.generate import open_model, run
-from tests.frontends.huggingface.tiny import converted
 from tests.frontends.huggingface.weights import made_by_libraries
 from tests.frontends.huggingface.weights.comparing import first_output
 from tests.support import assert_close
@@ -31,10 +32,12 @@ def made(tmp_path_factory):
 def test_the_same_logits_as_the_library(case, made):
     folder, failure = made / case, made / f"{case}.failed"
     assert not failure.exists(), failure.read_text()
+    source, adapter = (folder / "base", str(folder)) if (folder / "adapter_config.json").exists() else (folder, None)
+    converted = functools.partial(convert, source, f"{folder}/out/", adapter=adapter, verify=True)
     if "convolutions" in case:
-        converted(folder, input_shapes={"pixel_values": ("batch", 3, 16, 16)})
+        converted(input_shapes={"pixel_values": ("batch", 3, 16, 16)})
         got = run(open_model(folder / "out", "model"), {"pixel_values": made_by_libraries.IMAGE.numpy()})["logits"]
     else:
-        converted(folder)
+        converted()
         got = first_output(folder)
     assert_close(got, np.load(folder / "logits.npy"), 2e-4)
