@@ -39,7 +39,9 @@ def _unfused(node: ir.Node, move_biases: bool) -> Replacement:
         return None
     # Sum is the last resort, since WebGPU, WebNN and CoreML lack it.
     as_add = _constant_of_rank_2(node) or (_bias_last(node) if move_biases else None)
-    return as_add or Builder.before(node).Sum(*node.inputs)
+    if as_add or node.version == 7:  # Sum broadcasts only from opset 8, and a dynamic size may be 1
+        return as_add
+    return Builder.before(node).Sum(*node.inputs)
 
 
 def _may_have_one_shape(x: ir.Value, y: ir.Value) -> bool:

@@ -1,9 +1,11 @@
 """Residual Adds that onnxruntime must not fuse."""
 
 import onnx
+import onnx_ir as ir
 import pytest
 
 from converter.formats.onnx_writer import to_proto
+from converter.ir.shapes.inference import infer_shapes
 from converter.system.ort import onnxruntime
 from converter.targets.onnxruntime.residuals import keep_residuals_unfused, residuals_as_sums
 from tests.converter.passes.support import graph, normal, op_types
@@ -53,3 +55,17 @@ def test_a_constant_for_a_batch_of_one_loses_its_batch_axis(tmp_path):
     keep_residuals_unfused(model.graph)
     assert after_onnxruntime(model, tmp_path) == op_types(model).split() == ["Add", "LayerNormalization"]
     assert_close(run_onnx(model, feed)[0], wanted, 1e-5)
+
+
+def test_a_residual_that_may_broadcast_stays_an_add_at_opset_7():
+    model = ir.from_proto(
+        onnx.parser.parse_model("""<ir_version: 4, opset_import: ["": 7]>
+        g (float[n, t, 4] x, float[m, t, 4] z) => (float[?, t, 4] y) {
+            s = Add(x, z)  mean = ReduceMean<axes=[2]>(s)  y = Sub(s, mean)
+        }""")
+    )
+    for node in model.graph:
+        node.version = 7
+    infer_shapes(model)
+    keep_residuals_unfused(model.graph)
+    assert op_types(model) == "Add ReduceMean Sub"
