@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -63,6 +62,8 @@ def command(
     **options: Any,
 ) -> Outcome:
     """Run a model on arrays or images, and show its outputs or best classes."""
+    import statistics
+
     from converter.runtimes.images import Preprocessing
     from converter.runtimes.inputs import gather_inputs
     from converter.runtimes.labels import read_labels, top_classes

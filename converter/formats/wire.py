@@ -27,6 +27,8 @@ class Field(NamedTuple):
 
 def read_varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
     """The number, and the position after it."""
+    if at < end and data[at] < 0x80:  # most numbers take one byte
+        return data[at], at + 1
     value = 0
     for shift in range(0, 70, 7):
         if at >= end:

@@ -21,10 +21,18 @@ _ARCHIVE_MAGIC = {
 }
 
 
+# Each call reads a file of every installed package.
+_all_entry_points = functools.cache(entry_points)
+
+
+def installed(group: str) -> list[EntryPoint]:
+    return list(_all_entry_points().select(group=group))
+
+
 @functools.cache
 def frontends() -> tuple[Frontend, ...]:
     """All installed frontends, sorted by framework, with each framework's main frontend first."""
-    found = [_load(entry) for entry in entry_points(group="converter.frontends")]
+    found = [_load(entry) for entry in installed("converter.frontends")]
     return tuple(sorted(found, key=lambda each: (each.framework, each.name != each.framework, each.name)))
 
 

@@ -7,11 +7,10 @@ import functools
 import os
 import runpy
 from collections.abc import Iterator
-from importlib.metadata import entry_points
 from pathlib import Path
 
 from converter.errors import SetupError, UsageError, plugin_errors
-from converter.frontend.discovery import frontends
+from converter.frontend.discovery import frontends, installed
 from converter.options import SourceOptions
 from converter.system.guest import running_user_code
 from converter.system.source import Source
@@ -21,7 +20,7 @@ _MODULE_NAME = "convert_plugin"
 
 @functools.cache
 def load_installed() -> None:
-    for entry in sorted(entry_points(group="converter.plugins"), key=lambda entry: entry.name):
+    for entry in sorted(installed("converter.plugins"), key=lambda entry: entry.name):
         with plugin_errors(entry.module, f"'{entry.name}'", SetupError, "fix or uninstall it"):
             entry.load()
 

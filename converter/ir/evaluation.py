@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -53,7 +54,7 @@ def small_results(node: ir.Node) -> list[Array] | None:
         return None
     for value in [*node.inputs, *(() if node.op_type in _BOUNDED_BY_INPUT else node.outputs)]:
         dims = static_dims(value)
-        if value is not None and (dims is None or np.prod(dims, dtype=float) > SMALL_ELEMENTS):
+        if value is not None and (dims is None or math.prod(dims) > SMALL_ELEMENTS):
             return None
     return evaluate(node, [array_of(value) for value in node.inputs])
 

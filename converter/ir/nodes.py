@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from converter.ir import symbols
+from converter.ir.proven_shape import ProvenShape, proven_shape, sizes_of
 from converter.ir.symbols import Dim
 from converter.ir.weights import array_of
 
@@ -70,26 +71,11 @@ def setting(node: ir.Node, name: str, default: Any = None) -> Any:
     return default
 
 
-class _ProvenShape(ir.Shape):
-    """A frozen shape that values can share. It caches its sizes, because every rule and pass reads them."""
-
-    def __init__(self, dims: Sequence[Dim]) -> None:
-        super().__init__(dims, frozen=True)
-        self.sizes = _sizes(self)
-
-
-_shared_shape = functools.lru_cache(maxsize=1024)(_ProvenShape)
-
-
-def _sizes(shape: ir.Shape) -> tuple[Dim, ...]:
-    return tuple(dim if isinstance(dim, int) else dim.value or symbols.unknown() for dim in shape)
-
-
 def dims_of(value: ir.Value | None) -> tuple[Dim, ...] | None:
     """A tensor's proven shape, or `None` if even its rank is unknown."""
     if value is None or (shape := value.shape) is None or not isinstance(value.type, ir.TensorType):
         return None
-    return shape.sizes if type(shape) is _ProvenShape else _sizes(shape)
+    return shape.sizes if type(shape) is ProvenShape else sizes_of(shape)
 
 
 def static_dims(value: ir.Value | None) -> tuple[int, ...] | None:
@@ -98,7 +84,7 @@ def static_dims(value: ir.Value | None) -> tuple[int, ...] | None:
 
 
 def set_dims(value: ir.Value, dims: Sequence[Dim | None] | None) -> None:
-    value.shape = None if dims is None else _shared_shape(tuple(symbols.unknown() if d is None else d for d in dims))
+    value.shape = None if dims is None else proven_shape(tuple(symbols.unknown() if d is None else d for d in dims))
 
 
 def use_count(value: ir.Value) -> int:

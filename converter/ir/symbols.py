@@ -42,6 +42,9 @@ def opaque(function: str, *arguments: Dim) -> str:
 
 
 def add(*dims: Dim) -> Dim:
+    numbers = [dim for dim in dims if isinstance(dim, int)]
+    if len(numbers) == len(dims):
+        return sum(numbers)
     total: Counter[tuple[str, ...]] = Counter()
     for dim in dims:
         total.update(_terms(dim))

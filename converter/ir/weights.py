@@ -5,7 +5,9 @@ A weight is read only when the output is written, so peak memory depends on the 
 
 from __future__ import annotations
 
+import functools
 import math
+import os
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,6 +19,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from converter.errors import UnreadableModelError
 from converter.ir import dtypes
+from converter.ir.proven_shape import proven_shape
 from converter.system import limits
 from converter.system.checksums import Checksum
 
@@ -38,12 +41,15 @@ class Weight:
     def __init__(self, dtype: ir.DataType, dims: Sequence[int], operands: Sequence[Weight] = ()) -> None:
         self.dtype = dtype
         self._operands = operands
-        self.dims = tuple(int(size) for size in dims)
-        if any(size < 0 for size in self.dims):
+        self.dims = tuple(map(int, dims))
+        if min(self.dims, default=0) < 0:
             raise UnreadableModelError(f"a tensor has the shape {list(self.dims)}", "save the model again")
         limits.check("a tensor's rank", len(self.dims), limits.RANK)
+        self.size = math.prod(self.dims)
+        # Strings count as one byte each.
+        self.nbytes = self.size if dtype == ir.DataType.STRING else (self.size * dtype.bitwidth + 7) // 8
         limits.check("a tensor's size in bytes", self.nbytes, limits.TENSOR_BYTES)
-        self.shape: ir.ShapeProtocol = ir.Shape(self.dims, frozen=True)
+        self.shape: ir.ShapeProtocol = proven_shape(self.dims)
         self.name: str | None = None
         self.doc_string: str | None = None
         self.raw: Any = None
@@ -52,15 +58,6 @@ class Weight:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({dtypes.name_of(self.dtype)}{list(self.dims)})"
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.dims)
-
-    @property
-    def nbytes(self) -> int:
-        """Strings count as one byte each."""
-        return self.size if self.dtype == ir.DataType.STRING else (self.size * self.dtype.bitwidth + 7) // 8
 
     def numpy(self) -> Array:
         raise NotImplementedError
@@ -166,7 +163,7 @@ class FileWeight(Weight):
         self, path: Path, offset: int, dtype: ir.DataType, dims: Sequence[int], checksum: Checksum | None = None
     ) -> None:
         super().__init__(dtype, dims)
-        self.path = path.absolute()
+        self.path = path if path.is_absolute() else _absolute(path, os.getcwd())
         self.offset = offset
         self.checksum = checksum
         if dtype == ir.DataType.STRING or offset < 0 or offset + self.nbytes > path.stat().st_size:
@@ -315,10 +312,16 @@ class _Computed(Weight):
             return np.asarray(result, self.dtype.numpy()).reshape(self.dims)
 
 
+@functools.lru_cache(maxsize=64)
+def _absolute(path: Path, current_folder: str) -> Path:
+    """Cached, since thousands of weights share a file."""
+    return Path(current_folder, path)
+
+
 def _contiguous(array: Array) -> Array:
     """A row-major copy. Copying a few columns at a time keeps a transposed matrix in the processor's cache."""
     copy = np.empty(array.shape, array.dtype)
-    step = 64 if abs(array.strides[-1]) >= 1024 else array.shape[-1]
+    step = 16 if abs(array.strides[-1]) >= 1024 else array.shape[-1]
     for start in range(0, array.shape[-1], step):
         copy[..., start : start + step] = array[..., start : start + step]
     return copy
@@ -353,4 +356,4 @@ def array_of(value: ir.Value | None) -> Array | None:
 def constant(data: Weight | ArrayLike, name: str | None = None) -> ir.Value:
     """A constant that belongs to no graph yet; it becomes an initializer when the model is written."""
     weight = data if isinstance(data, Weight) else ArrayWeight(data)
-    return ir.Value(name=name, type=ir.TensorType(weight.dtype), shape=ir.Shape(weight.dims), const_value=weight)
+    return ir.Value(name=name, type=ir.TensorType(weight.dtype), shape=proven_shape(weight.dims), const_value=weight)

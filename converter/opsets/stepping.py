@@ -32,14 +32,14 @@ def step_through_versions(graph: ir.Graph, source: int, target: int) -> dict[ir.
     nodes = _standard_nodes(graph)
     for near in range(source, target, direction):
         far = near + direction
-        changed = _redefined().get(max(near, far), ())
+        newer = max(near, far)
         stuck: dict[ir.Node, Obstacle] = {}
         folded = False
         # Repeat, because the nodes that a rule or a function body adds may need the same step.
         while waiting := [
             node
             for node in nodes
-            if node.op_type in changed
+            if _is_redefined(node.op_type, newer)
             and ((node.version or source) - far) * direction < 0
             and node not in obstacles
             and node not in stuck
@@ -101,10 +101,9 @@ def _apply(rule: Callable[..., Results], node: ir.Node, opset: int) -> bool:
 
 
 @functools.cache
-def _redefined() -> dict[int, set[str]]:
-    """By opset, the operators that have a new definition in it."""
-    operators: dict[int, set[str]] = {}
-    for schema in onnx.defs.get_all_schemas_with_history():
-        if schema.domain == "":
-            operators.setdefault(schema.since_version, set()).add(schema.name)
-    return operators
+def _is_redefined(op_type: str, opset: int) -> bool:
+    """Whether this opset has a new definition of the operator, or deprecates it."""
+    try:
+        return bool(onnx.defs.get_schema(op_type, opset).since_version == opset)
+    except (onnx.defs.SchemaError, TypeError):
+        return False

@@ -51,7 +51,7 @@ def merge_duplicate_nodes(graph: ir.Graph) -> Rewrite:
 def _computation(node: ir.Node) -> Hashable:
     """A key that is equal for nodes with equal results, or `None` if the node cannot be compared."""
     attributes = []
-    for name, attribute in node.attributes.items():
+    for name, attribute in node.attributes.data.items():
         # `repr` distinguishes 0.0 from -0.0.
         if attribute.type in _PLAIN:
             attributes.append((name, repr(attribute.value)))

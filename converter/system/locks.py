@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import secrets
 import shutil
 import sys
 import time
@@ -71,7 +70,7 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
     with contextlib.ExitStack() as stack:
         with locked(parent):
             _remove_stale(parent)
-            folder = parent.absolute() / (_PREFIX + secrets.token_hex(4))
+            folder = parent.absolute() / (_PREFIX + os.urandom(4).hex())
             try:
                 # On Windows, the files in a private folder would stay private after they are moved out of it.
                 folder.mkdir(0o777 if sys.platform == "win32" else 0o700)

@@ -18,6 +18,7 @@ _SCALARS = {
     "float": number_types.Float32Flags, "double": number_types.Float64Flags,
 }  # fmt: skip
 _OFFSET_BYTES = 4
+_MOST_SLOTS = 64  # more than any table of our schemas has
 # If a schema has a table of this name, it stands for all members that its unions do not list.
 _UNLISTED = "Unlisted"
 
@@ -40,6 +41,7 @@ class _Decoder:
         self.buffer = buffer
         self.root = Table(buffer, 0)
         self.declarations = declarations(schema)
+        self.vtables: dict[int, dict[int, int]] = {}
         self.strings: dict[int, str] = {}
         # Tables can share their parts, so a small file could expand without bound. Limit the bytes decoded.
         self.budget = 2 * len(buffer)
@@ -59,30 +61,37 @@ class _Decoder:
 
     def _table(self, type_name: str, position: int, *, whole: bool = False) -> dict[str, Any]:
         """With `whole`, fields that our schema lacks are returned as "field N", so that lowering refuses them."""
-        table, found = Table(self.buffer, position), {}
-        entry = 4  # the offset in the vtable, which starts with two 16-bit sizes
+        offsets, found, slot = self._vtable(position - self.element("int", position)), {}, 0
         for field in self.declarations[type_name].fields:
             if field.type in self.declarations and self.declarations[field.type].kind == "union":
-                found[field.name] = self._union(field, table, entry)
-                entry += 2
+                stored = slot in offsets and slot + 1 in offsets
+                places = (position + offsets[slot], position + offsets[slot + 1]) if stored else None
+                found[field.name] = self._union(field, *places) if places else {}
+                slot += 1
             elif field.read:
-                offset = table.Offset(entry)
-                found[field.name] = self._field(field, position + offset) if offset else self._default(field)
-            entry += 2
+                stored = slot in offsets
+                found[field.name] = self._field(field, position + offsets[slot]) if stored else self._default(field)
+            slot += 1
         if whole:
-            found |= {f"field {later // 2 - 2}": True for later in range(entry, entry + 8, 2) if table.Offset(later)}
+            found |= {f"field {later}": True for later in range(slot, slot + 4) if later in offsets}
         return found
 
-    def _union(self, field: Field, table: Table, entry: int) -> Any:
-        tag, value = table.Offset(entry), table.Offset(entry + 2)
-        if not tag or not value:
-            return {}
-        member = self.element(field.type, table.Pos + tag)
+    def _vtable(self, at: int) -> dict[int, int]:
+        """The offset of each stored field, by its slot. Tables with the same layout share a vtable."""
+        if at not in self.vtables:
+            # A vtable starts with two 16-bit sizes, its own and the table's.
+            slots = range(min(self.element("ushort", at) // 2 - 2, _MOST_SLOTS))
+            offsets = {slot: self.element("ushort", at + 4 + 2 * slot) for slot in slots}
+            self.vtables[at] = {slot: offset for slot, offset in offsets.items() if offset}
+        return self.vtables[at]
+
+    def _union(self, field: Field, tag_at: int, value_at: int) -> Any:
+        member = self.element(field.type, tag_at)
         if member not in self.declarations and _UNLISTED in self.declarations:
             member = _UNLISTED
         if member not in self.declarations:
             return {f"settings {member}": True}
-        return self._table(member, table.Indirect(table.Pos + value), whole=True)
+        return self._table(member, self.root.Indirect(value_at), whole=True)
 
     def _field(self, field: Field, at: int) -> Any:
         if not field.repeated:

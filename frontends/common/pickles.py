@@ -103,24 +103,28 @@ class _Machine:
                 raise ValueError("expected an opcode")
             if opcode.name == "STOP":
                 return self.stack.pop()
-            self._step(opcode.name, self._argument(opcode))
+            self._step(opcode.name, opcode.arg and self._argument(opcode.name, opcode.arg))
 
-    def _argument(self, opcode: pickletools.OpcodeInfo) -> Any:
-        if opcode.arg is None:
-            return None
-        if width := _LENGTH_BYTES.get(opcode.arg.n):
+    def _argument(self, name: str, encoding: pickletools.ArgumentDescriptor) -> Any:
+        if width := _LENGTH_BYTES.get(encoding.n):
             start = self.stream.tell()
             span = Span(start + width, int.from_bytes(self.stream.read(width), "little"))
             if span.offset + span.length > self.size:
                 raise ValueError(f"a value of {span.length:,} bytes runs past the end")
-            if opcode.name in _BYTES:
+            if name in _BYTES:
                 self.stream.seek(span.offset + span.length)
                 return span
             self.stream.seek(start)
-        return opcode.arg.reader(self.stream)  # type: ignore[arg-type]
+        return encoding.reader(self.stream)  # type: ignore[arg-type]
 
     def _step(self, name: str, argument: Any) -> None:
-        match name:
+        match name:  # the commonest first
+            case "GET" | "BINGET" | "LONG_BINGET":
+                self.stack.append(self.memo[argument])
+            case "MEMOIZE" | "PUT" | "BINPUT" | "LONG_BINPUT":
+                self.memo[len(self.memo) if argument is None else argument] = self.stack[-1]
+            case _ if name in _LITERALS:
+                self.stack.append(argument)
             case "PROTO" | "FRAME":
                 pass
             case "MARK":
@@ -130,8 +134,6 @@ class _Machine:
                 self.stack.pop()
             case "POP_MARK":
                 self._pop_to_mark()
-            case "MEMOIZE" | "PUT" | "BINPUT" | "LONG_BINPUT":
-                self.memo[len(self.memo) if argument is None else argument] = self.stack[-1]
             case "APPEND" | "APPENDS" | "ADDITEMS":
                 items = self._pop(1) if name == "APPEND" else self._pop_to_mark()
                 target = expect(self.stack[-1], Record | list, "the target of an append")
@@ -148,13 +150,9 @@ class _Machine:
                 self.stack.append(made)
 
     def _new_value(self, name: str, argument: Any) -> Any:
-        if name in _LITERALS:
-            return argument
         match name:
             case "NEWTRUE" | "NEWFALSE":
                 return name == "NEWTRUE"
-            case "GET" | "BINGET" | "LONG_BINGET":
-                return self.memo[argument]
             case "EMPTY_LIST" | "EMPTY_SET":
                 return []
             case "EMPTY_DICT":
@@ -209,7 +207,7 @@ class _Machine:
 
 
 def _pairs(items: list[Any]) -> dict[Any, Any]:
-    for key in items[::2]:
+    for key in (key for key in items[::2] if not isinstance(key, str)):
         # Hashing a deeply nested tuple overflows the stack, and hashing one with shared parts takes exponential time.
         parts = [key]
         for part in parts:

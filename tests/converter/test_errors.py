@@ -61,7 +61,7 @@ def test_a_plugins_exception_names_it_and_its_line(code, status, message):
 def test_an_installed_plugins_exception_names_it_and_its_line(monkeypatch):
     Path("acme_rules.py").write_text("\n1 / 0")
     monkeypatch.syspath_prepend(Path.cwd())
-    monkeypatch.setattr(plugins, "entry_points", lambda group: [EntryPoint("acme", "acme_rules", group)])
+    monkeypatch.setattr(plugins, "installed", lambda group: [EntryPoint("acme", "acme_rules", group)])
     status, text = failure(plugins.load_installed.__wrapped__)
     assert (status, "'acme' raised ZeroDivisionError" in text, "acme_rules.py:2" in text) == (6, True, True)
 

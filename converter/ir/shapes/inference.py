@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import NoneType
 from typing import Any
 
 import onnx
@@ -21,6 +22,7 @@ from converter.ir.validation import schema_violation
 from converter.ir.weights import Weight, weight_of
 
 Inferred = tuple[ir.TypeProtocol | None, Partial | None]
+_Attribute = bytes | tuple[str, ir.AttributeType, Any]
 
 # We infer these from their subgraphs' outputs. ONNX's inference would process the subgraphs a second time.
 _OWN_INFERENCE = ("If", "Loop", "Scan", "SequenceMap")
@@ -152,6 +154,8 @@ def refine(value: ir.Value, dims: Partial | None) -> None:
     if dims is None or not isinstance(value.type, ir.TensorType):
         return
     known = dims_of(value)
+    if known == tuple(dims):
+        return
     if known is not None and len(known) == len(dims):
         dims = [min(new, old, key=_vagueness) for new, old in zip(dims, known, strict=True)]
     set_dims(value, dims)
@@ -198,20 +202,22 @@ def _control_flow(node: ir.Node) -> list[Inferred]:
 
 def copied(value_type: ir.TypeProtocol | None) -> ir.TypeProtocol | None:
     """Types are mutable, so values must not share one."""
+    if isinstance(value_type, ir.TensorType):
+        return ir.TensorType(value_type.dtype)
     if isinstance(value_type, ir.SequenceType | ir.OptionalType):
         return type(value_type)(copied(value_type.elem_type))  # type: ignore[arg-type]
-    return ir.TensorType(value_type.dtype) if isinstance(value_type, ir.TensorType) else value_type
+    return value_type
 
 
 def _by_onnx(node: ir.Node) -> list[Inferred]:
-    untyped = any(value is not None and isinstance(value.type, ir.OpaqueType | None) for value in node.inputs)
+    untyped = any(value is not None and type(value.type) in (ir.OpaqueType, NoneType) for value in node.inputs)
     if untyped or bodies(node) or schema_for(node.op_type, node.version or 0, node.domain) is None:
         _require_valid(node)  # ONNX checks the other nodes as it infers them
         return [(None, None)] * len(node.outputs)
     # Replace symbols with numbers, so that similar nodes share one cache entry.
     numbers: dict[str, str] = {}
     inputs = tuple(value and _described(value, numbers) for value in node.inputs)
-    attributes = tuple(ir.serde.serialize_attribute(a).SerializeToString() for a in node.attributes.data.values())
+    attributes = tuple(map(_described_attribute, node.attributes.data.values()))
     answer = _ask_onnx(node.op_type, node.domain, node.version, attributes, inputs, len(node.outputs))
     if isinstance(answer, str):
         raise Refusal(answer)
@@ -222,15 +228,30 @@ def _by_onnx(node: ir.Node) -> list[Inferred]:
     ]
 
 
+def _described_attribute(attribute: ir.Attr) -> _Attribute:
+    """A hashable form. Serializing is slow, so the commonest kinds are kept as they are."""
+    if attribute.is_ref() or attribute.type not in (ir.AttributeType.INT, ir.AttributeType.INTS):
+        return ir.serde.serialize_attribute(attribute).SerializeToString()
+    value = attribute.value
+    return attribute.name, attribute.type, value if attribute.type == ir.AttributeType.INT else tuple(value)
+
+
+def _attribute_proto(described: _Attribute) -> onnx.AttributeProto:
+    if isinstance(described, bytes):
+        return onnx.AttributeProto.FromString(described)
+    return ir.serde.serialize_attribute(ir.Attr(*described))
+
+
 def _described(value: ir.Value, numbers: dict[str, str]) -> Any:
     if not isinstance(value.type, ir.TensorType):
         proto = onnx.TypeProto()
         ir.serde.serialize_type_into(proto, value.type)  # type: ignore[arg-type]
         return proto.SerializeToString()
     dims = dims_of(value)
-    shape = dims and tuple(d if isinstance(d, int) else numbers.setdefault(d, str(len(numbers))) for d in dims)
+    if dims and str in map(type, dims):
+        dims = tuple(d if isinstance(d, int) else numbers.setdefault(d, str(len(numbers))) for d in dims)
     weight = weight_of(value)
-    return value.type.dtype.value, shape, weight.tobytes() if weight and _may_be_shape_data(weight) else None
+    return value.type.dtype, dims, weight.tobytes() if weight and _may_be_shape_data(weight) else None
 
 
 def _may_be_shape_data(weight: Weight) -> bool:
@@ -240,11 +261,11 @@ def _may_be_shape_data(weight: Weight) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _ask_onnx(
-    op_type: str, domain: str, opset: int, attributes: Sequence[bytes], inputs: Sequence[Any], outputs: int
+    op_type: str, domain: str, opset: int, attributes: Sequence[_Attribute], inputs: Sequence[Any], outputs: int
 ) -> list[Inferred] | str:
     """Each output's type and shape, or what is wrong with the node."""
     node = onnx.NodeProto(op_type=op_type, domain=domain, output=[f"output {index}" for index in range(outputs)])
-    node.attribute.extend(map(onnx.AttributeProto.FromString, attributes))
+    node.attribute.extend(map(_attribute_proto, attributes))
     types, data = {}, {}
     for index, described in enumerate(inputs):
         name = f"input {index}" if described else ""

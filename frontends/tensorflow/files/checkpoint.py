@@ -97,7 +97,7 @@ class Checkpoint:
         entry = self._entries[key]
         dtype, dims, path = tensor_type(entry.dtype), [axis.size for axis in entry.shape.dim], self._shard(entry.shard)
         what = "a slice of a variable" if key.startswith(b"\0") else f"the variable '{key.decode(errors='replace')}'"
-        checksum = Checksum(path.absolute(), entry.offset, entry.size, CRC32C, self._crcs[key], what)
+        checksum = Checksum(path, entry.offset, entry.size, CRC32C, self._crcs[key], what)
         if dtype == DataType.STRING:
             data = FileWeight(path, entry.offset, DataType.UINT8, [entry.size]).tobytes()
             strings = packed_strings(data, dims, path, checksum_bytes=4)
@@ -113,7 +113,7 @@ class Checkpoint:
     def _shard(self, number: int) -> Path:
         if number not in self._shards:
             name = f"{self._index.stem}.data-{number:05d}-of-{self._header.shards:05d}"
-            self._shards[number] = self._source.beside(self._index, name, may_be_empty=True)
+            self._shards[number] = self._source.beside(self._index, name, may_be_empty=True).absolute()
         return self._shards[number]
 
 
