@@ -79,7 +79,7 @@ def _version(asked: bool) -> None:
 
 def main() -> None:
     # Collect garbage rarely: a graph is many long-lived objects, and scanning them again and again frees nothing.
-    gc.set_threshold(200_000, 30, 30)
+    gc.set_threshold(1_000_000, 30, 30)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a model's names may not fit the terminal's encoding
     try:

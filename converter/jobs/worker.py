@@ -81,7 +81,7 @@ def _exit_when_closed(pipe: int) -> None:
 
 def main() -> None:
     # Collect garbage rarely: a graph is many long-lived objects, and scanning them again and again frees nothing.
-    gc.set_threshold(200_000, 30, 30)
+    gc.set_threshold(1_000_000, 30, 30)
     request = json.loads(sys.stdin.readline())
     job, scratch = Job(**request["job"] | {"folder": Path.cwd()}), Path(request["scratch"])
     signal.signal(signal.SIGINT, signal.default_int_handler)
