@@ -117,10 +117,17 @@ def damaged(path: object, why: str, hint: str | None = None) -> UnreadableModelE
 
 
 def missing_extra(extra: str, purpose: str) -> SetupError:
-    return SetupError(
-        f"{purpose} needs the '{extra}' extra, which is not installed or does not import",
-        f"pip install '.[{extra}]' in a checkout of model-convert",
-    )
+    message = f"{purpose} needs the '{extra}' extra, which is not installed or does not import"
+    return SetupError(message, how_to_install(extra))
+
+
+def how_to_install(extra: str) -> str:
+    from importlib.metadata import distributions
+
+    # These extras bring torchvision. Unless torch is pinned, pip takes the newest one, and replaces torch to match it.
+    kept = distributions(name="torch") if extra in ("transformers", "diffusers") else ()
+    pin = next((f" torch=={torch.version}" for torch in kept), "")
+    return f"pip install '.[{extra}]'{pin} in a checkout of model-convert"
 
 
 def unexpected(error: Exception) -> ConversionError:

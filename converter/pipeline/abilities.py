@@ -8,6 +8,7 @@ import platform
 from collections.abc import Callable
 from typing import NamedTuple
 
+from converter.errors import how_to_install
 from converter.system import process
 
 _IMPORT_SECONDS = 300
@@ -23,24 +24,22 @@ class _Need(NamedTuple):
     remedy: str
 
 
-def _extra(name: str) -> str:
-    return f"pip install '.[{name}]' in a checkout of model-convert"
-
-
 _NEEDS = (
     _Need("convert saved files: .pt2, TensorFlow, TFLite, Keras, Caffe, MegEngine, ONNX", (), ""),
     _Need("verify ONNX models, and any model against --expect", (), ""),
-    _Need("convert PyTorch code and TorchScript; verify PyTorch models", ("torch",), _extra("torch")),
-    _Need("convert and verify Hugging Face models", ("torch", "transformers"), _extra("transformers")),
-    _Need("convert and verify diffusers pipelines", ("torch", "transformers", "diffusers"), _extra("diffusers")),
-    _Need("verify TensorFlow, TFLite and Keras models", ("tensorflow",), _extra("tensorflow")),
-    _Need("convert models that JAX exported", ("jaxlib",), _extra("jax")),
+    _Need("convert PyTorch code and TorchScript; verify PyTorch models", ("torch",), how_to_install("torch")),
+    _Need("convert and verify Hugging Face models", ("torch", "transformers"), how_to_install("transformers")),
+    _Need(
+        "convert and verify diffusers pipelines", ("torch", "transformers", "diffusers"), how_to_install("diffusers")
+    ),
+    _Need("verify TensorFlow, TFLite and Keras models", ("tensorflow",), how_to_install("tensorflow")),
+    _Need("convert models that JAX exported", ("jaxlib",), how_to_install("jax")),
     _Need("verify Caffe models", ("caffe",), "name Caffe's Python with --reference-python; see docs/caffe.md"),
     _Need("verify MegEngine models", ("megengine",), "name its Python with --reference-python; see docs/megengine.md"),
-    _Need("run and verify in OpenVINO", ("openvino",), _extra("openvino")),
-    _Need("verify in OpenCV", ("cv2",), _extra("opencv")),
-    _Need("verify in tract", ("tract",), _extra("tract")),
-    _Need("run a batch on a Dask cluster", ("distributed",), _extra("dask")),
+    _Need("run and verify in OpenVINO", ("openvino",), how_to_install("openvino")),
+    _Need("verify in OpenCV", ("cv2",), how_to_install("opencv")),
+    _Need("verify in tract", ("tract",), how_to_install("tract")),
+    _Need("run a batch on a Dask cluster", ("distributed",), how_to_install("dask")),
 )
 
 

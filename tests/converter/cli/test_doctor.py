@@ -1,5 +1,6 @@
 import importlib.metadata
 
+from converter.errors import how_to_install
 from tests.support import command, command_json
 
 
@@ -24,3 +25,8 @@ def test_doctor_tells_working_broken_and_absent_packages_apart(tmp_path):
     shown = command("doctor", env=env).stdout
     assert "tensorflow does not import: ImportError: built for another numpy" in shown
     assert "pip install '.[tensorflow]'" in shown
+
+
+def test_the_command_for_an_extra_that_needs_torchvision_keeps_the_installed_torch():
+    assert f"'.[transformers]' torch=={importlib.metadata.version('torch')} " in how_to_install("transformers")
+    assert "torch" not in how_to_install("openvino")
