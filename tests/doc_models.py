@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from tests.frontends.caffe import nets
@@ -53,14 +54,18 @@ def pytorch():
     module, x = _module("net.py", "model.py", "package/net.py", "search/models/encoder.py"), torch.ones(2, 3, 224, 224)
     torch.save({"state_dict": module.state_dict()}, "last.ckpt")
     torch.export.save(torch.export.export(module, (x,)), "model.pt2")
-    torch.jit.script(module).save("model.pt")
+    torch.save(module, "model.pt")
     np.savez("batch.npz", x=x.numpy())
     del sys.modules["net"]
     return {"module": module, "x": x}
 
 
 def torchscript():
-    pytorch()
+    import torch
+
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has no TorchScript")
+    torch.jit.script(_module("net.py")).save("model.pt")
     np.savez("batch.npz", ids=np.array([[1, 2, 3], [4, 5, 6]]))
     return {}
 
