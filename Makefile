@@ -97,27 +97,53 @@ sample-onnx-operators:
 sample-tests:
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m conformance_sample
 
+# The longest come first. One that fails does not stop the others.
+CONFORMANCE := $(addprefix conformance-,architectures tests consumers corpus-forms corpus-opsets suites \
+	pytorch-operators onnx-operators random-programs)
+ACCEPT := OMP_NUM_THREADS=1 $(BIN)/python $(SHARED)/accept
+
+.PHONY: $(CONFORMANCE)
+
 conformance: $(READY)
-	$(CORPUS) $(call cases,*/*) --via-ir
-	for form in pt2 trace script; do $(CORPUS) $(call cases,pytorch/*) --form $$form || exit; done
-	for flags in '--opset 23' --no-optimize; do $(CORPUS) $(call cases,pytorch/*) --flags="$$flags" || exit; done
-	for opset in 17 13; do $(CORPUS) $(call cases,pytorch/*) --flags="--opset $$opset" --at-least 0.8 || exit; done
-	$(BIN)/python $(SHARED)/accept/onnx_nodes.py
-	$(BIN)/python $(SHARED)/accept/onnx_nodes.py --constants
-	for opset in 17 13; do $(BIN)/python $(SHARED)/accept/onnx_nodes.py --opset $$opset --at-least 0.6 || exit; done
-	$(BIN)/python $(SHARED)/accept/opinfo.py
-	$(BIN)/python $(SHARED)/accept/opinfo.py --seed 1 --samples 5
-	$(CORPUS) $(addprefix $(SHARED)/suites/,edges python reports)
-	$(BIN)/pytest -q $(addprefix $(SHARED)/accept/,test_trust.py test_robustness.py)
-	for seed in 0 1; do $(BIN)/python $(SHARED)/accept/random_programs.py --count 450 --seed $$seed --at-least 0.98 || exit; done
-	for runtime in 'openvino --at-least 0.95' 'opencv --at-least 0.85' 'tract --at-least 0.75'; do \
-		$(BIN)/python $(SHARED)/accept/consumers.py $$runtime $(foreach kind,pytorch tensorflow caffe,$(call cases,$(kind)/*)) || exit; done
-	mkdir -p build && $(BIN)/python $(SHARED)/accept/architectures.py --tsv build/architectures.tsv
+	$(MAKE) --jobs 2 --keep-going --output-sync=line $(CONFORMANCE)
+
+conformance-architectures:
+	mkdir -p build && $(ACCEPT)/architectures.py --tsv build/architectures.tsv
+
+conformance-tests:
 	$(BIN)/pip install --quiet --no-deps scikit-image  # for its photographs
-	$(BIN)/pytest -q -m conformance
 	# jax stays out of the environment, where it would slow TensorFlow's import in the benchmarks.
 	$(BIN)/pip install --quiet --no-deps --upgrade --target build/jax jax==0.10.2
 	PYTHONPATH=$(CURDIR)/build/jax $(BIN)/pytest -q -m conformance tests/frontends/keras/test_backends.py
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m conformance
+
+conformance-consumers:
+	for runtime in 'openvino --at-least 0.95' 'opencv --at-least 0.85' 'tract --at-least 0.75'; do \
+		$(ACCEPT)/consumers.py $$runtime $(foreach kind,pytorch tensorflow caffe,$(call cases,$(kind)/*)) || exit; done
+
+conformance-corpus-forms:
+	$(CORPUS) --jobs 1 $(call cases,*/*) --via-ir
+	for form in pt2 trace script; do $(CORPUS) --jobs 1 $(call cases,pytorch/*) --form $$form || exit; done
+
+conformance-corpus-opsets:
+	for flags in '--opset 23' --no-optimize; do $(CORPUS) --jobs 1 $(call cases,pytorch/*) --flags="$$flags" || exit; done
+	for opset in 17 13; do $(CORPUS) --jobs 1 $(call cases,pytorch/*) --flags="--opset $$opset" --at-least 0.8 || exit; done
+
+conformance-suites:
+	$(CORPUS) --jobs 1 $(addprefix $(SHARED)/suites/,edges python reports)
+	$(BIN)/pytest -q $(addprefix $(SHARED)/accept/,test_trust.py test_robustness.py)
+
+conformance-pytorch-operators:
+	$(ACCEPT)/opinfo.py
+	$(ACCEPT)/opinfo.py --seed 1 --samples 5
+
+conformance-onnx-operators:
+	$(ACCEPT)/onnx_nodes.py
+	$(ACCEPT)/onnx_nodes.py --constants
+	for opset in 17 13; do $(ACCEPT)/onnx_nodes.py --opset $$opset --at-least 0.6 || exit; done
+
+conformance-random-programs:
+	for seed in 0 1; do $(ACCEPT)/random_programs.py --count 450 --seed $$seed --at-least 0.98 || exit; done
 
 FUZZ_SECONDS ?= 600
 
