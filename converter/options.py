@@ -71,7 +71,7 @@ class SourceOptions(OptionGroup):
     adapter: str | None = option(
         "ADAPTER", "Hugging Face: a LoRA adapter to merge in, as a folder or hf:ORG/NAME.", per_format=True
     )
-    signature: str | None = option("KEY", "A SavedModel's signature.", per_format=True)
+    signature: str | None = option("KEY", "The signature of a SavedModel or a TFLite file.", per_format=True)
     input_shapes: Mapping[str, Shape] = option(
         "NAME=D,D,...", "A number fixes a dimension; a word makes it dynamic.", {},
         spelling="--input-shape", per_input=True, per_format=True,

@@ -53,7 +53,7 @@ def _summary(report: Report) -> Iterator[tuple[str, str]]:
         if name:
             yield "model", name
         yield from interface_rows(model)
-        yield "graph", f"{model.nodes} nodes" + (f", opset {report.opset}" if report.opset else "")
+        yield "graph", f"{model.nodes} node{'s' * (model.nodes != 1)}" + f", opset {report.opset}" * bool(report.opset)
         if shrunk := model.compression:
             yield "weights", f"{size_text(shrunk.bytes_before)} before, {size_text(shrunk.bytes_after)} after"
             if shrunk.unchanged:
