@@ -27,6 +27,11 @@ def check_node(condition: ir.Value, text: str, opset: int) -> ir.Node:
     return ir.Node("", "Not", [condition], outputs=[violated], version=opset, metadata_props={_KEY: text})
 
 
+def is_name_of_check(name: str) -> bool:
+    """For a node of a written model."""
+    return name.startswith(f"{CHECK}: ")
+
+
 def is_check(node: ir.Node) -> bool:
     return is_op(node, "Not") and _KEY in node.metadata_props
 

@@ -47,6 +47,7 @@ def plain_session(model: Path | bytes, *, threads: int = 0, data_folder: Path | 
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.intra_op_num_threads = threads
+    options.enable_cpu_mem_arena = False  # with an arena, each session keeps the most memory that it ever needed
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if data_folder:

@@ -7,7 +7,9 @@ with. Changes along those lines are tried on the converted model. A sample that 
 from __future__ import annotations
 
 import collections
+import contextlib
 import itertools
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,12 +17,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
+from converter.ir.checks import is_name_of_check
 from converter.ir.nodes import is_op, operands, static_dims, with_inner
 from converter.ir.program import Arrays
 from converter.ir.weights import Array
 from converter.samples.variations import Variations
-from converter.verification.converted import RunFailed
 from converter.verification.coverage import Coverage, Side
+from converter.verification.sessions import RunFailed
 
 _COMPARING = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Mod")
 _MOST_NUMBERS = 8
@@ -48,21 +51,31 @@ def search(
     """Samples that reach new sides, and a few on which a branch fails, as that may be a fault too."""
     found: list[Arrays] = []
     failing: dict[str, Arrays] = {}
-    deadline, runs = time.monotonic() + seconds, itertools.count()
-    pending = collections.deque(seeds[:2])
-    while pending and coverage.unreached:
-        for sample in filter(admits, _changes(pending.popleft(), variations, _clues(coverage.unreached, inputs))):
-            if not coverage.unreached or next(runs) >= _MOST_RUNS or time.monotonic() > deadline:
-                pending.clear()
-                break
-            try:
-                if coverage.add(sample, seconds / 10):
-                    found.append(sample)
-                    pending.appendleft(sample)
-            except RunFailed as error:
-                if error.in_branch and not error.check and len(failing) < _MOST_FAILURES:
-                    failing.setdefault(str(error), sample)
+    too_large, runs = math.inf, itertools.count()
+    pending = collections.deque(sorted(seeds[:2], key=_elements))
+    with contextlib.suppress(RunFailed), coverage.isolated(seconds / 10) as add:  # it fails if the model does not open
+        deadline = time.monotonic() + seconds
+        while pending and coverage.unreached:
+            for sample in filter(admits, _changes(pending.popleft(), variations, _clues(coverage.unreached, inputs))):
+                if _elements(sample) >= too_large:
+                    continue
+                if not coverage.unreached or next(runs) >= _MOST_RUNS or time.monotonic() > deadline:
+                    pending.clear()
+                    break
+                try:
+                    if add(sample):
+                        found.append(sample)
+                        pending.appendleft(sample)
+                except RunFailed as error:
+                    if (error.timed_out or error.out_of_memory) and _elements(sample) > 4 * max(map(_elements, seeds)):
+                        too_large = _elements(sample) // 2  # such samples would only use up time and memory
+                    elif error.in_branch and not is_name_of_check(error.node) and len(failing) < _MOST_FAILURES:
+                        failing.setdefault(str(error), sample)
     return [*found, *failing.values()]
+
+
+def _elements(sample: Arrays) -> int:
+    return sum(map(np.size, sample.values()))
 
 
 def _clues(sides: Iterable[Side], inputs: Mapping[ir.Value, str]) -> _Clues:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
-import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,10 +12,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from converter.errors import first_line
 from converter.formats.onnx_file import write_external
 from converter.formats.onnx_reader import read_onnx
-from converter.ir.checks import CHECK
 from converter.ir.dtypes import HALVES
 from converter.ir.nodes import all_nodes, fed_inputs, is_op
 from converter.ir.origins import source_tensors
@@ -25,23 +21,10 @@ from converter.ir.ports import Interface
 from converter.ir.program import Arrays
 from converter.ir.shapes.inference import infer_shapes
 from converter.samples.generate import feed, matched
-from converter.system.ort import onnxruntime, plain_session
 from converter.system.source import Source
-from converter.verification.in_parts import SessionInParts, needs_parts
 from converter.verification.rounding import round_explicitly
+from converter.verification.sessions import open_session, run_session
 from converter.verification.signature import signature_differences
-
-_FAILED_CHECK = re.compile(rf"Name:'({CHECK}: .*?)' Status Message", re.DOTALL)
-
-
-class RunFailed(Exception):
-    """The runtime does not run the converted model on these inputs."""
-
-    def __init__(self, error: Exception, *, timed_out: bool = False) -> None:
-        super().__init__(first_line(error))
-        self.timed_out = timed_out
-        self.check = match[1] if (match := _FAILED_CHECK.search(str(error))) else None  # the name of its node
-        self.in_branch = "running If node" in str(error) and not timed_out
 
 
 class Converted:
@@ -119,24 +102,10 @@ class Converted:
 
     def open(self, edited: onnx.ModelProto | None) -> Any:
         """A session for the model, or for an edited copy of `proto()`."""
-        try:
-            if needs_parts(proto := edited or self.proto()):
-                return SessionInParts(proto, self.path.parent)
-            if edited is None:
-                return plain_session(self.path)
-            return plain_session(edited.SerializeToString(), data_folder=self.path.parent)
-        except Exception as error:  # onnxruntime's exceptions have no common base class
-            raise RunFailed(error) from error
+        return open_session(self.path, edited)
 
     def fetch(self, session: Any, names: Sequence[str], sample: Arrays, seconds: float | None = None) -> list[Any]:
-        inputs, settings = feed(self._interface, self.inputs, sample), onnxruntime().RunOptions()
-        settings.log_severity_level = 4
-        timer = threading.Timer(seconds or 0, setattr, (settings, "terminate", True))
-        if seconds:
-            timer.start()
-        try:
-            return list(session.run(names, inputs, settings))
-        except Exception as error:
-            raise RunFailed(error, timed_out=settings.terminate) from error
-        finally:
-            timer.cancel()
+        return run_session(session, names, self.fed(sample), seconds)
+
+    def fed(self, sample: Arrays) -> Arrays:
+        return feed(self._interface, self.inputs, sample)

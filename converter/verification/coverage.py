@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +13,13 @@ import onnx
 import onnx_ir as ir
 from onnx import helper, numpy_helper
 
+from converter.ir.checks import is_name_of_check
 from converter.ir.nodes import is_op
 from converter.ir.origins import origins_of
 from converter.ir.program import Arrays
-from converter.verification.converted import Converted, RunFailed
+from converter.verification.converted import Converted
+from converter.verification.isolated import IsolatedSession
+from converter.verification.sessions import RunFailed
 
 _BODIES = {"If": ("then_branch", "else_branch"), "Loop": ("body",), "Scan": ("body",)}
 _WORDS = {"then_branch": "the true side", "else_branch": "the false side", "body": "the body"}
@@ -51,21 +56,33 @@ class Coverage:
         self.unreached = list(self._sides)
 
     @functools.cached_property
-    def _counting(self) -> tuple[Any, str]:
-        """A session, and the name of its output with the counts."""
+    def _counting(self) -> onnx.ModelProto:
+        """The model, with the counts as its last output."""
         proto = self._converted.proto()
-        counts = _Counting(len(self._sides)).count(proto.graph, None)
-        proto.graph.output.add(name=counts)
-        return self._converted.open(proto), counts
+        proto.graph.output.add(name=_Counting(len(self._sides)).count(proto.graph, None))
+        return proto
 
-    def add(self, sample: Arrays, seconds: float | None = None) -> bool:
+    @functools.cached_property
+    def _session(self) -> Any:
+        return self._converted.open(self._counting)
+
+    def add(self, sample: Arrays) -> bool:
         """Run the sample. Returns whether it reached a side that none before it did."""
-        session, name = self._counting
+        return self._count(lambda names: self._converted.fetch(self._session, names, sample))
+
+    @contextlib.contextmanager
+    def isolated(self, seconds: float) -> Iterator[Callable[[Arrays], bool]]:
+        """Yields an `add` for samples that may crash the runtime, or take longer than `seconds`."""
+        with contextlib.closing(IsolatedSession(self._converted.path, self._counting)) as session:
+            session.start()
+            yield lambda sample: self._count(lambda names: session.run(names, self._converted.fed(sample), seconds))
+
+    def _count(self, run: Callable[[list[str]], list[Any]]) -> bool:
         try:
-            (counts,) = self._converted.fetch(session, [name], sample, seconds)
+            (counts,) = run([self._counting.graph.output[-1].name])
         except RunFailed as error:
-            if error.check:  # the side that holds the check was reached, and there is nothing in it to compare
-                self.unreached = [s for s in self.unreached if all(node.name != error.check for node in s.body)]
+            if is_name_of_check(error.node):  # its side was reached, and there is nothing in that to compare
+                self.unreached = [s for s in self.unreached if all(node.name != error.node for node in s.body)]
             raise
         reached, before = set(itertools.compress(self._sides, counts)), len(self.unreached)
         self.unreached = [side for side in self.unreached if side not in reached]

@@ -19,7 +19,8 @@ from converter.ir.program import Arrays
 from converter.report import Target, Verification
 from converter.samples.generate import feed
 from converter.targets.engines import Engine, EngineFailed, NotInstalled
-from converter.verification.converted import Converted, RunFailed
+from converter.verification.converted import Converted
+from converter.verification.sessions import RunFailed
 from converter.verification.verifier import Verifier
 
 

@@ -22,9 +22,10 @@ from converter.samples import generate
 from converter.samples.npz import read_runs
 from converter.samples.variations import Variations, same_sample
 from converter.verification.branch_search import search
-from converter.verification.converted import Converted, RunFailed
+from converter.verification.converted import Converted
 from converter.verification.coverage import Coverage
 from converter.verification.references import SourceFailed, ask, ask_in_sequence
+from converter.verification.sessions import RunFailed
 
 _CALLS = 4  # of a model with state
 _CALIBRATION_SAMPLES = 8
@@ -197,7 +198,7 @@ class Trials:
         try:
             converted.run(sample, limit)
         except RunFailed as error:
-            listed = any((error.check or "").startswith(f"{CHECK}: {text}") for text in self._constraints)
+            listed = any(error.node.startswith(f"{CHECK}: {text}") for text in self._constraints)
             return not (listed or error.timed_out)
         return True
 

@@ -15,12 +15,13 @@ from converter.options import Options
 from converter.report import Comparison, Problem, Verification
 from converter.samples.npz import Run
 from converter.verification.comparison import extreme
-from converter.verification.converted import Converted, RunFailed
+from converter.verification.converted import Converted
 from converter.verification.divergence import compare_layers, first_divergence
 from converter.verification.outputs import Outputs
 from converter.verification.precision import Precision, precision_after, precision_of
 from converter.verification.reach import random_values_in
 from converter.verification.references import SourceFailed
+from converter.verification.sessions import RunFailed
 from converter.verification.trials import Trials
 
 LOWERING = "lowering"  # the name of a conversion's first step, as a `Verification.cause`
@@ -127,6 +128,8 @@ class Verifier:
             outputs = Outputs(converted, self._interface, trials, precision, tolerance, recorded=recorded)
             compared = outputs.judge(self._random_outputs, self._program.zero_points or {})
         except RunFailed as error:
+            if error.out_of_memory:
+                raise MemoryError from error
             reason = f"{converted.runtime} cannot run it on inputs that the source accepts: {error}"
             return Verification("failed", reason), None
         if outputs.notes and not compared:

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from converter import UsageError, VerificationError, convert, verify
+from converter import SetupError, UsageError, VerificationError, convert, verify
 from converter.verification.comparison import compare
 from tests.models import saved
+from tests.support import command_json
 
 WEIGHTS = {"w": (8, 6), "table": (1000, 4)}
 ROWS = "(float[n, 8] x) => (float[n, ?] y)"
@@ -95,6 +96,17 @@ def test_sides_that_nothing_reaches_are_named(tmp_path):
     assert "the true side of 'outer'" in result.notes[0]
 
 
+def test_an_input_that_crashes_the_runtime_does_not_end_the_conversion(tmp_path):
+    """onnxruntime aborts on a GRU with an empty batch, which the search tries."""
+    weights = ", ".join(["0.5"] * 3)
+    text = f"""(float[2, n, 1] x) => (float[2, n, 1] y, float[2, 1, n, 1] h) <float[1, 3, 1] gates = {{{weights}}}> {{
+        h = GRU<hidden_size = 1>(x, gates, gates)  m = Shape<start = 1, end = 2>(x)  k = Constant<value_int = 0>()
+        c = Equal(m, k)  [empty] y = If(c) <then_branch = a () => (float[2, n, 1] p) {{ p = Neg(x) }},
+                                            else_branch = b () => (float[2, n, 1] q) {{ q = Cos(x) }}> }}"""
+    result = command_json(model(tmp_path / "m.onnx", text), "-o", tmp_path / "out.onnx")["verification"]
+    assert (result["status"], result["unreached"]) == ("passed", ["the true side of 'empty'"])
+
+
 def test_a_branch_in_a_loop_is_reached_and_an_endless_loop_is_left(tmp_path):
     text = """(float x) => (float y) { yes = Constant<value = bool {1}>()  y = Loop("", yes, x) <
         body = step (int64 i, bool go, float a) => (bool again, float b) {
@@ -106,6 +118,13 @@ def test_a_branch_in_a_loop_is_reached_and_an_endless_loop_is_left(tmp_path):
     assert convert(source, tmp_path / "out.onnx", sample=(np.float32(1.5),)).verification.unreached == []
     with pytest.raises(VerificationError):
         verify(source, model(tmp_path / "bad.onnx", text.replace("Sqrt", "Abs")), sample=(np.float32(1.5),))
+
+
+def test_a_runtime_that_runs_out_of_memory_is_not_a_wrong_answer(tmp_path):
+    huge = "k = Constant<value_ints = [1125899906842624, 1, 1]>()  e = Expand(x, k)  m = ReduceMax<keepdims = 0>(e)"
+    source = model(tmp_path / "m.onnx", f"{ROWS} {{ m = ReduceMax<keepdims = 0>(x)  y = Mul(x, m) }}")
+    with pytest.raises(SetupError, match="out of memory"):
+        verify(source, model(tmp_path / "hungry.onnx", f"{ROWS} {{ {huge}  y = Mul(x, m) }}"))
 
 
 def test_only_random_outputs_are_no_proof(tmp_path):
