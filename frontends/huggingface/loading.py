@@ -13,7 +13,6 @@ from ..common.unused_weights import first_few
 from ..pytorch import replay
 from ..pytorch.graph.aliasing import needed_nodes
 from ..pytorch.graph.input_sizes import Interface
-from ..pytorch.graph.names import stateful
 from ..pytorch.graph.nodes import Export
 from ..pytorch.live import tensors
 from ..pytorch.live.user_code import located
@@ -96,8 +95,6 @@ def _captured(empty: EmptyModel, part: Part) -> tuple[Export, Interface]:
         if part.otherwise is None:
             raise
         return _captured(empty, part.otherwise)
-    if captured.state:
-        raise stateful(next(iter(captured.state)))
     export, interface, absent = captured.export, captured.interface, set(empty.missing)
     read = {name for node in needed_nodes(export.graph) for name in node.reads()}
     if missing := [stored.name for key, stored in export.weights.items() if key in read and stored.name in absent]:

@@ -18,7 +18,7 @@ from converter.options import Dims
 from ..graph.aliasing import needed_nodes
 from ..graph.guards import Condition
 from ..graph.input_sizes import Interface
-from ..graph.names import output_names
+from ..graph.names import output_names, stateful
 from ..graph.nodes import Export, Graph, Node, Ref
 from ..live.calls import Call
 from ..live.tensors import to_array
@@ -108,6 +108,8 @@ def _capture(plan: Plan, rewriter: Rewriter) -> Capture:
             break
         plan = better
     captured = _finished(run, output_names(paths), changed)
+    if captured.state and plan.supplied:  # state starts from the module's own tensors, which are placeholders here
+        raise stateful(next(iter(captured.state)))
     # After an If, less is known about sizes than after a check, and a rule may need to know more.
     if rewriter.has_branched and not plan.checks_sizes and _has_refused_sizes(run):
         with contextlib.suppress(Exception):  # the model's own code may raise anything

@@ -107,6 +107,13 @@ def test_experts_run_in_a_loop_over_the_chosen_ones(tmp_path):
     assert shapes.count([{"float": [48, 16]}]) == 2  # the first matrix of two experts out of seven
 
 
+def test_a_table_of_positions_that_grows_on_demand_is_not_state(tmp_path):
+    sizes = {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 16, "decoder_ffn_dim": 16}
+    model = saved(tmp_path, "FSMTForConditionalGeneration", src_vocab_size=50, tgt_vocab_size=50, init_std=0.5, **sizes)
+    converted(tmp_path)
+    assert_same_tokens(tmp_path, model, PADDED, start=[2])
+
+
 def test_text_to_text(tmp_path):
     sizes = {"vocab_size": 50, "d_model": 16, "d_kv": 4, "d_ff": 16, "num_layers": 1, "num_heads": 2}
     model = saved(tmp_path, "T5ForConditionalGeneration", **sizes)
