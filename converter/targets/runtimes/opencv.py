@@ -28,6 +28,10 @@ def _may_have_more_indices(node: ir.Node) -> bool:
                    for own, given in sizes)  # fmt: skip
 
 
+def _may_be_scalar(node: ir.Node) -> bool:
+    return not dims_of(node.inputs[0])
+
+
 def _has_crossed_bounds(node: ir.Node) -> bool:
     low, high = setting(node, "min"), setting(node, "max")
     return low is not None and high is not None and low > high
@@ -66,6 +70,8 @@ PROFILE = Profile(
         Limit("Tanh", "loses the digits of a tiny result", _is_in_expm1, elementwise.tanh_near_zero),
         Limit("GatherElements", "needs data and indices of one size", facts.has_smaller_indices,
               indexing.gather_from_first_part),
+        Limit("IsNaN", "leaves a scalar result unwritten", _may_be_scalar, elementwise.is_nan),
+        Limit("IsInf", "leaves a scalar result unwritten", _may_be_scalar, elementwise.is_infinite),
         Limit("LayerNormalization", "has no float16 here", has_type(_Type.FLOAT16),
               in_type(_Type.FLOAT, _Type.FLOAT16)),
         Limit("Pad", "cannot crop", facts.has_negative_pads, indexing.pad_by_gather),

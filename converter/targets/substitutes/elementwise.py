@@ -49,12 +49,12 @@ def _logic(b: Builder, node: ir.Node, x: Value, y: Value) -> Value:
 
 
 @substitute("IsNaN")
-def _is_nan(b: Builder, node: ir.Node, x: Value) -> Value:
+def is_nan(b: Builder, node: ir.Node, x: Value) -> Value:
     return b.Not(b.Equal(x, x))
 
 
 @substitute("IsInf")
-def _is_infinite(b: Builder, node: ir.Node, x: Value) -> Results:
+def is_infinite(b: Builder, node: ir.Node, x: Value) -> Results:
     above, below = setting(node, "detect_positive"), setting(node, "detect_negative")
     return b.Equal(b.Abs(x) if above and below else x, math.inf if above else -math.inf) if above or below else None
 

@@ -23,6 +23,7 @@ FAULTS = """
     s = Shape(x); t = Gather(s, 1); r = Range(0, t, 1); c = Unsqueeze(r, [1]); causal = LessOrEqual(r, c)
     y7 = Where(causal, 0.0, -9.0); ones = Cast<to=7>(causal); y8 = CumSum(ones, 1); y9 = Mul(s, s)
     y10 = Slice(x, [-1], [-99], [1], [-2]); y11 = Slice(x, [1], [99], [1]); y12 = ReduceSum<keepdims=0>(small)
+    y13 = IsNaN(y12)
 """
 NEEDS_NODE = pytest.mark.skipif("NODE_PATH" not in os.environ, reason="NODE_PATH must lead to onnxruntime-web")
 
@@ -36,7 +37,7 @@ def test_known_faults_are_worked_around(target, package, tmp_path):
     if "not installed" in (report.target.verification.reason or ""):
         pytest.skip(f"{package} is not installed")
     assert report.target.verification.status == "passed"
-    assert len(report.target.verification.outputs) == 13
+    assert len(report.target.verification.outputs) == 14
 
 
 def test_a_source_that_cannot_run_is_compared_with_onnxruntime(tmp_path):

@@ -42,6 +42,7 @@ CASES = {
     "many indices": ("opencv", "float[2, 4] x, int64[3, 4] i, float[3, 4] u",
                      'y = ScatterElements<reduction="add">(x, i, u)', X[:, 0], -(X[0, :3] > 0).astype(int), Z[0, :3]),
     "negative indices": ("opencv", f"{ONE}, int64[K, 2] i", "y = GatherND(x, i)", X, np.array([[-1, 2], [0, -5]])),
+    "tests of a scalar": ("opencv", "float x", "y = IsNaN(x); y1 = IsInf(x)", np.array(np.inf, np.float32)),
     "softplus": ("opencv", ONE, "y = Softplus(x)", X * 40),
     "activations of a GRU": ("opencv", ONE, 'y, y1 = GRU<hidden_size=3, activations=["HardSigmoid", "Relu"], '
                              "activation_alpha=[0.3], activation_beta=[0.4]>(x, w[1, 9, 4], w[1, 9, 3], w[1, 18])", Z),
