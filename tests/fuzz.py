@@ -20,6 +20,8 @@ import traceback
 import warnings
 from pathlib import Path
 
+import psutil
+
 from converter import ConversionError
 from converter.errors import first_line
 from tests.damage import damaged
@@ -28,7 +30,7 @@ from tests.support import ROOT
 
 REFUSED = (2, 3, 4)
 HANG_CPU_SECONDS = 20
-MEMORY_BYTES = 6 << 30
+MEMORY_BYTES = 4 << 30  # beyond what the process has already
 FILE_BYTES = 1 << 30
 
 
@@ -50,6 +52,17 @@ def cpu_limit(seconds):
         signal.signal(signal.SIGPROF, before)
 
 
+@contextlib.contextmanager
+def memory_limit():
+    """A file that asks for too much must fail, and not take the machine with it."""
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().vms + MEMORY_BYTES, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
+
+
 def rounds(target, folder, seed):
     """Damage one file at a time, without end. Yields the file, still damaged, and the error if reading it failed."""
     choose, files = random.Random(seed), sorted(folder.glob(target.pattern))
@@ -58,7 +71,7 @@ def rounds(target, folder, seed):
         whole, error = file.read_bytes(), None
         file.write_bytes(damaged(whole, choose))
         try:
-            with cpu_limit(HANG_CPU_SECONDS):
+            with cpu_limit(HANG_CPU_SECONDS), memory_limit():
                 target.read(file)
         except (Exception, Hang) as caught:
             error = caught
@@ -93,8 +106,6 @@ def fuzz(name, seconds, seed, crash_folder):
     with tempfile.TemporaryDirectory(prefix="fuzz-") as work:
         print(f"{name}: working in {work}", flush=True)
         target.make(Path(work))
-        # A file that asks for too much must fail, and not take the machine with it.
-        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
         resource.setrlimit(resource.RLIMIT_FSIZE, (FILE_BYTES, FILE_BYTES))
         end = cpu_seconds() + seconds
         with contextlib.closing(rounds(target, Path(work), seed)) as attempts:

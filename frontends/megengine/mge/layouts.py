@@ -39,7 +39,7 @@ def in_plain_layout(
     plain = channels_first if layout == "NHWC" else _unpacked
     x, *others = inputs
     if operator in _CONVOLUTIONS:
-        filters = _plain_filters(b, others[0], layout, grouped=settings["grouped"])
+        filters = _plain_filters(b, others[0], layout, grouped=bool(settings["grouped"]))
         others = [filters, *(plain(b, addend) for addend in others[1:])]
     if layout == "NHWC":
         return [plain(b, x), *others], lambda y: channels_last(b, y)
