@@ -1,7 +1,7 @@
 """Saves the networks with MegEngine's own answers: `$MEGENGINE_PYTHON record.py FOLDER [NAME ...]`.
 
 Each network is saved in each of its forms, as NAME.FORM.mge or NAME.traced.tm, beside an .npz of its inputs and
-outputs. The folder `fixtures` holds a selection of these files.
+outputs. The folder `fixtures` holds a selection of these files. NCHW88 is saved only if its network is named.
 """
 
 import sys
@@ -77,4 +77,6 @@ if __name__ == "__main__":
     mge.config.async_level = 0  # running ahead, MegEngine sometimes answers F.gather wrongly
     for name in sys.argv[2:] or CASES:
         for form in CASES[name][2]:
-            record(Path(sys.argv[1]), name, form)
+            # On some CPUs, MegEngine hangs or crashes when it runs NCHW88. `fixtures` has that form's answers.
+            if form != "nchw88" or sys.argv[2:]:
+                record(Path(sys.argv[1]), name, form)
