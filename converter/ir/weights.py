@@ -31,6 +31,7 @@ _MAPPED_BYTES = 1 << 20  # less than a chunk, since the result may be several ti
 _WRITTEN_BYTES = 64 << 10
 # A matrix in a file is transposed in memory up to the first size, and in bands of the second beyond it.
 _WHOLE_BYTES, _BAND_BYTES = 48 << 20, 24 << 20
+_BUFFERED_COLUMNS = 64
 # Weights of at least this size are stored outside the graph.
 LARGE_BYTES = 1024
 
@@ -319,11 +320,19 @@ def _absolute(path: Path, current_folder: str) -> Path:
 
 
 def _contiguous(array: Array) -> Array:
-    """A row-major copy. Copying a few columns at a time keeps a transposed matrix in the processor's cache."""
+    """A row-major copy. A transposed matrix goes through a buffer that stays in the processor's cache."""
+    *leading, columns = array.shape
+    if abs(array.strides[-1]) < 1024 or columns <= 16:  # what it reads then stays in the cache anyway
+        return np.ascontiguousarray(array)
+    # Without the padding, columns that lie a power of two apart would push each other out of the cache.
+    height = math.prod(leading)
+    padded = np.empty((_BUFFERED_COLUMNS, height + 16), array.dtype)
+    buffer = padded[:, :height].T.reshape(*leading, _BUFFERED_COLUMNS)
     copy = np.empty(array.shape, array.dtype)
-    step = 16 if abs(array.strides[-1]) >= 1024 else array.shape[-1]
-    for start in range(0, array.shape[-1], step):
-        copy[..., start : start + step] = array[..., start : start + step]
+    for start in range(0, columns, _BUFFERED_COLUMNS):
+        part = buffer[..., : columns - start]
+        part[...] = array[..., start : start + _BUFFERED_COLUMNS]
+        copy[..., start : start + _BUFFERED_COLUMNS] = part
     return copy
 
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from onnx_ir import DataType
 
 from converter.ir import weights
@@ -14,3 +15,18 @@ def test_a_large_matrix_is_transposed_in_bands_and_then_widened(tmp_path, monkey
     np.testing.assert_array_equal(transposed.numpy(), matrix.T)
     monkeypatch.setattr(stored, "numpy", None)  # streaming must not load the whole
     assert transposed.tobytes() == matrix.T.astype(np.float32).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("shape", "permutation"),
+    [
+        ((128, 512), (1, 0)),
+        ((150, 300), (1, 0)),
+        ((40, 300), (1, 0)),
+        ((3, 70, 260), (0, 2, 1)),
+        ((70, 9, 31), (2, 1, 0)),
+    ],
+)
+def test_a_weight_with_long_rows_is_transposed_whatever_its_shape(shape, permutation):
+    array = np.random.default_rng(0).random(shape, np.float32)
+    assert weights.ArrayWeight(array).transposed(permutation).tobytes() == array.transpose(permutation).tobytes()
