@@ -12,9 +12,6 @@ from converter.ir.weights import Array, Weight, computed, constant
 from converter.system.ort import quantization_tools
 
 FULL_RANGE = 127
-# The limit for weights that multiply uint8 activations. Without VNNI, x86 adds pairs of products in 16 bits, and larger
-# weights would saturate the sum.
-RANGE_WITH_UINT8 = 64
 _SAMPLED_ROWS = 2048
 
 

@@ -12,7 +12,6 @@ from converter.compression.four_bits import BLOCK
 from converter.compression.input_statistics import guessed_energy
 from converter.compression.integer_weights import (
     FULL_RANGE,
-    RANGE_WITH_UINT8,
     Balance,
     Integers,
     balance,
@@ -30,6 +29,7 @@ from converter.ir.ports import Interface
 from converter.ir.weights import Array, array_of, constant, weight_of
 from converter.options import CompressionOptions
 from converter.system.ort import quantization_tools
+from converter.targets.onnxruntime.saturation import RANGE_WITH_UINT8
 
 # onnxruntime runs these on integers if their inputs and outputs are quantized.
 _JOINING = ("Add", "MaxPool", "AveragePool", "GlobalAveragePool", "Concat")

@@ -42,6 +42,7 @@ from converter.targets.default_attributes import drop_default_attributes
 from converter.targets.onnxruntime.checks import drop_checks, spell_out_checks
 from converter.targets.onnxruntime.edges import write_exact_forms
 from converter.targets.onnxruntime.kernels import cast_around_missing_kernels
+from converter.targets.onnxruntime.saturation import multiply_unsigned
 from converter.verification.blame import find_failing_step, trial
 from converter.verification.converted import Converted
 from converter.verification.in_target import open_in, verify_in
@@ -140,6 +141,8 @@ class Export:
             for rewrite in self.profile.passes(self.compression):
                 if rewrite(model.graph):
                     after(f"the pass {rewrite.__name__}")
+            if not self._from_onnx and self.profile.runtime == Converted.runtime and multiply_unsigned(model.graph):
+                after("the pass multiply_unsigned")
 
     def _finish_checks(self) -> None:
         if not self._from_onnx:

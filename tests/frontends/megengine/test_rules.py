@@ -63,12 +63,12 @@ def test_float16_stays_float16(matches_record):
 
 
 @pytest.mark.parametrize("name", ["int8.v1.mge", "int8.traced.tm", "qat.traced.tm"])
-def test_quantized_filters_are_stored_as_int8(name, tmp_path):
+def test_quantized_filters_are_stored_in_8_bits(name, tmp_path):
     convert(FIXTURES / name, tmp_path / "m.onnx", verify=False)
     graph = onnx.load(tmp_path / "m.onnx").graph
     stored = {tensor.name: tensor.data_type for tensor in graph.initializer}
     sources = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "DequantizeLinear"}
-    assert {stored[sources[node.input[1]]] for node in graph.node if node.op_type == "Conv"} == {onnx.TensorProto.INT8}
+    assert {stored[sources[node.input[1]]] for node in graph.node if node.op_type == "Conv"} == {onnx.TensorProto.UINT8}
 
 
 @pytest.mark.parametrize("name", ["packed.nchw44.mge", "packed.nchw88.mge"])

@@ -52,7 +52,7 @@ FORMS = {
     "float32": ({}, 1e-5, onnx.TensorProto.FLOAT),
     "float16": (SMALLER | {"supported_types": [tf.float16]}, 1e-5, onnx.TensorProto.FLOAT16),
     "int8 weights": (SMALLER, 0.02, onnx.TensorProto.INT8),
-    "int8": (CALIBRATED, 0.03, onnx.TensorProto.INT8),
+    "int8": (CALIBRATED, 0.03, onnx.TensorProto.UINT8),
 }
 
 
