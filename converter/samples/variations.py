@@ -40,6 +40,11 @@ class Variations:
         axes = (pair for name, shape in self.shapes.items() for pair in zip(shape, sample[name].shape, strict=False))
         return {name: size for name, size in axes if isinstance(name, str)}
 
+    def elements_at(self, sizes: Sizes) -> int:
+        """How many elements a sample of these sizes would have."""
+        shapes = ([sizes[size] if isinstance(size, str) else size for size in shape] for shape in self.shapes.values())
+        return sum(map(math.prod, shapes))
+
     def odd_sizes(self) -> Iterator[Arrays]:
         """At best every size is odd, and no two are equal."""
         rows = self._rows()

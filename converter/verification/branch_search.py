@@ -30,6 +30,7 @@ _MOST_NUMBERS = 8
 _MOST_RUNS = 600
 _MOST_FAILURES = 4
 _LARGEST_SIZE = 4200
+_MOST_ELEMENTS = 1 << 25  # of a resized sample, unless it is at most four times its seed
 
 
 @dataclass
@@ -116,7 +117,7 @@ def _changes(seed: Arrays, variations: Variations, clues: _Clues) -> Iterator[Ar
 
 
 def _other_sizes(seed: Arrays, variations: Variations, clues: _Clues) -> Iterator[Arrays | None]:
-    sizes = variations.sizes_of(seed)
+    sizes, most_elements = variations.sizes_of(seed), max(_MOST_ELEMENTS, 4 * _elements(seed))
     shapes = (shape for name, shape in variations.shapes.items() if name in clues.by_size | clues.by_value)
     names = list({size: None for shape in shapes for size in shape if isinstance(size, str)})
     bounds = [int(n) for n in clues.numbers if n == int(n) and 0 <= n < _LARGEST_SIZE]
@@ -126,10 +127,13 @@ def _other_sizes(seed: Arrays, variations: Variations, clues: _Clues) -> Iterato
     for size in dict.fromkeys(wanted):
         alike = [tuple(other for other in sizes if sizes[other] == sizes[name]) for name in names]
         for group in dict.fromkeys([*((name,) for name in names), *alike]):
-            if sizes[group[0]] != size and (resized := variations.resized(seed, dict.fromkeys(group, size))):
+            changed = dict.fromkeys(group, size)
+            if sizes[group[0]] == size or variations.elements_at(sizes | changed) > most_elements:
+                continue
+            if resized := variations.resized(seed, changed):
                 yield resized
                 # New values could undo what took the seed this far.
-                yield variations.stretched(seed, dict.fromkeys(group, size)) if clues.by_value else None
+                yield variations.stretched(seed, changed) if clues.by_value else None
 
 
 def _other_values(seed: Arrays, variations: Variations, clues: _Clues) -> Iterator[Arrays]:

@@ -1,5 +1,7 @@
 """Verification passes a true file, and fails its twin with one fault."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -94,6 +96,18 @@ def test_sides_that_nothing_reaches_are_named(tmp_path):
     result = convert(model(tmp_path / "m.onnx", branching(never)), tmp_path / "out.onnx").verification
     assert result.unreached == ["the true side of 'outer'", "the true side of 'inner'", "the false side of 'inner'"]
     assert "the true side of 'outer'" in result.notes[0]
+
+
+def test_a_number_in_a_condition_does_not_make_a_huge_batch_of_long_rows(tmp_path):
+    condition = "m = Shape<start = 1>(x)  k = Constant<value_int = 4000>()  c = Less(m, k)"
+    source, sound = model(tmp_path / "m.onnx", branching(condition)), np.float32(np.sin(np.arange(40_000)))
+    tracemalloc.start()
+    try:
+        result = convert(source, tmp_path / "out.onnx", sample=(sound.reshape(2, -1),)).verification
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert result.unreached == [] and peak < 300 << 20
 
 
 def test_an_input_that_crashes_the_runtime_does_not_end_the_conversion(tmp_path):
