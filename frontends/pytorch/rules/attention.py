@@ -61,6 +61,8 @@ def attention(
 def _bias(b: Builder, mask: Value) -> Value:
     """Raise the lowest finite number by one step. onnxruntime treats it as -inf, which changes a row full of it."""
     dtype = b.dtype(mask).numpy()
+    if dtype.itemsize >= 4:  # the other numbers change only in their last bit, and a Mul needs less memory
+        return b.Mul(mask, np.nextafter(np.ones((), dtype), np.zeros((), dtype)))
     lowest = np.nextafter(np.array(-np.inf, dtype), np.zeros((), dtype))
     return b.Where(b.Equal(mask, np.array(lowest)), np.array(np.nextafter(lowest, np.zeros((), dtype))), mask)
 
