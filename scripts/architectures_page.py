@@ -7,6 +7,7 @@ import textwrap
 from collections import Counter, defaultdict
 from pathlib import Path
 
+_TOO_LARGE = "It needs more time or memory than the suite allows"
 # A pattern in the error, and the cause that it shows. The first that matches wins.
 _CAUSES = {
     r"has no cache|leaves its cache empty|cache of a kind|changes '|keeps ": "It has no cache, or one of its own kind",
@@ -16,13 +17,15 @@ _CAUSES = {
     r"cannot be dynamic|but only for|graph fixes": "It converts only for some of the sizes that its preprocessor gives",
     r"no preprocessor|no graph takes|no graph gives|one call of|another task": "It has other inputs or outputs",
     r"VerificationError": "It fails verification",
-    r"crashed": "It needs more time or memory than the suite allows",
+    r"crashed": _TOO_LARGE,
     r"cannot be traced|cannot build": "Its code raises an error when it is traced",
     "": "Other causes",
 }
 
 
 def _cause(row: dict[str, str]) -> str:
+    if re.search(r"out of memory|Failed to allocate", row["cause"]):
+        return _TOO_LARGE
     if row["verdict"] != "failed":
         return "It converts, and gives [other answers](huggingface.md#verification)"
     return next(cause for pattern, cause in _CAUSES.items() if re.search(pattern, row["cause"]))
