@@ -12,17 +12,17 @@ import onnx_ir as ir
 
 from converter.ir.builder import Builder
 from converter.ir.editing import replace_node
+from converter.ir.evaluation import RESHAPING
 from converter.ir.nodes import all_nodes, input_at, is_op, static_dims
 from converter.ir.weights import weight_of
 from converter.passes.matching import operand, producer_of, settings_of
-from converter.passes.reshapes import RESHAPES
 
 _INT8, _UINT8 = ir.DataType.INT8, ir.DataType.UINT8
 _SHIFT = 128
 # The largest int8 weight that is safe beside uint8 activations: two products of it and 255 fit in 16 bits.
 RANGE_WITH_UINT8 = 64
 # onnxruntime moves a DequantizeLinear past these, to fuse it with a later layer.
-_PASSED_THROUGH = ("Identity", "MaxPool", "Slice", "Transpose", *RESHAPES)
+_PASSED_THROUGH = ("MaxPool", "Slice", "Transpose", *RESHAPING)
 
 
 def multiply_unsigned(graph: ir.Graph) -> bool:
